@@ -1,0 +1,1 @@
+"""Importers, writers and executors. Each is reached through an entry point."""
