@@ -1,0 +1,124 @@
+"""What a graph needs of its symbols in order to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from mir.core.condition import FALSE, TRUE, Condition, any_of, prove
+from mir.core.constraint_facts import Facts
+from mir.core.dim import Dim, Size, size_of, terms_of
+from mir.core.dim_text import format_name
+from mir.core.errors import MirError
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A condition on sizes, and the op that needs it, as in "PixelUnshuffle 'down1'"."""
+
+    condition: Condition
+    op: str
+
+    def __str__(self) -> str:
+        return f"{self.op} needs {self.condition}"
+
+
+class ConstraintSet:
+    """The constraints of one graph, in the order of their ops, without repeats."""
+
+    def __init__(self) -> None:
+        self._constraints: dict[Condition, Constraint] = {}
+        self._by_symbol: dict[str, list[Constraint]] = {}
+        self._facts = Facts()
+        self._simplified: dict[Dim, Size] = {}
+        self._reduced: dict[Condition, Condition] = {}
+
+    def __iter__(self) -> Iterator[Constraint]:
+        return iter(list(self._constraints.values()))
+
+    def __len__(self) -> int:
+        return len(self._constraints)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self)) or "no constraints"
+
+    def copy(self) -> ConstraintSet:
+        other = ConstraintSet()
+        other._constraints = dict(self._constraints)
+        other._by_symbol = {name: list(each) for name, each in self._by_symbol.items()}
+        other._facts = self._facts.copy()
+        return other
+
+    def add(self, condition: Condition, op: str) -> None:
+        """Record that `op` needs the condition. Raises if it cannot hold."""
+        reduced = self._reduce(condition)
+        if reduced == TRUE:
+            return
+        if reduced == FALSE:
+            raise self._conflict(condition, op)
+        for older in self._related(reduced):
+            if older.condition.symbols == reduced.symbols and reduced.implies(older.condition):
+                del self._constraints[older.condition]
+                for name in reduced.symbols:
+                    self._by_symbol[name].remove(older)
+        constraint = self._constraints[reduced] = Constraint(reduced, op)
+        for name in reduced.symbols:
+            self._by_symbol.setdefault(name, []).append(constraint)
+        if len(reduced.relations) == 1:
+            self._facts.learn(reduced.relations[0])
+        self._simplified.clear()
+        self._reduced.clear()
+
+    def simplify(self, size: Size) -> Size:
+        """A size that is equal wherever the constraints hold, and often simpler."""
+        if not isinstance(size, Dim) or not self._constraints:
+            return size
+        if size not in self._simplified:
+            self._simplified[size] = size_of(self._facts.simplify(terms_of(size)))
+        return self._simplified[size]
+
+    def prove(self, condition: Condition) -> bool | None:
+        """Whether the condition holds wherever the constraints do; None if that is not known."""
+        return prove(self._reduce(condition))
+
+    def check(self, bindings: Mapping[str, int]) -> None:
+        """Raise for the first constraint that is broken, of those whose symbols are all bound."""
+        for constraint in self._constraints.values():
+            names = constraint.condition.symbols
+            if all(name in bindings for name in names) and not constraint.condition.holds(bindings):
+                values = ", ".join(f"{format_name(n)} = {bindings[n]}" for n in sorted(names))
+                raise MirError(f"{constraint}, but {values}.")
+
+    def _related(self, condition: Condition) -> list[Constraint]:
+        names = sorted(condition.symbols)
+        return list(dict.fromkeys(c for name in names for c in self._by_symbol.get(name, ())))
+
+    def _reduce(self, condition: Condition) -> Condition:
+        """What is left to ask, given the constraints."""
+        if not self._constraints or prove(condition) is not None:
+            return condition
+        if condition not in self._reduced:
+            self._reduced[condition] = self._reduce_afresh(condition)
+        return self._reduced[condition]
+
+    def _reduce_afresh(self, condition: Condition) -> Condition:
+        if condition in self._constraints:
+            return TRUE
+        options = []
+        for relation in condition.map(self.simplify).relations:
+            narrowed = relation.map(lambda size: size_of(self._facts.narrow(terms_of(size))))
+            options.append(Condition((relation,)) if prove(narrowed) is None else narrowed)
+            if relation.operator == "%":
+                remainder = self.simplify(size_of(relation.terms) % relation.modulus)
+                if isinstance(remainder, int):
+                    options[-1] = FALSE if remainder else TRUE
+        reduced = any_of(*options)
+        if any(known.condition.implies(reduced) for known in self._related(reduced)):
+            return TRUE
+        return reduced
+
+    def _conflict(self, condition: Condition, op: str) -> MirError:
+        if condition == FALSE:
+            return MirError(f"{op} cannot run at any input size.")
+        others = " and ".join(map(str, self._related(condition)[:3]))
+        return MirError(f"{op} needs {condition}, but {others}: no input size satisfies them all.")
