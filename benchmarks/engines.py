@@ -1,0 +1,73 @@
+"""Engines for `harness.measure`. Bind one to a model with `partial(engine, path, feeds, threads)`."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+Feeds = Mapping[str, np.ndarray]
+Call = Callable[[], object]
+
+
+def mir_interpreter(path: Path, feeds: Feeds, threads: int) -> Call:
+    return _mir("interpreter", path, feeds, threads)
+
+
+def mir_cpu(path: Path, feeds: Feeds, threads: int) -> Call:
+    return _mir("cpu", path, feeds, threads)
+
+
+def _mir(backend: str, path: Path, feeds: Feeds, threads: int) -> Call:
+    import mir
+
+    compiled = mir.compile(mir.load(path), backend=backend, threads=threads)
+    return lambda: compiled(feeds)
+
+
+def onnx_reference(path: Path, feeds: Feeds, threads: int) -> Call:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(str(path))  # Its only threads are BLAS's, which the harness limits.
+    return lambda: evaluator.run(None, dict(feeds))
+
+
+def onnxruntime(path: Path, feeds: Feeds, threads: int) -> Call:
+    from onnxruntime import InferenceSession, SessionOptions
+
+    options = SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, feeds)
+
+
+def openvino(path: Path, feeds: Feeds, threads: int) -> Call:
+    sys.modules["openvino.tools.ovc"] = None  # Its converter, unused here, sends telemetry when imported.
+    from openvino import Core
+
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+        "ENABLE_HYPER_THREADING": True,
+    }
+    request = Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    return lambda: request.infer(dict(feeds))
+
+
+def litert(path: Path, feeds: Feeds, threads: int, *, reference_kernels: bool = False) -> Call:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.BUILTIN_REF if reference_kernels else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    indices = [detail["index"] for detail in interpreter.get_input_details()]
+
+    def call() -> None:
+        for index, array in zip(indices, feeds.values(), strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+
+    return call

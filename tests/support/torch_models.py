@@ -1,0 +1,92 @@
+"""The named PyTorch models, wrapped to take and return plain tensors. Reach them through `torch_model`."""
+
+import torch
+import transformers
+
+
+class _Classifier(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values):
+        return self.model(pixel_values).logits
+
+
+class _LanguageModel(torch.nn.Module):
+    """Given only `input_ids`, returns the logits; given a key-value cache, the new cache too."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, attention_mask=None, position_ids=None, *past):
+        inputs = {"input_ids": input_ids, "attention_mask": attention_mask, "position_ids": position_ids}
+        if not past:
+            return self.model(**inputs, use_cache=False).logits
+        cache = transformers.DynamicCache()
+        for index, (key, value) in enumerate(zip(past[::2], past[1::2])):
+            cache.update(key, value, index)
+        logits = self.model(**inputs, past_key_values=cache, use_cache=True).logits
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+
+
+class _WhisperEncoder(torch.nn.Module):
+    def __init__(self, whisper):
+        super().__init__()
+        self.encoder = whisper.model.encoder
+
+    def forward(self, input_features):
+        return self.encoder(input_features).last_hidden_state
+
+
+class _WhisperDecoder(torch.nn.Module):
+    def __init__(self, whisper):
+        super().__init__()
+        self.decoder = whisper.model.decoder
+        self.proj_out = whisper.proj_out
+
+    def forward(self, input_ids, encoder_hidden_states):
+        decoded = self.decoder(input_ids, encoder_hidden_states=encoder_hidden_states, use_cache=False)
+        return self.proj_out(decoded.last_hidden_state)
+
+
+def resnet50():
+    return _Classifier(transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"))
+
+
+def vit():
+    return _Classifier(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+
+
+def mobilenetv2():
+    """Untrained, with seeded weights, and with norms calibrated so that activations stay near unit scale."""
+    config = transformers.MobileNetV2Config(tf_padding=False, num_labels=1000)
+    with torch.random.fork_rng(), torch.no_grad():
+        torch.manual_seed(0)
+        model = transformers.MobileNetV2ForImageClassification(config)
+        for module in model.modules():
+            if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
+                torch.nn.init.kaiming_normal_(module.weight)
+            elif isinstance(module, torch.nn.BatchNorm2d):
+                module.weight.uniform_(0.5, 1.0)
+                module.bias.uniform_(0.0, 1.0)
+                module.momentum = 1.0
+        model.train()(torch.randn(4, 3, 224, 224))
+    return _Classifier(model)
+
+
+def distilgpt2():
+    return _LanguageModel(transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"))
+
+
+def _whisper():
+    return transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+
+
+def whisper_encoder():
+    return _WhisperEncoder(_whisper())
+
+
+def whisper_decoder():
+    return _WhisperDecoder(_whisper())
