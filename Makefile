@@ -1,0 +1,54 @@
+# Every target sets up the virtual environment that it needs, under .venvs/, and again when setup.cfg changes.
+#
+#   make demo       inspect, run and draw a small model
+#   make test       the tests that need no framework and no download
+#   make test-all   those, then the tests against the frameworks and real models (make test-frameworks)
+#   make lint       ruff and mypy
+#   make bench      every benchmark, or some: make bench BENCHMARKS=interpreter
+
+PYTHON ?= python3
+VENVS := .venvs
+BENCHMARKS ?= $(filter-out __init__ engines harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+
+# pip leaves bytecode to the first import, which is quicker, so Python must be free to write it.
+unexport PYTHONDONTWRITEBYTECODE
+
+# One thread a worker, since the workers already fill the cores.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal $(PYTEST_ARGS)
+
+.PHONY: demo test test-all test-frameworks lint bench clean
+
+demo: $(VENVS)/demo/ready
+	$(<D)/bin/mir demo
+
+test: $(VENVS)/test/ready
+	$(ONE_THREAD) $(<D)/bin/$(PYTEST) -m "not frameworks"
+
+test-all: test test-frameworks
+
+test-frameworks: $(VENVS)/frameworks/ready $(VENVS)/paddle/ready
+	$(ONE_THREAD) MIR_PADDLE_PYTHON="$(CURDIR)/$(VENVS)/paddle/bin/python" $(<D)/bin/$(PYTEST) -m frameworks
+
+lint: $(VENVS)/test/ready
+	$(<D)/bin/ruff check .
+	$(<D)/bin/ruff format --check .
+	$(<D)/bin/mypy --strict mir backends dot
+
+bench: $(VENVS)/bench/ready
+	for name in $(BENCHMARKS); do $(<D)/bin/python -m benchmarks.$$name || exit; done
+
+clean:
+	rm -rf $(VENVS) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+PACKAGES_demo := -e .
+PACKAGES_test := -e ".[test,lint]"
+PACKAGES_frameworks := -e ".[test,frameworks]"
+PACKAGES_bench := -e ".[test,frameworks,bench]"
+# Paddle pins versions that the other frameworks cannot share, so tests run it as a separate process.
+PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
+
+$(VENVS)/%/ready: setup.cfg
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile $(PACKAGES_$*)
+	touch $@
