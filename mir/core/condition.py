@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from mir.core import dim_rules as rules
@@ -79,13 +79,13 @@ class Relation:
         return f"{format_terms(left)} {self.operator} {format_terms(right)}"
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class Condition:
     """Holds when one of its relations does. Made by `equal`, `at_least`, `divisible`, `any_of`."""
 
     relations: tuple[Relation, ...]
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[str]:
         return frozenset().union(*(poly.symbols_of(each.terms) for each in self.relations))
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from mir.core.condition import FALSE, TRUE, Condition, any_of, prove
 from mir.core.constraint_facts import Facts
+from mir.core.constraint_text import PlainConstraint, plain_form, refusal
+from mir.core.constraint_trials import reduce_by_trial, simplify_by_trial
 from mir.core.dim import Dim, Size, size_of, terms_of
-from mir.core.dim_text import format_name
 from mir.core.errors import MirError
 
 
@@ -71,23 +72,34 @@ class ConstraintSet:
 
     def simplify(self, size: Size) -> Size:
         """A size that is equal wherever the constraints hold, and often simpler."""
-        if not isinstance(size, Dim) or not self._constraints:
+        if not isinstance(size, Dim):
             return size
         if size not in self._simplified:
-            self._simplified[size] = size_of(self._facts.simplify(terms_of(size)))
+            terms = self._facts.simplify(terms_of(size))
+            self._simplified[size] = size_of(simplify_by_trial(terms, self._conditions_on))
         return self._simplified[size]
 
     def prove(self, condition: Condition) -> bool | None:
         """Whether the condition holds wherever the constraints do; None if that is not known."""
         return prove(self._reduce(condition))
 
-    def check(self, bindings: Mapping[str, int]) -> None:
-        """Raise for the first constraint that is broken, of those whose symbols are all bound."""
-        for constraint in self._constraints.values():
-            names = constraint.condition.symbols
-            if all(name in bindings for name in names) and not constraint.condition.holds(bindings):
-                values = ", ".join(f"{format_name(n)} = {bindings[n]}" for n in sorted(names))
-                raise MirError(f"{constraint}, but {values}.")
+    def check(self, bindings: Mapping[str, int], sources: Mapping[str, str] | None = None) -> None:
+        """Raise if a constraint is broken, of those whose symbols are all bound.
+
+        `sources` says where a symbol's value came from, as in "input 'x' has shape (1, 33)".
+        """
+        bound = bindings.keys()
+        checked = [each for each in self._constraints.values() if bound >= each.condition.symbols]
+        if not all(constraint.condition.holds(bindings) for constraint in checked):
+            raise refusal(checked, bindings, sources or {})
+
+    def plain(self) -> list[PlainConstraint]:
+        """The constraints as a user would say them, such as "H in 29..32, 61..64, ..."."""
+        return plain_form(self)
+
+    def _conditions_on(self, name: str) -> list[Condition]:
+        conditions = (constraint.condition for constraint in self._by_symbol.get(name, ()))
+        return [condition for condition in conditions if len(condition.symbols) == 1]
 
     def _related(self, condition: Condition) -> list[Constraint]:
         names = sorted(condition.symbols)
@@ -95,7 +107,7 @@ class ConstraintSet:
 
     def _reduce(self, condition: Condition) -> Condition:
         """What is left to ask, given the constraints."""
-        if not self._constraints or prove(condition) is not None:
+        if prove(condition) is not None:
             return condition
         if condition not in self._reduced:
             self._reduced[condition] = self._reduce_afresh(condition)
@@ -112,7 +124,7 @@ class ConstraintSet:
                 remainder = self.simplify(size_of(relation.terms) % relation.modulus)
                 if isinstance(remainder, int):
                     options[-1] = FALSE if remainder else TRUE
-        reduced = any_of(*options)
+        reduced = reduce_by_trial(any_of(*options), self._conditions_on)
         if any(known.condition.implies(reduced) for known in self._related(reduced)):
             return TRUE
         return reduced
@@ -120,5 +132,7 @@ class ConstraintSet:
     def _conflict(self, condition: Condition, op: str) -> MirError:
         if condition == FALSE:
             return MirError(f"{op} cannot run at any input size.")
-        others = " and ".join(map(str, self._related(condition)[:3]))
+        others = " and ".join(map(str, self._related(condition)[-3:]))
+        if not others:
+            return MirError(f"{op} needs {condition}, which no input size satisfies.")
         return MirError(f"{op} needs {condition}, but {others}: no input size satisfies them all.")

@@ -1,0 +1,78 @@
+"""Simplifies conditions and sizes in one symbol by trying the sizes that its constraints allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mir.core import dim_rules as rules
+from mir.core import dim_terms as poly
+from mir.core.condition import FALSE, TRUE, Condition, Relation
+from mir.core.dim_periodic import Trials, is_periodic, only_symbol, plan_trials, slope_of
+from mir.core.dim_terms import Atom, Kind, Terms
+
+Known = Callable[[str], list[Condition]]
+"""Gives the recorded conditions that mention a symbol and no other."""
+
+
+def reduce_by_trial(condition: Condition, known: Known) -> Condition:
+    """Decide the condition, or drop the alternatives that it does not need."""
+    symbol = only_symbol(relation.terms for relation in condition.relations)
+    if symbol is None:
+        if len(condition.relations) < 2:
+            return condition
+        options = [reduce_by_trial(Condition((each,)), known) for each in condition.relations]
+        return TRUE if TRUE in options else Condition(sum((x.relations for x in options), ()))
+    trials = _allowed(symbol, known, condition)
+    if trials is None:
+        return condition
+    holds = trials.all_hold([condition])
+    if holds.all() or not holds.any():
+        return TRUE if holds.any() else FALSE
+    kept = list(condition.relations)
+    for relation in reversed(condition.relations):
+        others = Condition(tuple(each for each in kept if each != relation))
+        if (trials.all_hold([others]) == holds).all():
+            kept.remove(relation)
+    return Condition(tuple(kept))
+
+
+def simplify_by_trial(terms: Terms, known: Known) -> Terms:
+    """Resolve minima and maxima that always go one way, and sums such as H//2 + (H + 1)//2."""
+
+    def resolve(atom: Atom) -> Terms | None:
+        if atom.kind not in (Kind.MINIMUM, Kind.MAXIMUM):
+            return None
+        for operand in atom.operands:
+            if _constant_value(poly.subtract(poly.of_atom(atom), operand), known) == 0:
+                return rules.rewrite(operand, resolve)
+        return None
+
+    terms = rules.rewrite(terms, resolve)
+    if len(poly.variable_part(terms)) > 1 and (symbol := only_symbol([terms])):
+        slope = slope_of(terms)
+        if slope is not None and slope.denominator == 1:
+            line = poly.scale(poly.of_atom(symbol), slope.numerator)
+            if (offset := _constant_value(poly.subtract(terms, line), known)) is not None:
+                return poly.shift(line, offset)
+    return terms
+
+
+def _constant_value(terms: Terms, known: Known) -> int | None:
+    symbol = only_symbol([terms])
+    if symbol is None or slope_of(terms) != 0:
+        return None
+    trials = _allowed(symbol, known, Condition((Relation("==", terms),)))
+    if trials is None:
+        return None
+    values = trials.values(terms)
+    return int(values[0]) if (values == values[0]).all() else None
+
+
+def _allowed(symbol: Atom, known: Known, question: Condition) -> Trials | None:
+    """Trials that decide the question, without the sizes that are already ruled out."""
+    conditions = list(filter(is_periodic, known(symbol.name)))
+    trials = plan_trials([*conditions, question], symbol.low, symbol.high)
+    if trials is None:
+        return None
+    sizes = trials.sizes[trials.all_hold(conditions)]
+    return Trials(sizes, trials.period, trials.high) if len(sizes) else None
