@@ -1,0 +1,109 @@
+"""Loading, running and saving: the front door to the back ends."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mir import registry
+from mir.core.errors import MirError, located
+from mir.core.executor import Executor, Feeds
+from mir.core.files import atomic_output
+from mir.core.graph import Graph
+from mir.core.types import Array, ShapeLike
+from mir.importing.source import ReadOptions, check_model_file
+
+PathLike = str | os.PathLike[str]
+
+
+def load(
+    source: PathLike | object,
+    *,
+    shapes: Mapping[str, ShapeLike] | None = None,
+    weights: PathLike | None = None,
+    signature: str | None = None,
+) -> Graph:
+    """Read a model from a file, a Paddle folder, an `onnx.ModelProto` or an `ExportedProgram`."""
+    options = ReadOptions(shapes or {}, None if weights is None else Path(weights), signature)
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+    with located(source if isinstance(source, Path) else type(source).__name__):
+        reader = _reader_for(source)
+        try:
+            graph: Graph = reader(source, options)
+        except MirError:
+            raise
+        except OSError as error:
+            raise MirError(f"cannot read {error.filename or 'it'}: {error.strerror or error}.") from error
+        except Exception as error:
+            # Damage can surface anywhere in a format's bindings, as any exception.
+            raise MirError(
+                f"the model is damaged, or holds something that mir does not expect "
+                f"({type(error).__name__}: {error}). Export or download it again."
+            ) from error
+        options.check_all_used(graph)
+    return graph
+
+
+def save(graph: Graph, path: PathLike, **options: Any) -> None:
+    """Write a graph in the format that the suffix names. A failure leaves an existing file whole."""
+    path = Path(path)
+    with located(path):
+        writer = registry.find("writers", path.suffix.lower())
+        if writer is None:
+            raise MirError(f"mir cannot write this kind of file. Use one of: {_suffixes('writers')}.")
+        try:
+            inspect.signature(writer).bind(graph, path, **options)
+        except TypeError as error:
+            raise MirError(f"the {path.suffix} writer {error}.") from None
+        with atomic_output(path) as scratch:
+            writer(graph, scratch, **options)
+
+
+def compile(graph: Graph, backend: str = "cpu", *, threads: int | None = None) -> Executor:
+    """Prepare a graph for many runs. Call the result with the feeds."""
+    executor_class = registry.find("executors", backend)
+    if executor_class is None:
+        raise MirError(
+            f"there is no back end '{backend}'. Use one of: {', '.join(registry.names('executors'))}."
+        )
+    if threads is not None and threads < 1:
+        raise MirError(f"threads must be 1 or more, but it is {threads}.")
+    executor: Executor = executor_class(graph, threads=threads)
+    return executor
+
+
+def run(graph: Graph, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Array]:
+    """Run a graph in the reference interpreter. `outputs` may name any inner tensors."""
+    return compile(graph, "interpreter")(feeds, outputs)
+
+
+def svg_of(graph: Graph) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.svg")
+        save(graph, path)
+        return path.read_text(encoding="utf-8")
+
+
+def _reader_for(source: object) -> Any:
+    if not isinstance(source, Path):
+        reader = registry.find("readers", type(source).__name__)
+        problem = "this is no model. Give a path, an onnx.ModelProto or a torch.export.ExportedProgram."
+    elif source.is_dir():
+        reader = registry.find("readers", "folder")
+        problem = "this is a folder. Give the model's file."
+    else:
+        check_model_file(source)
+        reader = registry.find("readers", source.suffix.lower())
+        problem = f"mir does not know this kind of file. It reads: {_suffixes('readers')}."
+    if reader is None:
+        raise MirError(problem)
+    return reader
+
+
+def _suffixes(group: registry.Group) -> str:
+    return " ".join(name for name in registry.names(group) if name.startswith("."))

@@ -1,0 +1,1 @@
+"""The graph, its values, operations and types."""

@@ -1,0 +1,23 @@
+"""The errors that mir raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class MirError(Exception):
+    """Bad input or usage. The message says what is wrong, where, and what to do."""
+
+
+class UnknownTypeError(MirError):
+    """A dtype or rank was needed that is only known once the graph runs."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` (a file, an op) in front of any MirError that does not name it yet."""
+    try:
+        yield
+    except MirError as error:
+        if str(place) not in str(error):
+            error.args = (f"{place}: {error}",)
+        raise

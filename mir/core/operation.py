@@ -1,0 +1,221 @@
+"""The base of the operation hierarchy. Everything generic derives from a class's declaration."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
+
+from mir.core.attributes import Converter, converter_for, hashable, mentions_axis
+from mir.core.errors import MirError
+from mir.core.operands import Operand, Operands, Slot
+from mir.core.types import Array, Quantization
+from mir.core.value import Value
+
+if TYPE_CHECKING:
+    from mir.core.graph import Graph
+    from mir.core.visitor import Visitor
+
+OPERATION_CLASSES: dict[str, type[Operation]] = {}
+"""Every operation class by name, abstract ones and users' own included."""
+
+REQUIRED: Any = dataclasses.MISSING
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an operation came from in its source file."""
+
+    op_type: str
+    name: str = ""
+    scope: tuple[str, ...] = ()
+    """The path of the module that holds it, outermost first."""
+
+
+class Attribute(NamedTuple):
+    """One declared attribute of an operation class."""
+
+    name: str
+    annotation: Any
+    default: Any
+    convert: Converter
+    is_axis: bool
+
+
+class Operation:
+    """Operands are positional, attributes are keywords: `Softmax(x, axis=-1)`.
+
+    A subclass declares its operands with `Operand()` and its attributes as annotated fields.
+    Operations compare by identity, and their attributes never change once they are in a graph.
+    """
+
+    slots: ClassVar[tuple[Slot, ...]] = ()
+    is_abstract: ClassVar[bool] = True
+    is_pure: ClassVar[bool] = True
+    """False where equal operands can give different results, so that nothing folds or merges it."""
+    is_commutative: ClassVar[bool] = False
+
+    def __init_subclass__(cls, *, abstract: bool = False) -> None:
+        cls.is_abstract = abstract
+        dataclass(init=False, repr=False, eq=False, match_args=False, kw_only=True)(cls)
+        OPERATION_CLASSES.setdefault(cls.__name__, cls)  # a user's class never displaces one of ours
+
+    def __init__(
+        self,
+        *inputs: Value,
+        name: str = "",
+        origin: Origin | None = None,
+        quantization: Quantization | None = None,
+        **attributes: Any,
+    ) -> None:
+        self.graph: Graph | None = None
+        self.name = name
+        self.origin = origin
+        self.quantization = quantization  # of the first result, which no rule could infer
+        self.outputs: tuple[Value, ...] = ()
+        self.fresh_symbols: tuple[str, ...] = ()  # for the sizes that depend on this op's data
+        self._inputs = list(inputs)
+        self._previous: Operation | None = None
+        self._next: Operation | None = None
+        self._position = 0
+        if self.is_abstract:
+            self.reject("is a family of operations. Use one of its subclasses.")
+        self._check_operands()
+        self._set_attributes(attributes)
+        self.validate()
+
+    def validate(self) -> None:
+        """Check, and complete, what the annotations alone cannot."""
+
+    def reject(self, problem: str) -> NoReturn:
+        raise MirError(f"{self.label} {problem}")
+
+    @property
+    def type_name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def label(self) -> str:
+        """How messages name this op: `PixelUnshuffle 'down1'`."""
+        return f"{self.type_name} '{self.name}'" if self.name else self.type_name
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(self._inputs)
+
+    @property
+    def output(self) -> Value:
+        """The first result."""
+        return self.outputs[0]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in declared_attributes(type(self))}
+
+    @property
+    def subgraphs(self) -> Mapping[str, Graph]:
+        """The graphs that this op holds, by attribute name."""
+        return {}
+
+    def constant_result(self) -> Array | None:
+        return None
+
+    def accept(self, visitor: Visitor[Any], *arguments: Any) -> Any:
+        """Call the visitor's method for the nearest class up the hierarchy."""
+        return visitor.method_for(type(self))(visitor, self, *arguments)
+
+    def copy_with_inputs(self, inputs: Iterable[Value], **changes: Any) -> Self:
+        """The same op on other operands, in no graph yet. `changes` override attributes."""
+        kept: dict[str, Any] = {"name": self.name, "origin": self.origin, "quantization": self.quantization}
+        return type(self)(*inputs, **(kept | self.attributes | changes))
+
+    def structural_key(self) -> tuple[object, ...]:
+        """Equal for ops that compute the same function of their operands."""
+        return type(self), hashable(self.attributes), self.quantization
+
+    def precedes(self, other: Operation) -> bool:
+        """Whether this op runs before another of the same graph, in constant time."""
+        return self._position < other._position
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in declared_attributes(type(self)) and self.graph is not None:
+            self.reject(f"is in a graph, so its {name} is fixed. Replace it with a `copy_with_inputs`.")
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+    def _check_operands(self) -> None:
+        fewest = sum(isinstance(slot, Operand) for slot in self.slots)
+        unlimited = any(isinstance(slot, Operands) for slot in self.slots)
+        if len(self._inputs) < fewest or (len(self._inputs) > len(self.slots) and not unlimited):
+            names = ", ".join(slot.name for slot in self.slots)
+            self.reject(f"takes the operands ({names}), but was given {len(self._inputs)}.")
+        for operand in self._inputs:
+            if not isinstance(operand, Value):
+                self.reject(
+                    f"was given a {type(operand).__name__} as an operand. Operands are Values, "
+                    "one an argument; `graph.constant` makes one from an array."
+                )
+
+    def _set_attributes(self, given: dict[str, Any]) -> None:
+        declared = declared_attributes(type(self))
+        for name in given.keys() - declared.keys():
+            self.reject(f"has no attribute '{name}'. It has: {', '.join(declared) or 'none'}.")
+        for name, attribute in declared.items():
+            value = given.get(name, attribute.default)
+            if value is REQUIRED:
+                self.reject(f"needs the attribute '{name}'.")
+            try:
+                value = attribute.convert(value)
+            except TypeError as expected:
+                self.reject(f"needs {name} to be {expected}, but it is {value!r}.")
+            if attribute.is_axis and value is not None:
+                value = self._wrap_axes(value) if isinstance(value, tuple) else self._wrap_axes((value,))[0]
+            setattr(self, name, value)
+
+    def _wrap_axes(self, axes: tuple[int, ...], added_rank: int = 0) -> tuple[int, ...]:
+        """Count axes from 0, in the first operand or in a result with `added_rank` more dims."""
+        if self._inputs[0].shape is not None or min(axes, default=0) < 0:
+            rank = self._inputs[0].rank + added_rank
+            for axis in axes:
+                if not -rank <= axis < rank:
+                    self.reject(f"names axis {axis} of a tensor of rank {rank}.")
+            axes = tuple(axis % rank for axis in axes)
+        if len(set(axes)) < len(axes):
+            self.reject(f"names an axis twice in {axes}.")
+        return axes
+
+
+_DECLARED: dict[type[Operation], dict[str, Attribute]] = {}
+
+
+def declared_attributes(cls: type[Operation]) -> dict[str, Attribute]:
+    """A class's attributes in declaration order, read from its annotations on first use."""
+    if cls not in _DECLARED:
+        _DECLARED[cls] = _read_annotations(cls)
+    return _DECLARED[cls]
+
+
+def _read_annotations(cls: type[Operation]) -> dict[str, Attribute]:
+    if not dataclasses.is_dataclass(cls):
+        return {}
+    hints = typing.get_type_hints(cls, localns={"Graph": _graph_class()}, include_extras=True)
+    return {
+        field.name: Attribute(
+            field.name,
+            hints[field.name],
+            field.default if field.default_factory is REQUIRED else field.default_factory(),
+            converter_for(hints[field.name]),
+            mentions_axis(hints[field.name]),
+        )
+        for field in dataclasses.fields(cls)
+    }
+
+
+def _graph_class() -> type:
+    from mir.core.graph import Graph  # it imports this module
+
+    return Graph

@@ -1,0 +1,113 @@
+"""What is known about a value before it exists: dtype, shape and quantization."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mir.core.dim import Dim, Size, symbol
+from mir.core.errors import MirError
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[Size, ...]
+ShapeLike = Iterable[Size | str]
+Container = Literal["sequence", "optional"]
+
+MAX_RANK = 32
+MAX_DIM = 2**62
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """A numeric numpy dtype; also takes the names of ml_dtypes (bfloat16, int4 ...)."""
+    if isinstance(dtype, str) and dtype not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  (registers its names with numpy)
+    try:
+        result: DType = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise MirError(f"{dtype!r} is not a dtype. Use a numpy name such as 'float32'.") from None
+    if result.kind in "OSUTMm" or result.type is np.void:
+        raise MirError(f"tensors of dtype {result} are not supported; mir holds numbers and booleans.")
+    return result
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or "float" in dtype.name
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or "int" in dtype.name
+
+
+def as_shape(dims: ShapeLike) -> Shape:
+    """A shape from ints, Dims and symbol names."""
+    shape = tuple(_as_size(dim) for dim in dims)
+    if len(shape) > MAX_RANK:
+        raise MirError(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}.")
+    return shape
+
+
+def _as_size(dim: Size | str) -> Size:
+    if isinstance(dim, Dim):
+        return dim
+    if isinstance(dim, str):
+        return symbol(dim)
+    if not isinstance(dim, int | np.integer) or not 0 <= dim <= MAX_DIM:
+        raise MirError(f"{dim!r} is not a size. Use a whole number from 0 up, or a name such as 'N'.")
+    return operator.index(dim)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Integers of `dtype` stand for `scale * (integer - zero_point)`."""
+
+    dtype: DType
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int | None = None
+    """The axis with one scale and zero point an index; None where one pair serves the tensor."""
+
+    def __post_init__(self) -> None:
+        scale = tuple(np.asarray(self.scale, np.float64).reshape(-1).tolist())
+        zero_point = tuple(np.asarray(self.zero_point, np.int64).reshape(-1).tolist())
+        if len(scale) != len(zero_point) or not scale or (self.axis is None and len(scale) > 1):
+            raise MirError(
+                f"a quantization has {len(scale)} scales and {len(zero_point)} zero points. "
+                "Give one of each, or one of each for every index of `axis`."
+            )
+        object.__setattr__(self, "dtype", as_dtype(self.dtype))
+        object.__setattr__(self, "scale", scale)
+        object.__setattr__(self, "zero_point", zero_point)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """None for dtype or shape means unknown, which is a last resort."""
+
+    dtype: DType | None
+    shape: Shape | None
+    quantization: Quantization | None = None
+    containers: tuple[Container, ...] = ()
+    """What wraps the tensors that dtype and shape describe, outermost first."""
+    contents: tuple[Size | None, ...] | None = field(default=None, compare=False)
+    """The elements of a small integer tensor in row-major order, as far as they are known."""
+
+    def __str__(self) -> str:
+        dims = "*" if self.shape is None else ", ".join(map(str, self.shape))
+        text = f"{'?' if self.dtype is None else self.dtype.name}[{dims}]"
+        for container in reversed(self.containers):
+            text = f"{container}<{text}>"
+        return text
+
+
+UNKNOWN = TensorType(None, None)
+
+
+def tensor_type(dtype: DTypeLike | None, shape: ShapeLike | None) -> TensorType:
+    """A checked type from loose spellings, such as `("float32", ("N", 3))`."""
+    return TensorType(None if dtype is None else as_dtype(dtype), None if shape is None else as_shape(shape))

@@ -1,0 +1,48 @@
+"""Dispatch on the operation hierarchy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+from mir.core.errors import MirError
+from mir.core.operation import OPERATION_CLASSES, Operation
+
+Result = TypeVar("Result")
+
+
+class Visitor(Generic[Result]):
+    """`op.accept(visitor)` calls `visit_AvgPool2D`, else `visit_AvgPool`, and so on up to `visit_Operation`."""
+
+    _methods: ClassVar[dict[type[Operation], Callable[..., Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._methods = {}
+        for method in vars(cls):
+            name = method.removeprefix("visit_")
+            if name != method and name not in OPERATION_CLASSES and name != "Operation":
+                close = difflib.get_close_matches(name, OPERATION_CLASSES, n=1)
+                hint = f"Did you mean visit_{close[0]}?" if close else "Define the operation first."
+                raise MirError(f"{cls.__name__}.{method} names no operation class. {hint}")
+
+    @classmethod
+    def method_for(cls, op_class: type[Operation]) -> Callable[..., Result]:
+        if op_class not in cls._methods:
+            names = (f"visit_{ancestor.__name__}" for ancestor in op_class.__mro__)
+            cls._methods[op_class] = next(getattr(cls, name) for name in names if hasattr(cls, name))
+        return cls._methods[op_class]
+
+    @classmethod
+    def handles(cls, op_class: type[Operation]) -> bool:
+        return cls.method_for(op_class) is not Visitor.visit_Operation
+
+    def visit(self, op: Operation, *arguments: Any) -> Result:
+        """`op.accept(self)`, with its result typed."""
+        return self.method_for(type(op))(self, op, *arguments)
+
+    def visit_Operation(self, op: Operation, *arguments: Any) -> Result:
+        raise MirError(
+            f"{type(self).__name__} cannot handle {op.label}. Give it a visit_{type(op).__name__} method."
+        )

@@ -1,0 +1,73 @@
+"""Activation functions. NaN stays NaN in all of them."""
+
+from __future__ import annotations
+
+from mir.ops.elementwise import Binary, Unary
+
+
+class Activation(Unary, abstract=True):
+    """A non-linearity between layers."""
+
+
+class Relu(Activation):
+    """max(x, 0)."""
+
+
+class Clip(Activation):
+    """min(max(x, min), max); a bound may be left out. A capped Relu is `Clip(x, min=0, max=cap)`.
+
+    On a quantized tensor the bounds are real numbers, not stored integers.
+    """
+
+    min: int | float | None = None
+    max: int | float | None = None
+
+
+class LeakyRelu(Activation):
+    """x, or alpha * x below zero."""
+
+    alpha: float = 0.01
+
+
+class Elu(Activation):
+    """x, or alpha * (exp(x) - 1) below zero."""
+
+    alpha: float = 1.0
+
+
+class Sigmoid(Activation):
+    """1 / (1 + exp(-x))."""
+
+
+class Tanh(Activation):
+    """Hyperbolic tangent."""
+
+
+class HardSigmoid(Activation):
+    """alpha * x + beta, clipped to [0, 1]."""
+
+    alpha: float = 1 / 6
+    beta: float = 0.5
+
+
+class HardSwish(Activation):
+    """x * clip(x / 6 + 1 / 2, 0, 1)."""
+
+
+class Silu(Activation):
+    """x * sigmoid(x)."""
+
+
+class Gelu(Activation):
+    """x * (1 + erf(x / sqrt(2))) / 2."""
+
+    approximate: bool = False
+    """Whether tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)) stands in for the erf."""
+
+
+class Softplus(Activation):
+    """log(1 + exp(x))."""
+
+
+class PRelu(Binary):
+    """a, or b * a below zero: a LeakyRelu with learned slopes."""

@@ -1,0 +1,75 @@
+"""Ops that read or write at computed positions. A negative index counts from the end; one out of range is an error."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from mir.core.attributes import Axis
+from mir.core.operands import Operand
+from mir.core.operation import Operation
+
+
+class Gather(Operation):
+    """Takes slices along an axis, whose place the dims of `indices` take."""
+
+    x = Operand()
+    indices = Operand()
+
+    axis: Axis = 0
+    batch_dims: int = 0
+    """Leading dims that x and indices share."""
+
+
+class GatherElements(Operation):
+    """One element for each index: its own position, with that along `axis` replaced."""
+
+    x = Operand()
+    indices = Operand()
+
+    axis: Axis = 0
+
+
+class GatherND(Operation):
+    """Takes the slices whose leading coordinates lie along the last axis of `indices`."""
+
+    x = Operand()
+    indices = Operand()
+
+    batch_dims: int = 0
+    """Leading dims that x and indices share."""
+
+
+class Scatter(Operation, abstract=True):
+    """A copy of x with updates written in."""
+
+    x = Operand()
+    indices = Operand()
+    updates = Operand()
+
+    combine: Literal["replace", "add", "mul", "max", "min"] = "replace"
+
+
+class ScatterElements(Scatter):
+    """Writes where GatherElements would read."""
+
+    axis: Axis = 0
+
+
+class ScatterND(Scatter):
+    """Writes where GatherND would read."""
+
+
+class NonZero(Operation):
+    """The int64 coordinates of the nonzero elements, as (rank, count)."""
+
+    x = Operand()
+
+
+class Unique(Operation):
+    """The distinct slices along an axis, then as int64: where each first occurs, which each slice of x is, counts."""
+
+    x = Operand()
+
+    axis: Axis = 0
+    sorted: bool = True
+    """Whether they ascend, or keep the order of first occurrence."""

@@ -1,0 +1,55 @@
+"""Products of matrices."""
+
+from __future__ import annotations
+
+from mir.core.operands import Operand, Operands, OptionalOperand
+from mir.core.operation import Operation
+
+
+class MatMul(Operation):
+    """numpy's matmul: leading dims broadcast, and either operand may be a vector."""
+
+    a = Operand()
+    b = Operand()
+
+
+class FullyConnected(Operation):
+    """x @ weight.T + bias over the last axis of x, with a weight of (outputs, inputs) and a vector bias."""
+
+    x = Operand()
+    weight = Operand()
+    bias = OptionalOperand()
+
+
+class Einsum(Operation):
+    """numpy's einsum."""
+
+    operands = Operands()
+
+    equation: str
+
+
+class Determinant(Operation):
+    """The determinant of each matrix in the last two axes."""
+
+    x = Operand()
+
+
+class Attention(Operation):
+    """softmax(query @ key.T * scale + mask) @ value, on tensors of (batch, heads, length, depth).
+
+    Key and value may have fewer heads; each then serves consecutive query heads. The mask broadcasts
+    to (batch, heads, queries, keys): floats are added, and of booleans true means "attend".
+    """
+
+    query = Operand()
+    key = Operand()
+    value = Operand()
+    mask = OptionalOperand()
+
+    scale: float | None = None
+    """None stands for 1 / sqrt(depth)."""
+    causal: bool = False
+    """Whether query i sees only the keys up to i."""
+    zero_masked_rows: bool = False
+    """Whether a query that may see no key gives zeros (PyTorch), not the NaN of a plain Softmax."""

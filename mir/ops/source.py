@@ -1,0 +1,59 @@
+"""Ops that make tensors from no data."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from mir.core.operands import Operand
+from mir.core.operation import Operation
+from mir.core.types import Array, DType, as_dtype
+from mir.core.weights import LazyArray, MissingArray, read_only
+
+
+class Constant(Operation):
+    """A read-only array: weights, or a small table of sizes."""
+
+    data: Array | LazyArray
+    """Has `dtype` and `shape` without being read."""
+
+    def validate(self) -> None:
+        as_dtype(self.data.dtype)
+        if isinstance(self.data, np.ndarray) and self.data.flags.writeable:
+            self.data = read_only(self.data)
+
+    @property
+    def value(self) -> Array:
+        """The array. Raises a MirError where the weights file is absent."""
+        return self.data.read() if isinstance(self.data, LazyArray) else self.data
+
+    def constant_result(self) -> Array | None:
+        return None if isinstance(self.data, MissingArray) else self.value
+
+
+class Shape(Operation):
+    """The operand's dims as an int64 vector."""
+
+    x = Operand()
+
+
+class Range(Operation):
+    """start, start + step ... up to but without stop, from three scalars of one dtype."""
+
+    start = Operand()
+    stop = Operand()
+    step = Operand()
+
+
+class Random(Operation):
+    """Draws from the standard normal distribution, or uniformly from [0, 1)."""
+
+    is_pure = False
+
+    shape = Operand()
+
+    distribution: Literal["normal", "uniform"]
+    dtype: DType = np.dtype(np.float32)
+    seed: int | None = None
+    """Makes each run draw the same numbers, though not those of any other engine."""
