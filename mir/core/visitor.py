@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 
 class Visitor(Generic[Result]):
-    """`op.accept(visitor)` calls `visit_AvgPool2D`, else `visit_AvgPool`, and so on up to `visit_Operation`."""
+    """`op.accept(visitor)` calls `visit_AvgPool2D`, else `visit_AvgPool`, and so on up the hierarchy."""
 
     _methods: ClassVar[dict[type[Operation], Callable[..., Any]]] = {}
 

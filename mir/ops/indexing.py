@@ -1,4 +1,4 @@
-"""Ops that read or write at computed positions. A negative index counts from the end; one out of range is an error."""
+"""Reading and writing at computed positions. A negative index counts from the end; none may lie outside."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class NonZero(Operation):
 
 
 class Unique(Operation):
-    """The distinct slices along an axis, then as int64: where each first occurs, which each slice of x is, counts."""
+    """The distinct slices along an axis; where each first occurs; which each slice of x is; their counts."""
 
     x = Operand()
 

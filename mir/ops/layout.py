@@ -1,4 +1,4 @@
-"""Ops that move elements and compute nothing. Sizes are int64 vector operands; quantization passes through."""
+"""Ops that only move elements. Sizes are int64 vector operands, and quantization passes through."""
 
 from __future__ import annotations
 
