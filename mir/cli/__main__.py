@@ -1,0 +1,3 @@
+from mir.cli import main
+
+main(prog_name="mir")

@@ -1,0 +1,60 @@
+"""mir convert"""
+
+from pathlib import Path
+
+import click
+
+import mir
+from mir.cli.options import PATH, Reading, model_argument, reading_options
+from mir.cli.terminal import counted, echo
+from mir.core.graph import Graph
+
+
+@click.command("convert")
+@model_argument
+@click.option("-o", "--output", type=PATH, required=True, help="The file to write: .onnx, .mir or .c.")
+@click.option("-O", "--optimize", is_flag=True, help="Run the standard passes.")
+@click.option("--passes", metavar="NAME,...", help="Run these passes, in place of the standard ones.")
+@click.option(
+    "--layout",
+    type=click.Choice(["NCHW", "NHWC"], case_sensitive=False),
+    help="Convert convolutions and pooling to this data format.",
+)
+@click.option(
+    "--verify", is_flag=True, help="Check that the passes change no result, and name the rule that does."
+)
+@click.option("--opset", type=int, metavar="N", help="The ONNX opset.  [default: the lowest that fits]")
+@reading_options
+def command(
+    model: Path,
+    output: Path,
+    optimize: bool,
+    passes: str | None,
+    layout: str | None,
+    verify: bool,
+    opset: int | None,
+    reading: Reading,
+) -> None:
+    """Write MODEL in the format that the output's suffix names."""
+    chosen = [name.strip() for name in passes.split(",")] if passes else []
+    if layout is not None:
+        chosen.append(f"to_{layout.lower()}")
+    if verify and not (optimize or chosen):
+        raise click.UsageError("--verify checks passes, so it needs -O, --passes or --layout.")
+    if opset is not None and output.suffix.lower() != ".onnx":
+        raise click.UsageError("--opset is for an .onnx output.")
+
+    graph = reading.load(model)
+    before = _op_count(graph)
+    if chosen:
+        graph = mir.optimize(graph, passes=chosen, verify=verify)
+    if optimize and not passes:
+        graph = mir.optimize(graph, verify=verify)
+    mir.save(graph, output, **({} if opset is None else {"opset": opset}))
+
+    change = f", from {before:,}" if optimize or chosen else ""
+    echo(f"Wrote {output}: {counted(_op_count(graph), 'op')}{change}{'; verified' if verify else ''}")
+
+
+def _op_count(graph: Graph) -> int:
+    return sum(not isinstance(op, mir.ops.Constant) for op in graph.walk())

@@ -1,0 +1,36 @@
+"""mir dot"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import mir
+from mir.cli.options import PATH, Reading, model_argument, reading_options
+from mir.cli.terminal import echo
+from mir.core.errors import MirError
+
+_PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
+
+
+@click.command("dot")
+@model_argument
+@click.option("-o", "--output", type=PATH, required=True, help=f"The picture: {' '.join(_PICTURES)}.")
+@click.option(
+    "--depth",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Fold scopes deeper than this into boxes.  [default: what fits]",
+)
+@click.option("--expand", multiple=True, metavar="SCOPE", help="Open this box. Repeat it for more.")
+@click.option("--around", metavar="NAME", help="Draw only the neighbourhood of this op or tensor.")
+@click.option("--shape-ops", is_flag=True, default=None, help="Also draw the arithmetic on shapes.")
+@click.option("--overlay", metavar="KIND", help="Colour the ops by flops, memory or time.")
+@reading_options
+def command(model: Path, output: Path, reading: Reading, **view: Any) -> None:
+    """Draw MODEL. An .html picture can be panned, zoomed, searched and clicked."""
+    if output.suffix.lower() not in _PICTURES:
+        raise MirError(f"{output}: mir cannot draw this kind of file. Use one of: {' '.join(_PICTURES)}.")
+    given = {name: value for name, value in view.items() if value not in (None, ())}
+    mir.save(reading.load(model), output, **given)
+    echo(f"Wrote {output}")

@@ -1,0 +1,160 @@
+"""The arguments that commands share: how to read a model, and what to feed it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+import mir
+from mir.analysis.array_files import read_array, read_arrays, restore_dtype
+from mir.core.dim import Size
+from mir.core.dim_parser import parse_size
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.types import Array, Shape
+
+Command = Callable[..., Any]
+
+PATH = click.Path(path_type=Path, readable=False)
+"""Checks nothing: whoever opens the file says best what is wrong with it."""
+
+model_argument = click.argument("model", type=PATH)
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Threads to use.  [default: all cores]"
+)
+
+
+def _parse_shapes(ctx: click.Context, parameter: click.Parameter, texts: Sequence[str]) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {}
+    for text in texts:
+        name, _, dims = text.rpartition("=")
+        if not name:
+            raise click.BadParameter(f"'{text}' names no input. Write it as in x=1,3,H,W.")
+        if name in shapes:
+            raise click.BadParameter(f"'{name}' is given two shapes.")
+        dims = dims.strip().removeprefix("[").removesuffix("]")
+        shapes[name] = tuple(map(_parse_dim, dims.split(","))) if dims else ()
+    return shapes
+
+
+def _parse_dim(text: str) -> Size:
+    try:
+        return parse_size(text)
+    except MirError:
+        raise click.BadParameter(
+            f"'{text}' is not a size. Use whole numbers and names, between commas, as in x=1,3,H,W."
+        ) from None
+
+
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=1,3,H,W",
+    callback=_parse_shapes,
+    help="Fix an input's dims with numbers, or free them with names. Repeat it for other inputs.",
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What `reading_options` gives a command, as its argument `reading`."""
+
+    shapes: dict[str, Shape]
+    weights: Path | None
+    signature: str | None
+
+    def load(self, model: Path) -> Graph:
+        return mir.load(model, shapes=self.shapes, weights=self.weights, signature=self.signature)
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """What `feeding_options` gives a command, as its argument `feeding`."""
+
+    input_files: tuple[str, ...]
+    input_archive: Path | None
+    random: bool
+    seed: int | None
+
+    def given(self, graph: Graph) -> dict[str, Array]:
+        """The arrays in the user's files; --input takes precedence over --inputs."""
+        feeds = read_arrays(self.input_archive) if self.input_archive else {}
+        files = [_split_input(text, graph) for text in self.input_files]
+        if len(dict(files)) < len(files):
+            raise MirError("--input names the same input twice. Give each one file.")
+        feeds |= {name: read_array(path) for name, path in files}
+        dtypes = {value.name: value.dtype for value in graph.inputs}
+        return {name: restore_dtype(array, dtypes.get(name)) for name, array in feeds.items()}
+
+    def feeds(self, graph: Graph, *, always_fill: bool = False) -> dict[str, Array]:
+        """The given arrays, and random ones for the other inputs if that was asked for."""
+        from mir.analysis.samples import random_inputs
+
+        given = self.given(graph)
+        if always_fill or self.random or self.seed is not None:
+            return random_inputs(graph, seed=self.seed or 0, given=given)
+        if graph.inputs and not given:
+            needed = ", ".join(f"'{value.name}' of {value.type}" for value in graph.inputs)
+            raise MirError(
+                f"the model needs {needed}.\nGive --input NAME=FILE.npy, --inputs FILE.npz or --random."
+            )
+        return given
+
+
+def _split_input(text: str, graph: Graph) -> tuple[str, Path]:
+    """Both a name and a path may hold an equals sign, so the model's own names decide where to split."""
+    names = [value.name for value in graph.inputs]
+    if name := max((name for name in names if text.startswith(f"{name}=")), key=len, default=None):
+        return name, Path(text.removeprefix(f"{name}=")).expanduser()
+    if len(names) == 1 and ("=" not in text or Path(text).exists()):
+        return names[0], Path(text)
+    raise MirError(
+        f"--input {text} names none of the model's inputs, which are: {', '.join(names) or 'none'}."
+    )
+
+
+def _bundle(name: str, bundle: type, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """A decorator that adds the options to a command, and hands it their values as one dataclass."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def bundled(*positional: Any, **arguments: Any) -> Any:
+            values = {field.name: arguments.pop(field.name) for field in dataclasses.fields(bundle)}
+            return command(*positional, **arguments, **{name: bundle(**values)})
+
+        decorated: Command = bundled
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+reading_options = _bundle(
+    "reading",
+    Reading,
+    shape_option,
+    click.option("--weights", type=PATH, help="The weights of a two-file model, if they are not beside it."),
+    click.option("--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"),
+)
+
+feeding_options = _bundle(
+    "feeding",
+    Feeding,
+    click.option("--input", "input_files", multiple=True, metavar="NAME=FILE.npy", help="One input's value."),
+    click.option("--inputs", "input_archive", type=PATH, metavar="FILE.npz", help="Inputs by their names."),
+    click.option("--random", is_flag=True, help="Make up valid values for the inputs that are not given."),
+    click.option(
+        "--seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Seed for --random, which it implies.  [default: 0]",
+    ),
+)
