@@ -33,7 +33,7 @@ _OUTPUT_NAMES = {
 
 
 def shared_model(relative_path):
-    """A file or folder in the collection that MIR_SHARED_MODELS names. The test skips where that is absent."""
+    """A file or folder in the collection at MIR_SHARED_MODELS. The test skips where that is absent."""
     if not SHARED_MODELS.is_dir():
         import pytest
 
