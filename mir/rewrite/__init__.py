@@ -1,0 +1,8 @@
+"""Rewriting graphs by rules. docs/rewriting.md is the guide."""
+
+from mir.rewrite.driver import apply_rules
+from mir.rewrite.report import Report
+from mir.rewrite.rewriter import Rewriter
+from mir.rewrite.rule import Rule, rule
+
+__all__ = ["Report", "Rewriter", "Rule", "apply_rules", "rule"]

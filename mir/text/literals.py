@@ -1,0 +1,114 @@
+"""How names, numbers and types are spelled. Nothing here puts a control character into the text."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import struct
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mir.core.types import Array, DType, Quantization, TensorType, is_float, is_integer
+
+WORD = r"[A-Za-z_][A-Za-z0-9_]*"
+BARE_NAME = r"[A-Za-z0-9_./]+(?:(?:::?|-)[A-Za-z0-9_./]+)*"
+"""What may follow `%`, `$` or `@` without quotes."""
+
+CLAUSES = frozenset({"named", "from", "in", "defines", "reason", "lowering"})
+STATEMENTS = frozenset({"symbol", "require", "return"})
+
+_IS_WORD = re.compile(WORD).fullmatch
+_IS_BARE_NAME = re.compile(BARE_NAME).fullmatch
+
+
+def harmless(text: str) -> str:
+    """The text with escapes for whatever a terminal would not show as itself."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    return harmless(json.dumps(text, ensure_ascii=False))
+
+
+def word(text: str) -> str:
+    return text if _IS_WORD(text) and text not in CLAUSES and text not in STATEMENTS else quoted(text)
+
+
+def marked(sigil: str, name: str) -> str:
+    return sigil + (name if _IS_BARE_NAME(name) else quoted(name))
+
+
+def sequence(items: Iterable[str]) -> str:
+    texts = list(items)
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
+
+
+def format_float(number: float) -> str:
+    """The shortest text for these bits. The suffix `f` rounds to float32: `0.1f`, not 0.10000000149011612."""
+    if math.isnan(number):
+        bits = struct.pack(">d", number).hex()
+        return "nan" if bits == "7ff8000000000000" else f'nan("{bits}")'
+    text = repr(float(number))
+    if len(text) > 10 and abs(number) < 3e38:
+        short = repr(float(str(np.float32(number))))
+        if len(short) + 1 < len(text) and float(np.float32(float(short))) == number:
+            return short + "f"
+    return text
+
+
+def format_quantization(quantization: Quantization) -> str:
+    def once_if_same(texts: list[str]) -> str:
+        return texts[0] if len(set(texts)) == 1 else sequence(texts)
+
+    scales = [format_float(scale) for scale in quantization.scale]
+    zero_points = once_if_same([str(point) for point in quantization.zero_point])
+    if quantization.axis is None:
+        return f"{quantization.dtype.name}(scale={scales[0]}, zero_point={zero_points})"
+    return (
+        f"{quantization.dtype.name}(scale={sequence(scales)}, zero_point={zero_points}, "
+        f"axis={quantization.axis})"
+    )
+
+
+def format_type(type: TensorType) -> str:
+    if type.quantization is not None:
+        element = format_quantization(type.quantization)
+    else:
+        element = "?" if type.dtype is None else type.dtype.name
+    text = f"{element}[{'*' if type.shape is None else ', '.join(map(str, type.shape))}]"
+    if type.contents is not None:
+        text += "{" + ", ".join("?" if item is None else str(item) for item in type.contents) + "}"
+    for container in reversed(type.containers):
+        text = f"{container}<{text}>"
+    return text
+
+
+def array_of(numbers: Sequence[float], dtype: DType) -> Array:
+    """A vector of the numbers, each rounded to the nearest that a float dtype holds."""
+    if is_float(dtype):
+        with np.errstate(all="ignore"):
+            return np.array(numbers, np.float64).astype(dtype)
+    return np.array(numbers, dtype)
+
+
+def little_endian_bytes(array: Array) -> Array:
+    """The elements in row-major order. It is a view where the array is laid out so already."""
+    if array.dtype.byteorder == ">":
+        array = array.astype(array.dtype.newbyteorder("<"))
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def format_elements(array: Array) -> str:
+    """Numbers where they read back to the same bits, else the bytes: for complex numbers and odd NaNs."""
+    flat = array.reshape(-1)
+    if flat.dtype.kind == "b" or is_integer(flat.dtype):
+        return ", ".join(map(str, flat.tolist()))
+    if is_float(flat.dtype) and flat.dtype.kind != "c":
+        texts = [repr(float(str(item))) for item in flat]
+        if array_of([float(text) for text in texts], flat.dtype).tobytes() == flat.tobytes():
+            return ", ".join(texts)
+    return f'bytes("{little_endian_bytes(flat).tobytes().hex()}")'
