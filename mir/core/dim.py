@@ -125,6 +125,12 @@ def maximum(a: Size, b: Size) -> Size:
     return size_of(rules.extremum(Kind.MAXIMUM, (terms_of(a), terms_of(b))))
 
 
+def extremum_operands(size: Size) -> list[Size]:
+    """The operands of the size's outermost minima and maxima, each once."""
+    atoms = (a for a in poly.atoms_of(terms_of(size)) if a.kind in (Kind.MINIMUM, Kind.MAXIMUM))
+    return list(dict.fromkeys(size_of(operand) for atom in atoms for operand in atom.operands))
+
+
 def ceil_div(a: Size, b: Size) -> Size:
     """`a / b`, rounded up."""
     if isinstance(b, Dim) and bounds(b)[0] >= 0:

@@ -86,6 +86,16 @@ class Quantization:
 
 
 @dataclass(frozen=True)
+class Ratio:
+    """A float that was computed from sizes, as exporters write `floor(H * 0.5)`."""
+
+    numerator: Size
+    denominator: Size = 1
+    is_exact: bool = True
+    """If not, the float is only sure to have the same floor and ceiling as the ratio."""
+
+
+@dataclass(frozen=True)
 class TensorType:
     """None for dtype or shape means unknown, which is a last resort."""
 
@@ -95,7 +105,12 @@ class TensorType:
     containers: tuple[Container, ...] = ()
     """What wraps the tensors that dtype and shape describe, outermost first."""
     contents: tuple[Size | None, ...] | None = field(default=None, compare=False)
-    """The elements of a small integer tensor in row-major order, as far as they are known."""
+    """The elements of a small integer or boolean tensor in row-major order, as far as they are
+    known. For a sequence, `()` says that it is empty."""
+    reals: tuple[float | Ratio | None, ...] | None = field(default=None, compare=False)
+    """Likewise for a small float tensor."""
+    span: tuple[Size, Size] | None = field(default=None, compare=False)
+    """The least and the greatest element of an integer tensor, unless it is empty."""
 
     def __str__(self) -> str:
         dims = "*" if self.shape is None else ", ".join(map(str, self.shape))

@@ -1,0 +1,140 @@
+"""Sequences and optionals. A sequence has a shape only if all its tensors have that one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from mir import ops
+from mir.core.condition import divisible
+from mir.core.dim import Size, ceil_div, minimum
+from mir.core.types import Container, TensorType
+from mir.core.value import Value
+from mir.shapes.contents import with_elements, without_elements
+from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.source import INT64
+
+
+def is_empty_container(type: TensorType) -> bool:
+    return bool(type.containers) and type.contents == ()
+
+
+def common_type(a: TensorType, b: TensorType) -> TensorType:
+    """What holds for the tensors of both. An empty container has none to object."""
+    if is_empty_container(a) and is_empty_container(b):
+        return a
+    if is_empty_container(a) or is_empty_container(b):
+        other = b if is_empty_container(a) else a
+        return replace(without_elements(other), containers=max(a.containers, b.containers, key=len))
+    return TensorType(
+        a.dtype if a.dtype == b.dtype else None,
+        a.shape if a.shape == b.shape else None,
+        a.quantization if a.quantization == b.quantization else None,
+        max(a.containers, b.containers, key=len),
+    )
+
+
+def _wrapped(type: TensorType, container: Container) -> TensorType:
+    return replace(without_elements(type), containers=(container, *type.containers))
+
+
+class ContainerRules(Rules):
+    def visit_SequenceConstruct(self, op: ops.SequenceConstruct) -> Types:
+        if not op.values:
+            return [TensorType(op.dtype, None, containers=("sequence",), contents=())]
+        if self.same_dtype(*op.values) not in (op.dtype, None):
+            self.refuse(f"the sequence is of {op.dtype}")
+        common = reduce(common_type, (_wrapped(value.type, "sequence") for value in op.values))
+        return [replace(common, dtype=op.dtype)]
+
+    def visit_SequenceInsert(self, op: ops.SequenceInsert) -> Types:
+        self._item(op.sequence, "sequence")
+        self.same_dtype(op.sequence, op.value)
+        return [common_type(op.sequence.type, _wrapped(op.value.type, "sequence"))]
+
+    def visit_SequenceErase(self, op: ops.SequenceErase) -> Types:
+        return [_wrapped(self._item(op.sequence, "sequence"), "sequence")]
+
+    def visit_SequenceAt(self, op: ops.SequenceAt) -> Types:
+        item, position = self._item(op.sequence, "sequence"), self.scalar(op.position)
+        source = op.sequence.producer
+        if isinstance(source, ops.SequenceConstruct) and isinstance(position, int):
+            if not -len(source.values) <= position < len(source.values):
+                self.refuse(f"there is no position {position} among {len(source.values)} tensors")
+            return [source.values[position].type]
+        if item.shape is None and isinstance(source, ops.SplitToSequence) and source.x.shape:
+            size = self.or_fresh(self._piece_size(source, position))
+            return [self.moved(source.x, replaced(self.dims(source.x), source.axis, size))]
+        return [item]
+
+    def _piece_size(self, op: ops.SplitToSequence, position: Size | None) -> Size | None:
+        if op.sizes is None or not op.sizes.type.contents or not isinstance(position, int):
+            return None
+        sizes = op.sizes.type.contents
+        if op.sizes.rank:
+            return sizes[position] if -len(sizes) <= position < len(sizes) else None
+        if sizes[0] is None or position < 0:
+            return None
+        return self.require_size(minimum(sizes[0], op.x.dims[op.axis] - position * sizes[0]))
+
+    def visit_SequenceLength(self, op: ops.SequenceLength) -> Types:
+        self._item(op.sequence, "sequence")
+        return [with_elements(TensorType(INT64, ()), [self._length(op.sequence)])]
+
+    def _length(self, sequence: Value) -> Size | None:
+        source = sequence.producer
+        if isinstance(source, ops.SequenceConstruct):
+            return len(source.values)
+        if not isinstance(source, ops.SplitToSequence) or source.x.shape is None:
+            return None
+        if source.sizes is None:
+            return source.x.dims[source.axis]
+        if source.sizes.shape != ():
+            return source.sizes.shape[0] if source.sizes.shape else None
+        size = self.scalar(source.sizes)
+        return ceil_div(source.x.dims[source.axis], size) if isinstance(size, int) and size else None
+
+    def visit_SplitToSequence(self, op: ops.SplitToSequence) -> Types:
+        shape = None
+        if op.x.shape is not None:
+            dims = self.check_axes(op.x, op.axis)
+            sizes = set(op.sizes.type.contents or ()) if op.sizes else set()
+            if op.sizes is None:
+                shape = replaced(dims, op.axis)
+            elif len(sizes) == 1 and (size := sizes.pop()) is not None:
+                if op.sizes.rank or self.holds(divisible(dims[op.axis], size)):
+                    shape = replaced(dims, op.axis, size)
+        return [TensorType(op.x.dtype, shape, op.x.quantization, ("sequence",))]
+
+    def visit_ConcatSequence(self, op: ops.ConcatSequence) -> Types:
+        item, length = self._item(op.sequence, "sequence"), self._length(op.sequence)
+        if item.shape is None:
+            return [item]
+        rank = len(item.shape) + op.stack
+        if not -rank <= op.axis < rank:
+            self.refuse(f"there is no axis {op.axis}")
+        axis = op.axis % rank
+        dims = (*item.shape[:axis], 1, *item.shape[axis:]) if op.stack else item.shape
+        size = self.fresh() if length is None else length * dims[axis]
+        return [replace(item, shape=replaced(dims, axis, size))]
+
+    def visit_OptionalConstruct(self, op: ops.OptionalConstruct) -> Types:
+        if op.value is None:
+            return [TensorType(None, None, containers=("optional",), contents=())]
+        return [_wrapped(op.value.type, "optional")]
+
+    def visit_OptionalHasValue(self, op: ops.OptionalHasValue) -> Types:
+        return [TensorType(np.dtype(np.bool_), ())]
+
+    def visit_OptionalValue(self, op: ops.OptionalValue) -> Types:
+        if op.optional.type.containers[:1] != ("optional",):
+            return [op.optional.type]  # A loop may have unwrapped it already.
+        return [self._item(op.optional, "optional")]
+
+    def _item(self, value: Value, container: Container) -> TensorType:
+        containers = value.type.containers
+        if containers[:1] != (container,) and value.dtype is not None:
+            self.refuse(f"'{value.name}' must be a {container}")
+        return replace(without_elements(value.type), containers=containers[1:])

@@ -1,0 +1,185 @@
+"""Control flow. Each subgraph is inferred again from the types of the op's operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mir import ops
+from mir.core.condition import FALSE, Condition, any_of, at_least, equal
+from mir.core.copying import copy_graph, replay
+from mir.core.dim import Dim, Size, maximum
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.types import TensorType
+from mir.ops.control import MAX_NESTING
+from mir.shapes.container import common_type, is_empty_container
+from mir.shapes.contents import symbols_of, without_elements
+from mir.shapes.rules import Rules, Types
+from mir.shapes.source import INT64
+
+_BOOL = np.dtype(np.bool_)
+
+
+class ControlRules(Rules):
+    def visit_If(self, op: ops.If) -> Types:
+        self._check_nesting(op)
+        flag = self.scalar(op.condition)
+        captured = [value.type for value in op.captured]
+        results: list[list[TensorType]] = []
+        failures: list[MirError] = []
+        for name, skipping_value in (("then_branch", 0), ("else_branch", 1)):
+            is_skipped = None if flag is None else equal(flag, skipping_value)
+            branch, failure = self._retyped(op.subgraphs[name], captured)
+            op.adopt(name, branch)
+            if is_skipped is not None and self.holds(is_skipped):
+                continue
+            if failure is None:
+                results.append([output.type for output in branch.outputs])
+                self._lift_constraints(branch, is_skipped)
+            elif is_skipped is not None and self.holds(is_skipped) is False:
+                raise failure
+            else:
+                failures.append(failure)
+                if is_skipped is not None:
+                    self.require(is_skipped, str(failure))
+        if not results:
+            raise failures[0]
+        return [self._merged(a, b, flag) for a, b in zip(results[0], results[-1], strict=True)]
+
+    def _merged(self, a: TensorType, b: TensorType, flag: Size | None) -> TensorType:
+        """The type of `a` if the flag is 1, else of `b`."""
+        outer = self._outer_symbols()
+        if a == b and _knowledge(a) == _knowledge(b) and symbols_of(a) <= outer:
+            return a
+        common = common_type(a, b)
+        if common.containers or a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return common if symbols_of(common) <= outer else replace(common, shape=None)
+        shape: list[Size] = []
+        for x, y in zip(a.shape, b.shape, strict=True):
+            if not (_is_over(x, outer) and _is_over(y, outer)):
+                shape.append(self.fresh())
+            elif self.holds(equal(x, y)):
+                shape.append(x)
+            else:
+                shape.append(self.fresh() if flag is None else y + flag * (x - y))
+        return replace(common, shape=tuple(shape))
+
+    def visit_Loop(self, op: ops.Loop) -> Types:
+        self._check_nesting(op)
+        trips, goes_on = self.scalar(op.trip_count), self.scalar(op.condition)
+        types = [value.type for value in op.arguments]
+        # The body runs only while its condition is true.
+        counters = [TensorType(INT64, ()), TensorType(_BOOL, (), contents=(1,))]
+        body, carried = self._settled(op, counters, types[: op.carried_count], types[op.carried_count :], 1)
+        is_counted = trips is not None and goes_on == 1 and body.outputs[0].type.contents == (1,)
+        count = maximum(trips, 0) if trips is not None and is_counted else None
+        if trips is not None and goes_on is not None:
+            self._lift_constraints(body, any_of(at_least(0, trips), equal(goes_on, 0)))
+        collected = [output.type for output in body.outputs[1 + op.carried_count :]]
+        return self._loop_results(carried, collected, count)
+
+    def visit_Scan(self, op: ops.Scan) -> Types:
+        self._check_nesting(op)
+        end = op.carried_count + op.scanned_count
+        slices, lengths = [], []
+        for value in op.arguments[op.carried_count : end]:
+            if value.shape is None:
+                slices.append(without_elements(value.type))
+            else:
+                length, *dims = self.dims(value, least_rank=1)
+                lengths.append(length)
+                slices.append(self.moved(value, dims))
+        count = self.same("the scanned lengths", *lengths) if lengths else None
+        types = [value.type for value in op.arguments]
+        body, carried = self._settled(op, [], types[: op.carried_count], slices + types[end:], 0)
+        if count is not None:
+            self._lift_constraints(body, equal(count, 0))
+        collected = [output.type for output in body.outputs[op.carried_count :]]
+        return self._loop_results(carried, collected, count)
+
+    def _settled(
+        self, op: ops.Loop | ops.Scan, before: Types, initial: Types, after: Types, first_output: int
+    ) -> tuple[Graph, list[TensorType]]:
+        """Widen the carried types until an iteration gives back what it took."""
+        carried = [t if is_empty_container(t) else without_elements(t) for t in initial]
+        while True:
+            body, _ = self._retyped(op.body, [*before, *carried, *after])
+            returned = [output.type for output in body.outputs[first_output:]]
+            widened = [self._widened(body, *pair) for pair in zip(carried, returned, strict=False)]
+            if list(map(_knowledge, widened)) == list(map(_knowledge, carried)):
+                op.adopt("body", body)
+                return body, carried
+            carried = widened
+
+    def _widened(self, body: Graph, taken: TensorType, returned: TensorType) -> TensorType:
+        outer, common = self._outer_symbols(), common_type(taken, returned)
+        if common.containers or taken.shape is None or returned.shape is None:
+            return common if symbols_of(common) <= outer else replace(common, shape=None)
+        if len(taken.shape) != len(returned.shape):
+            return common
+        shape = [
+            old if not _is_over(old, outer) or body.constraint_set.prove(equal(old, new)) else self.fresh()
+            for old, new in zip(taken.shape, returned.shape, strict=True)
+        ]
+        return replace(common, shape=tuple(shape))
+
+    def _loop_results(self, carried: Types, collected: Types, count: Size | None) -> Types:
+        outer = self._outer_symbols()
+
+        def seen_from_outside(type: TensorType, *leading: Size) -> TensorType:
+            if type.shape is None:
+                return type if is_empty_container(type) else without_elements(type)
+            dims = [dim if _is_over(dim, outer) else self.fresh() for dim in type.shape]
+            return replace(without_elements(type), shape=(*leading, *dims))
+
+        results = [seen_from_outside(type) for type in carried]
+        if any(type.shape is not None for type in collected):
+            count = self.or_fresh(count)
+        return results + [seen_from_outside(type, count or 0) for type in collected]
+
+    def _retyped(self, subgraph: Graph, types: Sequence[TensorType]) -> tuple[Graph, MirError | None]:
+        """A copy of the subgraph for these inputs, and the error if it cannot run on them.
+
+        That is no error of the model as long as the subgraph is never entered.
+        """
+        try:
+            return replay(subgraph, self.graph.subgraph(subgraph.name), types), None
+        except MirError as error:
+            failure = error
+        vague = [replace(without_elements(type), shape=None) for type in types]
+        try:
+            return replay(subgraph, self.graph.subgraph(subgraph.name), vague), failure
+        except MirError:
+            return copy_graph(subgraph, self.graph.symbol_sources), failure
+
+    def _lift_constraints(self, subgraph: Graph, is_skipped: Condition | None) -> None:
+        """Where sizes alone decide that a subgraph runs, its needs are known before the run."""
+        if is_skipped is None:
+            return
+        outer = self._outer_symbols()
+        for constraint in subgraph.constraints:
+            if constraint.condition.symbols <= outer:
+                needed = any_of(is_skipped, constraint.condition)
+                if needed != FALSE:
+                    self.graph.constraint_set.add(needed, constraint.op)
+
+    def _outer_symbols(self) -> set[str]:
+        return set().union(*(symbols_of(value.type) for value in self.op.inputs))
+
+    def _check_nesting(self, op: ops.ControlFlow) -> None:
+        graphs = list(op.subgraphs.values())
+        for _ in range(MAX_NESTING):
+            graphs = [g for graph in graphs for each in graph.operations for g in each.subgraphs.values()]
+        if graphs:
+            op.reject(f"nests subgraphs more than {MAX_NESTING} deep.")
+
+
+def _is_over(size: Size, symbols: set[str]) -> bool:
+    return not isinstance(size, Dim) or size.symbols <= symbols
+
+
+def _knowledge(type: TensorType) -> tuple[object, ...]:
+    return type, type.contents, type.reals, type.span

@@ -1,0 +1,82 @@
+"""Elementwise ops and activations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mir import ops
+from mir.core.dim import Size
+from mir.core.errors import MirError
+from mir.core.types import DType, TensorType
+from mir.shapes.arithmetic import compute
+from mir.shapes.contents import Element, is_tracked, with_elements
+from mir.shapes.rules import Rules, Types
+
+BOOL = np.dtype(np.bool_)
+_INDEX_DTYPES = (np.int32, np.int64)
+
+
+class ElementwiseRules(Rules):
+    def visit_Unary(self, op: ops.Unary) -> Types:
+        return self._elementwise(op, op.x.dtype)
+
+    def visit_IsNaN(self, op: ops.IsNaN) -> Types:
+        return self._elementwise(op, BOOL)
+
+    def visit_Cast(self, op: ops.Cast) -> Types:
+        return self._elementwise(op, op.dtype)
+
+    def visit_Binary(self, op: ops.Binary) -> Types:
+        return self._elementwise(op, self.same_dtype(op.a, op.b))
+
+    def visit_Pow(self, op: ops.Pow) -> Types:
+        return self._elementwise(op, op.a.dtype)
+
+    def visit_Comparison(self, op: ops.Comparison) -> Types:
+        self.same_dtype(op.a, op.b)
+        return self._elementwise(op, BOOL)
+
+    def visit_Select(self, op: ops.Select) -> Types:
+        if op.condition.dtype not in (BOOL, None):
+            self.refuse("the condition must hold booleans")
+        return self._elementwise(op, self.same_dtype(op.if_true, op.if_false))
+
+    def _elementwise(self, op: ops.Elementwise, dtype: DType | None) -> Types:
+        if any(operand.shape is None for operand in op.inputs):
+            return [TensorType(dtype, None)]
+        type = TensorType(dtype, self.broadcast(*map(self.dims, op.inputs)))
+        if op.quantization is not None or any(operand.quantization for operand in op.inputs):
+            return [type]
+        if dtype in _INDEX_DTYPES and (span := self._result_span(op)) is not None:
+            type = replace(type, span=span)
+        if not is_tracked(type) or not any(v.type.contents or v.type.reals for v in op.inputs):
+            return [type]
+        operands = [self.elements(operand) for operand in op.inputs]
+        if any(elements is None for elements in operands):
+            return [type]
+        each = np.frompyfunc(partial(self._element, op), len(operands), 1)
+        with np.errstate(all="ignore"):
+            return [with_elements(type, each(*operands))]
+
+    def _element(self, op: ops.Elementwise, *operands: Element) -> Element:
+        try:
+            return compute(op, self.holds, *operands)
+        except MirError:  # The expression is too large to follow, which is no fault of the model.
+            return None
+
+    def _result_span(self, op: ops.Elementwise) -> tuple[Size, Size] | None:
+        """Follows positions such as `arange(length) + past`, on their way to a table."""
+        if not any(operand.type.span for operand in op.inputs):
+            return None
+        if isinstance(op, ops.Cast):
+            return op.x.type.span
+        if not isinstance(op, ops.Add | ops.Sub):
+            return None
+        a, b = self.span(op.a), self.span(op.b)
+        # Unless one side is uniform, the extremes of the two need not meet.
+        if a is None or b is None or (a[0] != a[1] and b[0] != b[1]):
+            return None
+        return (a[0] + b[0], a[1] + b[1]) if isinstance(op, ops.Add) else (a[0] - b[1], a[1] - b[0])

@@ -1,0 +1,86 @@
+"""The ShapeInference visitor: all the families' rules together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mir import ops
+from mir.core.errors import UnknownTypeError
+from mir.core.graph import Graph
+from mir.core.operation import Operation
+from mir.core.types import TensorType, as_shape
+from mir.shapes.container import ContainerRules
+from mir.shapes.control import ControlRules
+from mir.shapes.convolution import ConvolutionRules
+from mir.shapes.elementwise import ElementwiseRules
+from mir.shapes.extension import ExtensionRules
+from mir.shapes.image import ImageRules
+from mir.shapes.indexing import IndexingRules
+from mir.shapes.layout import LayoutRules
+from mir.shapes.linear import LinearRules
+from mir.shapes.normalization import NormalizationRules
+from mir.shapes.pooling import PoolingRules
+from mir.shapes.quantization import QuantizationRules
+from mir.shapes.recurrent import RecurrentRules
+from mir.shapes.reduction import ReductionRules
+from mir.shapes.signal import SignalRules
+from mir.shapes.source import SourceRules
+from mir.shapes.unranked import UnrankedRules
+from mir.shapes.views import ViewRules
+
+_TAKE_CONTAINERS = (
+    ops.Identity,
+    ops.ControlFlow,
+    ops.Foreign,
+    ops.Custom,
+    ops.SequenceConstruct,
+    ops.SequenceInsert,
+    ops.SequenceErase,
+    ops.SequenceAt,
+    ops.SequenceLength,
+    ops.ConcatSequence,
+    ops.OptionalConstruct,
+    ops.OptionalHasValue,
+    ops.OptionalValue,
+)
+
+
+class ShapeInference(
+    ContainerRules,
+    ControlRules,
+    ConvolutionRules,
+    ElementwiseRules,
+    ExtensionRules,
+    ImageRules,
+    IndexingRules,
+    LayoutRules,
+    NormalizationRules,
+    PoolingRules,
+    QuantizationRules,
+    LinearRules,
+    RecurrentRules,
+    ReductionRules,
+    SignalRules,
+    SourceRules,
+    ViewRules,
+):
+    """Gives the types of an op's results, and records in the graph what the op needs to run."""
+
+
+def infer_types(graph: Graph, op: Operation) -> list[TensorType]:
+    rules = ShapeInference(graph, op)
+    if not isinstance(op, _TAKE_CONTAINERS) and any(value.type.containers for value in op.inputs):
+        rules.refuse("it works on tensors")
+    try:
+        types = rules.visit(op)
+    except UnknownTypeError:
+        types = UnrankedRules(graph, op).visit(op)
+    return [_finished(rules, type) for type in types]
+
+
+def _finished(rules: ShapeInference, type: TensorType) -> TensorType:
+    """Simplified by every constraint so far, the op's own included, and within the limits."""
+    if type.shape is None:
+        return type
+    shape = as_shape(map(rules.simplify, type.shape))
+    return type if shape == type.shape else replace(type, shape=shape)

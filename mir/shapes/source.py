@@ -1,0 +1,76 @@
+"""Ops that make tensors from no data."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import ops
+from mir.core.condition import at_least
+from mir.core.dim import Size, ceil_div, maximum, minimum
+from mir.core.types import Ratio, TensorType
+from mir.core.weights import LazyArray
+from mir.shapes import reals
+from mir.shapes.contents import MAX_ELEMENTS, Element, is_tracked, with_elements
+from mir.shapes.rules import Rules, Types
+
+INT64 = np.dtype(np.int64)
+_MAX_SCALES = 8
+
+
+class SourceRules(Rules):
+    def visit_Constant(self, op: ops.Constant) -> Types:
+        type = TensorType(op.data.dtype, tuple(op.data.shape))
+        if op.quantization is not None or not is_tracked(type):
+            return [type]
+        if op.data.dtype.kind == "f" and isinstance(op.data, LazyArray):
+            if len(op.data.shape) > 1 or math.prod(op.data.shape) > _MAX_SCALES:
+                return [type]  # Weights stay unread.
+        array = op.constant_result()
+        return [with_elements(type, None if array is None else array.tolist())]
+
+    def visit_Shape(self, op: ops.Shape) -> Types:
+        if op.x.shape is None:
+            return [TensorType(INT64, (self.fresh(),))]
+        return [TensorType(INT64, (op.x.rank,), contents=self.dims(op.x))]
+
+    def visit_Random(self, op: ops.Random) -> Types:
+        shape = [self.require_size(self.or_fresh(size)) for size in self.sizes(op.shape)]
+        return [TensorType(op.dtype, tuple(shape))]
+
+    def visit_Range(self, op: ops.Range) -> Types:
+        dtype = self.same_dtype(*op.inputs)
+        operands: list[Element] = []
+        for operand in op.inputs:
+            known = operand.type.reals
+            operands.append(known[0] if self.scalar(operand) is None and known else self.scalar(operand))
+        if operands[2] == 0:
+            self.refuse("the step is 0")
+        start, stop, step = (reals.as_size(x) if isinstance(x, float | Ratio) else x for x in operands)
+        if start is None or stop is None or step is None:
+            return [TensorType(dtype, (self.or_fresh(_float_count(*operands)),))]
+        if self.holds(at_least(step, 1)):
+            count = self.simplify(maximum(ceil_div(stop - start, step), 0))
+        elif self.holds(at_least(-1, step)):
+            count = self.simplify(maximum(ceil_div(start - stop, -step), 0))
+        else:
+            return [TensorType(dtype, (self.fresh(),))]
+        if dtype is None or dtype.kind == "f":
+            return [TensorType(dtype, (count,))]
+        last = start + (count - 1) * step
+        type = TensorType(dtype, (count,), span=(minimum(start, last), maximum(start, last)))
+        if isinstance(count, int) and count <= MAX_ELEMENTS:
+            return [with_elements(type, [start + index * step for index in range(count)])]
+        return [type]
+
+
+def _float_count(start: Element, stop: Element, step: Element) -> Size | None:
+    """The length of a range of fractional numbers, unless it hangs on how they are rounded."""
+    if not (isinstance(start, float) and isinstance(stop, float) and isinstance(step, float)):
+        return None
+    with np.errstate(all="ignore"):
+        narrow = np.float32(stop) - np.float32(start)
+        quotients = ((stop - start) / step, float(narrow) / step, float(narrow / np.float32(step)))
+    counts = {reals.rounded(max(quotient, 0.0), up=True) for quotient in quotients}
+    return counts.pop() if len(counts) == 1 else None
