@@ -104,8 +104,8 @@ class ContainerRules(Rules):
             if op.sizes is None:
                 shape = replaced(dims, op.axis)
             elif len(sizes) == 1 and (size := sizes.pop()) is not None:
-                if op.sizes.rank or self.holds(divisible(dims[op.axis], size)):
-                    shape = replaced(dims, op.axis, size)
+                is_even = op.sizes.rank or self.holds(divisible(dims[op.axis], size))
+                shape = replaced(dims, op.axis, size) if is_even else None
         return [TensorType(op.x.dtype, shape, op.x.quantization, ("sequence",))]
 
     def visit_ConcatSequence(self, op: ops.ConcatSequence) -> Types:

@@ -24,9 +24,9 @@ class SourceRules(Rules):
         type = TensorType(op.data.dtype, tuple(op.data.shape))
         if op.quantization is not None or not is_tracked(type):
             return [type]
-        if op.data.dtype.kind == "f" and isinstance(op.data, LazyArray):
-            if len(op.data.shape) > 1 or math.prod(op.data.shape) > _MAX_SCALES:
-                return [type]  # Weights stay unread.
+        may_hold_scales = len(op.data.shape) <= 1 and math.prod(op.data.shape) <= _MAX_SCALES
+        if isinstance(op.data, LazyArray) and op.data.dtype.kind == "f" and not may_hold_scales:
+            return [type]  # Weights stay unread.
         array = op.constant_result()
         return [with_elements(type, None if array is None else array.tolist())]
 
