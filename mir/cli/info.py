@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from mir import ops
+from mir.analysis.cost import GraphCost, OpCost, cost_of, within_limits
 from mir.cli.options import Reading, model_argument, reading_options
 from mir.cli.terminal import counted, echo, echo_json, harmless, heading, table
-from mir.core.dim import Size
+from mir.core.dim import Size, total
 from mir.core.graph import Graph
 from mir.core.value import Value
 
@@ -19,18 +20,19 @@ _MOST_OPS_NAMED = 2
 @click.command("info")
 @model_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with a size that is not a number as text.")
+@click.option("--each-op", is_flag=True, help="Also give the cost of every single op.")
 @reading_options
-def command(model: Path, as_json: bool, reading: Reading) -> None:
+def command(model: Path, as_json: bool, each_op: bool, reading: Reading) -> None:
     """List MODEL's inputs and outputs, the input sizes that it accepts, its ops, and what they cost."""
     graph = reading.load(model)
     if as_json:
-        echo_json(_report(graph))
+        echo_json(_report(graph, each_op))
     else:
         echo(f"{harmless(str(model))}: {counted(_op_counts(graph).total(), 'op')}")
-        _print(graph)
+        _print(graph, each_op)
 
 
-def _print(graph: Graph) -> None:
+def _print(graph: Graph, each_op: bool) -> None:
     for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         heading(title)
         table((value.name, value.type, _quantization_text(value)) for value in values)
@@ -40,15 +42,74 @@ def _print(graph: Graph) -> None:
     if graph.symbol_sources:
         heading("Sizes that depend on data")
         table((name, f"from {op}") for name, op in graph.symbol_sources.items())
-    heading("Ops")
-    table(_op_counts(graph).most_common(), header=("type", "count"), right=(1,))
+    _print_costs(graph, each_op)
     if foreign := _foreign_counts(graph):
         heading("Foreign ops, which mir does not understand")
         table(((op_type, count, reason) for (op_type, reason), count in foreign.items()), right=(1,))
 
 
-def _report(graph: Graph) -> dict[str, Any]:
+def _print_costs(graph: Graph, each_op: bool) -> None:
+    cost = cost_of(graph)
+    heading("Ops")
+    rows = [
+        (op_type, count, _figure(each["parameters"]), _figure(each["flops"]))
+        for op_type, count, each in _costs_by_type(graph, cost)
+    ]
+    numeric = (1, 2, 3) if isinstance(cost.flops, int) else (1, 2)
+    table(rows, header=("type", "count", "parameters", "FLOPs"), right=numeric)
+    if each_op:
+        heading("Each op")
+        table(
+            ((op.label, *map(_figure, _op_cost(each).values())) for op, each in cost.by_op.items()),
+            header=("op", "parameters", "FLOPs", "live activation bytes"),
+            right=numeric if isinstance(cost.flops, int) else (1,),
+        )
+    heading("Cost")
+    totals = [
+        ("parameters", f"{cost.parameters:,} ({cost.weight_bytes:,} bytes of constants)"),
+        ("FLOPs", _figure(cost.flops)),
+        ("peak activation bytes", _figure(cost.peak_bytes)),
+    ]
+    if cost.uncounted:
+        totals.append(("not counted", _some_of(tuple(op.label for op in cost.uncounted))))
+    table(totals)
+
+
+def _costs_by_type(graph: Graph, cost: GraphCost) -> list[tuple[str, int, dict[str, Size | None]]]:
+    """What happens inside a subgraph is charged to the op that holds it."""
+    groups: dict[str, list[OpCost]] = {}
+    for op, each in cost.by_op.items():
+        groups.setdefault(op.type_name, []).append(each)
+    return [
+        (op_type, count, _group_cost(groups.get(op_type, [])))
+        for op_type, count in _op_counts(graph).most_common()
+    ]
+
+
+def _group_cost(group: list[OpCost]) -> dict[str, Size | None]:
     return {
+        "parameters": sum(each.parameters for each in group),
+        "flops": within_limits(total, (each.flops for each in group)),
+    }
+
+
+def _op_cost(cost: OpCost) -> dict[str, Size | None]:
+    return {"parameters": cost.parameters, "flops": cost.flops, "live_bytes": cost.live_bytes}
+
+
+def _figure(size: Size | None) -> str:
+    if size is None:
+        return "too long as a formula; give sizes with --shape"
+    return f"{size:,}" if isinstance(size, int) else str(size)
+
+
+def _json_sizes(sizes: dict[str, Size | None]) -> dict[str, int | str | None]:
+    return {key: None if size is None else _json_size(size) for key, size in sizes.items()}
+
+
+def _report(graph: Graph, each_op: bool) -> dict[str, Any]:
+    cost = cost_of(graph)
+    report = {
         "inputs": list(map(_describe, graph.inputs)),
         "outputs": list(map(_describe, graph.outputs)),
         "constraints": [
@@ -59,12 +120,25 @@ def _report(graph: Graph) -> dict[str, Any]:
             for each in graph.constraint_set.plain()
         ],
         "data_dependent_sizes": graph.symbol_sources,
-        "ops": {op_type: {"count": count} for op_type, count in _op_counts(graph).most_common()},
+        "parameters": cost.parameters,
+        "weight_bytes": cost.weight_bytes,
+        **_json_sizes({"flops": cost.flops, "peak_bytes": cost.peak_bytes}),
+        "not_counted": [op.label for op in cost.uncounted],
+        "ops": {
+            op_type: {"count": count, **_json_sizes(each)}
+            for op_type, count, each in _costs_by_type(graph, cost)
+        },
         "foreign_ops": [
             {"type": op_type, "count": count, "reason": reason}
             for (op_type, reason), count in _foreign_counts(graph).items()
         ],
     }
+    if each_op:
+        report["each_op"] = [
+            {"type": op.type_name, "name": op.name, **_json_sizes(_op_cost(each))}
+            for op, each in cost.by_op.items()
+        ]
+    return report
 
 
 def _describe(value: Value) -> dict[str, Any]:

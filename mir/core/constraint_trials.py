@@ -43,21 +43,31 @@ def simplify_by_trial(terms: Terms, known: Known) -> Terms:
         if atom.kind not in (Kind.MINIMUM, Kind.MAXIMUM):
             return None
         for operand in atom.operands:
-            if _constant_value(poly.subtract(poly.of_atom(atom), operand), known) == 0:
+            if _value_range(poly.subtract(poly.of_atom(atom), operand), known) == (0, 0):
                 return rules.rewrite(operand, resolve)
         return None
 
     terms = rules.rewrite(terms, resolve)
-    if len(poly.variable_part(terms)) > 1 and (symbol := only_symbol([terms])):
-        slope = slope_of(terms)
-        if slope is not None and slope.denominator == 1:
-            line = poly.scale(poly.of_atom(symbol), slope.numerator)
-            if (offset := _constant_value(poly.subtract(terms, line), known)) is not None:
-                return poly.shift(line, offset)
+    if len(poly.variable_part(terms)) > 1 and (single := _as_one_quotient(terms, known)) is not None:
+        return min(terms, single, key=lambda each: poly.weight(poly.variable_part(each)))
     return terms
 
 
-def _constant_value(terms: Terms, known: Known) -> int | None:
+def _as_one_quotient(terms: Terms, known: Known) -> Terms | None:
+    """The expression as `(p * x + c) // q`, if it equals that."""
+    symbol = only_symbol([terms])
+    slope = None if symbol is None else slope_of(terms)
+    if symbol is None or slope is None:
+        return None
+    line = poly.scale(poly.of_atom(symbol), slope.numerator)
+    offsets = _value_range(poly.subtract(poly.scale(terms, slope.denominator), line), known)
+    if offsets is None or offsets[1] - offsets[0] >= slope.denominator:
+        return None
+    return rules.floor_divide(poly.shift(line, offsets[1]), poly.constant(slope.denominator))
+
+
+def _value_range(terms: Terms, known: Known) -> tuple[int, int] | None:
+    """The least and the greatest value of an expression in one symbol that does not grow."""
     symbol = only_symbol([terms])
     if symbol is None or slope_of(terms) != 0:
         return None
@@ -65,7 +75,7 @@ def _constant_value(terms: Terms, known: Known) -> int | None:
     if trials is None:
         return None
     values = trials.values(terms)
-    return int(values[0]) if (values == values[0]).all() else None
+    return int(values.min()), int(values.max())
 
 
 def _allowed(symbol: Atom, known: Known, question: Condition) -> Trials | None:

@@ -151,6 +151,16 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """Their sum, in one step."""
+    return size_of(poly.collect(term for size in sizes for term in terms_of(size)))
+
+
+def largest(sizes: Iterable[Size]) -> Size:
+    """Their maximum, in one step."""
+    return size_of(rules.extremum(Kind.MAXIMUM, map(terms_of, sizes)))
+
+
 def bounds(size: Size) -> Interval:
     """A least and a greatest value, which are infinite floats where there is no limit."""
     return interval(size._terms) if isinstance(size, Dim) else (size, size)

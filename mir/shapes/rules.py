@@ -16,6 +16,7 @@ from mir.core.types import MAX_RANK, Array, DType, Shape, TensorType, is_integer
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements
+from mir.shapes.pinning import find_culprit
 
 Types = Sequence[TensorType]
 
@@ -100,8 +101,12 @@ class Rules(Visitor[Types]):
     def require(self, condition: Condition, problem: str) -> None:
         """Record a constraint. `problem` is the message if no size at all can meet it."""
         if condition == FALSE:
-            self.refuse(problem)
-        self.graph.constraint_set.add(condition, self.op.label)
+            culprit = find_culprit(self.op)
+            self.refuse(problem if culprit is None else f"{problem}. It comes after {culprit}")
+        if not self.holds(condition):
+            culprit = find_culprit(self.op, condition.symbols)
+            label = self.op.label if culprit is None else f"{self.op.label} (after {culprit})"
+            self.graph.constraint_set.add(condition, label)
 
     def require_size(self, size: Size, what: str = "a size") -> Size:
         self.require(at_least(size, 0), f"{what} is {size}, which is negative")

@@ -1,0 +1,168 @@
+"""Parameters, FLOPs and activation memory, as expressions in a graph's symbols."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+from mir import ops
+from mir.analysis.flops import FlopCounter
+from mir.core.dim import Size, largest, product, total
+from mir.core.errors import MirError, UnknownTypeError
+from mir.core.graph import Graph
+from mir.core.operation import Operation
+from mir.core.types import is_float
+from mir.core.value import Value
+
+
+@dataclass
+class OpCost:
+    parameters: int = 0
+    """Weights are counted once, at the first op that applies them to an activation."""
+    flops: Size = 0
+    live_bytes: Size | None = 0
+    """The activations that exist while it runs; None where the formula is too long."""
+
+
+@dataclass
+class GraphCost:
+    """A total is None where its formula is too long to work with."""
+
+    parameters: int = 0
+    weight_bytes: int = 0
+    flops: Size | None = 0
+    peak_bytes: Size | None = 0
+    by_op: dict[Operation, OpCost] = field(default_factory=dict)
+    uncounted: list[Operation] = field(default_factory=list)
+    """Ops whose work or results the totals leave out, since they cannot be told before a run."""
+
+
+def cost_of(graph: Graph) -> GraphCost:
+    """The cost of running the ops in order, each tensor being freed after its last use."""
+    return _Accountant(graph, ()).cost
+
+
+def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | None]) -> Size | None:
+    """`total` or `largest` of the sizes, or None if the formula would be too long."""
+    given = list(sizes)
+    known = [size for size in given if size is not None]
+    try:
+        return combine(known) if len(known) == len(given) else None
+    except MirError:
+        return None
+
+
+class _Accountant:
+    def __init__(self, graph: Graph, weight_inputs: Collection[Value]) -> None:
+        self._graph = graph
+        self._simplify = graph.constraint_set.simplify
+        self.cost = GraphCost()
+        # For each value that is made from constants alone, its parameters not yet counted at an op.
+        self._weights: dict[Value, int] = dict.fromkeys(weight_inputs, 0)
+        self._storage: dict[Value, Value] = {}  # A view lives in the memory of what it views.
+        self._readers: Counter[Value] = Counter()
+        self._live: Counter[Size] = Counter()  # How many tensors of each size in bytes.
+        for value in graph.inputs:
+            self._allocate(value, value)
+        for op in graph.operations:
+            self._account(op)
+        entries = self.cost.by_op.values()
+        self.cost.flops = within_limits(total, (entry.flops for entry in entries))
+        self.cost.peak_bytes = within_limits(largest, [0, *(entry.live_bytes for entry in entries)])
+
+    def _account(self, op: Operation) -> None:
+        if isinstance(op, ops.Constant):
+            count = math.prod(op.data.shape)
+            self._weights[op.output] = count if _is_parameter(op.output) else 0
+            self.cost.parameters += self._weights[op.output]
+            self.cost.weight_bytes += count * op.data.dtype.itemsize
+            return
+        entry = OpCost()
+        for operand in op.inputs:
+            if operand in self._weights:
+                entry.parameters += self._weights[operand]
+                self._weights[operand] = 0
+        if op.is_pure and not op.subgraphs and all(operand in self._weights for operand in op.inputs):
+            self._weights |= dict.fromkeys(op.outputs, 0) | {op.output: entry.parameters}
+            return  # It can be computed once, ahead of any run.
+        self.cost.by_op[op] = entry
+        for result in op.outputs:
+            self._allocate(result, self._storage.get(op.x, result) if isinstance(op, ops.View) else result)
+        inner_bytes: Size | None = 0
+        try:
+            if op.subgraphs:
+                inner_bytes = self._account_subgraphs(op, entry)
+            else:
+                entry.flops = self._simplify(FlopCounter().visit(op))
+            if any(result.shape is None or result.type.containers for result in op.outputs):
+                raise UnknownTypeError
+        except MirError:
+            self.cost.uncounted.append(op)
+        live = (size * count for size, count in self._live.items())
+        entry.live_bytes = within_limits(total, [*live, inner_bytes])
+        for operand in op.inputs:
+            self._release(operand, 1)
+        for result in op.outputs:
+            self._release(result, 0)
+
+    def _account_subgraphs(self, op: Operation, entry: OpCost) -> Size | None:
+        """Add the work of the costlier branch, or of every iteration. Gives the memory inside."""
+        inner: list[GraphCost] = []
+        for subgraph in op.subgraphs.values():
+            pairs = zip(reversed(subgraph.inputs), reversed(op.inputs), strict=False)
+            weights = [inside for inside, outside in pairs if outside in self._weights]
+            inner.append(_Accountant(subgraph, weights if isinstance(op, ops.If) else ()).cost)
+            entry.parameters += inner[-1].parameters
+            self.cost.parameters += inner[-1].parameters
+            self.cost.weight_bytes += inner[-1].weight_bytes
+        if isinstance(op, ops.If) and op.condition.type.contents in ((0,), (1,)):
+            del inner[op.condition.type.contents == (1,)]
+        self.cost.uncounted += [each for cost in inner for each in cost.uncounted]
+        flops, repeats = within_limits(largest, (cost.flops for cost in inner)), _repeats(op)
+        if flops is None or repeats is None:
+            raise UnknownTypeError
+        entry.flops = self._simplify(flops * repeats)
+        return within_limits(largest, (cost.peak_bytes for cost in inner))
+
+    def _allocate(self, value: Value, storage: Value) -> None:
+        if value in self._weights or (value.producer is None and self._graph.is_subgraph):
+            return
+        self._storage[value] = storage
+        self._readers[storage] += value.use_count
+        if storage is value:
+            self._live[self._bytes(value)] += 1
+
+    def _release(self, value: Value, reads: int) -> None:
+        storage = self._storage.get(value)
+        if storage is None or storage not in self._readers:
+            return
+        self._readers[storage] -= reads
+        if self._readers[storage] == 0:
+            del self._readers[storage]
+            self._live -= Counter([self._bytes(storage)])
+
+    def _bytes(self, value: Value) -> Size:
+        if value.shape is None or value.dtype is None or value.type.containers:
+            return 0
+        return self._simplify(product(value.shape) * value.dtype.itemsize)
+
+
+def _repeats(op: Operation) -> Size | None:
+    """How often an op runs a subgraph."""
+    if isinstance(op, ops.Scan):
+        return op.arguments[op.carried_count].dims[0]
+    if not isinstance(op, ops.Loop):
+        return 1
+    (trips,) = op.trip_count.type.contents or (None,)
+    never_stops = op.condition.type.contents == op.body.outputs[0].type.contents == (1,)
+    return largest([trips, 0]) if never_stops and trips is not None else None
+
+
+def _is_parameter(constant: Value) -> bool:
+    """Scalars, indices, masks and the scales of a Resize are not learned."""
+    dtype = constant.known_dtype
+    is_weight = is_float(dtype) or constant.quantization or (dtype.itemsize < 4 and dtype.kind != "b")
+    is_setting = any(isinstance(use.operation, ops.Resize) and use.slot for use in constant.uses)
+    return bool(is_weight) and constant.rank > 0 and not is_setting

@@ -1,0 +1,54 @@
+"""Explains why a dim that the user changed or freed cannot change."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mir import ops
+from mir.core.dim import Dim, symbols_in
+from mir.core.operation import Operation
+
+if TYPE_CHECKING:
+    from mir.core.graph import Graph
+
+_MAX_OPS_SEARCHED = 48
+
+
+def pinned_symbols(graph: Graph) -> Iterator[str]:
+    """A sentence for each input symbol that the graph's constraints leave a single value."""
+    dims = (dim for value in graph.inputs for dim in value.shape or ())
+    for name, symbol in {name: s for dim in dims for name, s in symbols_in(dim).items()}.items():
+        size = graph.constraint_set.simplify(symbol)
+        causes = [each for each in graph.constraints if name in each.condition.symbols]
+        if isinstance(size, int) and causes:
+            yield f"{symbol} can only be {size}: {causes[-1]}."
+
+
+def find_culprit(op: Operation, symbols: frozenset[str] | None = None) -> str | None:
+    """A Reshape shortly before `op` that has the batch size baked in.
+
+    With a -1 in its target, such a Reshape takes any batch, and a later op is the first to fail.
+    `symbols` are those of the failing condition; None where all sizes are numbers.
+    """
+    seen, queue = {op}, deque([op])
+    while queue and len(seen) < _MAX_OPS_SEARCHED:
+        for operand in queue.popleft().inputs:
+            producer = operand.producer
+            if producer is None or producer in seen or operand.type.contents or not producer.inputs:
+                continue
+            if isinstance(producer, ops.Reshape) and _bakes_batch(producer, symbols):
+                return f"{producer.label} to the fixed shape {producer.shape.type.contents}"
+            seen.add(producer)
+            queue.append(producer)
+    return None
+
+
+def _bakes_batch(op: ops.Reshape, symbols: frozenset[str] | None) -> bool:
+    target = op.shape.type.contents
+    if not target or not op.x.shape or -1 not in target or target[0] in (-1, 0, op.x.shape[0]):
+        return False
+    batch = op.x.shape[0]
+    is_involved = symbols is None or (isinstance(batch, Dim) and batch.name in symbols)
+    return is_involved and all(isinstance(entry, int) for entry in target)
