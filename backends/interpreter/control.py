@@ -1,0 +1,61 @@
+"""Branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mir import ops
+from mir.core.graph import Graph
+from mir.core.types import Array
+from mir.core.value import Value
+from mir.core.visitor import Visitor
+
+
+class ControlKernels(Visitor[Any]):
+    def run_subgraph(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def empty_stack(self, value: Value) -> Array:
+        """What a loop of no iterations collects."""
+        raise NotImplementedError
+
+    def visit_If(self, op: ops.If, condition: Array, *captured: Any) -> tuple[Any, ...]:
+        return tuple(self.run_subgraph(op.then_branch if condition.item() else op.else_branch, captured))
+
+    def visit_Loop(
+        self, op: ops.Loop, trip_count: Array, condition: Array, *arguments: Any
+    ) -> tuple[Any, ...]:
+        count = op.carried_count
+        carried, captured = list(arguments[:count]), arguments[count:]
+        counter = op.body.inputs[0]
+        collected = []
+        for iteration in range(trip_count.item()):
+            if not condition.item():
+                break
+            number = np.array(iteration, counter.dtype, ndmin=len(counter.shape or ()))
+            condition, *results = self.run_subgraph(op.body, [number, condition, *carried, *captured])
+            carried = results[:count]
+            collected.append(results[count:])
+        return *carried, *self._stack(collected, op.body.outputs[1 + count :])
+
+    def visit_Scan(self, op: ops.Scan, *arguments: Any) -> tuple[Any, ...]:
+        count, end = op.carried_count, op.carried_count + op.scanned_count
+        carried, scanned, captured = list(arguments[:count]), arguments[count:end], arguments[end:]
+        if len({len(each) for each in scanned}) > 1:
+            op.reject(f"scans tensors of different lengths: {[len(each) for each in scanned]}.")
+        collected = []
+        for step in range(len(scanned[0])):
+            results = self.run_subgraph(
+                op.body, [*carried, *(each[step, ...] for each in scanned), *captured]
+            )
+            carried = results[:count]
+            collected.append(results[count:])
+        return *carried, *self._stack(collected, op.body.outputs[count:])
+
+    def _stack(self, iterations: list[list[Array]], values: Sequence[Value]) -> list[Array]:
+        if not iterations:
+            return [self.empty_stack(value) for value in values]
+        return [np.stack(slices) for slices in zip(*iterations, strict=True)]

@@ -1,0 +1,58 @@
+"""Products of matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mir import ops
+from mir.core.types import Array
+from mir.core.visitor import Visitor
+
+from .numerics import in_floats, matmul, widened
+from .special import softmax
+
+
+class LinearKernels(Visitor[Any]):
+    @widened
+    def visit_MatMul(self, op: ops.MatMul, a: Array, b: Array) -> Array:
+        return matmul(a, b)
+
+    @widened
+    def visit_FullyConnected(
+        self, op: ops.FullyConnected, x: Array, weight: Array, bias: Array | None = None
+    ) -> Array:
+        result = matmul(x, weight.T)
+        if bias is not None:
+            result += bias
+        return result
+
+    @widened
+    def visit_Einsum(self, op: ops.Einsum, *operands: Array) -> Array:
+        return np.einsum(op.equation, *operands, optimize=len(operands) > 1)
+
+    @in_floats
+    def visit_Determinant(self, op: ops.Determinant, x: Array) -> Array:
+        return np.linalg.det(x)
+
+    @widened
+    def visit_Attention(
+        self, op: ops.Attention, query: Array, key: Array, value: Array, mask: Array | None = None
+    ) -> Array:
+        heads = query.shape[1]
+        key, value = (
+            each if each.shape[1] in (1, heads) else each.repeat(heads // each.shape[1], axis=1)
+            for each in (key, value)
+        )
+        scores = query @ key.mT
+        scores *= 1 / math.sqrt(query.shape[-1] or 1) if op.scale is None else op.scale
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if op.causal:
+            np.copyto(scores, -np.inf, where=~np.tri(*scores.shape[-2:], dtype=bool))
+        weights = softmax(scores, -1)
+        if op.zero_masked_rows:
+            weights[scores.max(-1, initial=-np.inf) == -np.inf] = 0
+        return weights @ value

@@ -1,0 +1,41 @@
+"""The values that symbols take while a graph runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mir.core.dim import Dim, Size
+from mir.core.graph import Graph
+from mir.core.value import Value
+
+
+@dataclass
+class Symbols:
+    sizes: dict[str, int] = field(default_factory=dict)
+    is_checked: bool = True
+    """False with an empty input, of which the constraints say nothing. The kernels then judge alone."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """For messages, the tensor that each was read from."""
+
+    def copy(self) -> Symbols:
+        return Symbols(dict(self.sizes), self.is_checked, dict(self.sources))
+
+    def bind(self, graph: Graph, tensors: Iterable[tuple[Value, Any]]) -> None:
+        """Read symbols off these arrays, and check the constraints whose symbols are now all known."""
+        for value, array in tensors:
+            if isinstance(array, np.ndarray) and len(value.shape or ()) == array.ndim:
+                for dim, size in zip(value.shape or (), array.shape, strict=True):
+                    if isinstance(dim, Dim) and dim.name is not None:
+                        self.sizes[dim.name] = size
+                        self.sources[dim.name] = f"'{value.name}' has shape {array.shape}"
+        if self.is_checked and len(graph.constraint_set):
+            graph.constraint_set.check(self.sizes, self.sources)
+
+    def size_or_zero(self, size: Size) -> int:
+        if isinstance(size, int):
+            return size
+        return size.evaluate(self.sizes) if size.symbols <= self.sizes.keys() else 0

@@ -1,0 +1,77 @@
+"""Sliding windows as strided views. All of these take (batch, channels, *spatial) arrays of any dtype."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mir.core.types import Array
+from mir.ops.window import Spatial, Window, WindowAxis
+
+Axes = Sequence[WindowAxis[int]]
+
+
+def channels_first(op: Spatial, x: Array) -> Array:
+    return x if op.data_format == "NCHW" else np.moveaxis(x, -1, 1)
+
+
+def in_format_of(op: Spatial, x: Array) -> Array:
+    """The inverse of `channels_first`."""
+    return x if op.data_format == "NCHW" else np.moveaxis(x, 1, -1)
+
+
+def window_axes(op: Window, x: Array, window: Sequence[int]) -> Axes:
+    axes = op.static_geometry(x.shape[2:], window)
+    if any(axis.output < 0 for axis in axes):
+        op.reject(f"cannot fit a window of {tuple(window)} into {x.shape[2:]}. Use a larger input.")
+    return axes
+
+
+def output_sizes(axes: Axes) -> tuple[int, ...]:
+    return tuple(axis.output for axis in axes)
+
+
+def tap_positions(axis: WindowAxis[int]) -> Array:
+    """Where each tap of each window lies in the input, as (output, window)."""
+    starts = np.arange(axis.output) * axis.stride - axis.before
+    return starts[:, None] + np.arange(axis.window) * axis.dilation
+
+
+def tap_slice(axis: WindowAxis[int], tap: int) -> slice:
+    """One tap of every window, in the padded input."""
+    start = tap * axis.dilation
+    return slice(start, start + axis.output * axis.stride, axis.stride)
+
+
+def padded(x: Array, axes: Axes, fill: Any = 0) -> Array:
+    """x with as much `fill` around it as the windows reach."""
+    reaches = [(axis.output - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1 for axis in axes]
+    sizes = [max(reach, axis.before + axis.input) for reach, axis in zip(reaches, axes, strict=True)]
+    if tuple(sizes) == x.shape[2:]:
+        return x
+    result = np.full_like(x, fill, shape=(*x.shape[:2], *sizes))
+    result[(..., *(slice(axis.before, axis.before + axis.input) for axis in axes))] = x
+    return result
+
+
+def taps(x: Array, axes: Axes, fill: Any = 0) -> Iterator[Array]:
+    """For each cell of the window in row-major order, what it sees: (batch, channels, *output)."""
+    x = padded(x, axes, fill)
+    for slices in itertools.product(*([tap_slice(axis, tap) for tap in range(axis.window)] for axis in axes)):
+        yield x[(..., *slices)]
+
+
+def patches(x: Array, axes: Axes, fill: Any = 0) -> Array:
+    """Every window, as a read-only view of (batch, channels, *window, *output)."""
+    x = padded(x, axes, fill)
+    steps = list(zip(x.strides[2:], axes, strict=True))
+    return as_strided(
+        x,
+        (*x.shape[:2], *(axis.window for axis in axes), *output_sizes(axes)),
+        (*x.strides[:2], *(step * a.dilation for step, a in steps), *(step * a.stride for step, a in steps)),
+        writeable=False,
+    )
