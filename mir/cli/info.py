@@ -10,6 +10,7 @@ from mir import ops
 from mir.analysis.cost import GraphCost, OpCost, cost_of, within_limits
 from mir.cli.options import Reading, model_argument, reading_options
 from mir.cli.terminal import counted, echo, echo_json, harmless, heading, table
+from mir.core.constraint_text import PlainConstraint
 from mir.core.dim import Size, total
 from mir.core.graph import Graph
 from mir.core.value import Value
@@ -36,9 +37,9 @@ def _print(graph: Graph, each_op: bool) -> None:
     for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         heading(title)
         table((value.name, value.type, _quantization_text(value)) for value in values)
-    if graph.constraints:
-        heading("Constraints")
-        table((each.text, f"for {_some_of(each.ops)}") for each in graph.constraint_set.plain())
+    for place, constraints in _constraints_by_place(graph):
+        heading(f"Constraints in the {place}" if place else "Constraints")
+        table((each.text, f"for {_some_of(each.ops)}") for each in constraints)
     if graph.symbol_sources:
         heading("Sizes that depend on data")
         table((name, f"from {op}") for name, op in graph.symbol_sources.items())
@@ -46,6 +47,13 @@ def _print(graph: Graph, each_op: bool) -> None:
     if foreign := _foreign_counts(graph):
         heading("Foreign ops, which mir does not understand")
         table(((op_type, count, reason) for (op_type, reason), count in foreign.items()), right=(1,))
+
+
+def _constraints_by_place(graph: Graph) -> list[tuple[str, list[PlainConstraint]]]:
+    """The graph's own, with no place, and then those that apply only if a subgraph runs."""
+    places = [("", graph)]
+    places += [(f"{name} of {op.label}", g) for op in graph.walk() for name, g in op.subgraphs.items()]
+    return [(place, each.constraint_set.plain()) for place, each in places if each.constraints]
 
 
 def _print_costs(graph: Graph, each_op: bool) -> None:
@@ -116,8 +124,10 @@ def _report(graph: Graph, each_op: bool) -> dict[str, Any]:
             {
                 "text": each.text,
                 "conditions": [{"condition": str(c.condition), "op": c.op} for c in each.constraints],
+                **({"only_in": place} if place else {}),
             }
-            for each in graph.constraint_set.plain()
+            for place, constraints in _constraints_by_place(graph)
+            for each in constraints
         ],
         "data_dependent_sizes": graph.symbol_sources,
         "parameters": cost.parameters,

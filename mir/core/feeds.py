@@ -133,11 +133,8 @@ def _bind_symbols(
 def _solve_for(name: str, dim: Dim, size: int, bindings: Mapping[str, int]) -> int | None:
     if dim.name is not None:
         return size
-    rest = dim.substitute(bindings)
-    sizes = solve([equal(rest, size)], 1)
-    candidates = range(1, size + 1) if sizes is None else sizes.nearest(0)
-    if size == 0:
-        candidates = [0]
+    sizes = solve([equal(dim.substitute(bindings), size)], 1)
+    candidates = [*(range(1, size + 1) if sizes is None else sizes.nearest(0)), 0]
     return next((x for x in candidates if dim.evaluate({**bindings, name: x}) == size), None)
 
 

@@ -10,7 +10,7 @@ from mir.core.condition import any_of, at_least, equal
 from mir.core.dim import Size, maximum, minimum
 from mir.core.types import TensorType, is_integer
 from mir.shapes import reals
-from mir.shapes.rules import Rules, Types, all_static
+from mir.shapes.rules import Rules, Types
 from mir.shapes.source import INT64
 
 
@@ -52,12 +52,7 @@ class ImageRules(Rules):
             return wanted
         for size in old:
             self.require(at_least(size, 1), "the input is empty")
-        static_old, static_wanted = all_static(old), all_static(wanted)
-        if static_old is None or static_wanted is None:
-            return [self._rounded_to_aspect(op, size, old, wanted) for size in old]
-        choose = min if op.aspect_ratio == "not_larger" else max
-        scale = choose(new / size for new, size in zip(static_wanted, static_old, strict=True))
-        return [int(scale * size + 0.5) for size in static_old]
+        return [self._rounded_to_aspect(op, size, old, wanted) for size in old]
 
     def _rounded_to_aspect(
         self, op: ops.Resize, size: Size, old: list[Size], wanted: list[Size | None]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mir import ops
-from mir.core.condition import any_of, at_least, divisible, equal
+from mir.core.condition import FALSE, any_of, at_least, divisible, equal
 from mir.core.dim import Size, minimum, product
 from mir.core.types import Shape
 from mir.shapes.rules import Rules, Types
@@ -47,9 +47,11 @@ class ViewRules(Rules):
             if target[axis] == -1 or all(self.holds(at_least(size, 1)) for size in known):
                 rest = sizes[axis] = self._rest(source, known, target)
                 if (entry := target[axis]) is not None and entry != -1:
-                    copies = op.zero_copies and axis < len(source) and rest == source[axis]
-                    options = [rest, -1, 0] if copies else [rest, -1]
-                    self.require(any_of(*(equal(entry, x) for x in options)), _misfit(target))
+                    gives_rest = any_of(equal(entry, rest), equal(entry, -1))
+                    can_copy = op.zero_copies and axis < len(source)
+                    copies_rest = [equal(entry, 0), equal(source[axis], rest)] if can_copy else [FALSE]
+                    for part in copies_rest:
+                        self.require(any_of(gives_rest, part), _misfit(target))
         if source is not None and None in sizes:
             sizes = self._exact_sizes(op, target, sizes, source)
         return self._view(op, [self.or_fresh(size) for size in sizes])

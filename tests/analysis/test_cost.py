@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import mir
+from mir import ops
+from mir.analysis.cost import cost_of
+from mir.core.copying import replay
+from mir.core.dim import evaluate, symbol
+from mir.core.types import TensorType
+from tests.shapes.support import Sketch
+from tests.support.models import example_inputs, named_model, torch_model
+from tests.support.random_graphs import random_feeds, random_graph, random_sizes
+
+N, H, W = map(symbol, "NHW")
+
+
+def weights(b, *shape):
+    return b.constant(np.zeros(shape, np.float32))
+
+
+def test_a_convolution():
+    b = Sketch()
+    x = b.tensor("N", 3, "H", "W")
+    y = b.add(ops.Conv2D(x, weights(b, 8, 3, 3, 3), weights(b, 8), strides=(2, 2), padding="same_upper"))
+    b.graph.output(y)
+    cost, pixels = cost_of(b.graph), N * ((H + 1) // 2) * ((W + 1) // 2)
+    assert cost.parameters == 8 * 27 + 8
+    assert cost.flops == 2 * 27 * 8 * pixels
+    assert cost.peak_bytes == 4 * (3 * N * H * W + 8 * pixels)
+
+
+def test_memory_is_freed_at_the_last_use_and_views_take_none():
+    b = Sketch()
+    x = b.tensor("N", 10)
+    flat = b.add(ops.Flatten(b.add(ops.Relu(x))))
+    b.graph.output(b.plus(b.add(ops.Tanh(flat)), flat))
+    live = [each.live_bytes for each in cost_of(b.graph).by_op.values()]
+    assert live == [80 * N, 40 * N, 80 * N, 120 * N]
+
+
+def test_shared_weights_count_once_at_the_op_that_applies_them():
+    b = Sketch()
+    weight = b.add(ops.Transpose(weights(b, 4, 4), permutation=(1, 0)))
+    b.add(ops.MatMul(b.add(ops.MatMul(b.tensor("N", 4), weight)), weight))
+    cost = cost_of(b.graph)
+    assert [each.parameters for each in cost.by_op.values()] == [16, 0]
+    assert cost.parameters == 16
+
+
+def test_a_foreign_op_is_reported_as_not_counted():
+    b = Sketch()
+    b.add(ops.Relu(b.add(ops.Foreign(b.tensor(3), op_type="Mystery"))))
+    assert [op.type_name for op in cost_of(b.graph).uncounted] == ["Mystery", "Relu"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_formulas_give_the_numbers_of_fixed_sizes(seed):
+    graph = random_graph(seed)
+    sizes = random_sizes(graph, seed)
+    types = [TensorType(array.dtype, array.shape) for array in random_feeds(graph, seed, sizes).values()]
+    formula, fixed = cost_of(graph), cost_of(replay(graph, mir.Graph(), types))
+    assert evaluate(formula.flops, sizes) == fixed.flops
+    assert evaluate(formula.peak_bytes, sizes) == fixed.peak_bytes
+
+
+@pytest.mark.frameworks
+def test_resnet50_against_pytorchs_counter():
+    torch = pytest.importorskip("torch")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    module = torch_model("resnet50")
+    with FlopCounterMode(display=False) as counter:
+        module(*map(torch.from_numpy, example_inputs("resnet50").values()))
+    cost = cost_of(mir.load(named_model("resnet50")))
+    products = (ops.Conv, ops.FullyConnected, ops.MatMul)
+    assert (
+        sum(c.flops for op, c in cost.by_op.items() if isinstance(op, products)) == counter.get_total_flops()
+    )
+    # The export folds each batch norm's two vectors into one bias.
+    assert cost.parameters == pytest.approx(sum(p.numel() for p in module.parameters()), rel=2e-3)
