@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mir.core.errors import MirError
 from mir.core.graph import Graph
@@ -15,6 +16,18 @@ Feeds = Mapping[str, Any]
 
 Hook = Callable[[Operation, Sequence[Array], Sequence[Array]], Sequence[Array] | None]
 """Sees each top-level op with its operands and results. What it returns replaces the results."""
+
+
+class Timing(NamedTuple):
+    """One unit of work in a profile: an op, or several that a back end fused."""
+
+    op_types: tuple[str, ...]
+    name: str
+    seconds: float
+    flops: int | None = None
+    kernel: str = ""
+    fallback: str = ""
+    """Why the back end left it to the interpreter, if it did."""
 
 
 class Executor(ABC):
@@ -40,6 +53,22 @@ class Executor(ABC):
 
         `seeds` gives inner tensors by name; what only they depend on is neither run nor asked for.
         """
+
+    def profile(self, feeds: Feeds) -> list[Timing]:
+        """Run once, and tell where the time went."""
+        timings: list[Timing] = []
+        start = time.perf_counter()
+
+        def note(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> None:
+            nonlocal start
+            if operands:
+                timings.append(
+                    Timing((op.type_name,), op.name or op.output.name, time.perf_counter() - start)
+                )
+            start = time.perf_counter()
+
+        self.run(feeds, hook=note)
+        return timings
 
     @classmethod
     def evaluate(cls, op: Operation, operands: Sequence[Array]) -> list[Array]:

@@ -1,0 +1,262 @@
+"""Turns steps into C. Only numbers and this package's own text reach the code, never a name."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mir.core.dim import Dim, Size, ceil_div, product
+
+from .formula import Apply, Formula, Literal, Load
+from .steps import Field, Kernel, Step, vector_nodes
+from .views import BOOL, FLOAT, Buffer, DType, View, common_shape, estimate, merged_axes
+
+KERNELS = Path(__file__).with_name("kernels")
+
+C_TYPES: dict[DType, str] = {
+    FLOAT: "float",
+    np.dtype(np.float64): "double",
+    BOOL: "uint8_t",
+    **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+_LOOP_TASK = 8192
+"""Elements in one task of an elementwise loop."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """The C of a step. Steps that differ only in their buffers and sizes have equal text."""
+
+    text: str
+    """Defines the `step_fn` `step_@`, where @ stands for a number."""
+    headers: frozenset[str]
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Dim, ...]
+    tasks: Size
+
+
+def emit(step: Step) -> Routine:
+    emitter = _Emitter()
+    return emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
+
+
+def header_text(names: Iterable[str]) -> str:
+    """The named files of kernels/ and all that they include, as one text."""
+    seen: set[str] = set()
+
+    def include(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (KERNELS / name).read_text(encoding="utf-8")
+        return re.sub(r'#include "(.+)"\n', lambda match: include(match[1]), text) + "\n"
+
+    return "".join(include(name) for name in names)
+
+
+def number(value: float, dtype: DType) -> str:
+    """A C literal."""
+    if dtype.kind != "f":
+        if dtype.itemsize < 8:
+            return str(int(value))
+        return "INT64_MIN" if value == -(2**63) else f"{int(value)}{'ULL' if dtype.kind == 'u' else 'LL'}"
+    with np.errstate(over="ignore"):
+        rounded = dtype.type(value)
+    if math.isfinite(rounded):
+        return np.format_float_scientific(rounded, trim="0") + ("f" if dtype == FLOAT else "")
+    return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
+
+
+class _Emitter:
+    """Writes one step, numbering the buffers and run-time sizes that it mentions."""
+
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, int] = {}
+        self.sizes: dict[Dim, int] = {}
+
+    def kernel_step(self, step: Step, kernel: Kernel) -> Routine:
+        arguments = ["shape", *(self.pointer(view) if view else "NULL" for view in kernel.operands)]
+        helper, headers = "", {kernel.header}
+        if step.formula is None:
+            arguments += [*([self.pointer(step.target)] if step.target else []), "task", "worker"]
+        else:
+            arguments += ["task", "worker", "sink_@", "p", "d"]
+            body = self.element(step, vector=True, indices={"row": slice(-1), "column": slice(-1, None)})
+            helper = _helper("sink_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
+            headers |= {"functions.h", "scalar.h"}
+        body = [
+            f"const struct {kernel.struct} shape = {self.field(kernel.fields)};",
+            f"{kernel.function}({', '.join(arguments)});",
+        ]
+        return self.routine(helper, body, headers, kernel.tasks)
+
+    def loop_step(self, step: Step) -> Routine:
+        step, transposes = _as_box(step)
+        assert step.target is not None
+        *leading, rows, columns = step.target.shape
+        vector = step.has_vector_form and not (transposes and step.cost <= 10) and estimate(columns) > 1
+        fields = _loop_fields(product(leading), rows, columns, transposes)
+        indices = {"plane": slice(-2), "row": slice(-2, -1), "column": slice(-1, None)}
+        parameters = ["index_t plane", "index_t row", "index_t column", "int lanes"]
+        helper = _helper("element_@", parameters, self.element(step, vector, indices))
+        body = [
+            f"const struct loop shape = {self.field(fields)};",
+            "(void)worker;",
+            f"loop(shape, task, {'LANES' if vector else 1}, element_@, p, d);",
+        ]
+        tasks = product(
+            ceil_div(fields[axis], fields[f"block_{axis}"]) for axis in ("planes", "rows", "columns")
+        )
+        return self.routine(helper, body, {"loop.h", "scalar.h", *(["functions.h"] if vector else [])}, tasks)
+
+    def routine(self, helper: str, body: list[str], headers: set[str], tasks: Size) -> Routine:
+        # Local copies of the tables cannot be changed by a store, so they stay in registers.
+        pointers = ", ".join(f"buffers[{at}]" for at in range(len(self.buffers)))
+        sizes = ", ".join(f"sizes[{at}]" for at in range(len(self.sizes))) or "0"
+        lines = [
+            f"void *const p[] = {{{pointers}}};",
+            f"const index_t d[] = {{{sizes}}};",
+            "(void)sizes, (void)d;",
+        ]
+        head = "STEP void step_@(void *const *buffers, const index_t *sizes, index_t task, struct worker *worker)"
+        text = helper + _function(head, lines + body)
+        return Routine(text, frozenset(headers), tuple(self.buffers), tuple(self.sizes), tasks)
+
+    def size(self, size: Size) -> str:
+        return str(size) if isinstance(size, int) else f"d[{self.sizes.setdefault(size, len(self.sizes))}]"
+
+    def field(self, value: Field) -> str:
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f".{name} = {self.field(item)}" for name, item in value.items()) + "}"
+        if isinstance(value, tuple):
+            return "(const index_t[]){" + ", ".join(self.size(item) for item in value) + "}"
+        if isinstance(value, float):
+            return number(value, FLOAT)
+        return (
+            value if isinstance(value, str) else self.size(int(value) if isinstance(value, bool) else value)
+        )
+
+    def pointer(self, view: View, terms: Iterable[str] = ()) -> str:
+        slot = self.buffers.setdefault(view.buffer, len(self.buffers))
+        offset = " + ".join([*([self.size(view.offset)] if view.offset != 0 else []), *terms])
+        return f"({C_TYPES[view.dtype]} *)p[{slot}]" + (f" + ({offset})" if offset else "")
+
+    def index_terms(self, view: View, indices: Mapping[str, slice]) -> list[str]:
+        """The terms of an element's address. Each index variable counts through some of the axes."""
+        terms = []
+        for name, axes in indices.items():
+            runs = merged_axes(view.shape[axes], view.strides[axes])
+            for at, (size, stride) in enumerate(runs):
+                if stride == 0:
+                    continue
+                inner = product(size for size, _ in runs[at + 1 :])
+                term = name if inner == 1 else f"{name} / {self.size(inner)}"
+                term += f" % {self.size(size)}" if at else ""
+                terms.append(term if stride == 1 else f"{term} * {self.size(stride)}")
+        return terms
+
+    def element(self, step: Step, vector: bool, indices: Mapping[str, slice]) -> list[str]:
+        """Statements that compute the formula and store it."""
+        assert step.target is not None and step.formula is not None
+        nodes = step.formula.nodes()
+        vectors = vector_nodes(step.formula) if vector else []
+        for_indices = {
+            n for v in vectors if isinstance(v, Load) for index in v.operands for n in index.nodes()
+        }
+        lines: list[str] = []
+        scalar_names: dict[Formula, str] = {}
+        vector_names: dict[Formula, str] = {}
+        for node in nodes:
+            if not vector or node in for_indices:
+                scalar_names[node] = name = f"s{len(lines)}"
+                lines.append(
+                    f"const {C_TYPES[node.dtype]} {name} = {self.scalar(node, scalar_names, indices)};"
+                )
+            if node in vectors:
+                names = scalar_names if isinstance(node, Load) else vector_names
+                vector_names[node] = name = f"v{len(lines)}"
+                kind = "vf" if node.dtype == FLOAT else "vi"
+                lines.append(f"const {kind} {name} = {self.vector(node, names, indices)};")
+        target = self.pointer(step.target, self.index_terms(step.target, indices))
+        if vector:
+            return [*lines, f"v_store_some({target}, lanes, {vector_names[step.formula]});"]
+        return [*lines, f"*({target}) = {scalar_names[step.formula]};"]
+
+    def address(self, node: Load, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
+        moves = [f"{names[index]} * {self.size(s)}" for index, s in zip(node.operands, node.index_strides)]
+        return self.pointer(node.view, self.index_terms(node.view, indices) + moves)
+
+    def literal(self, node: Literal) -> str:
+        if isinstance(node.value, Dim):
+            return f"({C_TYPES[node.dtype]}){self.size(node.value)}"
+        return number(node.value, node.dtype)
+
+    def scalar(self, node: Formula, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
+        if isinstance(node, Load):
+            return f"*({self.address(node, names, indices)})"
+        if isinstance(node, Literal):
+            return self.literal(node)
+        assert isinstance(node, Apply)
+        operands = (names[operand] for operand in node.operands)
+        suffix = "f" if node.operands[-1].dtype == FLOAT else ""
+        return node.function.scalar.format(*operands, type=C_TYPES[node.dtype], f=suffix)
+
+    def vector(self, node: Formula, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
+        if isinstance(node, Load):
+            stride = self.size(0 if node.view.shape[-1] == 1 else node.view.strides[-1])
+            reader = "v_read" if node.dtype == FLOAT else "v_read_flags"
+            return f"{reader}({self.address(node, names, indices)}, {stride}, lanes)"
+        if isinstance(node, Literal):
+            return f"v_splat({self.literal(node)})" + ("" if node.dtype == FLOAT else " != 0.0f")
+        if isinstance(node, Apply):
+            assert node.function.vector is not None
+            return node.function.vector.format(*(names[operand] for operand in node.operands))
+        return "value"
+
+
+def _function(head: str, lines: Iterable[str]) -> str:
+    return head + " {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+
+
+def _helper(name: str, parameters: list[str], body: list[str]) -> str:
+    unused = ", ".join(f"(void){parameter.split()[-1]}" for parameter in ["d", *parameters])
+    return _function(
+        f"KERNEL void {name}(void *const *p, const index_t *d, {', '.join(parameters)})",
+        [unused + ";", *body],
+    )
+
+
+def _as_box(step: Step) -> tuple[Step, bool]:
+    """Orders a loop as its target is stored, in few axes but at least two; and says if it transposes."""
+    assert step.target is not None
+    order = step.target.memory_order()
+    step = step.reindexed(lambda view: view.transposed(order)) or step
+    shape = (1, 1, *common_shape(step.views()))
+    step = step.reindexed(lambda view: view.reshaped(shape) or view.expanded(0).expanded(0)) or step
+    for view in step.views()[1:]:
+        if estimate(view.strides[-1]) not in (0, 1) and 1 in view.strides[2:-1]:
+            # Rows follow the source's dense axis, so a box touches few cache lines on either side.
+            axis = view.strides.index(1, 2)
+            return step.reindexed(lambda view: view.moved(axis, -2)) or step, True  # noqa: B023
+    return step, False
+
+
+def _loop_fields(planes: Size, rows: Size, columns: Size, transposes: bool) -> dict[str, Size]:
+    block_columns = 16 if transposes else _LOOP_TASK
+    row_size = min(max(estimate(columns), 1), block_columns)
+    block_rows = _LOOP_TASK // row_size
+    block_planes = max(block_rows // max(estimate(rows), 1), 1)
+    return {
+        "planes": planes,
+        "rows": rows,
+        "columns": columns,
+        "block_planes": block_planes,
+        "block_rows": block_rows,
+        "block_columns": block_columns,
+    }

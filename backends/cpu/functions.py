@@ -1,0 +1,59 @@
+"""The functions that formulas are made of, as C. In a template, {f} is the suffix of libm's float forms."""
+
+from .formula import Function
+
+
+def _infix(sign: str, cost: int = 1) -> Function:
+    return Function(f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}", cost)
+
+
+def libm(name: str, vector: str | None = None, cost: int = 100) -> Function:
+    """A function of one operand. Without a vector form of its own, it goes lane by lane."""
+    return Function(f"{name}{{f}}({{0}})", f"{vector}({{0}})" if vector else f"v_each({name}f, {{0}})", cost)
+
+
+ADD, SUB, MUL, DIV = _infix("+"), _infix("-"), _infix("*"), _infix("/", 4)
+AND, OR, XOR = _infix("&"), _infix("|"), _infix("^")
+LESS, LESS_EQUAL, GREATER, GREATER_EQUAL = _infix("<"), _infix("<="), _infix(">"), _infix(">=")
+EQUAL = Function("{0} == {1}", "{0} == {1}")
+NONZERO = Function("{0} != 0")
+IS_NAN = Function("isnan({0}) != 0", "{0} != {0}")
+NOT = Function("!{0}", "{0} == 0")
+INVERT = Function("~{0}")
+SELECT = Function("{0} ? {1} : {2}", "v_select({0}, {1}, {2})", 2)
+SELECT_SCALAR = Function(SELECT.scalar)
+CAST = Function("({type}){0}")
+FLAG_TO_FLOAT = Function("{0}", "v_select({0}, v_splat(1.0f), v_zero())")
+
+NEG = Function("-{0}", "-{0}")
+ABS = libm("fabs", "v_abs", 1)
+MAX = Function("{0} > {1} || isnan({0}) ? {0} : {1}", "v_max({0}, {1})", 3)
+MIN = Function("{0} < {1} || isnan({0}) ? {0} : {1}", "v_min({0}, {1})", 3)
+AT_LEAST = Function("{0} < {1} ? {1} : {0}", "v_at_least({0}, {1})")
+AT_MOST = Function("{0} > {1} ? {1} : {0}", "v_at_most({0}, {1})")
+
+SQRT = libm("sqrt", "v_sqrt", 8)
+EXP = libm("exp", "v_exp", 14)
+EXPM1 = libm("expm1", "v_expm1", 22)
+ERF = libm("erf", "v_erf", 20)
+TANH = libm("tanh", "v_tanh", 18)
+LOG = libm("log")
+ROUND = libm("rint", cost=2)
+SIGMOID = Function("1 / (1 + exp{f}(-{0}))", "v_sigmoid({0})", 18)
+SOFTPLUS = Function("({0} < 0 ? 0 : {0}) + log1p{f}(exp{f}(-fabs{f}({0})))", "v_softplus({0})", 30)
+GELU = Function("{0} / 2 * (1 + erf{f}({0} * ({type})0.7071067811865476))", "v_gelu({0})", 24)
+GELU_TANH = Function(
+    "{0} / 2 * (1 + tanh{f}(({type})0.7978845608028654 * ({0} + ({type})0.044715 * {0} * {0} * {0})))",
+    "v_gelu_tanh({0})",
+    24,
+)
+POW = Function("pow{f}({0}, {1})", "v_each_pair(powf, {0}, {1})", 200)
+ATAN2 = Function("atan2{f}({0}, {1})", "v_each_pair(atan2f, {0}, {1})", 200)
+FMOD = Function("fmod{f}({0}, {1})")
+FLOOR_MOD = Function("({type})floor_mod({0}, {1})")
+
+INTEGER_DIV = Function("({type})integer_div({0}, {1})")
+INTEGER_FLOOR_DIV = Function("({type})integer_floor_div({0}, {1})")
+INTEGER_REST = Function("({type})integer_rest({0}, {1})")
+INTEGER_FLOOR_MOD = Function("({type})integer_floor_mod({0}, {1})")
+WRAP_INDEX = Function("{0} < 0 ? {0} + {1} : {0}")

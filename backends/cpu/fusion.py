@@ -1,0 +1,139 @@
+"""Merges each step into its only reader, so that the tensor between them is never stored.
+
+That one rule makes a loop of a chain of elementwise ops, applies bias, residual and activation
+to a kernel's registers, and lets a kernel write straight into a padded or concatenated tensor.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from .formula import Load
+from .steps import Step
+from .views import Buffer, View, estimate
+
+_MOST_NODES = 64
+
+
+def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
+    """Fuses, and drops steps whose results nothing needs. The `kept` buffers are read elsewhere."""
+    steps = _live(steps, kept)
+    writers: dict[Buffer, list[int]] = defaultdict(list)
+    readers: dict[Buffer, set[int]] = defaultdict(set)
+    for position, step in enumerate(steps):
+        if step.target:
+            writers[step.target.buffer].append(position)
+        for buffer in step.reads():
+            readers[buffer].add(position)
+
+    fused: list[Step] = []
+    absorbed: set[int] = set()
+    for position in reversed(range(len(steps))):
+        if position in absorbed:
+            continue
+        step, members, refused = steps[position], {position}, set()
+        while candidates := [
+            writers[buffer][0]
+            for buffer in step.reads()
+            if len(writers[buffer]) == 1
+            and buffer not in kept
+            and buffer not in refused
+            and readers[buffer] <= members
+        ]:
+            # Plain loops go first: they may bring the kernel's other readers into this step.
+            producer = max(candidates, key=lambda at: (steps[at].kernel is None, at))
+            if merged := _merge(steps[producer], step):
+                step = merged
+                members.add(producer)
+            else:
+                refused.update(steps[producer].buffers()[-1:])
+        absorbed |= members
+        fused.append(step)
+    return fused[::-1]
+
+
+def _live(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
+    needed, live = set(kept), []
+    for step in reversed(steps):
+        if step.target is None or step.target.buffer in needed:
+            needed.update(step.reads())
+            live.append(step)
+    return live[::-1]
+
+
+def _merge(producer: Step, consumer: Step) -> Step | None:
+    if producer.formula is None or consumer.formula is None or (producer.kernel and consumer.kernel):
+        return None
+    if len(producer.formula.nodes()) + len(consumer.formula.nodes()) > _MOST_NODES:
+        return None
+    assert producer.target is not None
+    between = producer.target.buffer
+    loads = [node for node in consumer.formula.loads() if node.view.buffer is between]
+    if between in consumer.operand_buffers() or any(node.operands for node in loads):
+        return None
+    if len({node.view for node in loads}) != 1 or loads[0].view.size != between.size:
+        return None
+
+    # The step with the kernel fixes how positions are counted; the other one is reindexed.
+    if producer.kernel:
+        outer, inner = _aligned(consumer, loads[0].view, producer.target), producer
+    else:
+        outer, inner = consumer, _aligned(producer, producer.target, loads[0].view)  # type: ignore[assignment]
+    if outer is None or inner is None:
+        return None
+    assert outer.formula is not None
+    formula = outer.formula.rewritten(
+        lambda node: inner.formula or node if node.view.buffer is between else node
+    )
+    sources = tuple(dict.fromkeys(producer.sources + consumer.sources))
+    merged = Step(outer.target, formula, producer.kernel or consumer.kernel, sources)
+    if merged.kernel:
+        return _with_cost_noted(merged) if _suits_a_kernel(merged) else None
+    return merged if not _slows_down(producer, consumer, merged) else None
+
+
+def _aligned(step: Step, own: View, other: View) -> Step | None:
+    """Reindexes `step` so that its view `own` becomes `other`, a view of the same buffer."""
+    own_order, other_order = own.memory_order(), other.memory_order()
+    stored = other.transposed(other_order)
+    if not (own.transposed(own_order).is_whole and stored.is_whole):
+        return None
+    back = [other_order.index(axis) for axis in range(other.rank)]
+
+    def change(view: View) -> View | None:
+        reshaped = view.transposed(own_order).reshaped(stored.shape)
+        return reshaped and reshaped.transposed(back)
+
+    return step.reindexed(change)
+
+
+def _suits_a_kernel(step: Step) -> bool:
+    assert step.formula is not None
+    views = [node.view for node in step.formula.nodes() if isinstance(node, Load)]
+    in_line = all(view.has_dense_rows or estimate(view.strides[-1]) in (0, 1) for view in views)
+    return in_line and step.has_vector_form
+
+
+def _slows_down(producer: Step, consumer: Step, merged: Step) -> bool:
+    """Whether a costly vector formula would be dragged into a scalar loop."""
+    from_vectors = [
+        step for step in (producer, consumer) if step.cost > 10 and _in_order(step).has_vector_form
+    ]
+    return bool(from_vectors) and not _in_order(merged).has_vector_form
+
+
+def _in_order(step: Step) -> Step:
+    assert step.target is not None
+    order = step.target.memory_order()
+    return step.reindexed(lambda view: view.transposed(order).expanded(0)) or step
+
+
+def _with_cost_noted(step: Step) -> Step:
+    """Tells a kernel that cares whether its formula is too long to repeat for each register."""
+    assert step.kernel is not None
+    if "costly_sink" not in step.kernel.fields:
+        return step
+    fields = {**step.kernel.fields, "costly_sink": int(step.cost > 8)}
+    return replace(step, kernel=replace(step.kernel, fields=fields))

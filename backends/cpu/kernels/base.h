@@ -1,0 +1,41 @@
+/* What every generated program and the runtime agree on. */
+#ifndef MIR_BASE_H
+#define MIR_BASE_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Kernels take their sizes as arguments and are always inlined, so the compiler specialises
+ * each use to the sizes that are constants there. */
+#ifdef __GNUC__
+#define KERNEL static inline __attribute__((always_inline, unused))
+#define STEP static __attribute__((noinline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#else
+#define KERNEL static inline
+#define STEP static
+#define UNROLL
+#define PREFETCH(address) ((void)(address))
+#endif
+
+typedef ptrdiff_t index_t;
+
+/* What one thread owns while it works on a step. */
+struct worker {
+    float *scratch;
+    index_t held; /* which block of the step the scratch holds; -1 when the step starts */
+    int gave_up;  /* set on meeting data that the kernel has no right answer for */
+};
+
+/* One task of one step. `p` lists the step's buffers and `d` its run-time sizes. */
+typedef void step_fn(void *const *p, const index_t *d, index_t task, struct worker *worker);
+
+KERNEL index_t smaller(index_t a, index_t b) { return a < b ? a : b; }
+KERNEL index_t larger(index_t a, index_t b) { return a > b ? a : b; }
+KERNEL index_t ceil_div(index_t a, index_t b) { return (a + b - 1) / b; }
+KERNEL int inside(index_t position, index_t size) { return (size_t)position < (size_t)size; }
+
+#endif

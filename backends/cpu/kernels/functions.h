@@ -1,0 +1,107 @@
+/* exp, erf and tanh on vectors, to a few units in the last place, and what is built on them.
+ * The coefficients are minimax fits. NaN and the infinities give what libm gives. */
+#ifndef MIR_FUNCTIONS_H
+#define MIR_FUNCTIONS_H
+
+#include "vector.h"
+
+/* Adding this rounds a small float to an integer, which then sits in the low bits. */
+#define ROUNDER 12582912.0f
+
+/* 2 to the power of an integer in [-126, 127], given as that integer plus ROUNDER. */
+KERNEL vf v_power_of_two(vf rounded) {
+    return v_from_bits(((v_bits(rounded) + 127) & 255) << 23);
+}
+
+/* exp(x - n ln 2), where n is the integer nearest to x / ln 2. */
+KERNEL vf v_exp_remainder(vf x, vf n) {
+    vf r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts; the first is exact */
+    vf series = r * 1.39466301e-3f + 8.36915337e-3f;
+    series = series * r + 4.16662619e-2f;
+    series = series * r + 1.66665167e-1f;
+    series = series * r + 0.5f;
+    series = series * r + 1.0f;
+    return series * r + 1.0f;
+}
+
+KERNEL vf v_exp(vf x) {
+    x = v_clamp(x, -104.0f, 89.0f);
+    vf n = (x * 1.44269504f + ROUNDER) - ROUNDER;
+#if LANES == 16
+    return _mm512_scalef_ps(v_exp_remainder(x, n), n);
+#else
+    vf half = n * 0.5f + ROUNDER; /* two factors, as 2^n alone may be out of range */
+    vf rest = n - (half - ROUNDER) + ROUNDER;
+    return v_exp_remainder(x, n) * v_power_of_two(half) * v_power_of_two(rest);
+#endif
+}
+
+/* exp(x) for x <= 0. Results under 1e-35 become zero: subnormals are slow to multiply. */
+KERNEL vf v_exp_negative(vf x) {
+    vf bounded = v_at_least(x, v_splat(-80.0f));
+    vf rounded = bounded * 1.44269504f + ROUNDER;
+    vf result = v_exp_remainder(bounded, rounded - ROUNDER) * v_power_of_two(rounded);
+    return v_select(x < -80.0f, v_zero(), result);
+}
+
+/* Exactly -1 or 1 once |x| reaches `limit`, and `near_zero` before. */
+KERNEL vf v_saturate(vf x, float limit, vf near_zero) {
+    return v_clamp(v_select(v_abs(x) >= limit, x, near_zero), -1.0f, 1.0f);
+}
+
+KERNEL vf v_erf(vf x) {
+    vf s = x * x;
+    vf above = s * 2.05008746e-6f + 2.84883194e-4f;
+    above = above * s + 3.76562984e-3f;
+    above = above * s + 5.27487621e-2f;
+    above = above * s + 1.90406740e-1f;
+    above = above * s + 1.12837911f;
+    vf below = s * 3.80917409e-5f + 1.16253889e-3f;
+    below = below * s + 1.49692418e-2f;
+    below = below * s + 1.14109226e-1f;
+    below = below * s + 5.02076328e-1f;
+    below = below * s + 1.0f;
+    return v_saturate(x, 3.92f, x * above / below);
+}
+
+KERNEL vf v_tanh(vf x) {
+    vf s = x * x;
+    vf above = s * 1.33547156e-8f + 2.06091263e-5f;
+    above = above * s + 3.49559099e-3f;
+    above = above * s + 1.33810282e-1f;
+    above = above * s + 1.0f;
+    vf below = s * 7.77658158e-7f + 3.28563940e-4f;
+    below = below * s + 2.58769933e-2f;
+    below = below * s + 4.67143446e-1f;
+    below = below * s + 1.0f;
+    return v_saturate(x, 9.0f, x * above / below);
+}
+
+KERNEL vf v_sigmoid(vf x) { return 1.0f / (1.0f + v_exp(-x)); }
+
+KERNEL vf v_gelu(vf x) { return 0.5f * x * (1.0f + v_erf(x * 0.707106781f)); }
+
+KERNEL vf v_gelu_tanh(vf x) {
+    return 0.5f * x * (1.0f + v_tanh(x * (x * x * 3.56774081e-2f + 0.797884561f)));
+}
+
+/* exp(x) - 1, by its series where the subtraction would cancel. */
+KERNEL vf v_expm1(vf x) {
+    vf series = x * (1.0f / 720) + 1.0f / 120;
+    series = series * x + 1.0f / 24;
+    series = series * x + 1.0f / 6;
+    series = series * x + 0.5f;
+    return v_select(v_abs(x) < 0.25f, series * x * x + x, v_exp(x) - 1.0f);
+}
+
+/* log(1 + exp(x)) = max(x, 0) + log(1 + e) with e = exp(-|x|) in (0, 1], and
+ * log(1 + e) = 2 atanh(e / (2 + e)). */
+KERNEL vf v_softplus(vf x) {
+    vf e = v_exp(-v_abs(x));
+    vf z = e / (2.0f + e), s = z * z;
+    vf series = v_splat(1.0f / 13);
+    UNROLL for (int odd = 11; odd > 0; odd -= 2) series = series * s + 1.0f / (float)odd;
+    return v_at_least(x, v_zero()) + 2.0f * z * series;
+}
+
+#endif

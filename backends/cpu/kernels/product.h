@@ -1,0 +1,144 @@
+/* Matrix products and convolutions, as one kernel.
+ *
+ * A row of the left operand is one output position. Its elements lie in `segments` runs of
+ * `depth` floats, at fixed offsets from the row's address: a run is a tap of the window, or a
+ * piece of a long row. The right operand is packed as [group][panel][segment][depth][width].
+ * There is no padding here; the lowering pads the input first. */
+#ifndef MIR_PRODUCT_H
+#define MIR_PRODUCT_H
+
+#include "tile.h"
+
+struct product {
+    index_t rows, columns;          /* of one group */
+    index_t size_z, size_y, size_x; /* a row's number counts (image, z, y, x) */
+    index_t stride_image, stride_z, stride_y, stride_x, stride_group;
+    index_t segments, depth;
+    const index_t *offsets;
+    index_t groups;
+    int stacked; /* groups lie below each other in the result, not side by side */
+
+    int tile_rows, tail_rows, width;
+    int evenly_spaced;    /* the rows of any one tile lie stride_x apart */
+    int single_line;      /* and so do all rows */
+    int prefetch;         /* the weights are too large to stay in the cache */
+    int costly_sink;      /* too much code to repeat for each register */
+    index_t block_rows;   /* a task is this many rows ... */
+    index_t block_panels; /* ... by this many panels, */
+    index_t pass_segments; /* summed in passes of this many segments */
+};
+
+KERNEL const float *product_row(struct product s, const float *a, index_t row) {
+    if (s.single_line) return a + row * s.stride_x;
+    index_t line = row / s.size_x, plane = line / s.size_y;
+    return a + plane / s.size_z * s.stride_image + plane % s.size_z * s.stride_z +
+           line % s.size_y * s.stride_y + row % s.size_x * s.stride_x;
+}
+
+/* Where a tile is, and which pass over it this is. */
+struct place {
+    index_t group, row, column, first_segment;
+    const float *a, *b;
+    float *partial; /* the tile's sums between passes */
+};
+
+/* One tile of `rows` rows, of which the first `valid` exist. */
+KERNEL void product_tile(struct product s, struct place at, int rows,
+                         index_t valid, struct lookahead *ahead, SINK_PARAMETERS) {
+    const int vectors = s.width / LANES, one_pass = s.pass_segments >= s.segments;
+    const float *a[TILE_ROWS];
+    a[0] = product_row(s, at.a, at.row);
+    if (s.evenly_spaced || at.row % s.size_x + rows <= s.size_x) {
+        UNROLL for (int r = 1; r < rows; r++) a[r] = a[0] + smaller(r, valid - 1) * s.stride_x;
+    } else {
+        UNROLL for (int r = 1; r < rows; r++) a[r] = product_row(s, at.a, at.row + smaller(r, valid - 1));
+    }
+
+    tile_t sums;
+    FREE_REGISTERS();
+    if (one_pass || at.first_segment == 0) {
+        FOR_TILE(r, rows, v, vectors) sums[r][v] = v_zero();
+    } else {
+        FOR_TILE(r, rows, v, vectors) sums[r][v] = v_load(at.partial + r * s.width + v * LANES);
+    }
+    index_t count = one_pass ? s.segments : smaller(s.pass_segments, s.segments - at.first_segment);
+    _Pragma("GCC unroll 1") for (index_t i = 0; i < count; i++)
+        tile_accumulate(sums, rows, vectors, a, s.offsets[at.first_segment + i],
+                        at.b + i * s.depth * s.width, s.depth, s.prefetch ? ahead : NULL);
+
+    const int finished = one_pass || at.first_segment + count == s.segments;
+    if (!finished || s.costly_sink) {
+        FOR_TILE(r, rows, v, vectors) v_store(at.partial + r * s.width + v * LANES, sums[r][v]);
+    }
+    if (!finished) return;
+
+    const index_t row = (s.stacked ? at.group * s.rows : 0) + at.row;
+    const index_t column = (s.stacked ? 0 : at.group * s.columns) + at.column;
+    const index_t columns = s.columns % s.width ? s.columns - at.column : s.width;
+    if (s.costly_sink) {
+        _Pragma("GCC unroll 1") for (index_t r = 0; r < valid; r++)
+            UNROLL for (int c = 0; c < s.width; c += LANES)
+                if (c < columns)
+                    sink(p, d, row + r, column + c, s.columns % LANES ? lanes_of(columns - c) : LANES,
+                         v_load(at.partial + r * s.width + c));
+        return;
+    }
+    FOR_TILE(r, rows, v, vectors)
+        if (r < valid && v * LANES < columns)
+            sink(p, d, row + r, column + v * LANES,
+                 s.columns % LANES ? lanes_of(columns - v * LANES) : LANES, sums[r][v]);
+}
+
+/* Tasks count (group, block of rows, block of panels). Scratch: block_rows * width floats. */
+KERNEL void product(struct product s, const float *a, const float *b,
+                    index_t task, struct worker *worker, SINK_PARAMETERS) {
+    const index_t panels = ceil_div(s.columns, s.width);
+    const index_t across = ceil_div(panels, s.block_panels), down = ceil_div(s.rows, s.block_rows);
+    const index_t first_panel = task % across * s.block_panels;
+    const index_t first_row = task / across % down * s.block_rows;
+    const index_t end_row = smaller(first_row + s.block_rows, s.rows);
+    const index_t whole_tiles = (end_row - first_row) / s.tile_rows;
+    const index_t segment_size = s.depth * s.width;
+    const int one_pass = s.pass_segments >= s.segments;
+
+    struct place at;
+    at.group = s.groups == 1 ? 0 : task / across / down;
+    at.a = a + at.group * s.stride_group;
+    for (index_t panel = first_panel; panel < smaller(first_panel + s.block_panels, panels); panel++) {
+        at.column = panel * s.width;
+        for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
+            index_t count = smaller(s.pass_segments, s.segments - at.first_segment);
+            at.b = b + ((at.group * panels + panel) * s.segments + at.first_segment) * segment_size;
+            struct lookahead ahead = look_ahead(at.b + count * segment_size, s.width, larger(whole_tiles, 1));
+            at.partial = worker->scratch;
+            at.row = first_row;
+            for (index_t tile = 0; tile < whole_tiles; tile++, at.row += s.tile_rows) {
+                product_tile(s, at, s.tile_rows, s.tile_rows, &ahead, SINK);
+                if (!one_pass) at.partial += s.tile_rows * s.width;
+            }
+            for (; s.tail_rows && at.row < end_row; at.row += s.tail_rows) {
+                index_t valid = s.rows % s.tile_rows == s.tail_rows ? s.tail_rows
+                                                                    : smaller(end_row - at.row, s.tail_rows);
+                product_tile(s, at, s.tail_rows, valid, &ahead, SINK);
+                if (!one_pass) at.partial += s.tail_rows * s.width;
+            }
+        }
+    }
+}
+
+/* Packs a right operand that is only known at run time. Tasks count (group, panel). */
+struct packing {
+    index_t depth, columns, stride_group, stride_depth, stride_column;
+    int width;
+};
+
+KERNEL void packing(struct packing s, const float *from, float *to, index_t task,
+                    struct worker *worker) {
+    (void)worker;
+    const index_t panels = ceil_div(s.columns, s.width), column = task % panels * s.width;
+    pack_panel(to + task * s.depth * s.width, s.width,
+               from + task / panels * s.stride_group + column * s.stride_column, s.depth,
+               s.stride_depth, s.columns - column, s.stride_column);
+}
+
+#endif

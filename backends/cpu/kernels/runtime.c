@@ -1,0 +1,178 @@
+/* Runs the steps of a program in order, sharing each step's tasks among a pool of threads. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sched.h>
+#include <time.h>
+
+#include "base.h"
+
+/* How long an idle thread keeps looking for work before it sleeps. */
+#define SPIN_SECONDS 300e-6
+
+/* `buffers` and `sizes` are positions in the tables that mir_run is given. */
+struct step {
+    step_fn *function;
+    index_t buffers, sizes, tasks;
+};
+
+/* A thread's share of the current step: the next task in the low half, the end in the high. The
+ * owner takes from the front and the others from the back, so a slow thread holds nobody up. */
+struct share {
+    _Alignas(128) _Atomic uint64_t range;
+    struct pool *pool;
+};
+
+struct pool {
+    /* The current step. A thread may read this only while it holds one of the step's tasks. */
+    step_fn *function;
+    void *const *buffers;
+    const index_t *sizes;
+    float *scratch;
+    index_t scratch_size;
+    int threads;
+
+    _Alignas(128) _Atomic index_t unfinished;
+    atomic_int gave_up;
+    _Alignas(128) _Atomic uint64_t steps_begun;
+    atomic_int sleepers;
+    pthread_mutex_t in_use, sleep_lock;
+    pthread_cond_t wake;
+    struct share shares[];
+};
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* One turn of a wait loop. Yielding matters when threads outnumber the free cores. */
+static void relax(unsigned turn) {
+    if (turn % 256 == 255) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static index_t take(struct share *share, int from_front) {
+    uint64_t range = atomic_load(&share->range);
+    for (;;) {
+        const uint64_t next = range & UINT32_MAX, end = range >> 32;
+        if (next >= end) return -1;
+        const uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&share->range, &range, rest))
+            return (index_t)(from_front ? next : end - 1);
+    }
+}
+
+/* Tasks are reported only at the end, so the step cannot change while `worker` is in use. */
+static void work(struct pool *pool, int self) {
+    struct worker worker = {NULL, -1, 0};
+    index_t done = 0, task;
+    for (int i = 0; i < pool->threads; i++)
+        while ((task = take(&pool->shares[(self + i) % pool->threads], i == 0)) >= 0) {
+            worker.scratch = pool->scratch + self * pool->scratch_size;
+            pool->function(pool->buffers, pool->sizes, task, &worker);
+            done++;
+        }
+    if (worker.gave_up) atomic_store(&pool->gave_up, 1);
+    if (done) atomic_fetch_sub(&pool->unfinished, done);
+}
+
+static void await_step(struct pool *pool, uint64_t seen) {
+    const double deadline = now() + SPIN_SECONDS;
+    for (unsigned turn = 0; turn % 64 || now() < deadline; turn++) {
+        if (atomic_load(&pool->steps_begun) != seen) return;
+        relax(turn);
+    }
+    pthread_mutex_lock(&pool->sleep_lock);
+    atomic_fetch_add(&pool->sleepers, 1);
+    while (atomic_load(&pool->steps_begun) == seen) pthread_cond_wait(&pool->wake, &pool->sleep_lock);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    pthread_mutex_unlock(&pool->sleep_lock);
+}
+
+static void *serve(void *argument) {
+    struct share *share = argument;
+    struct pool *pool = share->pool;
+    for (;;) {
+        const uint64_t seen = atomic_load(&pool->steps_begun);
+        work(pool, (int)(share - pool->shares));
+        await_step(pool, seen);
+    }
+    return NULL;
+}
+
+/* A pool lasts as long as the process. The caller of mir_run is its first thread. If a thread
+ * cannot be started, the others take its share. */
+struct pool *mir_pool(int threads) {
+    const size_t size = sizeof(struct pool) + (size_t)threads * sizeof(struct share);
+    struct pool *pool = aligned_alloc(_Alignof(struct pool), size);
+    if (!pool) return NULL;
+    memset(pool, 0, size);
+    pool->threads = threads;
+    pthread_mutex_init(&pool->in_use, NULL);
+    pthread_mutex_init(&pool->sleep_lock, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+
+    sigset_t all, before; /* signals are for the host's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (int i = 1; i < threads; i++) {
+        pthread_t thread;
+        pool->shares[i].pool = pool;
+        if (pthread_create(&thread, NULL, serve, &pool->shares[i]) == 0) pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return pool;
+}
+
+static int run_shared(struct pool *pool, index_t tasks) {
+    atomic_store(&pool->unfinished, tasks);
+    for (int i = 0; i < pool->threads; i++) {
+        const uint64_t first = (uint64_t)ceil_div(tasks * i, pool->threads);
+        const uint64_t end = (uint64_t)ceil_div(tasks * (i + 1), pool->threads);
+        atomic_store(&pool->shares[i].range, end << 32 | first);
+    }
+    atomic_fetch_add(&pool->steps_begun, 1);
+    if (atomic_load(&pool->sleepers)) {
+        pthread_mutex_lock(&pool->sleep_lock);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->sleep_lock);
+    }
+    work(pool, 0);
+    for (unsigned turn = 0; atomic_load(&pool->unfinished); turn++) relax(turn);
+    return atomic_exchange(&pool->gave_up, 0);
+}
+
+/* Returns whether a kernel gave up. `scratch` has `scratch_size` floats for each thread of the
+ * pool. `pool` and `seconds` may be null. A caller that finds the pool busy works alone. */
+int mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
+            const index_t *sizes, float *scratch, index_t scratch_size, double *seconds) {
+    if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
+    int gave_up = 0;
+    for (index_t i = 0; i < count && !gave_up; i++) {
+        const struct step step = steps[i];
+        const double start = seconds ? now() : 0;
+        if (pool && step.tasks > 1 && step.tasks <= INT32_MAX) {
+            pool->function = step.function;
+            pool->buffers = buffers + step.buffers;
+            pool->sizes = sizes + step.sizes;
+            pool->scratch = scratch;
+            pool->scratch_size = scratch_size;
+            gave_up = run_shared(pool, step.tasks);
+        } else {
+            struct worker worker = {scratch, -1, 0};
+            for (index_t task = 0; task < step.tasks; task++)
+                step.function(buffers + step.buffers, sizes + step.sizes, task, &worker);
+            gave_up = worker.gave_up;
+        }
+        if (seconds) seconds[i] = now() - start;
+    }
+    if (pool) pthread_mutex_unlock(&pool->in_use);
+    return gave_up;
+}

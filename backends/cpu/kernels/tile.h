@@ -1,0 +1,77 @@
+/* The register tile behind every matrix product and convolution. */
+#ifndef MIR_TILE_H
+#define MIR_TILE_H
+
+#include "vector.h"
+
+#define TILE_ROWS 14
+#define TILE_VECTORS (LANES < 4 ? 16 : 8)
+
+typedef vf tile_t[TILE_ROWS][TILE_VECTORS];
+
+#define FOR_TILE(r, rows, v, vectors) \
+    UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < (vectors); v++)
+
+/* Weights come from main memory on every run. So while one block of them is in use, its tiles
+ * share the work of fetching the next: each multiplication step asks for `step` more bytes. */
+struct lookahead {
+    uintptr_t address;
+    index_t step;
+};
+
+KERNEL struct lookahead look_ahead(const float *next_block, int width, index_t tiles) {
+    struct lookahead ahead = {(uintptr_t)next_block, ceil_div(width * (index_t)sizeof(float), tiles)};
+    return ahead;
+}
+
+/* sums[r] += a[r][offset + k] * b[k], over k < depth; b[k] is a row of `vectors` vectors.
+ * `ahead` may be null. */
+KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *const *a,
+                            index_t offset, const float *b, index_t depth,
+                            struct lookahead *ahead) {
+    for (index_t k = offset; k < offset + depth; k++, b += vectors * LANES) {
+        vf weights[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            weights[v] = v_load(b + v * LANES);
+            if (rows > 1) IN_REGISTER(weights[v]);
+        }
+        if (ahead) {
+            PREFETCH(ahead->address);
+            if (ahead->step > 64) PREFETCH(ahead->address + 64);
+            ahead->address += (uintptr_t)ahead->step;
+        }
+        FOR_TILE(r, rows, v, vectors) sums[r][v] += weights[v] * a[r][k];
+    }
+}
+
+/* c = a @ b for one tile, where `a` and `c` are plain rows. */
+KERNEL void tile_product(int rows, int vectors, const float *a, index_t a_stride, const float *b,
+                         index_t depth, float *c, index_t c_stride, struct lookahead *ahead) {
+    const float *a_rows[TILE_ROWS];
+    tile_t sums;
+    FREE_REGISTERS();
+    UNROLL for (int r = 0; r < rows; r++) a_rows[r] = a + r * a_stride;
+    FOR_TILE(r, rows, v, vectors) sums[r][v] = v_zero();
+    tile_accumulate(sums, rows, vectors, a_rows, 0, b, depth, ahead);
+    FOR_TILE(r, rows, v, vectors) v_store(c + r * c_stride + v * LANES, sums[r][v]);
+}
+
+/* Copies `columns` columns of a strided matrix into a panel of `width`, filling with zeros. */
+KERNEL void pack_panel(float *panel, int width, const float *from, index_t depth,
+                       index_t depth_stride, index_t columns, index_t column_stride) {
+    if (column_stride == 1) {
+        for (index_t k = 0; k < depth; k++)
+            UNROLL for (int at = 0; at < width; at += LANES) {
+                vf x = v_zero();
+                if (at < columns) x = v_load_some(from + k * depth_stride + at, lanes_of(columns - at));
+                v_store(panel + k * width + at, x);
+            }
+        return;
+    }
+    if (columns < width) memset(panel, 0, (size_t)(depth * width) * sizeof(float));
+    for (index_t column = 0; column < smaller(columns, width); column++)
+        for (index_t k = 0; k < depth; k++)
+            panel[k * width + column] = from[k * depth_stride + column * column_stride];
+}
+
+#endif

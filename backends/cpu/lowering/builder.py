@@ -1,0 +1,138 @@
+"""What every family of lowerings works with: the views of values, and ways to add steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mir.core.dim import Size, evaluate
+from mir.core.operation import Operation
+from mir.core.value import Value
+from mir.core.visitor import Visitor
+
+from ..formula import Formula, Literal, kernel_result, load
+from ..steps import Kernel, Step
+from ..toolchain import Target
+from ..views import FLOAT, INDEX, Array, Buffer, DType, Shape, View, estimate
+
+Lowered: TypeAlias = View | Sequence[View]
+
+
+class NoKernelError(Exception):
+    """This op, with these operands, is left to the interpreter. The message says why."""
+
+
+class Builder(Visitor[Lowered]):
+    """A `visit_` method adds the steps of its op, and returns views of the results."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.views: dict[Value, View] = {}
+        self.steps: list[Step] = []
+        self.source = ("", "")
+
+    def lower(self, op: Operation) -> Lowered:
+        if any(v.quantization for v in op.inputs + op.outputs):
+            raise NoKernelError("it is quantized")
+        return self.visit(op)
+
+    def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
+        raise NoKernelError("it has no C kernel")
+
+    def floats(self, value: Value) -> View:
+        """An operand of a kernel that takes float32 alone."""
+        view = self.views[value]
+        if view.dtype != FLOAT:
+            raise NoKernelError(f"its C kernel does not take {view.dtype}")
+        if 0 in view.shape:
+            raise NoKernelError("an operand is empty")
+        return view
+
+    def sizes(self, value: Value) -> tuple[Size, ...]:
+        """The elements of an operand that holds sizes."""
+        if (array := self.views[value].array()) is not None:
+            return tuple(array.reshape(-1).tolist())
+        contents = value.type.contents
+        if contents is None or None in contents:
+            raise NoKernelError("its sizes depend on data")
+        return tuple(size for size in contents if size is not None)
+
+    def constant(self, value: Value) -> Array:
+        if (array := self.views[value].array()) is None:
+            raise NoKernelError("its C kernel needs constant parameters")
+        return array
+
+    def table(self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX) -> View:
+        """A vector that depends on sizes alone. It is made now if they are static, else once they are known."""
+
+        def derive(symbols: Mapping[str, int]) -> Array:
+            return np.asarray(make(*(evaluate(size, symbols) for size in sizes))).astype(dtype)
+
+        if all(isinstance(size, int) for size in sizes):
+            return View.constant(derive({}))
+        return View.of(Buffer(dtype, length, derive=derive), (length,))
+
+    def assign(self, target: View, formula: Formula) -> View:
+        if 0 not in target.shape:
+            self.steps.append(Step(target, formula, sources=(self.source,)))
+        return target
+
+    def compute(self, build: Callable[..., Formula], *operands: View, shape: Shape | None = None) -> View:
+        """A new tensor from a formula in the broadcast operands. It is laid out like the largest of them."""
+        shape = operands[0].shape if shape is None else shape
+        spread = [view.broadcast(shape) for view in operands]
+        formula = build(*map(load, spread))
+        largest = max(range(len(operands)), key=lambda at: estimate(operands[at].size))
+        return self.assign(View.new(formula.dtype, shape, spread[largest].memory_order()), formula)
+
+    def launch(self, kernel: Kernel, shape: Shape) -> View:
+        """A new tensor from a kernel that hands its results to a formula."""
+        target = View.new(FLOAT, shape)
+        self.steps.append(Step(target, kernel_result(), kernel, (self.source,)))
+        return target
+
+    def call(self, kernel: Kernel, target: View | None = None) -> None:
+        """Adds a kernel that does its own storing."""
+        self.steps.append(Step(target, None, kernel, (self.source,)))
+
+    def check_indices(self, indices: View, size: Size) -> None:
+        """Makes the run give up, for the interpreter to report, unless all are in [-size, size)."""
+        fields = {"count": indices.size, "size": size}
+        self.call(Kernel("loop.h", "check_indices", "check_indices", fields, (self.dense(indices),), tasks=1))
+
+    def copy(self, view: View) -> View:
+        if (array := view.array()) is not None:
+            return View.constant(array)
+        return self.materialize(view)
+
+    def materialize(self, view: View) -> View:
+        """A dense copy that is made on each run."""
+        return self.assign(View.new(view.dtype, view.shape), load(view))
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copy(view)
+
+    def dense_rows(self, view: View) -> View:
+        return view if view.has_dense_rows else self.copy(view)
+
+    def reshape(self, view: View, shape: Shape) -> View:
+        return view.reshaped(shape) or View.of(self.copy(view).buffer, shape)
+
+    def pad(self, view: View, before: Shape, after: Shape, fill: View | float = 0) -> View:
+        """A dense copy with a border. The counts are not negative."""
+        shape = tuple(a + size + b for a, size, b in zip(before, view.shape, after))
+        inside = padded = View.new(view.dtype, shape)
+        for axis, size in enumerate(view.shape):
+            for start, count in ((0, before[axis]), (before[axis] + size, after[axis])):
+                border = inside.sliced(axis, start, count)
+                is_number = not isinstance(fill, View)
+                self.assign(
+                    border,
+                    Literal(view.dtype, (), fill) if is_number else load(fill.broadcast(border.shape)),  # type: ignore
+                )
+            inside = inside.sliced(axis, before[axis], size)
+        self.assign(inside, load(replace(view, shape=inside.shape)))
+        return padded

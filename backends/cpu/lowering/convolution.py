@@ -1,0 +1,273 @@
+"""Convolution and pooling, computed with the channels last."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mir import ops
+from mir.core.dim import Size, bounds, ceil_div, maximum, product
+from mir.ops.window import WindowAxis
+
+from .. import functions as f
+from .. import tiling
+from ..formula import Literal, apply, load
+from ..steps import Field, Kernel
+from ..views import FLOAT, Shape, View, estimate
+from .builder import NoKernelError
+from .layout import channels_last, from_channels_last
+from .linear import LinearLowering
+
+Axes = Sequence[WindowAxis[Size]]
+
+_UNIT_AXIS: WindowAxis[Size] = WindowAxis(1, 1, 1, 1, 1, 0, 0)
+_MOST_PHASES = 64
+_WINDOW_TASK = 16 * 1024
+"""Results in one task of the window kernel."""
+
+
+def static(sizes: Shape) -> tuple[int, ...]:
+    numbers = tuple(size for size in sizes if isinstance(size, int))
+    if len(numbers) < len(sizes):
+        raise NoKernelError("the size of its weights or window is symbolic")
+    return numbers
+
+
+def geometry(op: ops.Window, x: View, window: Shape) -> Axes:
+    """The op's axes, with the output sizes in the form that shape inference left them."""
+    axes = op.geometry(x.shape[1:-1], window)
+    return [axis._replace(output=size) for axis, size in zip(axes, op.split_dims(op.output.dims)[2])]
+
+
+def overhang(axis: WindowAxis[Size]) -> Size:
+    """How far the last window reaches past the input."""
+    reach = (axis.output - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1
+    return maximum(reach - axis.before - axis.input, 0)
+
+
+def windows(x: View, axes: Axes, groups: int) -> tuple[View, list[Size]]:
+    """A padded input as (groups, batch, *outputs, depth), and the offset of each run of a window."""
+    depth = x.shape[-1] // groups
+    taps = [
+        [tap * axis.dilation * stride for tap in range(estimate(axis.window))]
+        for axis, stride in zip(axes, x.strides[1:-1])
+    ]
+    strides = (depth, x.strides[0], *(axis.stride * stride for axis, stride in zip(axes, x.strides[1:-1])), 1)
+    if axes[-1].dilation == 1 and x.strides[-2] == depth:
+        depth, taps = depth * axes[-1].window, taps[:-1]  # neighbouring taps form one run
+    shape = (groups, x.shape[0], *(axis.output for axis in axes), depth)
+    return replace(x, shape=shape, strides=strides), [sum(offsets) for offsets in itertools.product(*taps)]
+
+
+class ConvolutionLowering(LinearLowering):
+    def visit_Conv(self, op: ops.Conv) -> View:
+        x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
+        result = self._convolve(x, weight, geometry(op, x, weight.shape[2:]), op.groups)
+        return from_channels_last(op, self.add_bias(result, op.bias))
+
+    def _convolve(self, x: View, weight: View, axes: Axes, groups: int) -> View:
+        outputs, inputs, *window = static(weight.shape)
+        x = replace(x, shape=(*x.shape[:-1], inputs * groups))
+        known = weight.array()
+        # The window kernel skips padding, which is only right while zero times a weight is zero.
+        if inputs == 1 and groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
+            repeated = self.reshape(x.expanded(x.rank, outputs // groups), (*x.shape[:-1], outputs))
+            taps = self.copy(self.reshape(weight, (outputs, math.prod(window))).transposed((1, 0)))
+            return self._slide("WINDOW_WEIGHTED", repeated, axes, taps)
+        if groups == 1 and known is not None and (edge := self._winograd_edge(axes, inputs, outputs)):
+            return self._winograd(x, weight, axes, edge)
+
+        rows, offsets = windows(self.padded(x, axes), axes, groups)
+        grouped = self.reshape(weight, (groups, outputs // groups, inputs, *window))
+        return self.multiply(rows, offsets, grouped.moved(2, -1).moved(1, -1))
+
+    def padded(self, x: View, axes: Axes, fill: int = 0) -> View:
+        before = (0, *(axis.before for axis in axes), 0)
+        after = (0, *(overhang(axis) if axis.after != 0 else 0 for axis in axes), 0)
+        return self.dense_rows(x) if set(before + after) == {0} else self.pad(x, before, after, fill)
+
+    def _winograd_edge(self, axes: Axes, inputs: int, outputs: int) -> int | None:
+        """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
+        lanes = self.target.lanes
+        if (
+            self.target.exported
+            or inputs % lanes
+            or [(a.window, a.stride, a.dilation) for a in axes] != [(3, 1, 1)] * 2
+        ):
+            return None
+        height, width = (estimate(axis.output) for axis in axes)
+        products = inputs * tiling.round_up(outputs, lanes)
+
+        def cost(edge: int | None) -> float:
+            """In multiplications. Fetching a weight from memory is worth about 12, and they overlap."""
+            if edge is None:
+                return 9 * estimate(products) * max(height * width, 12)
+            patches = -(-height // edge) * -(-width // edge)
+            transforms = 10 * (inputs + outputs) * patches
+            return (edge + 2) ** 2 * (estimate(products) * max(patches, 12) + transforms) * 1.15
+
+        return min((None, 2, 4), key=cost)
+
+    def _winograd(self, x: View, weight: View, axes: Axes, edge: int) -> View:
+        x, (outputs, inputs, _, _), (down, across) = self.dense_rows(x), static(weight.shape), axes
+        points = (edge + 2) ** 2
+        in_an_image = ceil_div(down.output, edge) * ceil_div(across.output, edge)
+        patches = x.shape[0] * in_an_image
+        # A block's transformed input should stay in the cache, but each block reads all the weights.
+        block = tiling.even_block(
+            patches if isinstance(patches, int) else in_an_image, max(96 * 1024 // (points * inputs), 28)
+        )
+        tile = tiling.choose_tile(
+            self.target, block, outputs, most_rows=tiling.most_rows(inputs), has_tail=False
+        )
+        block = estimate(tiling.round_up(block, tile.rows))
+        known = weight.transposed((2, 3, 1, 0)).array()
+        assert known is not None
+        fields: dict[str, Field] = {
+            "images": x.shape[0],
+            "input_y": down.input,
+            "input_x": across.input,
+            "channels": inputs,
+            **dict(zip(("stride_image", "stride_y", "stride_x"), x.strides)),
+            "size_y": down.output,
+            "size_x": across.output,
+            "columns": outputs,
+            "pad_y": down.before,
+            "pad_x": across.before,
+            "edge": edge,
+            "tile_rows": tile.rows,
+            "width": tile.width,
+            "block_patches": block,
+        }
+        shape = (x.shape[0], down.output, across.output, outputs)
+        kernel = Kernel(
+            "winograd.h",
+            "winograd",
+            "winograd",
+            fields,
+            (x, View.constant(tiling.pack_winograd(known, edge, tile.width))),
+            tasks=ceil_div(patches, block) * ceil_div(outputs, tile.width),
+            scratch=points * (block * (inputs + tile.width) + 32),
+            flops=2 * 9 * inputs * product(shape),
+        )
+        return self.launch(kernel, shape)
+
+    def visit_DeConv(self, op: ops.DeConv) -> View:
+        """Outputs a stride apart see the same taps, so each such phase is a plain convolution."""
+        x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
+        inputs, group_outputs, *window = static(weight.shape)
+        if math.prod(op.strides) > _MOST_PHASES:
+            raise NoKernelError("its strides are very large")
+        axes = geometry(op, x, tuple(window))
+        grouped = self.reshape(weight, (op.groups, inputs // op.groups, group_outputs, *window)).moved(2, 1)
+        weight = self.reshape(grouped, (op.groups * group_outputs, inputs // op.groups, *window))
+
+        crops = static(tuple(axis.before for axis in axes))
+        margins = [-(-(size - 1) * axis.dilation // axis.stride) + 1 for size, axis in zip(window, axes)]
+        beyond = [maximum(ceil_div(a.output + crop, a.stride) - a.input, 0) for a, crop in zip(axes, crops)]
+        x = self.pad(x, (0, *margins, 0), (0, *beyond, 0))
+        result = View.new(FLOAT, (x.shape[0], *(axis.output for axis in axes), weight.shape[0]))
+        for phase in itertools.product(*map(range, op.strides)):
+            place, source, taps, plain = result, x, weight, []
+            for at, (axis, first) in enumerate(zip(axes, phase)):
+                count = ceil_div(axis.output - first, axis.stride)
+                place = place.sliced(at + 1, first, maximum(count, 0), axis.stride)
+                reach = first + crops[at]
+                used = [tap for tap in range(window[at]) if (reach - tap * axis.dilation) % axis.stride == 0]
+                common = math.gcd(axis.stride, axis.dilation)
+                last = max(used, default=0)
+                start = margins[at] + (reach - last * axis.dilation) // axis.stride
+                source = source.sliced(at + 1, start, source.shape[at + 1] - start)
+                taps = taps.sliced(at + 2, last, len(used), -axis.stride // common)
+                size = place.shape[at + 1]
+                plain.append(
+                    WindowAxis(source.shape[at + 1], size, len(used), 1, axis.dilation // common, 0, 0)
+                )
+            if 0 in taps.shape or 0 in place.shape:
+                bias = load(self.floats(op.bias).broadcast(place.shape)) if op.bias else Literal(FLOAT, (), 0)
+                self.assign(place, bias)
+            else:
+                self.assign(
+                    place, load(self.add_bias(self._convolve(source, taps, plain, op.groups), op.bias))
+                )
+        return from_channels_last(op, result)
+
+    def visit_MaxPool(self, op: ops.MaxPool) -> View:
+        x = channels_last(op, self.floats(op.x))
+        axes = geometry(op, x, op.window_size)
+        if op.indices or not all(_always_meets_input(op, axis) for axis in axes):
+            raise NoKernelError("it gives indices, or a window may miss the input")
+        return from_channels_last(op, self._slide("WINDOW_MAX", x, axes))
+
+    def visit_AvgPool(self, op: ops.AvgPool) -> View:
+        x = channels_last(op, self.floats(op.x))
+        axes = geometry(op, x, op.window_size)
+        if op.divisor is None:
+            return from_channels_last(op, self._slide("WINDOW_MEAN", x, axes, count_padding=op.include_pad))
+        sums, divisor = self._slide("WINDOW_SUM", x, axes), op.divisor
+        return from_channels_last(op, self.compute(lambda total: apply(f.DIV, total, divisor), sums))
+
+    def _slide(
+        self, kind: str, x: View, axes: Axes, taps: View | None = None, count_padding: bool = False
+    ) -> View:
+        if len(axes) > 2:
+            raise NoKernelError("its C kernel takes one or two spatial axes")
+        shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
+        x = self.dense_rows(x)
+        fields, tasks = window_fields(x, axes, self.target.registers, count_padding)
+        flops = (2 if taps else 1) * product(shape) * product(axis.window for axis in axes)
+        kernel = Kernel(
+            "window.h", "window", "window", {"kind": kind, **fields}, (x, taps), tasks, flops=flops
+        )
+        return self.launch(kernel, shape)
+
+
+def window_fields(
+    x: View, axes: Axes, registers: int, count_padding: bool = False
+) -> tuple[dict[str, Field], Size]:
+    """The fields of a `struct window` but for its kind, and the number of tasks."""
+    if len(axes) == 1:
+        x, axes = x.expanded(1), [_UNIT_AXIS, *axes]
+    lines, width, channels = x.shape[0] * axes[0].output, axes[1].output, x.shape[-1]
+    pixels = tiling.even_block(width, 8 if registers > 16 or estimate(axes[1].window) <= 5 else 6)
+    block_x = tiling.even_block(width, _WINDOW_TASK // estimate(channels), pixels)
+    in_a_line = min(block_x, estimate(width)) * estimate(channels)
+    block_lines = max(min(_WINDOW_TASK // in_a_line, estimate(axes[0].output) // 8), 1)
+    fields: dict[str, Field] = {
+        "lines": lines,
+        "channels": channels,
+        "stride_image": x.strides[0],
+        "pixels": pixels,
+        "block_lines": block_lines,
+        "block_x": block_x,
+    }
+    for name, axis, stride in zip("yx", axes, x.strides[1:]):
+        fields[name] = {
+            "input": axis.input,
+            "output": axis.output,
+            "stride": stride,
+            "taps": axis.window,
+            "step": axis.stride,
+            "dilation": axis.dilation,
+            "pad": axis.before,
+            "count_from": -axis.before if count_padding else 0,
+            "count_to": axis.input + (axis.after if count_padding else 0),
+        }
+    return fields, ceil_div(lines, block_lines) * ceil_div(width, block_x)
+
+
+def _always_meets_input(op: ops.WindowPool, axis: WindowAxis[Size]) -> bool:
+    """Whether every window has a tap on the input."""
+    if axis.dilation > 1 and bounds(axis.input)[0] < axis.dilation and (axis.before, axis.after) != (0, 0):
+        return False
+    span = (axis.window - 1) * axis.dilation + 1
+    if op.padding != "explicit":
+        return True
+    last_starts_inside = bounds(axis.input + axis.before - 1 - (axis.output - 1) * axis.stride)[0] >= 0
+    by_rule = op.rounding == "ceil" or (op.rounding == "floor" and bounds(span - axis.after)[0] > 0)
+    by_size = bounds(span - axis.after - axis.stride)[0] >= 0
+    return bounds(span - axis.before)[0] > 0 and (last_starts_inside or by_rule or by_size)

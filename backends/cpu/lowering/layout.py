@@ -1,0 +1,174 @@
+"""Ops that move elements. Most only change a view."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mir import ops
+from mir.core.dim import Size, bounds, maximum, minimum
+
+from .. import functions as f
+from ..formula import apply, load, lookup
+from ..views import INDEX, Array, View, estimate, inverse
+from .builder import Builder, NoKernelError
+from .elementwise import cast
+
+
+class LayoutLowering(Builder):
+    def visit_View(self, op: ops.View) -> View:
+        return self.reshape(self.views[op.x], op.output.dims)
+
+    def visit_Transpose(self, op: ops.Transpose) -> View:
+        return self.views[op.x].transposed(op.permutation)
+
+    def visit_Broadcast(self, op: ops.Broadcast) -> View:
+        return self.views[op.x].broadcast(op.output.dims)
+
+    def visit_Tile(self, op: ops.Tile) -> View:
+        view = self.views[op.x]
+        for axis, count in reversed(list(enumerate(self.sizes(op.repeats)))):
+            view = view.expanded(axis, count)
+        return self.reshape(view, op.output.dims)
+
+    def visit_Concat(self, op: ops.Concat) -> View:
+        parts = [self.views[value] for value in op.values]
+        order = max(parts, key=lambda view: estimate(view.size)).memory_order()
+        result = View.new(parts[0].dtype, op.output.dims, order)
+        start: Size = 0
+        for part in parts:
+            place = result.sliced(op.axis, start, part.shape[op.axis])
+            self.assign(place, load(replace(part, shape=place.shape)))
+            start = start + part.shape[op.axis]
+        return result
+
+    def visit_Split(self, op: ops.Split) -> list[View]:
+        parts = []
+        start: Size = 0
+        for output in op.outputs:
+            parts.append(self.views[op.x].sliced(op.axis, start, output.dims[op.axis]))
+            start = start + output.dims[op.axis]
+        return parts
+
+    def visit_Slice(self, op: ops.Slice) -> View:
+        view = self.views[op.x]
+        for axis, start, step in zip(op.axes, self.sizes(op.starts), self.sizes(op.steps)):
+            size, count = view.shape[axis], op.output.dims[axis]
+            if not isinstance(step, int) or bounds(start)[0] < 0 <= bounds(start)[1]:
+                raise NoKernelError("the sign of a start or a step is not known")
+            if bounds(start)[0] < 0:
+                start = maximum(size + start, 0)
+            elif start != 0:
+                start = minimum(start, size - (step < 0))
+            view = view.sliced(axis, start, count, 1 if count in (0, 1) else step)
+        return view
+
+    def visit_Pad(self, op: ops.Pad) -> View:
+        view = self.views[op.x]
+        before, after = self.sizes(op.before), self.sizes(op.after)
+        if op.mode != "constant":
+            if (
+                min(bounds(count)[0] for count in before + after) < 0
+                or min(bounds(s)[0] for s in view.shape) < 1
+            ):
+                raise NoKernelError("it may crop, or have nothing to repeat")
+            source = partial(_padded_positions, op.mode)
+            tables = {
+                axis: self.table(source, (size, before[axis], after[axis]), op.output.dims[axis])
+                for axis, size in enumerate(view.shape)
+                if (before[axis], after[axis]) != (0, 0)
+            }
+            return self.take(view, tables)
+
+        for axis, size in enumerate(view.shape):
+            start = maximum(-before[axis], 0)
+            kept = size - start - maximum(-after[axis], 0)
+            if bounds(kept)[0] < 0:
+                raise NoKernelError("it may crop more than there is")
+            view = view.sliced(axis, start, kept)
+        fill: View | float = op.x.quantization.zero_point[0] if op.x.quantization else 0
+        if op.fill is not None:
+            fill = self.reshape(self.views[op.fill], ())
+        order = view.memory_order()
+        before, after = (tuple(maximum(counts[axis], 0) for axis in order) for counts in (before, after))
+        return self.pad(view.transposed(order), before, after, fill).transposed(inverse(order))
+
+    def visit_PixelShuffle(self, op: ops.PixelShuffle) -> View:
+        x, factor = channels_last(op, self.views[op.x]), op.factor
+        batch, channels, sizes = op.split_dims(op.output.dims)
+        by_channel = op.order == "channel_major"
+        blocks = self.reshape(
+            x, x.shape[:3] + ((channels, factor, factor) if by_channel else (factor, factor, channels))
+        )
+        pixels = blocks.transposed((0, 1, 4, 2, 5, 3) if by_channel else (0, 1, 3, 2, 4, 5))
+        return from_channels_last(op, self.reshape(pixels, (batch, *sizes, channels)))
+
+    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle) -> View:
+        x, factor = channels_last(op, self.views[op.x]), op.factor
+        batch, channels, (height, width) = op.split_dims(op.output.dims)
+        pixels = self.reshape(x, (batch, height, factor, width, factor, x.shape[-1]))
+        blocks = pixels.transposed((0, 1, 3, 5, 2, 4) if op.order == "channel_major" else (0, 1, 3, 2, 4, 5))
+        return from_channels_last(op, self.reshape(blocks, (batch, height, width, channels)))
+
+    def visit_Gather(self, op: ops.Gather) -> View:
+        x, indices, shape = self.views[op.x], self.views[op.indices], op.output.dims
+        known, size = indices.array(), x.shape[op.axis]
+        if known is not None and known.size == 1 and -bounds(size)[0] <= known.item() < bounds(size)[0]:
+            return self.reshape(x.sliced(op.axis, known.item() + size * (known.item() < 0), 1), shape)
+
+        index_rank = indices.rank - op.batch_dims
+        strides = (*x.strides[: op.axis], *[0] * index_rank, *x.strides[op.axis + 1 :])
+        indices = self._checked(indices, size)
+        for _ in range(op.axis - op.batch_dims):
+            indices = indices.expanded(op.batch_dims)
+        while indices.rank < len(shape):
+            indices = indices.expanded(indices.rank)
+        return self._gathered(replace(x, shape=shape, strides=strides), indices, size, x.strides[op.axis])
+
+    def visit_GatherElements(self, op: ops.GatherElements) -> View:
+        x, shape = self.views[op.x], op.output.dims
+        indices = self._checked(self.views[op.indices], x.shape[op.axis])
+        base = replace(x.sliced(op.axis, 0, 1, 0), shape=shape)
+        return self._gathered(base, indices, x.shape[op.axis], x.strides[op.axis])
+
+    def _checked(self, indices: View, size: Size) -> View:
+        known = indices.array()
+        if known is not None and np.all((-bounds(size)[0] <= known) & (known < bounds(size)[0])):
+            return indices
+        if indices.dtype != INDEX:
+            indices = self.compute(lambda index: cast(index, INDEX), indices)
+        self.check_indices(indices, size)
+        return indices
+
+    def _gathered(self, base: View, indices: View, size: Size, stride: Size) -> View:
+        index = apply(f.WRAP_INDEX, cast(load(indices.broadcast(base.shape)), INDEX), size)
+        return self.assign(View.new(base.dtype, base.shape), lookup(base, (index, stride)))
+
+    def take(self, view: View, tables: dict[int, View]) -> View:
+        """A new tensor that takes, along each of some axes, the positions in a vector."""
+        base = view
+        for axis, table in tables.items():
+            base = base.sliced(axis, 0, table.shape[0], 0)
+        moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
+        return self.assign(View.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
+
+
+def along(vector: View, axis: int, like: View) -> View:
+    """A vector laid along one axis of a tensor, and repeated along the others."""
+    strides = tuple(vector.strides[0] if at == axis else 0 for at in range(like.rank))
+    return replace(vector, shape=like.shape, strides=strides)
+
+
+def channels_last(op: ops.Spatial, view: View) -> View:
+    return view.moved(1, -1) if op.data_format == "NCHW" else view
+
+
+def from_channels_last(op: ops.Spatial, view: View) -> View:
+    return view.moved(-1, 1) if op.data_format == "NCHW" else view
+
+
+def _padded_positions(mode: str, size: int, before: int, after: int) -> Array:
+    positions: Array = np.pad(np.arange(size), (before, after), mode)  # type: ignore[call-overload]
+    return positions

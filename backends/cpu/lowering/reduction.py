@@ -1,0 +1,209 @@
+"""Reductions and normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from mir import ops
+from mir.core.dim import ceil_div, product
+from mir.core.value import Value
+
+from .. import functions as f
+from ..formula import Formula, apply, load
+from ..steps import Field, Kernel
+from ..tiling import round_up
+from ..views import INDEX, View, estimate, inverse
+from .builder import Builder, NoKernelError
+from .layout import channels_last, from_channels_last
+
+_TASK = 4096
+"""Elements read by one task."""
+_KINDS = {
+    ops.ReduceSum: "REDUCE_SUM",
+    ops.ReduceProd: "REDUCE_PRODUCT",
+    ops.ReduceMax: "REDUCE_MAX",
+    ops.ReduceMin: "REDUCE_MIN",
+}
+
+
+def _square(x: Formula) -> Formula:
+    return apply(f.MUL, x, x)
+
+
+class ReductionLowering(Builder):
+    def visit_Reduce(self, op: ops.Reduce) -> View:
+        x = self.floats(op.x)
+        axes = op.reduced_axes(x.rank)
+        if isinstance(op, ops.ReduceMean):
+            result = self._mean(x, axes)
+        elif isinstance(op, ops.FrobeniusNorm):
+            squares = self._reduce("REDUCE_SUM", self.compute(_square, x), axes)
+            result = self.compute(lambda total: apply(f.SQRT, total), squares)
+        elif type(op) in _KINDS:
+            result = self._reduce(_KINDS[type(op)], x, axes)
+        else:
+            raise NoKernelError("it has no C kernel")
+        return self.reshape(result, op.output.dims)
+
+    def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> View:
+        return self._mean(self.floats(op.x), op.split_dims(range(op.x.rank))[2])
+
+    def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool) -> View:
+        return self._reduce("REDUCE_MAX", self.floats(op.x), op.split_dims(range(op.x.rank))[2])
+
+    def visit_AdaptivePool(self, op: ops.AdaptivePool) -> View:
+        x = channels_last(op, self.floats(op.x))
+        if len(op.outputs) > 1:
+            raise NoKernelError("it gives indices")
+        batch, channels, outputs = op.split_dims(op.output.dims)
+        for axis, count in enumerate(outputs, 1):
+            if x.shape[axis] % count != 0:
+                raise NoKernelError("its windows may be uneven")
+            x = self.reshape(x, (*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :]))
+            x = (
+                self._mean(x, [axis + 1])
+                if isinstance(op, ops.AdaptiveAvgPool)
+                else self._reduce("REDUCE_MAX", x, [axis + 1])
+            )
+            x = self.reshape(x, x.shape[: axis + 1] + x.shape[axis + 2 :])
+        return from_channels_last(op, self.reshape(x, (batch, *outputs, channels)))
+
+    def _mean(self, x: View, axes: Collection[int]) -> View:
+        count = product(x.shape[axis] for axis in axes)
+        return self.compute(lambda total: apply(f.DIV, total, count), self._reduce("REDUCE_SUM", x, axes))
+
+    def _reduce(self, kind: str, x: View, axes: Collection[int]) -> View:
+        """Reduces the axes to size 1, leaving the elements where they lie if it can."""
+        order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
+        reduced = [axis for axis in order if axis in axes]
+        if not reduced:
+            return x
+        split = order.index(reduced[-1])
+        before = [axis for axis in range(x.rank) if x.shape[axis] == 1]
+        before += [axis for axis in order[:split] if axis not in axes]
+        after = order[split + 1 :]
+        rows, count, columns = (product(x.shape[axis] for axis in part) for part in (before, reduced, after))
+        order = before + reduced + after
+
+        block_columns = 64 * max(_TASK // (64 * estimate(count)), 1)
+        block_rows = max(_TASK // estimate(count * columns), 1)
+        fields: dict[str, Field] = {
+            "kind": kind,
+            "rows": rows,
+            "count": count,
+            "columns": columns,
+            "block_rows": block_rows,
+            "block_columns": block_columns,
+        }
+        tasks = ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
+        kernel = Kernel(
+            "reduce.h", "reduce", "reduce", fields, (self.dense(x.transposed(order)),), tasks, flops=x.size
+        )
+        kept = tuple(1 if axis in axes else x.shape[axis] for axis in order)
+        return self.reshape(self.launch(kernel, (rows, columns)), kept).transposed(inverse(order))
+
+    def visit_ArgReduce(self, op: ops.ArgReduce) -> View:
+        x = self.dense(self.floats(op.x).moved(op.axis, -1))
+        rows, block_rows = product(x.shape[:-1]), max(_TASK // estimate(x.shape[-1]), 1)
+        kind = "REDUCE_MAX" if isinstance(op, ops.ArgMax) else "REDUCE_MIN"
+        fields: dict[str, Field] = {
+            "kind": kind,
+            "rows": rows,
+            "count": x.shape[-1],
+            "block_rows": block_rows,
+            "last": op.last,
+        }
+        result = View.new(INDEX, op.output.dims)
+        self.call(
+            Kernel("reduce.h", "arg_reduce", "reduce", fields, (x,), ceil_div(rows, block_rows)), result
+        )
+        return result
+
+    def visit_Softmax(self, op: ops.Softmax) -> View:
+        return self._along("softmax", self.floats(op.x), op.axis)
+
+    def visit_LogSoftmax(self, op: ops.LogSoftmax) -> View:
+        return self._along("log_softmax", self.floats(op.x), op.axis)
+
+    def visit_TrailingNorm(self, op: ops.TrailingNorm) -> View:
+        x = self.floats(op.x)
+        rows = self.reshape(x, (*x.shape[: op.axis], product(x.shape[op.axis :])))
+        centred = isinstance(op, ops.LayerNorm)
+        standard = self._along("normalize", rows, op.axis, epsilon=float(op.epsilon), centred=centred)
+        return self._scaled(self.reshape(standard, x.shape), *op.inputs[1:])
+
+    def _along(self, function: str, x: View, axis: int, **settings: Field) -> View:
+        """A kernel of rows.h, along one axis."""
+        order = [other for other in x.memory_order() if other != axis] + [axis]
+        x = x.transposed(order)
+        rows, columns = product(x.shape[:-1]), x.shape[-1]
+        matrix = self.reshape(self.dense_rows(x), (rows, columns))
+        block_rows = max(_TASK // estimate(columns), 1)
+        fields = {
+            "rows": rows,
+            "columns": columns,
+            "stride": matrix.strides[0],
+            "block_rows": block_rows,
+            **settings,
+        }
+        scratch = 0 if function == "normalize" else round_up(columns, 16)
+        kernel = Kernel(
+            "rows.h", function, "rows", fields, (matrix,), ceil_div(rows, block_rows), scratch, 5 * x.size
+        )
+        return self.launch(kernel, x.shape).transposed(inverse(order))
+
+    def _scaled(self, x: View, scale: Value, bias: Value | None = None) -> View:
+        x = self.compute(lambda a, b: apply(f.MUL, a, b), x, self.floats(scale))
+        return x if bias is None else self.compute(lambda a, b: apply(f.ADD, a, b), x, self.floats(bias))
+
+    def visit_BatchNorm(self, op: ops.BatchNorm) -> View:
+        x = channels_last(op, self.floats(op.x))
+        scale, variance = self.floats(op.scale), self.floats(op.variance)
+        known_scale, known_variance = scale.array(), variance.array()
+        if known_scale is not None and known_variance is not None:
+            factor = View.constant(known_scale / (known_variance + x.dtype.type(op.epsilon)) ** 0.5)
+        else:
+            factor = self.compute(
+                lambda s, v: apply(f.DIV, s, apply(f.SQRT, apply(f.ADD, v, op.epsilon))), scale, variance
+            )
+        result = self.compute(
+            lambda x, mean, factor, bias: apply(f.ADD, apply(f.MUL, apply(f.SUB, x, mean), factor), bias),
+            x,
+            self.floats(op.mean),
+            factor,
+            self.floats(op.bias),
+        )
+        return from_channels_last(op, result)
+
+    def visit_GroupNorm(self, op: ops.GroupNorm) -> View:
+        x = channels_last(op, self.floats(op.x))
+        batch, *sizes, channels = x.shape
+        groups = op.groups or channels
+        spatial = range(1, x.rank - 1)
+
+        def group_mean(view: View) -> View:
+            by_group = self.reshape(self._mean(view, spatial), (batch, groups, channels // groups))
+            spread = self._mean(by_group, [2]).broadcast(by_group.shape)
+            return self.reshape(spread, (batch, *[1] * len(sizes), channels))
+
+        centred = self.compute(lambda a, mean: apply(f.SUB, a, mean), x, group_mean(x))
+        factor = self.compute(
+            lambda variance: apply(f.DIV, 1, apply(f.SQRT, apply(f.ADD, variance, op.epsilon))),
+            group_mean(self.compute(_square, centred)),
+        )
+        standard = self.compute(lambda a, b: apply(f.MUL, a, b), centred, factor)
+        return from_channels_last(op, self._scaled(standard, op.scale, op.bias))
+
+    def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm) -> View:
+        x = channels_last(op, self.floats(op.x))
+        others = (0,) * (x.rank - 1)
+        squares = self.pad(self.compute(_square, x), (*others, (op.size - 1) // 2), (*others, op.size // 2))
+        total = load(squares.sliced(-1, 0, x.shape[-1]))
+        for shift in range(1, op.size):
+            total = apply(f.ADD, total, load(squares.sliced(-1, shift, x.shape[-1])))
+        base = apply(f.ADD, apply(f.MUL, total, op.alpha / op.size), op.bias)
+        if op.beta == 0.75:  # the usual power, as two square roots
+            power = apply(f.SQRT, apply(f.MUL, base, apply(f.SQRT, base)))
+        else:
+            power = apply(f.POW, base, op.beta)
+        return from_channels_last(op, self.assign(View.new(x.dtype, x.shape), apply(f.DIV, load(x), power)))

@@ -1,0 +1,233 @@
+"""Lowers a graph to runs of fused steps, and between them the ops that stay in the interpreter."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mir import ops, registry
+from mir.core.dim import Dim, Size, evaluate
+from mir.core.errors import MirError
+from mir.core.executor import Executor
+from mir.core.graph import Graph
+from mir.core.operation import Operation
+from mir.core.value import Value
+
+from .emission import C_TYPES
+from .fusion import fuse
+from .lowering import Lowering
+from .lowering.builder import NoKernelError
+from .steps import Step
+from .toolchain import Target
+from .views import Array, Buffer, View
+
+_FREE_VIEWS = (ops.View, ops.Transpose, ops.Broadcast, ops.Slice, ops.Split)
+_ALWAYS_FOLDED = 1 << 16
+"""Elements. A larger result is folded only if it is no larger than its operands."""
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that only the interpreter can read: a container, or a tensor of unknown type."""
+
+    buffer: Buffer
+
+
+Place = View | Opaque
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    op: Operation
+    operands: tuple[Place, ...]
+    results: tuple[Place, ...]
+    reason: str
+    branches: tuple[Plan, ...] = ()
+    """For an If: the plans of its two subgraphs."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    steps: Sequence[Step]
+    outliving: Collection[Buffer]
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    inputs: tuple[Place, ...]
+    items: tuple[Compiled | Interpreted, ...]
+    outputs: tuple[Place, ...]
+
+
+@functools.cache
+def interpreter() -> type[Executor]:
+    executor: type[Executor] | None = registry.find("executors", "interpreter")
+    assert executor is not None
+    return executor
+
+
+def symbols_of(sizes: Sequence[Size | None]) -> set[str]:
+    return {name for size in sizes if isinstance(size, Dim) for name in size.symbols}
+
+
+def make_plan(graph: Graph, target: Target, bound: Collection[str] | None = None) -> Plan:
+    """`bound` names the symbols that have values on entry; by default, those of the inputs."""
+    if bound is None:
+        bound = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
+    planner = _Planner(target, set(bound))
+    inputs = tuple(planner.receive(value) for value in graph.inputs)
+    for op in _needed(graph):
+        planner.add(op)
+    outputs = tuple(planner.deliver(value) for value in graph.outputs)
+    planner.close_run()
+    return Plan(graph, inputs, _fused(planner.items, outputs), outputs)
+
+
+def _needed(graph: Graph) -> list[Operation]:
+    wanted, needed = set(graph.outputs), []
+    for op in reversed(graph.operations):
+        if not wanted.isdisjoint(op.outputs):
+            wanted.update(op.inputs)
+            needed.append(op)
+    return needed[::-1]
+
+
+def _fused(
+    items: Sequence[list[Step] | Interpreted], outputs: Sequence[Place]
+) -> tuple[Compiled | Interpreted, ...]:
+    read_later = {place.buffer for place in outputs}
+    fused: list[Compiled | Interpreted] = []
+    for item in reversed(items):
+        if isinstance(item, Interpreted):
+            read_later.update(place.buffer for place in item.operands)
+            fused.append(item)
+        elif steps := fuse(item, read_later):
+            outliving = {step.target.buffer for step in steps if step.target} & read_later
+            fused.append(Compiled(steps, outliving))
+            read_later.update(buffer for step in steps for buffer in step.reads())
+    return tuple(reversed(fused))
+
+
+class _Planner:
+    def __init__(self, target: Target, bound: set[str]) -> None:
+        self.lowering = Lowering(target)
+        self.views = self.lowering.views
+        self.opaque: dict[Value, Opaque] = {}
+        self.bound = bound
+        self.items: list[list[Step] | Interpreted] = []
+        self.received: set[Buffer] = set()
+        self.delivered: set[Buffer] = set()
+
+    def place(self, value: Value) -> Place:
+        return self.views.get(value) or self.opaque[value]
+
+    def receive(self, value: Value) -> Place:
+        """Makes room for a value that comes as an array, from the caller or the interpreter."""
+        if self._is_plain(value):
+            self.views[value] = View.new(value.known_dtype, value.dims)
+        else:
+            self.opaque[value] = Opaque(Buffer(np.dtype(object), 1))
+        self.received.add(self.place(value).buffer)
+        return self.place(value)
+
+    def deliver(self, value: Value) -> Place:
+        """Gives an output a dense buffer of its own, where C can."""
+        view = self.place(value)
+        if isinstance(view, Opaque) or view.dtype not in C_TYPES:
+            return view
+        is_fresh = not (view.buffer.is_known or view.buffer in self.received or view.buffer in self.delivered)
+        if not (is_fresh and view.is_whole):
+            self.lowering.source = ("Output", value.name)
+            view = self.lowering.materialize(view)
+        self.delivered.add(view.buffer)
+        return view
+
+    def close_run(self) -> None:
+        self.items.append(self.lowering.steps)
+        self.lowering.steps = []
+
+    def add(self, op: Operation) -> None:
+        if isinstance(op, ops.Constant):
+            self.views[op.output] = View.constant(op.value)
+            return
+        steps_before = len(self.lowering.steps)
+        try:
+            results = self._from_sizes(op) or self._folded(op) or self._lowered(op)
+        except NoKernelError as reason:
+            del self.lowering.steps[steps_before:]
+            self._interpret(op, str(reason))
+            return
+        for value, view in zip(op.outputs, results, strict=True):
+            # Shape inference may have the same sizes in a simpler form.
+            self.views[value] = replace(view, shape=value.dims)
+
+    def _is_plain(self, value: Value) -> bool:
+        if value.dtype is None or value.shape is None or value.type.containers:
+            return False
+        return symbols_of(value.shape) <= self.bound
+
+    def _from_sizes(self, op: Operation) -> list[View] | None:
+        """The result of an op that only computes with sizes, whose contents shape inference knows."""
+        contents = op.output.type.contents if len(op.outputs) == 1 else None
+        if contents is None or None in contents or not self._is_plain(op.output):
+            return None
+        if op.output.known_dtype.kind not in "iub" or not symbols_of(contents) <= self.bound:
+            return None
+        derive = functools.partial(_evaluated, [size for size in contents if size is not None])
+        buffer = Buffer(op.output.known_dtype, len(contents), derive=derive)
+        if not symbols_of(contents):
+            buffer = Buffer(buffer.dtype, buffer.size, derive({}).astype(buffer.dtype))
+        return [View.of(buffer, op.output.dims)]
+
+    def _folded(self, op: Operation) -> list[View] | None:
+        if not op.is_pure or op.subgraphs or isinstance(op, _FREE_VIEWS):
+            return None
+        if not all(value in self.views and self.views[value].buffer.data is not None for value in op.inputs):
+            return None
+        if not all(self._is_plain(value) and not symbols_of(value.dims) for value in op.outputs):
+            return None
+        operands = [array for value in op.inputs if (array := self.views[value].array()) is not None]
+        size = sum(np.prod(value.dims) for value in op.outputs)  # type: ignore[arg-type]
+        if len(operands) < len(op.inputs) or size > max(
+            _ALWAYS_FOLDED, sum(array.size for array in operands)
+        ):
+            return None
+        try:
+            return [View.constant(array) for array in interpreter().evaluate(op, operands)]
+        except MirError:
+            return None  # it may lie in a branch that is never taken
+
+    def _lowered(self, op: Operation) -> Sequence[View]:
+        if not Lowering.handles(type(op)):
+            raise NoKernelError("it has no C kernel")
+        if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
+            raise NoKernelError("its shapes depend on data")
+        for value in (*op.inputs, *op.outputs):
+            if value.dtype not in C_TYPES:
+                raise NoKernelError(f"C has no {value.dtype}")
+        self.lowering.source = (op.type_name, op.name or op.output.name)
+        results = self.lowering.lower(op)
+        return [results] if isinstance(results, View) else results
+
+    def _interpret(self, op: Operation, reason: str) -> None:
+        self.close_run()
+        branches: tuple[Plan, ...] = ()
+        if isinstance(op, ops.If):
+            branches = tuple(
+                make_plan(g, self.lowering.target, self.bound) for g in (op.then_branch, op.else_branch)
+            )
+        operands = tuple(map(self.place, op.inputs))
+        for value in op.outputs:
+            if not value.type.containers:
+                self.bound.update(
+                    size.name for size in value.shape or () if isinstance(size, Dim) and size.name
+                )
+        self.items.append(Interpreted(op, operands, tuple(map(self.receive, op.outputs)), reason, branches))
+
+
+def _evaluated(sizes: Sequence[Size], symbols: Mapping[str, int]) -> Array:
+    return np.array([evaluate(size, symbols) for size in sizes])

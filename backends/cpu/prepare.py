@@ -1,0 +1,2 @@
+def prepare(graph):
+    return graph

@@ -1,0 +1,102 @@
+"""Steps: the units of compiled work. Each becomes one C function, run as independent tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from mir.core.dim import Size
+
+from .formula import Apply, Formula, Load
+from .views import BOOL, FLOAT, Buffer, View
+
+Field: TypeAlias = "Size | float | str | tuple[Size, ...] | Mapping[str, Field]"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A call of a function in kernels/: `function(struct, operands..., task, worker, sink)`."""
+
+    header: str
+    function: str
+    struct: str
+    fields: Mapping[str, Field]
+    operands: tuple[View | None, ...]
+    tasks: Size
+    scratch: Size = 0
+    """Floats of scratch that each thread needs."""
+    flops: Size = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Sets each element of `target` to the formula, whose loads all have the target's shape.
+
+    A kernel feeds the formula, seeing that shape as rows by its last axis. A kernel with no
+    formula stores to the target itself, which it gets as a last operand.
+    """
+
+    target: View | None
+    formula: Formula | None
+    kernel: Kernel | None = None
+    sources: tuple[tuple[str, str], ...] = ()
+    """The type and name of each op that it computes, for profiles."""
+
+    def views(self) -> list[View]:
+        """The views that are indexed by position: the target, then those of the loads."""
+        assert self.target is not None and self.formula is not None
+        return [self.target, *(node.view for node in self.formula.loads())]
+
+    def operand_buffers(self) -> list[Buffer]:
+        return [view.buffer for view in self.kernel.operands if view] if self.kernel else []
+
+    def reads(self) -> list[Buffer]:
+        loaded = [node.view.buffer for node in self.formula.loads()] if self.formula else []
+        return list(dict.fromkeys([*self.operand_buffers(), *loaded]))
+
+    def buffers(self) -> list[Buffer]:
+        return [*self.reads(), *([self.target.buffer] if self.target else [])]
+
+    def reindexed(self, change: Callable[[View], View | None]) -> Step | None:
+        """The step with all its views changed alike, or None if one of them cannot be."""
+        assert self.target is not None and self.formula is not None
+        changed = {view: new for view in self.views() if (new := change(view)) is not None}
+        if any(view not in changed for view in self.views()):
+            return None
+        formula = self.formula.rewritten(lambda node: replace(node, view=changed[node.view]))
+        return replace(self, target=changed[self.target], formula=formula)
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many instructions the formula takes."""
+        nodes = self.formula.nodes() if self.formula else []
+        return sum(
+            node.function.cost if isinstance(node, Apply) else isinstance(node, Load) for node in nodes
+        )
+
+    @property
+    def has_vector_form(self) -> bool:
+        """Whether the formula can take a vector of neighbours along the last axis at once."""
+        assert self.target is not None and self.formula is not None
+        if self.target.dtype != FLOAT or not self.target.has_dense_rows:
+            return False
+        return all(_has_vector_form(node) for node in vector_nodes(self.formula))
+
+
+def vector_nodes(formula: Formula) -> list[Formula]:
+    """The nodes that yield vectors: all but those that only compute a load's index."""
+    needed = {formula}
+    for node in reversed(formula.nodes()):
+        if node in needed and not isinstance(node, Load):
+            needed.update(node.operands)
+    return [node for node in formula.nodes() if node in needed]
+
+
+def _has_vector_form(node: Formula) -> bool:
+    if node.dtype not in (FLOAT, BOOL):
+        return False
+    if isinstance(node, Load):
+        indices = [inner.view for index in node.operands for inner in index.loads()]
+        return all(view.strides[-1] == 0 or view.shape[-1] == 1 for view in indices)
+    return not isinstance(node, Apply) or node.function.vector is not None

@@ -1,0 +1,115 @@
+"""How products are cut into register tiles and cache blocks, and how their weights are packed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mir.core.dim import Size, ceil_div
+
+from .toolchain import Target
+from .views import FLOAT, Array, aligned_empty, estimate
+
+L1_FLOATS = 6 * 1024
+"""What may stay in the first-level cache while other data streams past."""
+PASS_FLOATS = 32 * 1024
+"""The weights of one pass. They share the second-level cache with the next pass's and with the rows."""
+BLOCK_ROWS = 256
+TASK_PRODUCTS = 1 << 17
+"""Multiplications that make a task worth handing out."""
+
+
+class Tile(NamedTuple):
+    rows: int
+    width: int
+    """Columns, a whole number of vectors."""
+
+
+def _candidates(target: Target, most_rows: int) -> Iterator[Tile]:
+    if target.exported:
+        yield Tile(min(most_rows, 4), target.lanes)
+        return
+    for vectors in range(1, 9):
+        fitting = (target.registers - vectors - 1) // vectors
+        for rows in range(1, min(fitting, most_rows) + 1):
+            yield Tile(rows, vectors * target.lanes)
+
+
+def _step_cycles(rows: int, vectors: int) -> float:
+    """The time of one step along the depth, in multiplications: bound by those, by latency or by loads."""
+    return max(rows * vectors, 8, 1.5 * (rows + vectors)) + 0.25 * rows + 0.3 * vectors
+
+
+def choose_tile(
+    target: Target, rows: Size, columns: Size, *, most_rows: int = 8, has_tail: bool = True
+) -> Tile:
+    """The tile that covers the matrix soonest. Without a tail, a last partial tile costs a whole one."""
+
+    def cycles(tile: Tile) -> float:
+        vectors = tile.width // target.lanes
+        whole, rest = divmod(max(estimate(rows), 1), tile.rows)
+        last = _step_cycles(rest if has_tail else tile.rows, vectors) if rest else 0
+        down = whole * _step_cycles(tile.rows, vectors) + last
+        if not isinstance(rows, int):
+            down = estimate(rows) / tile.rows * _step_cycles(tile.rows, vectors)
+        return down * -(-max(estimate(columns), 1) // tile.width)
+
+    return min(_candidates(target, min(most_rows, max(estimate(rows), 1))), key=cycles)
+
+
+def most_rows(stride: Size) -> int:
+    """Rows a large power of two apart fall in one set of the cache, which has few ways."""
+    return 6 if estimate(stride) % 1024 == 0 else 14
+
+
+def choose_width(target: Target, rows: int, columns: Size) -> int:
+    """The best width for tiles of a given height."""
+
+    def cycles(tile: Tile) -> float:
+        return _step_cycles(rows, tile.width // target.lanes) * -(-estimate(columns) // tile.width)
+
+    return min((tile for tile in _candidates(target, rows) if tile.rows == rows), key=cycles).width
+
+
+def even_block(size: Size, most: int, multiple: int = 1) -> int:
+    """A block size near `most` that cuts `size` into nearly equal parts."""
+    if isinstance(size, int) and size > 0:
+        most = -(-size // -(-size // max(most, 1)))
+    return max(-(-most // multiple), 1) * multiple
+
+
+def split_depth(depth: Size, width: int) -> int:
+    """Into how many equal segments a long run is cut, so that one fits in a pass."""
+    if not isinstance(depth, int):
+        return 1
+    least = -(-depth * width // PASS_FLOATS)
+    return next((count for count in range(max(least, 1), 4 * least) if depth % count == 0), 1)
+
+
+def round_up(size: Size, multiple: int) -> Size:
+    return ceil_div(size, multiple) * multiple
+
+
+def pack_panels(weights: Array, width: int) -> Array:
+    """(groups, *depth, columns) becomes (groups, panels, *depth, width), filled out with zeros."""
+    groups, *depth, columns = weights.shape
+    packed = aligned_empty([groups, -(-columns // width), *depth, width], FLOAT)
+    for panel, start in enumerate(range(0, columns, width)):
+        part = weights[..., start : start + width]
+        packed[:, panel, ..., : part.shape[-1]] = part
+        packed[:, panel, ..., part.shape[-1] :] = 0
+    return packed
+
+
+def pack_winograd(weights: Array, edge: int, width: int) -> Array:
+    """(3, 3, inputs, outputs) becomes (panels, points, inputs, width), as kernels/winograd.h expects."""
+    points = [0.0, 1.0, -1.0] if edge == 2 else [0.0, 0.625, -0.625, 1.5, -1.5]
+    rows = [np.array([1, p, p * p]) / np.prod([p - q for q in points if q != p]) for p in points]
+    one_axis = np.array([*rows, [0, 0, 1]])
+    transform = np.kron(one_axis, one_axis).astype(FLOAT)
+    panels = pack_panels(weights[None], width)[0]
+    packed = aligned_empty([len(panels), len(transform), weights.shape[2] * width], FLOAT)
+    with np.errstate(all="ignore"):
+        return np.matmul(transform, panels.reshape(len(panels), 9, -1), out=packed)

@@ -1,0 +1,145 @@
+"""The system's C compiler: finding it, asking what it targets, and building with it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mir.core.errors import MirError
+
+# Contraction into fused multiply-adds is the only liberty taken with floats. Integers wrap.
+_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-ftree-vectorize",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fwrapv",
+    "-fPIC",
+)
+_NATIVE = (("-march=native",), ("-mcpu=native",), ())
+_QUIET_SECONDS = 2.0
+
+_INSTALL = (
+    "Install one (Debian and Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
+    " or set CC to its path. The 'interpreter' back end needs no compiler."
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What tile sizes and weight layouts depend on. It mirrors the choice in kernels/vector.h."""
+
+    lanes: int
+    registers: int
+    exported: bool = False
+    """The code must suit any vector width up to `lanes`, and has no interpreter to fall back on."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]
+    target: Target
+    fingerprint: str
+    """Covers the command, the compiler's version and the CPU features that it uses."""
+
+    def build(self, sources: Sequence[str], library: Path) -> None:
+        """Compiles the sources side by side and links them, working in the library's folder."""
+        files = [library.with_name(f"part{at}.c") for at in range(len(sources))]
+        for file, source in zip(files, sources):
+            file.write_text(source, encoding="utf-8")
+        objects = [str(file.with_suffix(".o")) for file in files]
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            jobs = [pool.submit(self._run, "-c", str(file), "-o", out) for file, out in zip(files, objects)]
+            if pending := wait(jobs, _QUIET_SECONDS).not_done:
+                with _progress(len(jobs)) as show:
+                    while pending:
+                        show(len(jobs) - len(pending))
+                        pending = wait(pending, return_when=FIRST_COMPLETED).not_done
+            for job in jobs:
+                job.result()
+        self._run("-shared", "-pthread", *objects, "-o", str(library), "-lm")
+
+    def _run(self, *arguments: str) -> None:
+        result = _call([*self.command, *arguments])
+        if result.returncode:
+            lines = result.stderr.splitlines()
+            cause = "\n".join(([line for line in lines if "error" in line] or lines)[:5])
+            raise MirError(
+                f"The C compiler '{self.command[0]}' failed:\n{cause}\n"
+                "Set CC to a working GCC or Clang, or use the 'interpreter' back end."
+            )
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def find_toolchain() -> Toolchain:
+    """The compiler named by CC, or else the first of cc, gcc and clang."""
+    named = shlex.split(os.environ.get("CC", ""))
+    path = next(filter(None, map(shutil.which, named[:1] or ["cc", "gcc", "clang"])), None)
+    if path is None:
+        missing = f"CC names '{named[0]}', which was not found" if named else "none was found on PATH"
+        raise MirError(f"The 'cpu' back end needs a C compiler, and {missing}. {_INSTALL}")
+    return _probe((path, *named[1:]), os.environ.get("MIR_CFLAGS"))
+
+
+@functools.cache
+def _probe(compiler: tuple[str, ...], chosen_flags: str | None) -> Toolchain:
+    for flags in _NATIVE if chosen_flags is None else (tuple(shlex.split(chosen_flags)),):
+        command = (*compiler, *_FLAGS, *flags)
+        result = _call([*command, "-dM", "-E", "-x", "c", os.devnull])
+        if result.returncode == 0:
+            macros = sorted(result.stdout.splitlines())
+            names = {line.split()[1] for line in macros if line.startswith("#define ")}
+            digest = hashlib.sha256("\n".join([*command, *macros]).encode(errors="replace")).hexdigest()
+            return Toolchain(command, _target(names), digest)
+    raise MirError(f"The C compiler '{compiler[0]}' does not work: {result.stderr.strip()[:400]}\n{_INSTALL}")
+
+
+def _target(macros: set[str]) -> Target:
+    if "MIR_PORTABLE" in macros:
+        return Target(1, 16)
+    if "__AVX512F__" in macros:
+        return Target(16, 32)
+    if {"__AVX2__", "__FMA__"} <= macros:
+        return Target(8, 16)
+    if "__aarch64__" in macros:
+        return Target(4, 32)
+    return Target(4 if macros & {"__SSE2__", "__ARM_NEON", "__VSX__"} else 1, 16)
+
+
+def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise MirError(f"The C compiler '{command[0]}' could not be started: {error}. {_INSTALL}") from error
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and one line elsewhere."""
+    title = "Compiling for this CPU (the result is cached)"
+    if not sys.stderr.isatty():
+        print(f"{title} ...", file=sys.stderr, flush=True)
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,212 @@
+"""Buffers, and strided views of them. Transposing, slicing and broadcasting cost nothing here."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mir.core.dim import Size, exact_div, minimum, product
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[Size, ...]
+
+FLOAT = np.dtype(np.float32)
+BOOL = np.dtype(np.bool_)
+INDEX = np.dtype(np.int64)
+
+ALIGNMENT = 64
+_TYPICAL_SYMBOL = 256
+
+
+@functools.lru_cache(maxsize=4096)
+def estimate(size: Size) -> int:
+    """A likely value. It steers choices that affect only speed."""
+    if isinstance(size, int):
+        return size
+    try:
+        return size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL)) or 1
+    except ZeroDivisionError:
+        return _TYPICAL_SYMBOL
+
+
+def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
+    """A new array that starts on a cache line."""
+    size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A run of elements. With neither `data` nor `derive`, a step or the caller fills it."""
+
+    dtype: DType
+    size: Size
+    data: Array | None = None
+    derive: Callable[[Mapping[str, int]], Array] | None = None
+    """Gives the contents, where they depend on the symbols alone."""
+
+    @property
+    def is_known(self) -> bool:
+        return self.data is not None or self.derive is not None
+
+
+def dense_strides(shape: Shape) -> Shape:
+    strides: list[Size] = []
+    stride: Size = 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride = stride * size
+    return tuple(reversed(strides))
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+@dataclass(frozen=True)
+class View:
+    """Element `i` is at `offset + sum(i * strides)` in the buffer, counting elements."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: Size = 0
+
+    @staticmethod
+    def of(buffer: Buffer, shape: Shape) -> View:
+        return View(buffer, shape, dense_strides(shape))
+
+    @staticmethod
+    def new(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+        """A view of a new buffer, in which the axes lie in `order`, outermost first."""
+        order = range(len(shape)) if order is None else order
+        stored = tuple(shape[axis] for axis in order)
+        return View.of(Buffer(dtype, product(shape)), stored).transposed(inverse(order))
+
+    @staticmethod
+    def constant(data: Array) -> View:
+        data = np.require(data, requirements="CA")
+        return View.of(Buffer(data.dtype, data.size, data), data.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        expected = dense_strides(self.shape)
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, expected))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is its buffer, element for element."""
+        return self.is_dense and self.offset == 0 and self.size == self.buffer.size
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    def array(self) -> Array | None:
+        """The elements, if they are constants."""
+        numbers: list[Any] = [self.offset, *self.shape, *self.strides]
+        if self.buffer.data is None or not all(isinstance(number, int) for number in numbers):
+            return None
+        strides = [stride * self.dtype.itemsize for stride in numbers[1 + self.rank :]]
+        start = self.buffer.data.reshape(-1)[numbers[0] :]
+        return np.lib.stride_tricks.as_strided(start, numbers[1 : 1 + self.rank], strides, writeable=False)
+
+    def memory_order(self) -> tuple[int, ...]:
+        """The axes from the largest stride to the smallest. Those that do not move stay in place."""
+        moving = [axis for axis in range(self.rank) if self.shape[axis] != 1 and self.strides[axis] != 0]
+        ordered = iter(sorted(moving, key=lambda axis: -abs(estimate(self.strides[axis]))))
+        return tuple(next(ordered) if axis in moving else axis for axis in range(self.rank))
+
+    def transposed(self, order: Sequence[int]) -> View:
+        shape = tuple(self.shape[axis] for axis in order)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in order))
+
+    def moved(self, axis: int, to: int) -> View:
+        order = list(range(self.rank))
+        order.insert(to % self.rank, order.pop(axis))
+        return self.transposed(order)
+
+    def sliced(self, axis: int, start: Size, count: Size, step: Size = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return View(self.buffer, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
+
+    def expanded(self, axis: int, size: Size = 1) -> View:
+        """With a new axis, along which it repeats."""
+        shape = (*self.shape[:axis], size, *self.shape[axis:])
+        return replace(self, shape=shape, strides=(*self.strides[:axis], 0, *self.strides[axis:]))
+
+    def broadcast(self, shape: Shape) -> View:
+        missing = len(shape) - self.rank
+        strides: list[Size] = [0] * missing
+        for size, stride, wanted in zip(self.shape, self.strides, shape[missing:]):
+            # A symbolic size that differs from the wanted one may turn out to be 1.
+            strides.append(stride if size == wanted else stride * minimum(size - 1, 1))
+        return replace(self, shape=shape, strides=tuple(strides))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in another shape, or None if strides cannot express that."""
+        if shape == self.shape:
+            return self
+        if self.is_dense:
+            return replace(self, shape=shape, strides=dense_strides(shape))
+        runs = merged_axes(self.shape, self.strides)
+        strides: list[Size] = []
+        left: Size | None = 1
+        stride: Size = 0
+        for size in reversed(shape):
+            if size != 1 and left == 1 and runs:
+                left, stride = runs.pop()
+            strides.append(stride)
+            left = None if left is None or size == 0 else exact_div(left, size)
+            stride = stride * size
+        if runs or left != 1:
+            return None
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def merged_axes(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
+    """The fewest (size, stride) pairs that visit the same addresses in the same order."""
+    runs: list[tuple[Size, Size]] = []
+    for size, stride in zip(shape, strides):
+        if size == 1:
+            continue
+        if runs and runs[-1][1] == size * stride:
+            size = size * runs.pop()[0]
+        runs.append((size, stride))
+    return runs
+
+
+def common_shape(views: Sequence[View]) -> Shape:
+    """The shape of fewest axes that all these views, of one shape, can take."""
+    shape: list[Size] = []
+    previous = None
+    for axis, size in enumerate(views[0].shape):
+        if size == 1:
+            continue
+        if previous is not None and all(v.strides[previous] == size * v.strides[axis] for v in views):
+            size = size * shape.pop()
+        shape.append(size)
+        previous = axis
+    return tuple(shape)
