@@ -1,0 +1,184 @@
+"""If, Loop and Scan. ONNX's subgraphs see the values around them; ours are given those as operands."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from mir import ops
+from mir.core.dim import symbol
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.types import TensorType
+from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
+from mir.importing.builder import END, Builder
+from mir.shapes.contents import without_elements
+
+from ..structure import MAX_EXPANDED_NODES, Body
+from .node import Lowered, Node, as_scalar, lowers, wrap_axis
+from .scope import LimitError
+
+_INDEX = TensorType(np.dtype(np.int64), ())
+_TRUTH = TensorType(np.dtype(np.bool_), ())
+
+
+def _captured(node: Node) -> dict[str, Value]:
+    """The outer values that become operands. Constants do not: each subgraph gets its own."""
+    values = {name: node.scope.values[name] for name in node.step.captured}
+    return {
+        name: value
+        for name, value in values.items()
+        if value is not None and not isinstance(value.producer, ops.Constant)
+    }
+
+
+def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder, list[Value]]:
+    """A subgraph that takes `types` and then the captured values; and its results, not yet outputs."""
+    if len(body.inputs) != len(types):
+        raise MirError(
+            f"it passes {len(types)} values to a body of {len(body.inputs)} inputs. Export it again."
+        )
+    graph = node.scope.builder.graph.subgraph(body.proto.name)
+    b = Builder(graph)
+    inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
+    for name, outer in _captured(node).items():
+        if name in body.captured:
+            inputs[name] = graph.typed_input(name, outer.type)
+        else:
+            graph.typed_input(None, outer.type)
+    for name in body.captured:
+        constant = node.scope.values[name]
+        if constant is not None and isinstance(constant.producer, ops.Constant):
+            inputs[name] = b.named(b.constant(constant.producer.data), name)
+    results = node.scope.inner(b).run(body, inputs)
+    b.origin = node.scope.builder.origin
+    return b, results
+
+
+def _finish(b: Builder, results: Sequence[Value]) -> Graph:
+    for result in results:
+        b.graph.output(result)
+    for op in b.graph.operations:
+        if isinstance(op, ops.Constant) and not op.output.use_count:
+            b.graph.erase(op)
+    return b.graph
+
+
+def _build_loop_body(
+    node: Node, before: Sequence[TensorType], carried: Sequence[TensorType], after: Sequence[TensorType]
+) -> tuple[Builder, list[Value]]:
+    """Lowerings rely on the dims that they see, so these must hold in every iteration, not just the first."""
+    body, model = node.attributes["body"], node.scope.model
+    symbols = node.scope.builder.graph.symbol_sources
+    types = [without_elements(type) for type in carried]
+    first_result = 1 if before else 0  # A Loop's body gives its condition first.
+    while True:
+        symbol_count = len(symbols)
+        b, results = _build(node, body, [*before, *types, *after])
+        if len(results) < first_result + len(types):
+            raise MirError("its body gives fewer values than it carries. Export the model again.")
+        widened = [
+            _widen(type, result.type, f"carried {node.scope.depth}.{index}")
+            for index, (type, result) in enumerate(zip(types, results[first_result:]))
+        ]
+        if widened == types:
+            return b, results
+        types = widened
+        while len(symbols) > symbol_count:
+            symbols.popitem()
+        model.rebuilt_nodes += 20 * (len(body.steps) + len(types))
+        if model.rebuilt_nodes > MAX_EXPANDED_NODES:
+            raise LimitError("its loops nest too deep for the shapes of their variables to be worked out.")
+
+
+def _widen(assumed: TensorType, found: TensorType, stem: str) -> TensorType:
+    """Its placeholder symbols last only until the op is added, which types the body afresh."""
+    if assumed.shape is None or found.shape is None or len(assumed.shape) != len(found.shape):
+        return dataclasses.replace(assumed, shape=None)
+    if "sequence" in assumed.containers and assumed.shape != found.shape:
+        return dataclasses.replace(assumed, shape=None)
+    dims = zip(assumed.shape, found.shape)
+    shape = tuple(old if old == new else symbol(f"{stem}.{axis}", 0) for axis, (old, new) in enumerate(dims))
+    return dataclasses.replace(assumed, shape=shape)
+
+
+@lowers("If")
+def if_(b: Builder, node: Node) -> Lowered:
+    branches = {name: node.attributes[name] for name in ("then_branch", "else_branch")}
+    if (known := node.known(node[0])) is not None:
+        # Exporters branch on ranks and static dims. The other branch may not even fit these shapes.
+        taken = branches["then_branch" if known.item() else "else_branch"]
+        return node.scope.inner().run(taken, {name: node.scope.values[name] for name in taken.captured})
+    graphs = {name: _finish(*_build(node, body, [])) for name, body in branches.items()}
+    return ops.If(as_scalar(b, node[0]), *_captured(node).values(), **graphs)
+
+
+@lowers("Loop")
+def loop(b: Builder, node: Node) -> Lowered:
+    count, condition, carried = node.optional(0), node.optional(1), node.operands(2)
+    inner, (goes_on, *results) = _build_loop_body(node, [_INDEX, _TRUTH], [each.type for each in carried], [])
+    # Without a condition it is a plain counted loop, whatever its body says.
+    goes_on = inner.constant(True) if condition is None and count is not None else as_scalar(inner, goes_on)
+    return ops.Loop(
+        b.scalar(END) if count is None else as_scalar(b, count),
+        b.constant(True) if condition is None else as_scalar(b, condition),
+        *carried,
+        *_captured(node).values(),
+        body=_finish(inner, [goes_on, *results]),
+        carried_count=len(carried),
+    )
+
+
+def _reversed(b: Builder, x: Value, is_reversed: int) -> Value:
+    return b.slice(x, 0, -1, -END, -1) if is_reversed else x
+
+
+def _row_type(x: Value) -> TensorType:
+    return TensorType(x.dtype, None if x.shape is None else x.shape[1:])
+
+
+def _scan(
+    b: Builder, node: Node, operands: Sequence[Value], captured: Sequence[Value], prefix: str
+) -> list[Value]:
+    count = node.attributes["num_scan_inputs"]
+    if not 0 < count <= len(operands):
+        raise MirError(f"it cannot scan {count} of its {len(operands)} inputs. Export the model again.")
+    carried = operands[:-count]
+    axes, directions = node.get("scan_input_axes", [0] * count), node.get(f"{prefix}directions", [0] * count)
+    scanned = [
+        _reversed(b, b.move_axis(x, wrap_axis(axis, x.rank), 0) if axis else x, direction)
+        for x, axis, direction in zip(operands[-count:], axes, directions, strict=True)
+    ]
+    body = _finish(*_build_loop_body(node, [], [x.type for x in carried], [_row_type(x) for x in scanned]))
+    results = b.add_all(
+        ops.Scan(*carried, *scanned, *captured, body=body, carried_count=len(carried), scanned_count=count)
+    )
+    collected = results[len(carried) :]
+    axes, directions = (
+        node.get(f"scan_output_{name}", [0] * len(collected)) for name in ("axes", "directions")
+    )
+    return list(results[: len(carried)]) + [
+        b.move_axis(_reversed(b, x, direction), 0, wrap_axis(axis, x.rank))
+        if axis
+        else _reversed(b, x, direction)
+        for x, axis, direction in zip(collected, axes, directions, strict=True)
+    ]
+
+
+@lowers("Scan")
+def scan(b: Builder, node: Node) -> Lowered:
+    captured = list(_captured(node).values())
+    if node.opset >= 9:
+        return _scan(b, node, node.operands(), captured, "scan_input_")
+    # In opset 8 everything has a batch axis in front, so this is a scan inside a scan over the batch.
+    if node.optional(0) is not None:
+        raise UnsupportedError("the sequence_lens of opset 8 are not supported")
+    operands = node.operands(1)
+    inner = Builder(b.graph.subgraph(), origin=b.origin)
+    rows = [inner.graph.typed_input(None, _row_type(x)) for x in operands]
+    passed = [inner.graph.typed_input(None, x.type) for x in captured]
+    body = _finish(inner, _scan(inner, node, rows, passed, ""))
+    return ops.Scan(*operands, *captured, body=body, carried_count=0, scanned_count=len(operands))

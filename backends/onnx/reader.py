@@ -1,0 +1,73 @@
+"""The entry points: reading a model, and lowering a node that had to wait for its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from mir import ops
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.value import Value
+from mir.importing.builder import Builder
+from mir.importing.source import ReadOptions
+
+from . import foreign
+from .external import ExternalData
+from .importer import LOWERINGS
+from .importer.schemas import check_opset, ops_with_bodies
+from .importer.scope import Model, Scope
+from .signature import input_types
+from .structure import Body, Step, local_functions, opsets_of
+
+
+def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
+    path, proto = (source, _parse(source)) if isinstance(source, Path) else (None, source)
+    if not proto.graph.output:
+        raise MirError(
+            "this is no whole ONNX model: it has no graph with outputs. Export or download it again."
+        )
+    opsets = opsets_of(proto.opset_import)
+    check_opset(opsets)
+    body = Body(proto.graph)
+    body.check_closed()
+
+    graph = Graph(proto.graph.name)
+    declared = {value.name: value for value in proto.graph.input}
+    types, symbols = input_types([declared[name] for name in body.inputs], options)
+    model = Model(
+        ExternalData(path), local_functions(proto.functions, body), None if options.has_shapes else symbols
+    )
+    inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
+    for result in Scope(model, Builder(graph), opsets).run(body, inputs):
+        graph.output(result)
+    model.erase_replaced_weights()
+    return graph
+
+
+def lower(builder: Builder, op: ops.Foreign, operands: Sequence[Value]) -> Sequence[Value]:
+    """Lower a Foreign op whose operands are now Constants."""
+    captured = op.properties.get(foreign.CAPTURED, ())
+    names = [f"{op.name}:operand {index}" for index in range(len(operands) - len(captured))] + [*captured]
+    results = [f"{op.name}:result {index}" for index in range(len(op.result_types))]
+    scope = Scope(Model(ExternalData(None)), builder, foreign.opsets_for(op), keeps_names=False)
+    return scope.lower_now(Step(foreign.node_for(op, names, results)), dict(zip(names, operands)))
+
+
+def supported_ops() -> list[str]:
+    lowered = {f"{domain}.{op_type}" if domain else op_type for domain, op_type in LOWERINGS}
+    return sorted(lowered | ops_with_bodies())
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        raise MirError("an ONNX file cannot be larger than 2 GB. Export it with external data.")
+    try:
+        return onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        raise MirError(
+            "this is no ONNX model, or it is cut short, damaged or nested too deep. Export or download it again."
+        ) from None

@@ -1,0 +1,159 @@
+"""The wiring of graphs and functions: their nodes in an order that runs, and what they read from outside."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
+
+from mir.core.errors import MirError
+from mir.ops.control import MAX_NESTING
+
+MAX_EXPANDED_NODES = 1_000_000
+"""How many nodes the calls of a model's own functions may add up to."""
+
+FunctionKey = tuple[str, str, str]
+"""Domain, name and overload."""
+
+
+def domain_of(proto: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in imports}
+
+
+class Step:
+    """One node, with the bodies of its graph attributes."""
+
+    __slots__ = ("bodies", "captured", "inputs", "outputs", "proto")
+
+    def __init__(self, proto: NodeProto, depth: int = 0) -> None:
+        self.proto = proto
+        self.inputs = list(proto.input)
+        self.outputs = list(proto.output)
+        self.bodies = {
+            attribute.name: Body(attribute.g, depth + 1)
+            for attribute in proto.attribute
+            if attribute.type == AttributeProto.GRAPH and not attribute.ref_attr_name
+        }
+        self.captured = list(dict.fromkeys(name for body in self.bodies.values() for name in body.captured))
+
+    @property
+    def name(self) -> str:
+        """Many exporters name only the results."""
+        return self.proto.name or next((name for name in self.outputs if name), "")
+
+    @property
+    def label(self) -> str:
+        return f"{self.proto.op_type} '{self.name}'"
+
+    @property
+    def callee(self) -> FunctionKey:
+        return domain_of(self.proto), self.proto.op_type, self.proto.overload
+
+
+class Body:
+    """A graph, or the inside of a function."""
+
+    def __init__(self, proto: GraphProto | FunctionProto, depth: int = 0) -> None:
+        if depth > MAX_NESTING:
+            raise MirError(f"its subgraphs nest more than {MAX_NESTING} deep, which is the limit.")
+        self.proto = proto
+        stored: list[str] = []
+        if isinstance(proto, GraphProto):
+            stored += (tensor.name for tensor in proto.initializer)
+            stored += (tensor.values.name for tensor in proto.sparse_initializer)
+            # Old files list their weights among the inputs too.
+            weights = set(stored)
+            self.inputs = [value.name for value in proto.input if depth or value.name not in weights]
+            self.outputs = [value.name for value in proto.output]
+        else:
+            self.inputs, self.outputs = list(proto.input), list(proto.output)
+        steps = [Step(node, depth) for node in proto.node]
+        makers = _makers(steps, [*self.inputs, *stored])
+        self.steps = _in_running_order(steps, makers)
+        self.captured: dict[str, str] = {}  # name from outside -> who reads it first
+        for step in self.steps:
+            for name in step.inputs + step.captured:
+                if name and name not in makers:
+                    self.captured.setdefault(name, step.label)
+        for name in self.outputs:
+            if name not in makers:
+                self.captured.setdefault(name, "the list of outputs")
+
+    def check_closed(self) -> None:
+        for name, reader in self.captured.items():
+            raise MirError(f"{reader} reads '{name}', which nothing makes. Export the model again.")
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for body in step.bodies.values():
+                yield from body.walk()
+
+
+def _makers(steps: list[Step], given: list[str]) -> dict[str, int | None]:
+    """For each name, the position of the step that makes it; None for inputs and weights."""
+    makers: dict[str, int | None] = {}
+    made = ((name, index) for index, step in enumerate(steps) for name in step.outputs if name)
+    for name, index in (*((name, None) for name in given), *made):
+        if name in makers:
+            raise MirError(f"two tensors are named '{name}'. Export the model again.")
+        if not isinstance(name, str):  # protobuf gives bytes for what is not UTF-8
+            raise MirError(f"the name {name!r} is not text, so the file is damaged. Download it again.")
+        makers[name] = index
+    return makers
+
+
+def _in_running_order(steps: list[Step], makers: Mapping[str, int | None]) -> list[Step]:
+    """The file's order, as far as it runs."""
+    readers = defaultdict(list)
+    waiting = [0] * len(steps)
+    for index, step in enumerate(steps):
+        for name in step.inputs + step.captured:
+            if (maker := makers.get(name)) is not None:
+                readers[maker].append(index)
+                waiting[index] += 1
+    ready = [index for index, count in enumerate(waiting) if not count]
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(steps[index])
+        for reader in readers.pop(index, ()):
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(ordered) < len(steps):
+        stuck = next(step for step, count in zip(steps, waiting) if count)
+        raise MirError(f"{stuck.label} waits for a cycle of nodes that feed each other. Export it again.")
+    return ordered
+
+
+def local_functions(protos: Iterable[FunctionProto], main: Body) -> dict[FunctionKey, Body]:
+    """A model's own functions, once it is certain that expanding them ends soon."""
+    functions = {(domain_of(proto), proto.name, proto.overload): Body(proto) for proto in protos}
+    sizes: dict[FunctionKey, int] = {}
+
+    def added_nodes(body: Body, callers: tuple[FunctionKey, ...]) -> int:
+        total = 0
+        for step in body.walk():
+            if (key := step.callee) not in functions:
+                continue
+            if key in callers:
+                raise MirError(f"the function '{key[1]}' calls itself, which ONNX forbids. Use a Loop.")
+            if len(callers) >= MAX_NESTING:
+                raise MirError(f"its functions nest more than {MAX_NESTING} deep, which is the limit.")
+            if key not in sizes:
+                functions[key].check_closed()
+                own = sum(1 for _ in functions[key].walk())
+                sizes[key] = own + added_nodes(functions[key], (*callers, key))
+            total += sizes[key]
+        return total
+
+    if functions and added_nodes(main, ()) > MAX_EXPANDED_NODES:
+        raise MirError(f"its functions expand to more than {MAX_EXPANDED_NODES:,} nodes, which is the limit.")
+    return functions
