@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,11 @@ def load(
                 f"({type(error).__name__}: {error}). Export or download it again."
             ) from error
         options.check_all_used(graph)
+    if shapes:
+        from mir.shapes.pinning import pinned_symbols
+
+        for sentence in pinned_symbols(graph):
+            logging.getLogger("mir").warning("%s", sentence)
     return graph
 
 

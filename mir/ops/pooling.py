@@ -28,7 +28,7 @@ class WindowPool(Pool, Window, abstract=True):
             self.reject("needs a window_size.")
         self._complete("window_size", 1)
 
-    def _overhang_allowed(self, axis: int) -> int:
+    def overhang_allowed(self, axis: int) -> int:
         if self.rounding == "floor":
             return 0
         is_padded = any(self.padding_before + self.padding_after)

@@ -84,13 +84,13 @@ class Window(Spatial, abstract=True):
         before: Size = self.padding_before[axis]
         after: Size = self.padding_after[axis]
         if self.padding == "explicit":
-            output = (size + before + after - span + self._overhang_allowed(axis)) // stride + 1
+            output = (size + before + after - span + self.overhang_allowed(axis)) // stride + 1
         else:
             output = (size + stride - 1) // stride
             before, after = self._split_padding(maximum((output - 1) * stride + span - size, 0))
         return WindowAxis(size, output, window, stride, dilation, before, after)
 
-    def _overhang_allowed(self, axis: int) -> int:
+    def overhang_allowed(self, axis: int) -> int:
         """How far the last window may reach past the declared padding."""
         return 0
 
