@@ -1,0 +1,193 @@
+"""What is written in a node. The rows derive from an op's declared attributes and operands."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from mir import ops
+from mir.core.attributes import hashable
+from mir.core.operation import Operation, declared_attributes
+from mir.core.types import is_float
+from mir.core.value import Value
+from mir.core.visitor import Visitor
+from mir.ops.window import Spatial, Window
+
+from .boxes import Box, Item, nodes_of
+from .flow import Node
+from .wording import attribute_text, contents_text, counted, quantization_text, scaled, shape_text, type_text
+
+Row = tuple[str, str]
+"""A key and a value. A row without a key spans the node."""
+
+_KINDS_LISTED = 3
+_MOST_ROWS = 12
+
+
+@dataclass
+class Caption:
+    title: str
+    name: str
+    family: str
+    rows: list[Row] = field(default_factory=list)
+
+
+class Captioner(Visitor[Caption]):
+    """A family's method adds to what its base class shows, or spells it better."""
+
+    def caption(self, item: Item) -> Caption:
+        if isinstance(item, Box):
+            return self._box(item)
+        if isinstance(item.subject, Value):
+            caption = Caption(item.subject.name, "", "port")
+        else:
+            caption = self.visit(item.subject)
+        caption.rows += [row for role, value in item.inline for row in _operand_rows(role, value)]
+        if len(caption.rows) > _MOST_ROWS:
+            caption.rows[_MOST_ROWS - 1 :] = [("", f"and {len(caption.rows) - _MOST_ROWS + 1:,} more")]
+        return caption
+
+    def visit_Operation(self, op: Operation, *arguments: object) -> Caption:
+        return _caption(op, _attribute_rows(op))
+
+    def visit_Spatial(self, op: Spatial) -> Caption:
+        return _caption(op, [*_attribute_rows(op, but={"data_format"}), ("format", op.data_format)])
+
+    def visit_WindowPool(self, op: ops.WindowPool) -> Caption:
+        return _caption(op, _window_rows(op, op.window_size))
+
+    def visit_AvgPool(self, op: ops.AvgPool) -> Caption:
+        caption = self.visit_WindowPool(op)
+        is_padded = op.padding != "explicit" or any(op.padding_before + op.padding_after)
+        if is_padded and not op.include_pad:  # the default, but frameworks disagree on it
+            caption.rows.append(("include_pad", "False"))
+        return caption
+
+    def visit_Convolution(self, op: ops.Convolution) -> Caption:
+        weight = op.weight.shape
+        caption = _caption(op, _window_rows(op, weight[2:] if weight else ("?",)))
+        if (
+            weight
+            and op.groups > 1
+            and (weight[1] == 1 if isinstance(op, ops.Conv) else weight[0] == op.groups)
+        ):
+            caption.title = f"Depthwise {caption.title}"
+        return caption
+
+    def visit_Constant(self, op: ops.Constant) -> Caption:
+        return _caption(op, _operand_rows("value", op.output))
+
+    def visit_Foreign(self, op: ops.Foreign) -> Caption:
+        rows = [("", "foreign op"), *([("reason", op.reason)] if op.reason else [])]
+        rows += [(str(key), attribute_text(value)) for key, value in op.properties.items()]
+        return Caption(op.op_type, op.name, "foreign", rows)
+
+    def _box(self, box: Box) -> Caption:
+        if box.kind == "ports":
+            return Caption(box.name, counted(len(box.nodes), box.nodes[0].kind), "port")
+        block = box.copies[0] if box.copies else box
+        times = f"×{len(box.copies)}" if box.copies else ""
+        if isinstance(block, Node):
+            caption = self.caption(block)
+            return Caption(f"{caption.title} {times}", box.path, caption.family, caption.rows)
+        operations = [node.op for node in block.nodes if node.op]
+        size = counted(len(operations), "op")
+        if parameters := parameter_count(block.nodes):
+            size += f", {scaled(parameters)} parameters"
+        rows = [("", _main_kinds(operations)), ("", size + (" each" if box.copies else ""))]
+        if foreign := sum(isinstance(op, ops.Foreign) for op in operations):
+            rows.append(("", counted(foreign, "foreign op")))
+        return Caption(f"{box.name} {times}".rstrip(), "", "foreign" if foreign else "box", rows)
+
+
+def family_of(op: Operation) -> str:
+    """The module of mir.ops that holds its class, or the nearest base class."""
+    for cls in type(op).__mro__:
+        package, _, module = cls.__module__.rpartition(".")
+        if package == ops.__name__ and module != "window":
+            return module
+    return "extension"
+
+
+def parameter_count(nodes: Iterable[Node]) -> int:
+    weights = {value.producer for node in nodes for _, value in node.inline if value.dtype != "int64"}
+    return sum(math.prod(op.data.shape) for op in weights if isinstance(op, ops.Constant) and op.data.shape)
+
+
+def operations_in(item: Item) -> list[Operation]:
+    return [node.op for node in nodes_of(item) if node.op]
+
+
+def _caption(op: Operation, rows: list[Row]) -> Caption:
+    name = op.name
+    if op.origin and op.origin.scope and name.startswith("/"):
+        # Exporters name an op "/path/of/scope/Type_1". Its module says more than its type does again.
+        name = op.origin.scope[-1]
+    return Caption(op.type_name, name, family_of(op), rows)
+
+
+def _attribute_rows(op: Operation, but: Iterable[str] = ()) -> list[Row]:
+    """The attributes that differ from their defaults. An axis is always shown."""
+    rows = []
+    for name, declared in declared_attributes(type(op)).items():
+        value = getattr(op, name)
+        if name in but or name in op.subgraphs:
+            continue
+        is_default = type(value) is type(declared.default) and hashable(value) == hashable(declared.default)
+        if not is_default or (declared.is_axis and value is not None):
+            rows.append((name, attribute_text(value)))
+    return rows
+
+
+def _window_rows(op: Window, window: Sequence[object]) -> list[Row]:
+    def times(sizes: Sequence[object]) -> str:
+        return "×".join(map(str, sizes))
+
+    rows = [("window", f"{times(window)}, strides {times(op.strides)}")]
+    if max(op.dilations) > 1:
+        rows.append(("dilations", times(op.dilations)))
+    rows += [("padding", _padding_text(op, window)), ("format", op.data_format)]
+    spelled = {*declared_attributes(Window), "window_size"}
+    if isinstance(op, ops.DeConv) and not any(op.output_padding):
+        spelled.add("output_padding")
+    return rows + _attribute_rows(op, but=spelled)
+
+
+def _padding_text(op: Window, window: Sequence[object]) -> str:
+    before, after = op.padding_before, op.padding_after
+    if op.padding == "explicit":
+        return f"before {attribute_text(before)}, after {attribute_text(after)}"
+    sizes = op.split_dims(op.x.shape)[2] if op.x.shape else ()
+    known = [size for size in (*sizes, *window) if isinstance(size, int)]
+    if len(known) < 2 * op.spatial_rank:
+        return op.padding
+    axes = op.static_geometry(known[: op.spatial_rank], known[op.spatial_rank :])
+    before, after = tuple(axis.before for axis in axes), tuple(axis.after for axis in axes)
+    return f"same: before {attribute_text(before)}, after {attribute_text(after)}"
+
+
+def _operand_rows(role: str, value: Value) -> list[Row]:
+    contents = contents_text(value) if role not in ("weight", "bias") else None
+    if contents is not None:
+        text = f"= {contents}"
+    elif value.dtype is not None and value.dtype.name == "float32":
+        text = shape_text(value.type)
+    else:
+        text = type_text(value.type)
+    rows = [(role, text)]
+    if value.quantization is not None and role != "bias" and not is_float(value.known_dtype):
+        rows.append((" ", quantization_text(value.quantization)))
+    return rows
+
+
+def _main_kinds(operations: Sequence[Operation]) -> str:
+    """The ops that say most about a box: those with the most work first, views last."""
+    ranks = {"convolution": 0, "linear": 0, "recurrent": 0, "control": 0, "pooling": 1, "normalization": 1}
+    ranks |= {"elementwise": 3, "layout": 4, "source": 4}
+    counts = Counter(op.type_name for op in operations)
+    examples = {op.type_name: op for op in operations}
+    ordered = sorted(counts, key=lambda name: (ranks.get(family_of(examples[name]), 2), -counts[name]))
+    listed = [name if counts[name] == 1 else f"{counts[name]} {name}" for name in ordered[:_KINDS_LISTED]]
+    return ", ".join(listed) + (" …" if len(ordered) > _KINDS_LISTED else "")

@@ -1,0 +1,130 @@
+"""All that the options decide, before any format is chosen."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from mir import ops
+from mir.analysis.marks import Mark, MarkKind
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.operation import Operation
+
+from .boxes import Box
+from .flow import Flow, Node
+from .outline import outline
+from .overlays import measure
+from .view import Chooser, View, neighbourhood
+from .wording import counted
+
+log = logging.getLogger("mir.dot")
+
+
+@dataclass(frozen=True)
+class Options:
+    depth: int | None = None
+    expand: Sequence[str] = ()
+    around: str | None = None
+    fold: bool = True
+    shape_ops: bool = False
+    overlay: str | None = None
+    columns: int = 1
+    marks: Mapping[Operation, Mark] | None = None
+    title: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.expand, str):
+            object.__setattr__(self, "expand", (self.expand,))
+        for name, least in (("depth", 0), ("columns", 1)):
+            number = getattr(self, name)
+            if number is not None and (not isinstance(number, int) or number < least):
+                raise MirError(f"{name} must be a whole number from {least} up, but it is {number!r}.")
+        if self.overlay is not None and self.marks:
+            raise MirError("a picture is coloured by an overlay or by marks. Give one of them.")
+
+
+class Picture:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.options = options
+        self.marks = options.marks or {}
+        if self.marks and (strangers := self.marks.keys() - set(graph.walk())):
+            raise MirError(f"{strangers.pop().label} has a mark, but is not in the graph that is drawn.")
+        pinned = [op for op, mark in self.marks.items() if mark.pinned]
+        pinned.sort(key=lambda op: urgency(self.marks[op]))
+
+        focus = [] if options.around is None else _named(graph, options.around)
+        keep = {*pinned, *(each for each in focus if isinstance(each, Operation))}
+        self.flow = Flow(graph, shape_ops=options.shape_ops, keep=keep)
+        self.centres = [node for node in self.flow.nodes if node.subject in focus and node.kind != "output"]
+        self.root: Box = outline(self.flow.nodes)
+
+        self._chooser = Chooser(self.root)
+        for name in options.expand:
+            self._chooser.expand(name)
+        nodes = {node.subject: node for node in self.flow.nodes}
+        self._left_out = self._chooser.pin([*self.centres, *(nodes[op] for op in pinned)])
+        self.overlay = None if options.overlay is None else measure(graph, options.overlay)
+
+    def view(self, budget: int) -> View:
+        """What was asked for; by default, the level that has at most `budget` nodes."""
+        if self.centres:
+            return neighbourhood(self.flow.nodes, self.centres, self.options.depth)
+        return self.folded(budget)
+
+    def folded(self, budget: int) -> View:
+        if not self.options.fold:
+            return self._chooser.whole()
+        if self.options.depth is not None:
+            return self._chooser.at_depth(self.options.depth)
+        return self._chooser.fitting(budget)
+
+    def overview(self, budget: int) -> View:
+        """A view of this size, whatever was asked for."""
+        if self.centres:
+            return neighbourhood(self.flow.nodes, self.centres, None)
+        return Chooser(self.root).fitting(budget)
+
+    def worst_mark(self, nodes: Iterable[Node]) -> Mark | None:
+        marks = (self.marks[node.op] for node in nodes if node.op in self.marks)
+        return min(marks, key=urgency, default=None)
+
+    def describe(self, view: View) -> str:
+        """What this view leaves out, or nothing."""
+        total = sum(not isinstance(op, ops.Constant) for op in self.graph.walk())
+        shown = sum(isinstance(item, Node) and item.kind == "op" for item in view.items())
+        parts = []
+        if self.centres:
+            parts.append(f"{shown:,} of {counted(total, 'op')}, around '{self.options.around}'")
+        elif shown < sum(node.kind == "op" for node in self.flow.nodes):
+            level = "" if view.depth is None else f" at depth {view.depth}"
+            parts.append(f"{counted(total, 'op')} folded into {counted(view.size(), 'node')}{level}")
+        if self.flow.hidden_shape_ops:
+            parts.append(f"{counted(self.flow.hidden_shape_ops, 'op')} of shape arithmetic hidden")
+        if self._left_out:
+            parts.append(f"{counted(self._left_out, 'marked op')} shown only by the colour of a box")
+        return "; ".join(parts)
+
+
+def urgency(mark: Mark) -> tuple[int, float]:
+    """Sorts the most urgent first."""
+    return typing.get_args(MarkKind).index(mark.kind), -mark.heat
+
+
+def _named(graph: Graph, name: str) -> list[object]:
+    """The input, or the op, that has this name or makes the tensor of this name."""
+    tensors: dict[str, object] = {}
+    operations: dict[str, object] = {}
+    for op in reversed(list(graph.walk())):
+        tensors.update((value.name, op) for value in op.outputs)
+        operations[op.name] = op
+    names = operations | tensors | {value.name: value for value in graph.inputs}
+    if not name or name not in names:
+        close = difflib.get_close_matches(name, list(names)[-20_000:], n=3)
+        hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else "`mir show` lists them."
+        raise MirError(f"there is no op or tensor named '{name}'. {hint}")
+    return [names[name]]
