@@ -1,0 +1,42 @@
+"""Writing a graph as an ONNX model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from mir import Graph, MirError
+
+from .emitter import OLDEST_OPSET
+from .foreign import pinned_opset, refuse_other_formats
+from .graph import OnnxWriter
+from .serialise import Serialiser
+
+_LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
+
+
+def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: bool | None = None) -> None:
+    """By default at the lowest opset that needs no op decomposed, and with large weights in `path`.data."""
+    refuse_other_formats(graph)
+    newest = onnx.defs.onnx_opset_version()
+    if opset is not None and not OLDEST_OPSET <= opset <= newest:
+        raise MirError(f"mir writes opsets {OLDEST_OPSET} to {newest}, not {opset}.")
+    if opset is None:
+        trial = OnnxWriter(newest, is_trial=True)
+        trial.write_main(graph)
+        opset = pinned_opset(graph, trial.wanted_opset)
+    writer = OnnxWriter(opset)
+    serialiser = Serialiser(writer.write_main(graph))
+    imports = [
+        helper.make_opsetid(domain, version) for domain, version in {"": opset, **writer.domains}.items()
+    ]
+    ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
+    model = onnx.ModelProto(producer_name="mir", ir_version=ir_version, opset_import=imports)
+    if external_data is None:
+        external_data = serialiser.weight_bytes > _LARGEST_EMBEDDED_BYTES
+    serialiser.fill(
+        model.graph, graph.name or "main", path.with_name(f"{path.name}.data") if external_data else None
+    )
+    path.write_bytes(model.SerializeToString())

@@ -1,0 +1,137 @@
+"""What every family's writing rules build on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper
+
+from mir import MirError, Operation, Value, Visitor, ops
+from mir.core.attributes import hashable
+from mir.core.types import Array, DType
+
+from .nodes import Body, Node, Tensor
+
+OLDEST_OPSET = 13
+Written = Tensor | Sequence[Tensor]
+_SHARED_CONSTANT_BYTES = 256
+
+
+def element_type(dtype: DTypeLike) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+class Emitter(Visitor[Written]):
+    """A rule takes an op and the tensors of its operands, and gives the tensors of its results."""
+
+    def __init__(self, opset: int, *, is_trial: bool = False) -> None:
+        self.is_trial = is_trial  # only run to learn `wanted_opset`
+        self.opset = opset
+        self.wanted_opset = OLDEST_OPSET  # the lowest at which nothing so far is decomposed
+        self.domains: dict[str, int] = {}
+        self.body = Body()
+        self.node_name = ""
+        self._small_constants: dict[Hashable, Tensor] = {}
+
+    # Opsets
+
+    def since(self, opset: int) -> bool:
+        """Whether a form that came with `opset` can be used. Asking makes it count for the default."""
+        self.wanted_opset = max(self.wanted_opset, opset)
+        return self.opset >= opset
+
+    def require(self, opset: int, what: str = "it") -> None:
+        if not self.since(opset):
+            raise MirError(f"ONNX has no form for {what} before opset {opset}. Choose that opset, or none.")
+
+    def refuse(self, what: str, remedy: str = "") -> NoReturn:
+        raise MirError(f"ONNX cannot express {what}. {remedy}".strip())
+
+    # Nodes
+
+    def nodes(self, op_type: str, count: int, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
+        outputs = [Tensor() for _ in range(count)]
+        given = {name: value for name, value in attributes.items() if value is not None}
+        self.body.nodes.append(Node(op_type, inputs, outputs, given, self.node_name))
+        return outputs
+
+    def node(self, op_type: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
+        return self.nodes(op_type, 1, *inputs, **attributes)[0]
+
+    @contextmanager
+    def inside(self, body: Body) -> Iterator[Body]:
+        outer, self.body = self.body, body
+        yield body
+        self.body = outer
+
+    # Constants
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+        array: Array = np.asarray(data, dtype)
+        if array.nbytes > _SHARED_CONSTANT_BYTES:
+            return Tensor(array=array)
+        return self._small_constants.setdefault(hashable(array), Tensor(array=array))
+
+    def ints(self, numbers: ArrayLike) -> Tensor:
+        return self.constant(numbers, np.int64)
+
+    def number(self, number: float, op: Operation) -> Tensor:
+        """A scalar of the dtype that `op` computes in."""
+        return self.constant(number, self.dtype_of(op.inputs[0]))
+
+    @staticmethod
+    def dtype_of(value: Value) -> DType:
+        """Rules see a quantized tensor as the real numbers that it stands for."""
+        return np.dtype(np.float32) if value.quantization is not None else value.known_dtype
+
+    # Common steps
+
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        return self.node("Cast", x, to=element_type(dtype))
+
+    def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
+        if list(permutation) == sorted(permutation):
+            return x
+        if x.array is not None:
+            return Tensor(x.name, x.array.transpose(permutation))
+        return self.node("Transpose", x, perm=list(permutation))
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """With ONNX's meaning: a 0 keeps the dim."""
+        return self.node("Reshape", x, self.ints(shape))
+
+    def unsqueeze(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        if x.array is not None:
+            return self.constant(np.expand_dims(x.array, tuple(axes)))
+        return self.node("Unsqueeze", x, self.ints(axes)) if axes else x
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        """Join vectors of sizes."""
+        arrays = [part.array for part in parts if part.array is not None]
+        if len(arrays) == len(parts):
+            return self.constant(np.concatenate(arrays))
+        return self.node("Concat", *parts, axis=0)
+
+    def dims(self, x: Tensor, axes: int | Sequence[int]) -> Tensor:
+        """One dim as a scalar, or several as a vector."""
+        return self.node("Gather", self.node("Shape", x), self.ints(axes))
+
+    def arange(self, stop: Tensor) -> Tensor:
+        return self.node("Range", self.ints(0), stop, self.ints(1))
+
+    def reduce(self, op_type: str, x: Tensor, axes: Sequence[int], *, keep_dims: bool = True) -> Tensor:
+        if op_type == "ReduceSum" or self.opset >= 18:
+            return self.node(op_type, x, self.ints(axes), keepdims=int(keep_dims))
+        return self.node(op_type, x, axes=list(axes), keepdims=int(keep_dims))
+
+    def to_channels_first(self, op: ops.Spatial, x: Tensor) -> Tensor:
+        if op.data_format == "NCHW":
+            return x
+        return self.transpose(x, [0, op.x.rank - 1, *range(1, op.x.rank - 1)])
+
+    def from_channels_first(self, op: ops.Spatial, y: Tensor) -> Tensor:
+        return y if op.data_format == "NCHW" else self.transpose(y, [0, *range(2, op.x.rank), 1])

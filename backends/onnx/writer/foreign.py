@@ -1,0 +1,59 @@
+"""Foreign ops that came from ONNX go back as they were."""
+
+from __future__ import annotations
+
+import onnx
+
+from mir import Graph, MirError, ops
+
+from ..foreign import CAPTURED, OPSET, node_for, opsets_for
+from .emitter import OLDEST_OPSET, Emitter, Written
+from .nodes import Node, Tensor
+
+
+def refuse_other_formats(graph: Graph) -> None:
+    strangers = {
+        op.op_type for op in graph.walk() if isinstance(op, ops.Foreign) and OPSET not in op.properties
+    }
+    if strangers:
+        raise MirError(
+            f"ONNX has no form for {', '.join(sorted(strangers))}. Lower each with a rewrite rule first."
+        )
+
+
+def pinned_opset(graph: Graph, wanted: int) -> int:
+    """The opset nearest to `wanted` in which every Foreign op still means what it did."""
+    foreign = [op for op in graph.walk() if isinstance(op, ops.Foreign)]
+    opsets = [*range(wanted, onnx.defs.onnx_opset_version() + 1), *range(wanted - 1, OLDEST_OPSET - 1, -1)]
+    return next((opset for opset in opsets if all(_means_the_same(op, opset) for op in foreign)), wanted)
+
+
+def _means_the_same(op: ops.Foreign, opset: int) -> bool:
+    source = opsets_for(op).get("", opset)
+    if source == opset:
+        return True
+    if not (onnx.defs.has(op.op_type, source, "") and onnx.defs.has(op.op_type, opset, "")):
+        return False
+    return (
+        onnx.defs.get_schema(op.op_type, source).since_version
+        == onnx.defs.get_schema(op.op_type, opset).since_version
+    )
+
+
+class ForeignRules(Emitter):
+    def visit_Foreign(self, op: ops.Foreign, *operands: Tensor) -> Written:
+        if CAPTURED in op.properties:
+            self.refuse("the subgraphs of an op that mir did not import")
+        opsets = opsets_for(op)
+        if not self.is_trial and not _means_the_same(op, self.opset):
+            raise MirError(
+                f"it was written for opset {opsets['']}, and means something else in opset {self.opset}."
+            )
+        self.domains.update((domain, version) for domain, version in opsets.items() if domain)
+        results = [Tensor() for _ in op.outputs]
+        tensors = {str(number): tensor for number, tensor in enumerate([*operands, *results])}
+        proto = node_for(op, list(tensors)[: len(operands)], list(tensors)[len(operands) :])
+        inputs, outputs = ([tensors.get(name) for name in names] for names in (proto.input, proto.output))
+        attributes = {attribute.name: attribute for attribute in proto.attribute}
+        self.body.nodes.append(Node(op.op_type, inputs, outputs, attributes, op.name, proto.domain))
+        return results

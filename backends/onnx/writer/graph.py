@@ -1,0 +1,133 @@
+"""The visitor that turns a graph, and the graphs inside it, into nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mir import Graph, MirError, Operation, Value, ops
+from mir.core.errors import located
+from mir.core.types import TensorType
+
+from .container import ContainerRules
+from .elementwise import ElementwiseRules
+from .emitter import Written
+from .foreign import ForeignRules
+from .image import ImageRules
+from .layout import LayoutRules
+from .linear import LinearRules
+from .nodes import Body, Tensor
+from .quantization import QuantizationRules, computes_on_real_numbers
+from .reduction import ReductionRules
+from .window import WindowRules
+
+# The opset that brought each family of dtypes; the first prefix that fits counts.
+_DTYPE_OPSETS = {
+    "float8_e8m0": 24,
+    "float8": 19,
+    "float4": 23,
+    "int4": 21,
+    "uint4": 21,
+    "int2": 25,
+    "uint2": 25,
+}
+
+
+class OnnxWriter(
+    ContainerRules,
+    ElementwiseRules,
+    ForeignRules,
+    ImageRules,
+    LayoutRules,
+    LinearRules,
+    QuantizationRules,
+    ReductionRules,
+    WindowRules,
+):
+    def write_main(self, graph: Graph) -> Body:
+        body = self._write_body(graph, [])
+        for (tensor, _), value in zip(body.outputs, graph.outputs, strict=True):
+            tensor.name = value.name
+        return body
+
+    def _write_body(self, graph: Graph, captured: Sequence[Tensor]) -> Body:
+        """The graph's last inputs are `captured` outer tensors, which ONNX refers to by name."""
+        own_inputs = graph.inputs[: len(graph.inputs) - len(captured)]
+        body = Body([(Tensor(value.name), self._stored_type(graph, value)) for value in own_inputs])
+        tensors = dict(zip(graph.inputs, [*(tensor for tensor, _ in body.inputs), *captured], strict=True))
+        node_name = self.node_name
+        with self.inside(body):
+            for op in graph.operations:
+                results = self._write_op(op, [tensors[operand] for operand in op.inputs])
+                for value, tensor in zip(op.outputs, results, strict=True):
+                    self._note_type(value.type)
+                    tensors[value] = tensor
+                    if not tensor.name and value.is_named:
+                        tensor.name = value.name
+            self._write_outputs(graph, tensors)
+        self.node_name = node_name
+        return body
+
+    def _write_outputs(self, graph: Graph, tensors: dict[Value, Tensor]) -> None:
+        # Each output needs a node of this body that makes no other output.
+        available = {tensor for node in self.body.nodes for tensor in node.outputs}
+        for value in graph.outputs:
+            tensor = tensors[value]
+            is_model_input = value.producer is None and not graph.is_subgraph
+            if tensor not in available and not is_model_input:
+                if value.type.containers:
+                    self.require(16, "passing a sequence or an optional through")
+                tensor = self.node("Identity", tensor)
+            available.discard(tensor)
+            self.body.outputs.append((tensor, self._stored_type(graph, value)))
+
+    def _write_op(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        self.node_name = op.name
+        in_qdq_form = computes_on_real_numbers(op)
+        with located(op.label):
+            if in_qdq_form:
+                operands = [
+                    self.dequantized(x, v.quantization) for x, v in zip(operands, op.inputs, strict=True)
+                ]
+            written = self.visit(op, *operands)
+            results = [written] if isinstance(written, Tensor) else written
+            if in_qdq_form:
+                results = [
+                    self.quantized(y, v.quantization) for y, v in zip(results, op.outputs, strict=True)
+                ]
+        return results
+
+    def _stored_type(self, graph: Graph, value: Value) -> TensorType:
+        self._note_type(value.type)
+        if graph.is_subgraph:  # ONNX infers these itself, and trips on a branch that cannot run
+            return replace(value.type, shape=None) if value.shape != () else value.type
+        if value.dtype is None:
+            raise MirError(f"the dtype of '{value.name}' is unknown, and ONNX needs it.")
+        return value.type
+
+    def _note_type(self, type: TensorType) -> None:
+        if "optional" in type.containers:
+            self.require(16, "an optional")
+        name = "" if type.dtype is None else type.dtype.name
+        for prefix, opset in _DTYPE_OPSETS.items():
+            if name.startswith(prefix):
+                return self.require(opset, name)
+
+    def visit_If(self, op: ops.If, condition: Tensor, *captured: Tensor) -> Written:
+        branches = {name: self._write_body(branch, captured) for name, branch in op.subgraphs.items()}
+        return self.nodes("If", len(op.outputs), condition, **branches)
+
+    def visit_Loop(self, op: ops.Loop, *operands: Tensor) -> Written:
+        count = 2 + op.carried_count
+        body = self._write_body(op.body, operands[count:])
+        return self.nodes("Loop", len(op.outputs), *operands[:count], body=body)
+
+    def visit_Scan(self, op: ops.Scan, *operands: Tensor) -> Written:
+        count = op.carried_count + op.scanned_count
+        body = self._write_body(op.body, operands[count:])
+        return self.nodes(
+            "Scan", len(op.outputs), *operands[:count], body=body, num_scan_inputs=op.scanned_count
+        )
+
+    def visit_Operation(self, op: Operation, *operands: Tensor) -> Written:
+        self.refuse("this op", "Rewrite it into standard ops first.")

@@ -1,0 +1,169 @@
+"""Ops that move, index, resample or make elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mir import Operation, ops
+from mir.core.dim import bounds
+
+from .emitter import Emitter, Written, element_type
+from .nodes import Tensor
+
+
+class LayoutRules(Emitter):
+    def visit_Constant(self, op: ops.Constant) -> Tensor:
+        return Tensor(array=op.value)
+
+    def visit_Identity(self, op: ops.Identity, x: Tensor) -> Tensor:
+        return x
+
+    def visit_Shape(self, op: ops.Shape, x: Tensor) -> Tensor:
+        return self.node("Shape", x)
+
+    def visit_Range(self, op: ops.Range, *operands: Tensor) -> Tensor:
+        return self.node("Range", *operands)
+
+    def visit_Random(self, op: ops.Random, shape: Tensor) -> Tensor:
+        seed = None if op.seed is None else float(op.seed)
+        op_type = f"Random{op.distribution.capitalize()}Like"
+        return self.node(
+            op_type, self.node("ConstantOfShape", shape), dtype=element_type(op.dtype), seed=seed
+        )
+
+    def visit_Reshape(self, op: ops.Reshape, x: Tensor, shape: Tensor) -> Tensor:
+        sizes = op.shape.type.contents
+        has_no_zero = sizes is not None and all(
+            size is not None and (size == -1 or bounds(size)[0] > 0) for size in sizes
+        )
+        if op.zero_copies or has_no_zero:
+            return self.node("Reshape", x, shape)
+        if sizes is not None and 0 in sizes:
+            self.require(14, "a Reshape to an empty tensor")
+        return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
+
+    def visit_Flatten(self, op: ops.Flatten, x: Tensor) -> Tensor:
+        trailing = op.x.dims[op.last + 1 :]
+        if op.first == 1 and not trailing:
+            return self.node("Flatten", x)
+        kept = [size for size in trailing if isinstance(size, int) and size > 0]
+        if len(kept) == len(trailing) and all(bounds(size)[0] > 0 for size in op.x.dims[: op.first]):
+            return self.reshape(x, [0] * op.first + [-1] + kept)
+        merged = self.reduce("ReduceProd", self.dims(x, range(op.first, op.last + 1)), [0])
+        shape = self.concat(
+            [self.dims(x, range(op.first)), merged, self.dims(x, range(op.last + 1, op.x.rank))]
+        )
+        return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
+
+    def visit_Squeeze(self, op: ops.Squeeze | ops.Unsqueeze, x: Tensor) -> Tensor:
+        return self.node(op.type_name, x, self.ints(op.axes)) if op.axes else x
+
+    visit_Unsqueeze = visit_Squeeze
+
+    def visit_Bitcast(self, op: ops.Bitcast, x: Tensor) -> Tensor:
+        self.require(26)
+        return self.node("BitCast", x, to=element_type(op.dtype))
+
+    def visit_Transpose(self, op: ops.Transpose, x: Tensor) -> Tensor:
+        return self.transpose(x, op.permutation)
+
+    def visit_Broadcast(self, op: ops.Broadcast, x: Tensor, shape: Tensor) -> Tensor:
+        if x.array is not None and x.array.ndim == 0 and x.array.dtype.kind in "fib":
+            return self.node("ConstantOfShape", shape, value=x.array.reshape(1))
+        return self.node("Expand", x, shape)
+
+    def visit_Tile(self, op: ops.Tile, x: Tensor, repeats: Tensor) -> Tensor:
+        return self.node("Tile", x, repeats)
+
+    def visit_Concat(self, op: ops.Concat, *values: Tensor) -> Tensor:
+        return self.node("Concat", *values, axis=op.axis)
+
+    def visit_Split(self, op: ops.Split, x: Tensor, sizes: Tensor) -> Written:
+        return self.nodes("Split", len(op.outputs), x, sizes, axis=op.axis)
+
+    def visit_Slice(self, op: ops.Slice, x: Tensor, starts: Tensor, stops: Tensor, steps: Tensor) -> Tensor:
+        if not op.axes:
+            return x
+        if steps.array is not None and stops.array is not None:
+            # Going down to the largest integer is empty in Python, but ONNX Runtime reads it as "all".
+            stops = self.ints(np.where((steps.array < 0) & (stops.array >= 2**31 - 1), -1, stops.array))
+        return self.node("Slice", x, starts, stops, self.ints(op.axes), steps)
+
+    def visit_Pad(
+        self, op: ops.Pad, x: Tensor, before: Tensor, after: Tensor, fill: Tensor | None = None
+    ) -> Tensor:
+        if op.mode == "symmetric" or (op.mode == "wrap" and not self.since(19)):
+            return self._pad_by_gathering(op, x, before, after)
+        return self.node("Pad", x, self.concat([before, after]), fill, mode=op.mode)
+
+    def _pad_by_gathering(self, op: ops.Pad, x: Tensor, before: Tensor, after: Tensor) -> Tensor:
+        for axis in range(op.x.rank):
+            if all(side.array is not None and side.array[axis] == 0 for side in (before, after)):
+                continue
+            size = self.dims(x, axis)
+            first, extra = (self.node("Gather", side, self.ints(axis)) for side in (before, after))
+            positions = self.node(
+                "Range", self.node("Neg", first), self.node("Add", size, extra), self.ints(1)
+            )
+            period = size if op.mode == "wrap" else self.node("Add", size, size)
+            positions = self.node("Mod", positions, period)
+            if op.mode == "symmetric":
+                mirrored = self.node("Sub", self.node("Sub", period, self.ints(1)), positions)
+                positions = self.node("Min", positions, mirrored)
+            x = self.node("Gather", x, positions, axis=axis)
+        return x
+
+    def visit_PixelShuffle(self, op: ops.PixelShuffle, x: Tensor) -> Tensor:
+        mode = "CRD" if op.order == "channel_major" else "DCR"
+        y = self.node("DepthToSpace", self.to_channels_first(op, x), blocksize=op.factor, mode=mode)
+        return self.from_channels_first(op, y)
+
+    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle, x: Tensor) -> Tensor:
+        y = self.node("SpaceToDepth", self.to_channels_first(op, x), blocksize=op.factor)
+        channels = op.split_dims(op.x.dims)[1]
+        if op.order == "channel_major" and channels != 1:  # SpaceToDepth numbers them block-major
+            if isinstance(channels, int):
+                order = self.ints(np.arange(channels * op.factor**2).reshape(-1, channels).T.reshape(-1))
+            else:
+                blocks = self.reshape(self.arange(self.dims(y, 1)), [op.factor**2, -1])
+                order = self.reshape(self.transpose(blocks, [1, 0]), [-1])
+            y = self.node("Gather", y, order, axis=1)
+        return self.from_channels_first(op, y)
+
+    # Indexing
+
+    def _indices(self, op: Operation, indices: Tensor, *accepted: type) -> Tensor:
+        return indices if op.inputs[1].dtype in (np.int64, *accepted) else self.cast(indices, np.int64)
+
+    def visit_Gather(self, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor:
+        if not op.batch_dims:
+            return self.node("Gather", x, self._indices(op, indices, np.int32), axis=op.axis)
+        batch, rank, index_rank = op.batch_dims, op.x.rank, op.indices.rank
+        x = self.transpose(x, [*range(batch), op.axis, *range(batch, op.axis), *range(op.axis + 1, rank)])
+        y = self.node(
+            "GatherND", x, self.unsqueeze(self._indices(op, indices), [index_rank]), batch_dims=batch
+        )
+        skipped = range(index_rank, index_rank + op.axis - batch)
+        order = [*range(batch), *skipped, *range(batch, index_rank), *range(skipped.stop, op.output.rank)]
+        return self.transpose(y, order)
+
+    def visit_GatherElements(self, op: ops.GatherElements, x: Tensor, indices: Tensor) -> Tensor:
+        return self.node("GatherElements", x, self._indices(op, indices, np.int32), axis=op.axis)
+
+    def visit_GatherND(self, op: ops.GatherND, x: Tensor, indices: Tensor) -> Tensor:
+        return self.node("GatherND", x, self._indices(op, indices), batch_dims=op.batch_dims)
+
+    def visit_Scatter(self, op: ops.Scatter, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        attributes: dict[str, Any] = {"axis": op.attributes.get("axis")}
+        if op.combine != "replace":
+            self.require(16 if op.combine in ("add", "mul") else 18, f"a scatter with '{op.combine}'")
+            attributes["reduction"] = op.combine
+        return self.node(op.type_name, x, self._indices(op, indices), updates, **attributes)
+
+    def visit_NonZero(self, op: ops.NonZero, x: Tensor) -> Tensor:
+        return self.node("NonZero", x)
+
+    def visit_Unique(self, op: ops.Unique, x: Tensor) -> Written:
+        return self.nodes("Unique", 4, x, axis=op.axis, sorted=op.sorted)

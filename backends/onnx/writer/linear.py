@@ -1,0 +1,145 @@
+"""Products, attention and recurrent layers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mir import ops
+from mir.core.types import TensorType
+
+from .emitter import Emitter, Written
+from .nodes import Body, Tensor
+
+_GATES_WITH_BETA = ("affine", "scaled_tanh", "hard_sigmoid")
+_GATES_WITH_ALPHA = (*_GATES_WITH_BETA, "leaky_relu", "thresholded_relu", "elu")
+
+
+class LinearRules(Emitter):
+    def visit_MatMul(self, op: ops.MatMul, a: Tensor, b: Tensor) -> Tensor:
+        return self.node("MatMul", a, b)
+
+    def visit_FullyConnected(
+        self, op: ops.FullyConnected, x: Tensor, weight: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        if op.x.shape is not None and op.x.rank == 2 and self.dtype_of(op.x).kind == "f":
+            return self.node("Gemm", x, weight, bias, transB=1)
+        y = self.node("MatMul", x, self.transpose(weight, [1, 0]))
+        return y if bias is None else self.node("Add", y, bias)
+
+    def visit_Einsum(self, op: ops.Einsum, *operands: Tensor) -> Tensor:
+        return self.node("Einsum", *operands, equation=op.equation)
+
+    def visit_Determinant(self, op: ops.Determinant, x: Tensor) -> Tensor:
+        return self.node("Det", x)
+
+    def visit_Attention(
+        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        same_batch = op.query.dims[0] == op.key.dims[0] == op.value.dims[0]
+        if not (same_batch and (op.scale is None or op.scale > 0) and self.since(23)):
+            return self._plain_attention(op, query, key, value, mask)
+        if mask is not None:
+            mask = self._mask_for_every_pair(op, query, key, mask)
+        return self.node("Attention", query, key, value, mask, scale=op.scale, is_causal=op.causal or None)
+
+    def _mask_for_every_pair(self, op: ops.Attention, query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
+        """ONNX Runtime does not broadcast a mask's last two axes. The layers of a model share the result."""
+        lengths = op.query.dims[2], op.key.dims[2]
+        if op.inputs[3].dims[-2:] == lengths:
+            return mask
+        if (mask, lengths) not in self.body.shared:
+            sizes = [
+                self.ints([length]) if isinstance(length, int) else self.node("Shape", x, start=2, end=3)
+                for x, length in zip((query, key), lengths, strict=True)
+            ]
+            self.body.shared[mask, lengths] = self.node("Expand", mask, self.concat(sizes))
+        return self.body.shared[mask, lengths]
+
+    def _plain_attention(
+        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        if op.key.dims[1] not in (1, op.query.dims[1]):
+            heads = self.dims(query, 1)
+            served_by = self.node("Div", self.arange(heads), self.node("Div", heads, self.dims(key, 1)))
+            key, value = (self.node("Gather", x, served_by, axis=1) for x in (key, value))
+        scores = self.node("MatMul", query, self.transpose(key, [0, 1, 3, 2]))
+        depth = op.query.dims[3]
+        if op.scale is not None:
+            scores = self.node("Mul", scores, self.number(op.scale, op))
+        elif isinstance(depth, int):
+            scores = self.node("Mul", scores, self.number(depth**-0.5, op))
+        else:
+            root = self.node("Sqrt", self.cast(self.dims(query, 3), self.dtype_of(op.query)))
+            scores = self.node("Div", scores, root)
+        hidden = self.number(-np.inf, op)
+        if op.mask is not None:
+            is_boolean = op.mask.dtype == np.bool_
+            scores = (
+                self.node("Where", mask, scores, hidden) if is_boolean else self.node("Add", scores, mask)
+            )
+        if op.causal:
+            rows = self.unsqueeze(self.arange(self.dims(query, 2)), [1])
+            is_past = self.node("LessOrEqual", self.arange(self.dims(key, 2)), rows)
+            scores = self.node("Where", is_past, scores, hidden)
+        weights = self.node("Softmax", scores, axis=-1)
+        if op.zero_masked_rows and op.mask is not None:
+            sees_nothing = self.node("Equal", self.reduce("ReduceMax", scores, [-1]), hidden)
+            weights = self.node("Where", sees_nothing, self.number(0, op), weights)
+        return self.node("MatMul", weights, value)
+
+    def visit_Recurrent(self, op: ops.Recurrent, *operands: Tensor) -> Written:
+        state_count = len(op.outputs) - 1
+        x, weight, recurrence, bias = operands[:4]
+        states, optional = operands[4 : 4 + state_count], operands[4 + state_count :]
+        lengths = self.cast(optional[0], np.int32) if optional else None
+        attributes: dict[str, object] = {
+            "hidden_size": op.recurrence.dims[2],
+            "direction": op.direction,
+            "clip": op.clip,
+            "activations": [name.title().replace("_", "") for name in op.activations] or None,
+            # ONNX lists these only for the activations that take them.
+            "activation_alpha": [
+                a for a, n in zip(op.alphas, op.activations, strict=False) if n in _GATES_WITH_ALPHA
+            ]
+            or None,
+            "activation_beta": [
+                b for b, n in zip(op.betas, op.activations, strict=False) if n in _GATES_WITH_BETA
+            ]
+            or None,
+        }
+        if isinstance(op, ops.GRU):
+            attributes["linear_before_reset"] = op.linear_before_reset
+        if isinstance(op, ops.LSTM):
+            if op.cell_clip is not None:
+                return self._lstm_with_cell_clip(op, *operands)
+            attributes["input_forget"] = op.couple_gates
+        inputs = (x, weight, recurrence, bias, lengths, *states, *optional[1:])
+        return self.nodes(op.type_name, len(op.outputs), *inputs, **attributes)
+
+    def _lstm_with_cell_clip(
+        self, op: ops.LSTM, x: Tensor, weight: Tensor, recurrence: Tensor, bias: Tensor, *rest: Tensor
+    ) -> Written:
+        """ONNX's LSTM cannot bound its cell state, so the steps are written out as a Scan."""
+        usual = op.activations in ((), op.default_activations)
+        if op.direction != "forward" or op.lengths or op.couple_gates or op.clip is not None or not usual:
+            self.refuse("an LSTM that clips its cell state and is not a plain forward one")
+        assert op.cell_clip is not None
+        bias = self.reduce("ReduceSum", self.reshape(bias, [2, -1]), [0], keep_dims=False)
+        projected = self.node("Add", self.node("MatMul", x, self.transpose(weight, [0, 2, 1])), bias)
+        recurrence = self.transpose(recurrence, [0, 2, 1])
+        state = TensorType(self.dtype_of(op.x), None)
+        hidden, cell, step = Tensor(), Tensor(), Tensor()
+        with self.inside(Body([(hidden, state), (cell, state), (step, state)])) as body:
+            gates = self.node("Add", step, self.node("MatMul", hidden, recurrence))
+            *sigmoids, candidate = self.nodes(
+                "Split", 4, gates, axis=-1, num_outputs=4 if self.opset >= 18 else None
+            )
+            admit, emit, keep = (self.node("Sigmoid", gate) for gate in sigmoids)
+            cell = self.node(
+                "Add", self.node("Mul", keep, cell), self.node("Mul", admit, self.node("Tanh", candidate))
+            )
+            cell = self.node("Clip", cell, self.number(-op.cell_clip, op), self.number(op.cell_clip, op))
+            hidden = self.node("Mul", emit, self.node("Tanh", cell))
+            body.outputs = [(hidden, state), (cell, state), (self.node("Identity", hidden), state)]
+        hidden, cell, history = self.nodes("Scan", 3, *rest, projected, body=body, num_scan_inputs=1)
+        return [history, hidden, cell]

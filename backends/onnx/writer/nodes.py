@@ -1,0 +1,53 @@
+"""ONNX nodes before they are serialised: names can still change, and unused nodes still go."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mir.core.types import Array, TensorType
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str = ""
+    """Only a wish until the model is serialised."""
+    array: Array | None = None
+    """Set for an initializer."""
+
+
+@dataclass(eq=False)
+class Node:
+    op_type: str
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor | None]
+    attributes: dict[str, Any]
+    name: str = ""
+    domain: str = ""
+
+    def bodies(self) -> list[Body]:
+        return [value for value in self.attributes.values() if isinstance(value, Body)]
+
+
+@dataclass(eq=False)
+class Body:
+    """The main graph, a branch or a loop body."""
+
+    inputs: list[tuple[Tensor, TensorType]] = field(default_factory=list)
+    outputs: list[tuple[Tensor, TensorType]] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    shared: dict[Hashable, Tensor] = field(default_factory=dict)
+    """Helper tensors that several ops need."""
+
+    def prune(self, needed: dict[Tensor, None]) -> None:
+        """Drop the nodes that no output depends on; add what the others read to `needed`."""
+        needed.update((tensor, None) for tensor, _ in self.outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if any(output in needed for output in node.outputs):
+                kept.append(node)
+                needed.update((tensor, None) for tensor in node.inputs if tensor is not None)
+                for body in node.bodies():
+                    body.prune(needed)
+        self.nodes = kept[::-1]

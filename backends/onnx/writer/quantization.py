@@ -1,0 +1,86 @@
+"""Quantization ops, and QDQ form for the ops whose tensor types are quantized."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mir import Operation, Quantization, ops
+
+from .emitter import Emitter, Written
+from .nodes import Tensor
+
+# These give the same on stored integers as on real numbers.
+_ON_STORED_INTEGERS = (
+    ops.Constant,
+    ops.View,
+    ops.Transpose,
+    ops.Shape,
+    ops.Slice,
+    ops.Split,
+    ops.Gather,
+    ops.GatherND,
+    ops.Cast,
+    ops.LinearQuantization,
+    ops.ControlFlow,
+    ops.Foreign,
+)
+
+
+def computes_on_real_numbers(op: Operation) -> bool:
+    is_quantized = any(value.quantization is not None for value in (*op.inputs, *op.outputs))
+    return is_quantized and not isinstance(op, _ON_STORED_INTEGERS)
+
+
+class QuantizationRules(Emitter):
+    def dequantized(self, x: Tensor, quantization: Quantization | None) -> Tensor:
+        if quantization is None:
+            return x
+        if quantization.dtype == np.int64:  # the bias of an int16 layer, for which ONNX has no type
+            return self.node("Mul", self.cast(x, np.float32), self._parameters(quantization)[0])
+        return self.node("DequantizeLinear", x, *self._parameters(quantization), axis=quantization.axis)
+
+    def quantized(self, x: Tensor, quantization: Quantization | None) -> Tensor:
+        if quantization is None:
+            return x
+        if quantization.dtype.itemsize > 2:
+            scale, _ = self._parameters(quantization)
+            return self.cast(self.node("Round", self.node("Div", x, scale)), quantization.dtype)
+        return self.node("QuantizeLinear", x, *self._parameters(quantization), axis=quantization.axis)
+
+    def _parameters(self, quantization: Quantization) -> tuple[Tensor, Tensor]:
+        self._require_storage(quantization.dtype)
+        shape = () if quantization.axis is None else (-1,)
+        return (
+            self.constant(np.reshape(quantization.scale, shape), np.float32),
+            self.constant(np.reshape(quantization.zero_point, shape), quantization.dtype),
+        )
+
+    def _require_storage(self, dtype: np.dtype[np.generic]) -> None:
+        if dtype in (np.int16, np.uint16):
+            self.require(21, "16-bit quantization")
+
+    def visit_Requantize(self, op: ops.Requantize, x: Tensor) -> Tensor:
+        return x  # the steps around every quantized op do it all
+
+    def visit_LinearQuantization(self, op: ops.LinearQuantization, *operands: Tensor) -> Tensor:
+        storage = op.zero_point.known_dtype
+        self._require_storage(storage)
+        if op.block_size is not None:
+            self.require(21, "quantization in blocks")
+        if op.scale.dtype != np.float32:
+            self.require(19, "scales that are not float32")
+        if isinstance(op, ops.Quantize) and op.x.dtype != op.scale.dtype:
+            self.require(23, "a scale of another dtype than its tensor")
+        saturate = op.attributes.get("saturate") if storage.name.startswith("float8") else None
+        op_type = f"{op.type_name}Linear"
+        return self.node(op_type, *operands, axis=op.axis, block_size=op.block_size, saturate=saturate)
+
+    def visit_DynamicQuantize(self, op: ops.DynamicQuantize, x: Tensor) -> Written:
+        return self.nodes("DynamicQuantizeLinear", 3, x)
+
+    def visit_IntegerMatMul(self, op: ops.IntegerMatMul, *operands: Tensor) -> Tensor:
+        if op.a_zero_point.dims in ((), (1,)):
+            return self.node("MatMulInteger", *operands)
+        # ONNX Runtime takes no zero point for each row.
+        a, b, a_zero, b_zero = (self.cast(operand, np.int32) for operand in operands)
+        return self.node("MatMul", self.node("Sub", a, a_zero), self.node("Sub", b, b_zero))

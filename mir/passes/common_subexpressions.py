@@ -1,0 +1,69 @@
+"""Computes each thing once: equal ops on equal operands, equal constants, and equal sizes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+
+from mir import ops
+from mir.core.attributes import hashable
+from mir.core.graph import Graph
+from mir.core.operation import Operation
+from mir.core.value import Value
+
+_SAMPLED_ELEMENTS = 16
+
+
+def merge_common_subexpressions(graph: Graph) -> bool:
+    changed = False
+    first: dict[Hashable, Operation] = {}
+    lookalikes = Counter(_glance(op) for op in graph.operations if isinstance(op, ops.Constant))
+    for op in graph.operations:
+        for subgraph in op.subgraphs.values():
+            changed |= merge_common_subexpressions(subgraph)
+        if not op.is_pure or op.subgraphs:
+            continue
+        # Most weights differ at a glance, which saves reading them whole.
+        if isinstance(op, ops.Constant) and (op.constant_result() is None or lookalikes[_glance(op)] == 1):
+            continue
+        earlier = first.setdefault(_key(op), op)
+        if earlier is not op and not any(result.is_output for result in op.outputs):
+            _merge(graph, op, earlier)
+            changed = True
+    return changed
+
+
+def merge_equal_sizes(graph: Graph) -> bool:
+    """Tensors whose symbolic contents are equal are equal, however they were computed."""
+    changed = False
+    first: dict[Hashable, Value] = {}
+    for op in graph.operations:
+        for subgraph in op.subgraphs.values():
+            changed |= merge_equal_sizes(subgraph)
+        for value in op.outputs:
+            contents = value.type.contents
+            if contents is None or None in contents or isinstance(op, ops.Constant) or value.is_output:
+                continue
+            sizes = tuple(graph.constraint_set.simplify(size) for size in contents if size is not None)
+            earlier = first.setdefault((value.type, sizes), value)
+            if earlier is not value and value.use_count and earlier.producer is not op:
+                graph.replace_all_uses(value, earlier)
+                changed = True
+    return changed
+
+
+def _merge(graph: Graph, op: Operation, earlier: Operation) -> None:
+    for old, new in zip(op.outputs, earlier.outputs, strict=True):
+        graph.replace_all_uses(old, new)
+    graph.erase(op)
+
+
+def _key(op: Operation) -> Hashable:
+    if isinstance(op, ops.Constant):
+        return hashable(op.value), op.quantization
+    return op.structural_key(), frozenset(op.inputs) if op.is_commutative else op.inputs
+
+
+def _glance(op: ops.Constant) -> Hashable:
+    array = op.constant_result()
+    return None if array is None else (array.shape, hashable(array.flat[:_SAMPLED_ELEMENTS]))

@@ -1,0 +1,82 @@
+"""Computes now what depends on constants alone."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import ops, registry
+from mir.core.errors import MirError
+from mir.core.operation import Operation
+from mir.core.value import Value
+from mir.passes.matching import made_by, same_type
+from mir.rewrite import Rewriter, rule
+
+GROWTH_BUDGET_BYTES = 1 << 16
+"""How much one fold may add to the weights."""
+
+
+@rule(Operation, priority=10)
+def fold_constant(op: Operation, rewriter: Rewriter) -> None:
+    if not op.inputs or not all(made_by(operand, ops.Constant) for operand in op.inputs):
+        return
+    if not op.is_pure or op.subgraphs or any(result.type.containers for result in op.outputs):
+        return
+    if isinstance(op, ops.Dequantize):
+        rewriter.decline("engines look for Dequantize to find the quantized weights")
+    operands = [array for operand in op.inputs if (array := operand.constant) is not None]
+    if len(operands) < len(op.inputs):
+        rewriter.decline("its weights are absent")
+    freed = sum(_byte_count(operand) for operand in set(op.inputs) if operand.use_count == 1)
+    if sum(map(_byte_count, op.outputs)) > freed + GROWTH_BUDGET_BYTES:
+        rewriter.decline(f"the weights could grow by more than {GROWTH_BUDGET_BYTES} bytes")
+    interpreter = registry.find("executors", "interpreter")
+    assert interpreter is not None
+    try:
+        results = interpreter.evaluate(op, operands)
+    except MirError:
+        rewriter.decline("it fails, which matters only if it ever runs")
+    rewriter.replace(
+        op,
+        [
+            rewriter.constant(array, quantization=result.quantization)
+            for array, result in zip(results, op.outputs, strict=True)
+        ],
+    )
+
+
+def _byte_count(value: Value) -> float:
+    sizes = [size if isinstance(size, int) else math.inf for size in value.dims]
+    return 0 if 0 in sizes else math.prod(sizes) * value.known_dtype.itemsize
+
+
+@rule(ops.If)
+def inline_known_branch(op: ops.If, rewriter: Rewriter) -> None:
+    flag = rewriter.known_ints(op.condition)
+    if flag is None:
+        return
+    branch = op.then_branch if flag[0] else op.else_branch
+    values = dict(zip(branch.inputs, op.captured, strict=True))
+    try:
+        for inner in branch.operations:
+            twin = inner.copy_with_inputs(values[operand] for operand in inner.inputs)
+            values.update(zip(inner.outputs, rewriter.add_all(twin), strict=True))
+    except MirError:
+        rewriter.decline("the branch fails, which matters only if this If ever runs")
+    for inner_value, value in values.items():
+        if inner_value.producer and inner_value.is_named and not rewriter.graph.has_name(inner_value.name):
+            rewriter.graph.rename(value, inner_value.name)
+    rewriter.replace(op, [values[output] for output in branch.outputs])
+
+
+@rule(ops.Select)
+def select_known_side(op: ops.Select, rewriter: Rewriter) -> None:
+    condition = op.condition.constant
+    if condition is not None and (np.all(condition) or not np.any(condition)):
+        chosen = op.if_true if np.all(condition) else op.if_false
+        if same_type(chosen, op.output):
+            rewriter.replace(op, chosen)
+
+
+RULES = (fold_constant, inline_known_branch, select_known_side)

@@ -1,0 +1,159 @@
+"""Removes ops that change nothing, and merges neighbours that one op can do."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mir import ops
+from mir.core.operation import Operation
+from mir.passes.matching import (
+    is_near,
+    is_quantized,
+    is_wide_float,
+    made_by,
+    made_only_for_this_use,
+    same_type,
+    unscaled,
+    with_constant,
+    with_number,
+)
+from mir.rewrite import Rewriter, rule
+
+_NEUTRAL_ELEMENTS: dict[type[Operation], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
+
+
+@rule(ops.Identity, priority=5)
+def remove_identity(op: ops.Identity, rewriter: Rewriter) -> None:
+    if op.x.quantization == op.output.quantization:
+        rewriter.replace(op, op.x)
+
+
+@rule(ops.View, ops.Cast, ops.Bitcast, ops.Broadcast, ops.Tile, ops.Split, ops.Requantize, priority=5)
+def remove_op_that_keeps_the_type(op: Operation, rewriter: Rewriter) -> None:
+    """These ops can only change a tensor by changing its type."""
+    if len(op.outputs) == 1 and same_type(op.inputs[0], op.output) and not _saturates(op):
+        rewriter.replace(op, op.inputs[0])
+
+
+def _saturates(op: Operation) -> bool:
+    return isinstance(op, ops.Cast) and op.saturate and op.dtype.name.startswith("float8")
+
+
+@rule(ops.Slice, priority=5)
+def remove_whole_slice(op: ops.Slice, rewriter: Rewriter) -> None:
+    steps = rewriter.known_ints(op.steps)
+    if steps is not None and min(steps, default=1) > 0 and same_type(op.x, op.output):
+        rewriter.replace(op, op.x)
+
+
+@rule(ops.Pad, priority=5)
+def remove_empty_pad(op: ops.Pad, rewriter: Rewriter) -> None:
+    sides = [rewriter.known_ints(side) for side in (op.before, op.after)]
+    if all(side is not None and not any(side) for side in sides) and same_type(op.x, op.output):
+        rewriter.replace(op, op.x)
+
+
+@rule(*_NEUTRAL_ELEMENTS, priority=5)
+def remove_neutral_element(op: ops.Binary, rewriter: Rewriter) -> None:
+    if (parts := with_constant(op)) is not None and not is_quantized(op):
+        x, array = parts
+        if same_type(x, op.output) and np.all(array == _NEUTRAL_ELEMENTS[type(op)]):
+            rewriter.replace(op, x)
+
+
+@rule(ops.Neg, ops.Not)
+def cancel_negations(op: ops.Unary, rewriter: Rewriter) -> None:
+    if (inner := made_by(op.x, type(op))) and not is_quantized(op) and not is_quantized(inner):
+        rewriter.replace(op, inner.x)
+
+
+@rule(ops.Relu, ops.Abs, ops.Floor, ops.Ceil, ops.Round)
+def remove_repeat(op: ops.Unary, rewriter: Rewriter) -> None:
+    if made_by(op.x, type(op)) and same_type(op.x, op.output):
+        rewriter.replace(op, op.x)
+
+
+@rule(ops.Cast)
+def skip_lossless_cast(op: ops.Cast, rewriter: Rewriter) -> None:
+    inner = made_by(op.x, ops.Cast)
+    if inner is None or is_quantized(op) or is_quantized(inner):
+        return
+    source, middle = inner.x.known_dtype, inner.dtype
+    # numpy calls int64 to float64 safe, and it is not; so only widening within one kind counts.
+    if (source.kind == "b" and middle.kind in "iuf") or (
+        source.kind == middle.kind != "V" and source.itemsize < middle.itemsize
+    ):
+        rewriter.replace(op, op.copy_with_inputs([inner.x]))
+
+
+@rule(ops.Mul, ops.Div)
+def merge_scales(op: ops.Binary, rewriter: Rewriter) -> None:
+    if not is_wide_float(op) or (parts := with_number(op)) is None or parts[1] == 0:
+        return
+    x, factor = unscaled(parts[0])
+    factor = factor * parts[1] if isinstance(op, ops.Mul) else factor / parts[1]
+    if x is not parts[0] and 1e-20 < abs(factor) < 1e20:
+        rewriter.replace(op, x if is_near(factor, 1) else rewriter.times(x, factor))
+
+
+@rule(ops.Concat)
+def simplify_concat(op: ops.Concat, rewriter: Rewriter) -> None:
+    """Leaves out empty operands, and takes over those of an inner Concat."""
+    if is_quantized(op):
+        return
+    parts = []
+    for value in op.values:
+        inner = made_only_for_this_use(value, ops.Concat)
+        if inner is not None and inner.axis == op.axis and len(inner.values) <= 8:  # or chains turn quadratic
+            parts.extend(inner.values)
+        elif value.dims[op.axis] != 0:
+            parts.append(value)
+    if parts and (len(parts) == 1 or tuple(parts) != op.values):
+        rewriter.replace(op, rewriter.concat(parts, op.axis))
+
+
+@rule(ops.Slice)
+def merge_slices(op: ops.Slice, rewriter: Rewriter) -> None:
+    inner = made_only_for_this_use(op.x, ops.Slice)
+    if inner is None or set(inner.axes) & set(op.axes):
+        return
+    bounds = list(zip(inner.inputs[1:], op.inputs[1:], strict=True))
+    if all(made_by(value, ops.Constant) for pair in bounds for value in pair):
+        joined = [rewriter.ints(pair) for pair in bounds]
+        rewriter.replace(
+            op, ops.Slice(inner.x, *joined, axes=inner.axes + op.axes, quantization=op.output.quantization)
+        )
+
+
+@rule(ops.Binary, ops.Select)
+def leave_broadcast_to_its_user(op: Operation, rewriter: Rewriter) -> None:
+    """An elementwise op broadcasts by itself, where another operand has the whole shape."""
+    for slot, operand in enumerate(op.inputs):
+        broadcast = made_by(operand, ops.Broadcast)
+        others = op.inputs[:slot] + op.inputs[slot + 1 :]
+        if broadcast is not None and not is_quantized(op) and any(x.dims == op.output.dims for x in others):
+            operands = [*op.inputs[:slot], broadcast.x, *op.inputs[slot + 1 :]]
+            return rewriter.replace(op, op.copy_with_inputs(operands))
+
+
+@rule(ops.MaxPool, ops.AdaptiveMaxPool)
+def drop_unused_indices(op: ops.MaxPool | ops.AdaptiveMaxPool, rewriter: Rewriter) -> None:
+    if op.indices is not None and not op.outputs[1].use_count:
+        rewriter.replace(op, [rewriter.add(op.copy_with_inputs(op.inputs, indices=None)), None])
+
+
+RULES = (
+    remove_identity,
+    remove_op_that_keeps_the_type,
+    remove_whole_slice,
+    remove_empty_pad,
+    remove_neutral_element,
+    cancel_negations,
+    remove_repeat,
+    skip_lossless_cast,
+    merge_scales,
+    simplify_concat,
+    merge_slices,
+    leave_broadcast_to_its_user,
+    drop_unused_indices,
+)

@@ -1,0 +1,93 @@
+"""Replaces shape arithmetic by what symbolic inference knows of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mir import ops
+from mir.core.condition import at_least
+from mir.core.dim import Size
+from mir.core.operation import Operation
+from mir.core.value import Value
+from mir.importing.builder import END
+from mir.passes.matching import made_by
+from mir.rewrite import Rewriter, rule
+
+
+@rule(Operation, priority=20)
+def fold_known_contents(op: Operation, rewriter: Rewriter) -> None:
+    if isinstance(op, ops.Constant):
+        return
+    for result in op.outputs:
+        if result.type.contents is None or not result.use_count or result.quantization is not None:
+            continue
+        numbers = [
+            rewriter.graph.constraint_set.simplify(size) for size in result.type.contents if size is not None
+        ]
+        shape = [size for size in result.dims if isinstance(size, int)]
+        if len(numbers) == len(result.type.contents) and all(isinstance(size, int) for size in numbers):
+            rewriter.replace_all_uses(
+                result, rewriter.constant(np.array(numbers, result.dtype).reshape(shape))
+            )
+
+
+def constant_target(x: Value, shape: Sequence[Size]) -> list[int] | None:
+    """Numbers that reshape x to `shape` at every size: 0 copies a dim, and -1 takes what is left."""
+    constraints = x.graph.constraint_set
+    source, shape = list(map(constraints.simplify, x.dims)), list(map(constraints.simplify, shape))
+    target = [
+        size if isinstance(size, int) else 0 if source[axis : axis + 1] == [size] else -1
+        for axis, size in enumerate(shape)
+    ]
+    if 0 in shape or target.count(-1) > 1:
+        return None
+    copied = [size for size, number in zip(shape, target, strict=True) if number == 0]
+    if -1 in target and not all(constraints.prove(at_least(size, 1)) for size in copied):
+        return None  # what is left of nothing is undefined
+    return target
+
+
+def reshaped(rewriter: Rewriter, x: Value, target: list[int], like: Value) -> Value:
+    return rewriter.add(
+        ops.Reshape(x, rewriter.ints(target), zero_copies=0 in target, quantization=like.quantization)
+    )
+
+
+@rule(ops.Reshape)
+def make_reshape_target_constant(op: ops.Reshape, rewriter: Rewriter) -> None:
+    if made_by(op.shape, ops.Constant) is None and _is_inferred_from_sizes(op):
+        if (target := constant_target(op.x, op.output.dims)) is None:
+            rewriter.decline("more than one of its sizes has to be computed")
+        rewriter.replace(op, reshaped(rewriter, op.x, target, op.output))
+
+
+def _is_inferred_from_sizes(op: Operation) -> bool:
+    """False where the op's result is what first tells a data-dependent size."""
+    return not op.fresh_symbols
+
+
+@rule(ops.Slice)
+def make_slice_stop_constant(op: ops.Slice, rewriter: Rewriter) -> None:
+    """A slice that stops a fixed distance from the end needs no size."""
+    contents, steps = op.stops.type.contents, rewriter.known_ints(op.steps)
+    if made_by(op.stops, ops.Constant) or contents is None or steps is None or min(steps, default=1) < 1:
+        return
+    constraints = rewriter.graph.constraint_set
+    stops = []
+    for axis, stop in zip(op.axes, contents, strict=True):
+        if stop is None:
+            return
+        if not isinstance(stop, int):
+            if not constraints.prove(at_least(stop, 0)):
+                return
+            distance = constraints.simplify(stop - op.x.dims[axis])
+            if not isinstance(distance, int):
+                return
+            stop = END if distance >= 0 else distance
+        stops.append(stop)
+    rewriter.replace(op, op.copy_with_inputs([op.x, op.starts, rewriter.ints(stops), op.steps]))
+
+
+RULES = (fold_known_contents, make_reshape_target_constant, make_slice_stop_constant)
