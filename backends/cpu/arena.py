@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 from .views import ALIGNMENT, Buffer
@@ -57,5 +58,5 @@ def _fit(live: Sequence[tuple[int, int, int]], size: int, limit: int) -> int:
         return 0
     if top + size <= limit:
         return limit - size
-    gaps = [(after[0] - before[1], before[1]) for before, after in zip(live, live[1:])]
+    gaps = [(after[0] - before[1], before[1]) for before, after in itertools.pairwise(live)]
     return min((gap for gap in gaps if gap[0] >= size), default=(0, top))[1]

@@ -25,6 +25,8 @@ C_TYPES: dict[DType, str] = {
     **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
+_FLOAT_OVERFLOW = 2.0**128 - 2.0**103
+"""The least number that rounds to an infinite float."""
 _LOOP_TASK = 8192
 """Elements in one task of an elementwise loop."""
 
@@ -66,11 +68,13 @@ def number(value: float, dtype: DType) -> str:
         if dtype.itemsize < 8:
             return str(int(value))
         return "INT64_MIN" if value == -(2**63) else f"{int(value)}{'ULL' if dtype.kind == 'u' else 'LL'}"
-    with np.errstate(over="ignore"):
-        rounded = dtype.type(value)
-    if math.isfinite(rounded):
-        return np.format_float_scientific(rounded, trim="0") + ("f" if dtype == FLOAT else "")
-    return "NAN" if math.isnan(rounded) else "INFINITY" if rounded > 0 else "-INFINITY"
+    if math.isnan(value):
+        return "NAN"
+    if dtype != FLOAT:
+        return repr(float(value)) if math.isfinite(value) else "INFINITY" if value > 0 else "-INFINITY"
+    if abs(value) >= _FLOAT_OVERFLOW:
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return f"{float(np.float32(value)):#.9g}f"
 
 
 class _Emitter:
@@ -124,8 +128,8 @@ class _Emitter:
             f"const index_t d[] = {{{sizes}}};",
             "(void)sizes, (void)d;",
         ]
-        head = "STEP void step_@(void *const *buffers, const index_t *sizes, index_t task, struct worker *worker)"
-        text = helper + _function(head, lines + body)
+        parameters = "void *const *buffers, const index_t *sizes, index_t task, struct worker *worker"
+        text = helper + _function(f"STEP void step_@({parameters})", lines + body)
         return Routine(text, frozenset(headers), tuple(self.buffers), tuple(self.sizes), tasks)
 
     def size(self, size: Size) -> str:

@@ -9,8 +9,7 @@ from mir.core.executor import Executor, Feeds, Hook, Timing
 from mir.core.feeds import assumes_too_much, bind_inputs
 from mir.core.graph import Graph
 
-from .plan import interpreter, make_plan
-from .prepare import prepare
+from .plan import interpreter, make_plan, prepare
 from .program import Call, Program
 from .runtime import GaveUpError, Workspace, build, runtime_for
 from .toolchain import find_toolchain, usable_cores
@@ -23,10 +22,10 @@ class CpuExecutor(Executor):
     """Compiles a graph to C for this machine. It may be called from several threads at once."""
 
     def __init__(self, graph: Graph, *, threads: int | None = None) -> None:
-        super().__init__(graph.copy(), threads=threads)
+        self._threads = threads or usable_cores()
+        super().__init__(graph.copy(), threads=self._threads)
         if threads is not None and threads > _MOST_THREADS:
             raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
-        self._threads = threads or usable_cores()
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
         self._programs = {self._names: self._compile(self.graph)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+import mir
 from mir import ops, registry
 from mir.core.dim import Dim, Size, evaluate
 from mir.core.errors import MirError
@@ -24,6 +25,10 @@ from .steps import Step
 from .toolchain import Target
 from .views import Array, Buffer, View
 
+_PASSES = (
+    *("dead_code", "shapes", "constants", "identities", "common_subexpressions"),
+    *("activations", "norms", "attention", "padding", "reshapes"),
+)
 _FREE_VIEWS = (ops.View, ops.Transpose, ops.Broadcast, ops.Slice, ops.Split)
 _ALWAYS_FOLDED = 1 << 16
 """Elements. A larger result is folded only if it is no larger than its operands."""
@@ -68,6 +73,14 @@ def interpreter() -> type[Executor]:
     executor: type[Executor] | None = registry.find("executors", "interpreter")
     assert executor is not None
     return executor
+
+
+def prepare(graph: Graph) -> Graph:
+    """A cleaned copy, with idioms raised to the ops that have kernels.
+
+    Nothing is folded into weights: that would copy them, and fusion applies it for free.
+    """
+    return mir.optimize(graph, passes=_PASSES)
 
 
 def symbols_of(sizes: Sequence[Size | None]) -> set[str]:

@@ -29,7 +29,7 @@ class Call:
 
 class Program:
     def __init__(self, plan: Plan) -> None:
-        self._graph = plan.graph
+        self._constraints = plan.graph.constraint_set
         self._inputs, self._outputs = plan.inputs, plan.outputs
         self._items = [
             Stage(item.steps, item.outliving) if isinstance(item, Compiled) else item for item in plan.items
@@ -102,7 +102,7 @@ class Program:
         operands = [_read(place, arrays, symbols) for place in item.operands]
         if item.branches and np.size(operands[0]) == 1:
             branch = self._branches[op][0 if operands[0].item() else 1]
-            branch._graph.constraint_set.check(symbols)
+            branch._constraints.check(symbols)
             results = branch.run(call, operands[1:], symbols)
         else:
             results = interpreter().evaluate(op, operands)
@@ -121,7 +121,7 @@ class Program:
                     if isinstance(size, Dim) and size.name:
                         symbols.setdefault(size.name, actual)
         if len(symbols) > known:
-            self._graph.constraint_set.check(symbols)
+            self._constraints.check(symbols)
         for place, result in zip(item.results, results):
             arrays[place.buffer] = _stored(place, result, symbols)
 

@@ -31,7 +31,7 @@ _NATIVE = (("-march=native",), ("-mcpu=native",), ())
 _QUIET_SECONDS = 2.0
 
 _INSTALL = (
-    "Install one (Debian and Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
+    "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
     " or set CC to its path. The 'interpreter' back end needs no compiler."
 )
 

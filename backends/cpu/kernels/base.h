@@ -33,6 +33,13 @@ struct worker {
 /* One task of one step. `p` lists the step's buffers and `d` its run-time sizes. */
 typedef void step_fn(void *const *p, const index_t *d, index_t task, struct worker *worker);
 
+/* Runs a whole step on this thread. Returns whether a kernel gave up. */
+KERNEL int run_tasks(step_fn *step, void *const *p, const index_t *d, index_t tasks, struct worker *worker) {
+    worker->held = -1;
+    for (index_t task = 0; task < tasks; task++) step(p, d, task, worker);
+    return worker->gave_up;
+}
+
 KERNEL index_t smaller(index_t a, index_t b) { return a < b ? a : b; }
 KERNEL index_t larger(index_t a, index_t b) { return a > b ? a : b; }
 KERNEL index_t ceil_div(index_t a, index_t b) { return (a + b - 1) / b; }

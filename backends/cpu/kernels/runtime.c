@@ -167,9 +167,7 @@ int mir_run(struct pool *pool, const struct step *steps, index_t count, void *co
             gave_up = run_shared(pool, step.tasks);
         } else {
             struct worker worker = {scratch, -1, 0};
-            for (index_t task = 0; task < step.tasks; task++)
-                step.function(buffers + step.buffers, sizes + step.sizes, task, &worker);
-            gave_up = worker.gave_up;
+            gave_up = run_tasks(step.function, buffers + step.buffers, sizes + step.sizes, step.tasks, &worker);
         }
         if (seconds) seconds[i] = now() - start;
     }

@@ -66,7 +66,7 @@ class Builder(Visitor[Lowered]):
         return array
 
     def table(self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX) -> View:
-        """A vector that depends on sizes alone. It is made now if they are static, else once they are known."""
+        """A vector that depends on sizes alone. It is made as soon as they are known."""
 
         def derive(symbols: Mapping[str, int]) -> Array:
             return np.asarray(make(*(evaluate(size, symbols) for size in sizes))).astype(dtype)

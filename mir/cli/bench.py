@@ -1,0 +1,135 @@
+"""mir bench"""
+
+import time
+import timeit
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import click
+import numpy as np
+
+import mir
+from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options, threads_option
+from mir.cli.terminal import counted, echo, echo_json, heading, table
+from mir.core.executor import Timing
+from mir.core.types import TensorType
+
+Result = TypeVar("Result")
+
+_FEWEST_RUNS = 3
+_MOST_TYPES_SHOWN = 4
+
+
+@click.command("bench")
+@model_argument
+@feeding_options
+@click.option("--backend", default="cpu", metavar="NAME", help="cpu or interpreter.", show_default=True)
+@threads_option
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600),
+    default=2.0,
+    metavar="S",
+    show_default=True,
+    help="About how long to measure.",
+)
+@click.option(
+    "--top", type=click.IntRange(min=0), default=10, metavar="N", show_default=True, help="Steps to list."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every step, as JSON.")
+@reading_options
+def command(
+    model: Path,
+    backend: str,
+    threads: int | None,
+    seconds: float,
+    top: int,
+    as_json: bool,
+    feeding: Feeding,
+    reading: Reading,
+) -> None:
+    """Time MODEL, in all and by op. Inputs that are not given are made up.
+
+    Times are first deciles, which other load on the machine moves least.
+    """
+    graph = reading.load(model)
+    feeds = feeding.feeds(graph, always_fill=True)
+    start = time.perf_counter()
+    executor = mir.compile(graph, backend, threads=threads)
+    compile_seconds = time.perf_counter() - start
+    executor(feeds)
+    times = _repeat(lambda: timeit.timeit(lambda: executor(feeds), number=1), seconds * 2 / 3)
+    steps = _typical(_repeat(lambda: executor.profile(feeds), seconds / 3))
+    decile, median = np.quantile(times, [0.1, 0.5]).tolist()
+
+    if as_json:
+        summary = {"backend": backend, "threads": executor.threads, "compile_seconds": compile_seconds}
+        timing = {"runs": len(times), "seconds": decile, "median_seconds": median}
+        echo_json({**summary, **timing, "steps": [step._asdict() for step in steps]})
+        return
+    on_threads = f" on {counted(executor.threads, 'thread')}" if executor.threads else ""
+    echo(f"{model}: {decile * 1e3:.3f} ms with the {backend} back end{on_threads}")
+    echo(f"Median {median * 1e3:.3f} ms over {counted(len(times), 'run')}; ready in {compile_seconds:.2f} s.")
+    heading("Inputs")
+    table(
+        (name, TensorType(array.dtype, array.shape))
+        for name, array in feeds.items()
+        if hasattr(array, "shape")
+    )
+    _print_steps(steps, top)
+
+
+def _repeat(call: Callable[[], Result], seconds: float) -> list[Result]:
+    results: list[Result] = []
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end or len(results) < _FEWEST_RUNS:
+        results.append(call())
+    return results
+
+
+def _typical(profiles: Sequence[list[Timing]]) -> list[Timing]:
+    """The first profile's steps, with the first decile of each one's times. Random branches may differ."""
+    first = profiles[0]
+    alike = [each for each in profiles if len(each) == len(first)]
+    deciles = np.quantile([[step.seconds for step in each] for each in alike], 0.1, axis=0)
+    return [step._replace(seconds=taken) for step, taken in zip(first, deciles.tolist())]
+
+
+def _print_steps(steps: Sequence[Timing], top: int) -> None:
+    total = sum(step.seconds for step in steps)
+
+    def figures(group: Sequence[Timing]) -> list[str]:
+        taken, flops = sum(step.seconds for step in group), sum(step.flops or 0 for step in group)
+        rate = f"{flops / taken / 1e9:.1f}" if flops and taken else ""
+        return [f"{taken * 1e3:.3f}", f"{taken / total:.1%}" if total else "", rate]
+
+    by_op: dict[tuple[str, str], list[Timing]] = defaultdict(list)
+    fallbacks: dict[tuple[str, str], list[Timing]] = defaultdict(list)
+    for step in sorted(steps, key=lambda step: -step.seconds):
+        by_op[step.op_types[0], step.kernel].append(step)
+        if step.fallback:
+            fallbacks[step.op_types[0], step.fallback].append(step)
+    columns = ("ms", "share", "GFLOP/s")
+
+    heading("By op, with what is fused into it")
+    groups = sorted(by_op.items(), key=lambda item: -sum(step.seconds for step in item[1]))
+    rows = [(*key, len(group), *figures(group)) for key, group in groups]
+    table(rows, header=("op", "kernel", "steps", *columns), right=range(2, 6))
+    if top:
+        heading("Slowest steps")
+        slowest = sorted(steps, key=lambda step: -step.seconds)[:top]
+        table(
+            ((s.name, _fused(s), *figures([s])) for s in slowest),
+            header=("name", "ops", *columns),
+            right=range(2, 5),
+        )
+    if fallbacks:
+        heading("Left to the interpreter")
+        table(((f"{len(group)} {op_type}", why) for (op_type, why), group in fallbacks.items()))
+
+
+def _fused(step: Timing) -> str:
+    more = len(step.op_types) - _MOST_TYPES_SHOWN
+    return " + ".join(step.op_types[:_MOST_TYPES_SHOWN]) + (f" + {more} more" if more > 0 else "")
