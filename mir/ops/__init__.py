@@ -95,6 +95,13 @@ from mir.ops.indexing import (
     ScatterND,
     Unique,
 )
+from mir.ops.integer import (
+    HybridFullyConnected,
+    HybridMatMul,
+    IntegerL2Normalize,
+    IntegerLSTM,
+    IntegerSquaredDifference,
+)
 from mir.ops.layout import (
     Bitcast,
     Broadcast,
@@ -245,9 +252,14 @@ __all__ = [
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "HybridFullyConnected",
+    "HybridMatMul",
     "Identity",
     "If",
+    "IntegerL2Normalize",
+    "IntegerLSTM",
     "IntegerMatMul",
+    "IntegerSquaredDifference",
     "IsNaN",
     "LayerNorm",
     "LeakyRelu",

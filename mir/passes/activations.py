@@ -10,7 +10,15 @@ from numpy.polynomial import Polynomial
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.passes.matching import is_near, is_wide_float, made_by, single_number, unscaled, with_number
+from mir.passes.matching import (
+    is_near,
+    is_wide_float,
+    made_by,
+    made_only_for_this_use,
+    single_number,
+    unscaled,
+    with_number,
+)
 from mir.rewrite import Rewriter, rule
 
 _TANH_SLOPE = math.sqrt(2 / math.pi)
@@ -82,10 +90,10 @@ def raise_gated_activation(op: ops.Mul, rewriter: Rewriter) -> None:
 @rule(ops.Clip)
 def raise_hard_sigmoid(op: ops.Clip, rewriter: Rewriter) -> None:
     """clip(x + 3, 0, 6) is six times HardSigmoid."""
-    add = made_by(op.x, ops.Add)
-    if (op.min, op.max) == (0, 6) and add is not None and op.x.use_count == 1 and is_wide_float(op):
-        if (parts := with_number(add)) is not None and parts[1] == 3:
-            rewriter.replace(op, rewriter.times(rewriter.add(ops.HardSigmoid(parts[0])), 6))
+    add = made_only_for_this_use(op.x, ops.Add)
+    parts = None if add is None else with_number(add)
+    if (op.min, op.max) == (0, 6) and parts is not None and parts[1] == 3 and is_wide_float(op):
+        rewriter.replace(op, rewriter.times(rewriter.add(ops.HardSigmoid(parts[0])), 6))
 
 
 @rule(ops.Clip)
