@@ -173,6 +173,10 @@ def _without_positive_factors(terms: Terms) -> Terms:
     return poly.cancel(terms, factors)
 
 
+def _depth(terms: Terms) -> int:
+    return max((atom.depth for atom in poly.atoms_of(terms)), default=0)
+
+
 def _equality(terms: Terms) -> Condition:
     return Condition((Relation("==", terms if terms[0][1] > 0 else poly.scale(terms, -1)),))
 
@@ -196,7 +200,7 @@ def _is_zero(terms: Terms) -> Condition:
     if low == 0 or high == 0:
         # Half of the equality is given. The other half may be plainer: S == min(S, 9) is S <= 9.
         half = _is_not_negative(terms if high == 0 else poly.scale(terms, -1))
-        if all(a.kind is Kind.SYMBOL for r in half.relations for a in poly.atoms_of(r.terms)):
+        if all(_depth(relation.terms) < max(_depth(terms), 2) for relation in half.relations):
             return half
     return _equality(terms)
 

@@ -21,11 +21,14 @@ class Facts:
     narrowed: dict[Atom, Atom] = field(default_factory=dict)
     """For a bounded symbol, a twin that carries the bounds, so that arithmetic can use them."""
 
+    originals: dict[Atom, Atom] = field(default_factory=dict)
+    """The symbol of each twin."""
+
     exact: dict[Atom, tuple[Terms, int]] = field(default_factory=dict)
     """Quotients `x // n` that leave no remainder, with their x and n."""
 
     def copy(self) -> Facts:
-        return Facts(dict(self.replacements), dict(self.narrowed), dict(self.exact))
+        return Facts(dict(self.replacements), dict(self.narrowed), dict(self.originals), dict(self.exact))
 
     def learn(self, relation: Relation) -> None:
         if relation.operator == "==":
@@ -69,11 +72,13 @@ class Facts:
         if low == high:
             self.replacements[atom] = poly.constant(int(low))
         elif low < high and (low, high) != (known.low, known.high):
-            self.narrowed[atom] = poly.make_atom(Kind.SYMBOL, atom.name, (), low, high)
+            self.originals.pop(known, None)
+            twin = self.narrowed[atom] = poly.make_atom(Kind.SYMBOL, atom.name, (), low, high)
+            self.originals[twin] = atom
 
     def _learn_multiple(self, terms: Terms, modulus: int) -> None:
         quotient = rules.floor_divide(terms, poly.constant(modulus))
-        if (atom := poly.as_atom(quotient)) is not None:
+        if (atom := poly.as_atom(quotient)) is not None and rules.constant_divisor(atom):
             self.exact[atom] = (terms, modulus)
 
     def simplify(self, terms: Terms) -> Terms:
@@ -91,11 +96,10 @@ class Facts:
 
     def narrow(self, terms: Terms) -> Terms:
         """The expression over the twins."""
-        twins = {a: self.narrowed[a] for a in poly.all_atoms(terms) if a in self.narrowed}
-        return _rename(terms, twins)
+        return _rename(terms, self.narrowed)
 
     def widen(self, terms: Terms) -> Terms:
-        return _rename(terms, {twin: atom for atom, twin in self.narrowed.items()})
+        return _rename(terms, self.originals)
 
     def _drop_rounding(self, atom: Atom) -> Terms | None:
         """Where n divides x, `(x + 1) // n` is `x // n`."""
@@ -116,13 +120,15 @@ class Facts:
     def _known_residue(self, variable: Terms) -> tuple[int, int]:
         """An n and r for which `variable % n == r`."""
         step, residue = 1, 0
-        for atom, (_, modulus) in self.exact.items():
+        for atom, (multiple, modulus) in self.exact.items():
             dividend, divisor = atom.operands[0], poly.constant_part(atom.operands[1])
-            if poly.variable_part(dividend) != variable:
+            if poly.variable_part(dividend) != variable or divisor % modulus:
                 continue
             # The fact is `(dividend // inner) % modulus == 0`. It fixes the residue only if the
             # inner division is exact, too.
             inner, offset = divisor // modulus, poly.constant_part(dividend)
+            if rules.floor_divide(dividend, poly.constant(inner)) != multiple:
+                continue
             if divisor % step == 0 and step % inner == 0 and (residue + offset) % inner == 0:
                 step, residue = divisor, -offset % divisor
         return step, residue

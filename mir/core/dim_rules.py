@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import operator
+import random
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -10,6 +13,10 @@ from mir.core import dim_terms as poly
 from mir.core.dim_bounds import interval, lower_bound, quotient_interval
 from mir.core.dim_terms import Atom, Kind, Terms
 from mir.core.errors import MirError
+
+_FEWEST_PROBED = 5
+_PROBES = 24
+_PROBE_OFFSETS = (0, 0, 1, 2, 16, 31, 64, 1000, 1 << 20)
 
 
 def constant_divisor(atom: Atom) -> int | None:
@@ -64,6 +71,12 @@ def _divide_by_number(dividend: Terms, divisor: int) -> Terms:
     if (shared := math.gcd(poly.content(variable), divisor)) > 1:
         reduced = poly.cancel(rest, divisor=shared)
         return poly.add(whole, _divide_by_number(reduced, divisor // shared))
+    if (atom := poly.as_atom(variable)) and atom.kind in (Kind.MINIMUM, Kind.MAXIMUM):
+        # Dividing inside keeps a chain of clamped divisions flat: max(H // 32, 1).
+        shifted = (poly.shift(operand, poly.constant_part(rest)) for operand in atom.operands)
+        if any(poly.as_constant(operand) is not None for operand in atom.operands):
+            parts = [_divide_by_number(operand, divisor) for operand in shifted]
+            return poly.add(whole, extremum(atom.kind, parts))
     for index, (monomial, value) in enumerate(variable):
         if value == 1 and len(monomial) == 1 and (inner := constant_divisor(monomial[0])):
             # (x // m + y) // n == (x + m * y) // (m * n)
@@ -94,14 +107,19 @@ def extremum(kind: Kind, operands: Iterable[Terms]) -> Terms:
 
 @lru_cache(maxsize=1 << 12)
 def _extremum(kind: Kind, operands: tuple[Terms, ...]) -> Terms:
+    probes = _probe(operands, 1 if kind is Kind.MAXIMUM else -1)
+
     def beats(winner: Terms, loser: Terms) -> bool:
+        if any(map(operator.lt, probes[winner], probes[loser])):
+            return False
         larger, smaller = (winner, loser) if kind is Kind.MAXIMUM else (loser, winner)
         return lower_bound(poly.subtract(larger, smaller)) >= 0
 
     kept: list[Terms] = []
-    for operand in operands:
+    for operand in sorted(operands, key=lambda each: -sum(probes[each])):
         if not any(beats(other, operand) for other in kept):
             kept = [other for other in kept if not beats(operand, other)] + [operand]
+    kept.sort(key=poly.sort_key)
     if len(kept) == 1:
         return kept[0]
     choose = max if kind is Kind.MAXIMUM else min
@@ -109,6 +127,25 @@ def _extremum(kind: Kind, operands: tuple[Terms, ...]) -> Terms:
     if choose(lows) == choose(highs):
         return poly.constant(int(choose(lows)))
     return poly.of_atom(poly.make_atom(kind, "", tuple(kept), choose(lows), choose(highs)))
+
+
+def _probe(operands: tuple[Terms, ...], sign: int) -> dict[Terms, list[int]]:
+    """Each operand at some sample sizes. Among many, that spares most attempts at a proof."""
+    if len(operands) < _FEWEST_PROBED:
+        return {operand: [] for operand in operands}
+    atoms = {atom for operand in operands for atom in poly.all_atoms(operand) if not atom.operands}
+    values: dict[Terms, list[int]] = {operand: [] for operand in operands}
+    rng = random.Random(0)
+    for _ in range(_PROBES):
+        sizes = {
+            atom.name: int(min(max(atom.low, 0) + rng.choice(_PROBE_OFFSETS), atom.high))
+            for atom in sorted(atoms, key=lambda atom: atom.key)
+        }
+        with contextlib.suppress(MirError):  # These sizes make a divisor zero.
+            results = [sign * poly.evaluate(operand, sizes) for operand in operands]
+            for operand, result in zip(operands, results, strict=True):
+                values[operand].append(result)
+    return values
 
 
 def rewrite(terms: Terms, replace: Callable[[Atom], Terms | None]) -> Terms:

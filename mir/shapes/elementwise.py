@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from mir import ops
+from mir.core.condition import at_least
 from mir.core.dim import Size
 from mir.core.errors import MirError
 from mir.core.types import DType, TensorType
@@ -73,10 +74,16 @@ class ElementwiseRules(Rules):
             return None
         if isinstance(op, ops.Cast):
             return op.x.type.span
-        if not isinstance(op, ops.Add | ops.Sub):
+        if not isinstance(op, ops.Add | ops.Sub | ops.Mul):
             return None
         a, b = self.span(op.a), self.span(op.b)
-        # Unless one side is uniform, the extremes of the two need not meet.
-        if a is None or b is None or (a[0] != a[1] and b[0] != b[1]):
+        if a is None or b is None:
             return None
+        # The extremes of the two are sure to meet only if they do not vary along the same axis.
+        pairs = zip(reversed(op.a.dims), reversed(op.b.dims), strict=False)
+        if a[0] != a[1] and b[0] != b[1] and not all(1 in pair for pair in pairs):
+            return None
+        if isinstance(op, ops.Mul):
+            is_monotone = self.holds(at_least(a[0], 0)) and self.holds(at_least(b[0], 0))
+            return (a[0] * b[0], a[1] * b[1]) if is_monotone else None
         return (a[0] + b[0], a[1] + b[1]) if isinstance(op, ops.Add) else (a[0] - b[1], a[1] - b[0])

@@ -88,11 +88,19 @@ class IndexingRules(Rules):
             raise UnknownTypeError(f"the last dim of '{indices.name}' is not fixed.")
         dims = self.dims(x, least_rank=batch_dims + depth)
         self.same_shape("the batch dims", dims[:batch_dims], tuple(outer[:batch_dims]))
-        known = self._static_indices(indices)
-        if known is not None and known.size:
-            for column, size in zip(known.reshape(-1, depth).T, dims[batch_dims:], strict=False):
-                self._require_span(int(column.min()), int(column.max()), size, ())
+        for span, size in zip(self._column_spans(indices, depth), dims[batch_dims:], strict=False):
+            if span is not None:
+                self._require_span(*span, size, tuple(outer))
         return (*outer, *dims[batch_dims + depth :])
+
+    def _column_spans(self, indices: Value, depth: int) -> list[tuple[Size, Size] | None]:
+        """The least and the greatest index for each axis that is indexed."""
+        known, source = self._static_indices(indices), indices.producer
+        if known is not None and known.size:
+            return [(int(column.min()), int(column.max())) for column in known.reshape(-1, depth).T]
+        if isinstance(source, ops.Concat) and all(v.shape and v.shape[-1] == 1 for v in source.values):
+            return list(map(self.span, source.values)) if source.axis == indices.rank - 1 else []
+        return [self.span(indices)] if depth == 1 else []
 
     def _static_indices(self, value: Value) -> Array | None:
         elements = self.elements(value)

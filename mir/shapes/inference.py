@@ -16,6 +16,7 @@ from mir.shapes.elementwise import ElementwiseRules
 from mir.shapes.extension import ExtensionRules
 from mir.shapes.image import ImageRules
 from mir.shapes.indexing import IndexingRules
+from mir.shapes.integer import IntegerRules
 from mir.shapes.layout import LayoutRules
 from mir.shapes.linear import LinearRules
 from mir.shapes.normalization import NormalizationRules
@@ -53,6 +54,7 @@ class ShapeInference(
     ExtensionRules,
     ImageRules,
     IndexingRules,
+    IntegerRules,
     LayoutRules,
     NormalizationRules,
     PoolingRules,

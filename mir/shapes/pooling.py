@@ -17,9 +17,14 @@ class PoolingRules(Rules):
         _, _, plane = op.split_dims(self.dims(op.x, op.spatial_rank + 2))
         axes = op.geometry(plane, op.window_size)
         for axis in axes:
+            problem = f"a window of {axis.window} does not fit"
             # ONNX's formula defines an empty result, which a model of fixed sizes may hold.
             if axis.output != 0:
-                self.require(at_least(axis.output, 1), f"a window of {axis.window} does not fit")
+                self.require(at_least(axis.output, 1), problem)
+                # No rounding lets a window overhang by a whole stride.
+                span = (axis.window - 1) * axis.dilation + 1
+                padded = axis.input + axis.before + axis.after
+                self.require(at_least(padded + axis.stride - 1, span), problem)
         return self._pooled(op, [axis.output for axis in axes])
 
     def visit_AdaptivePool(self, op: ops.AdaptivePool) -> Types:

@@ -105,6 +105,10 @@ CASES = [
     lambda b: ops.Gather(b.tensor("A", 3, 2), b.indices("A", "B"), axis=1, batch_dims=1),
     lambda b: ops.GatherElements(b.tensor("A", "B"), b.indices("A", "C"), axis=1),
     lambda b: ops.GatherND(b.tensor("A", "B", 2), b.indices("A", "C", 1), batch_dims=1),
+    lambda b: ops.GatherND(b.tensor(3, "C"), b.concat([b.unsqueeze(b.arange(0, b.dim("A")), [1])] * 2, 1)),
+    lambda b: ops.Gather(
+        b.tensor(9), b.plus(b.times(b.unsqueeze(b.arange(0, b.dim("A")), [1]), 2), b.arange(0, b.dim("B")))
+    ),
     lambda b: ops.GatherND(b.tensor("A", "B"), b.constant([[1, -3]])),
     lambda b: ops.ScatterElements(b.tensor("A", 2), b.indices("B", 2), b.tensor("B", 2)),
     lambda b: ops.ScatterND(b.tensor("A", "B"), b.indices("C", 1), b.tensor("C", "B")),
@@ -185,7 +189,7 @@ def test_every_op_has_a_rule_and_every_rule_a_case():
         ShapeInference.method_for(type(op)) for case in CASES for op in sketch_of(case).graph.operations
     }
     untested = {c.__name__ for c in OUR_OPS if ShapeInference.method_for(c) not in tested}
-    elsewhere = {"If", "Loop", "Scan", "Foreign", "SequenceInsert"}
+    elsewhere = {"If", "Loop", "Scan", "Foreign", "SequenceInsert", "IntegerLSTM"}
     assert untested <= elsewhere
 
 
