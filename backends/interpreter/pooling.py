@@ -89,7 +89,7 @@ def _rebase(op: ops.Pool, base: IndexBase, positions: Array, shape: tuple[int, .
     """Positions within a plane, counted as the op asks."""
     if base == "plane":
         return positions
-    batch, channels, *spatial = shape
+    _, channels, *spatial = shape
     area, cell = math.prod(spatial), np.maximum(positions, 0)
     if base == "tensor_column_major":
         cell = np.asarray(np.ravel_multi_index(np.unravel_index(cell, spatial), spatial, order="F"))

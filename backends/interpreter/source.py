@@ -33,10 +33,7 @@ class SourceKernels(Visitor[Any]):
         first, distance, stride = start.item(), stop.item() - start.item(), step.item()
         if stride == 0:
             op.reject("has a step of 0.")
-        if isinstance(stride, int):
-            count = -(-distance // stride)
-        else:
-            count = math.ceil(distance / stride)
+        count = -(-distance // stride) if isinstance(stride, int) else math.ceil(distance / stride)
         return first + np.arange(max(count, 0)) * stride
 
     def visit_Random(self, op: ops.Random, shape: Array) -> Array:
