@@ -49,10 +49,8 @@ class Rewriter(Builder):
 
         An Operation stands for its results, and is added first if it is in no graph.
         """
-        if isinstance(results, Operation):
-            results = self.add_all(results) if results.graph is None else results.outputs
-        elif isinstance(results, Value):
-            results = [results]
+        if isinstance(results, Operation | Value):
+            results = self.results_of(results)
         if len(results) != len(op.outputs):
             op.reject(f"has {len(op.outputs)} results, so {len(results)} values cannot replace them.")
         for old, new in zip(op.outputs, results, strict=True):
@@ -63,6 +61,11 @@ class Rewriter(Builder):
         )
         if op.graph is not None and not any(result.use_count for result in op.outputs):
             self.erase(op)
+
+    def results_of(self, made: Value | Operation | Sequence[Value]) -> Sequence[Value]:
+        if isinstance(made, Operation):
+            return self.add_all(made) if made.graph is None else made.outputs
+        return [made] if isinstance(made, Value) else made
 
     def replace_all_uses(self, old: Value, new: Value) -> None:
         """Let everything that reads `old` read `new`. Ops that become unused go when the rule ends."""

@@ -1,0 +1,87 @@
+"""Gives a finished graph other input shapes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from mir import ops
+from mir.core.condition import FALSE, Condition, equal
+from mir.core.constraints import Constraint
+from mir.core.copying import replay
+from mir.core.dim import Dim, Size, substitute, symbols_in
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.types import Shape, TensorType
+
+
+def resized(graph: Graph, shapes: Sequence[Shape | None]) -> Graph:
+    """The graph for one shape an input. `graph` is used up."""
+    changes = [
+        (value.name, old, new)
+        for value, shape in zip(graph.inputs, shapes, strict=True)
+        if shape != value.shape and shape is not None and value.shape is not None
+        for old, new in zip(value.shape, shape, strict=True)
+    ]
+    for name in (name for shape in shapes for size in shape or () for name in symbols_in(size)):
+        if name in graph.symbol_sources:
+            raise MirError(
+                f"'{name}' is the name of a size that {graph.symbol_sources[name]} gives. Use another."
+            )
+    bindings: dict[str, Size] = {}
+    for _, old, new in changes:
+        if isinstance(old, Dim) and old.name is not None:
+            bindings.setdefault(old.name, new)
+    graph.constraint_set.check({name: size for name, size in bindings.items() if isinstance(size, int)})
+
+    target = Graph(graph.name)
+    target.symbol_sources = graph.symbol_sources
+    for name, old, new in changes:
+        if isinstance(old, Dim):  # dims that shared a symbol stay equal: rewrites may have relied on it
+            _require(target, equal(old.substitute(bindings), new), f"input '{name}'", f"a dim of {old}")
+    for constraint in _outlived_constraints(graph):
+        _require(target, constraint.condition.substitute(bindings), constraint.op, str(constraint.condition))
+    _retype_foreign_ops(graph, bindings, any(isinstance(old, int) and old != new for _, old, new in changes))
+    types = [
+        _substituted(value.type, bindings)
+        if shape == value.shape
+        else dataclasses.replace(value.type, shape=shape)
+        for value, shape in zip(graph.inputs, shapes, strict=True)
+    ]
+    return replay(graph, target, types)
+
+
+def _require(graph: Graph, condition: Condition, source: str, need: str) -> None:
+    if condition == FALSE:
+        raise MirError(f"{source} needs {need}, which the given shapes do not allow.")
+    graph.constraint_set.add(condition, source)
+
+
+def _outlived_constraints(graph: Graph) -> list[Constraint]:
+    """Those that no op would record again, since theirs was rewritten away."""
+    if not graph.constraints:
+        return []
+    scratch = Graph()
+    scratch.symbol_sources = graph.symbol_sources
+    replay(graph, scratch, [value.type for value in graph.inputs])
+    return [each for each in graph.constraints if not scratch.constraint_set.prove(each.condition)]
+
+
+def _retype_foreign_ops(graph: Graph, bindings: dict[str, Size], are_stale: bool) -> None:
+    """Their types cannot be inferred. Once a fixed input dim changes, their shapes are unknown."""
+    for op in graph.walk():
+        if isinstance(op, ops.Foreign) and op.inputs:
+            types = (
+                dataclasses.replace(type, shape=None, contents=None)
+                if are_stale
+                else _substituted(type, bindings)
+                for type in op.result_types
+            )
+            object.__setattr__(op, "result_types", tuple(types))
+
+
+def _substituted(type: TensorType, bindings: dict[str, Size]) -> TensorType:
+    if type.shape is None:
+        return type
+    shape = tuple(substitute(size, bindings) for size in type.shape)
+    return TensorType(type.dtype, shape, type.quantization, type.containers)
