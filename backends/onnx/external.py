@@ -51,7 +51,7 @@ class ExternalData:
         path = Path(os.path.realpath(self._model.parent / relative))
         if not path.exists():
             raise AbsentFileError(
-                f"the weights file '{self._model.parent / relative}' is absent. Put it there to run the model."
+                f"the weights file '{self._model.parent / relative}' is absent. Put it there to run it."
             )
         # A download cache links the model and its data into one store, so that folder counts too.
         if not (

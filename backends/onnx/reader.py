@@ -69,5 +69,6 @@ def _parse(path: Path) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(path.read_bytes())
     except DecodeError:
         raise MirError(
-            "this is no ONNX model, or it is cut short, damaged or nested too deep. Export or download it again."
+            "this is no ONNX model, or it is cut short, damaged or nested too deep. "
+            "Export or download it again."
         ) from None

@@ -2,6 +2,8 @@
 
 from . import (  # noqa: F401  (each records its lowerings)
     activation,
+    attention,
+    container,
     control,
     convolution,
     elementwise,
@@ -9,10 +11,16 @@ from . import (  # noqa: F401  (each records its lowerings)
     indexing,
     layout,
     linear,
+    microsoft,
+    microsoft_attention,
+    microsoft_quantization,
     normalization,
+    patches,
     pooling,
+    quantization,
     recurrent,
     reduction,
+    signal,
     source,
 )
 from .node import LOWERINGS

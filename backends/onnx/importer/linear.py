@@ -18,7 +18,7 @@ def matmul(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("Gemm")
-def gemm(b: Builder, node: Node) -> Lowered:
+def gemm(b: Builder, node: Node) -> Value:
     x, weight, bias = node[0], node[1], node.optional(2)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)
     if node.flag("transA") and x.rank > 1:
@@ -28,7 +28,7 @@ def gemm(b: Builder, node: Node) -> Lowered:
     if node.flag("transB") or isinstance(weight.producer, ops.Constant):
         weight = weight if node.flag("transB") else _transposed(b, node, weight)
         if bias is not None and alpha == beta == 1 and bias.shape == weight.dims[:1]:
-            return ops.FullyConnected(x, weight, bias)
+            return b.add(ops.FullyConnected(x, weight, bias))
         product = b.add(ops.FullyConnected(x, weight))
     else:
         product = b.add(ops.MatMul(x, weight))

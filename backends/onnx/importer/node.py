@@ -21,6 +21,8 @@ Lowered = Operation | Value | Sequence[Value | None]
 """An op that is yet to be added, or the node's results; None for one that the node leaves out."""
 Lowering = Callable[[Builder, "Node"], Lowered]
 
+MICROSOFT = "com.microsoft"
+
 LOWERINGS: dict[tuple[str, str], Lowering] = {}
 """By domain and op type. An op that is not here is expanded from its function body."""
 

@@ -21,9 +21,13 @@ def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attri
     return for_rank(classes, len(window))(x, window_size=window, rounding=rounding, **keywords, **attributes)
 
 
+def averaged(node: Node, x: Value, **attributes: Any) -> ops.WindowPool:
+    return _pool(node, _AVERAGE_POOLS, x, include_pad=node.flag("count_include_pad"), **attributes)
+
+
 @lowers("AveragePool")
 def average_pool(b: Builder, node: Node) -> Lowered:
-    return _pool(node, _AVERAGE_POOLS, node[0], include_pad=node.flag("count_include_pad"))
+    return averaged(node, node[0])
 
 
 @lowers("MaxPool")
@@ -59,11 +63,8 @@ def max_unpool(b: Builder, node: Node) -> Lowered:
     x, window = node[0], node.attributes["kernel_shape"]
     strides, pads = node.get("strides", [1] * len(window)), node.get("pads", [0] * 2 * len(window))
     growth = [size - pads[axis] - pads[axis + len(window)] for axis, size in enumerate(window)]
-    shape = b.plus(b.times(b.minus(b.shape(x), 1), b.ints([1, 1, *strides])), b.ints([1, 1, *growth]))
-    zeros = b.reshape(b.full(shape, 0, x.known_dtype), [-1])
-    unpooled = b.reshape(
-        b.add(ops.ScatterElements(zeros, b.reshape(node[1], [-1]), b.reshape(x, [-1]))), shape
+    shape = node.optional(2) or b.plus(
+        b.times(b.minus(b.shape(x), 1), b.ints([1, 1, *strides])), b.ints([1, 1, *growth])
     )
-    if (output_shape := node.optional(2)) is None:
-        return unpooled
-    return b.pad(unpooled, [0] * x.rank, b.minus(output_shape, shape))
+    zeros = b.reshape(b.full(shape, 0, x.known_dtype), [-1])
+    return b.reshape(b.add(ops.ScatterElements(zeros, b.reshape(node[1], [-1]), b.reshape(x, [-1]))), shape)

@@ -140,6 +140,7 @@ class Scope:
             **arguments
         }
         scope.caller, scope.is_definition = self.builder.origin, is_definition
+        scope.values = {name: self.values[name] for name in node.step.captured}
         scope.add_all(function, {name: node.optional(index) for index, name in enumerate(function.inputs)})
         return [scope.values.get(name) for name in function.outputs]
 
