@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from mir.ops.window import Spatial, Window
+from mir.core.dim import Size, maximum
+from mir.ops.window import Spatial, Window, WindowAxis
 
 IndexBase = Literal["plane", "tensor", "tensor_column_major"]
 
@@ -17,10 +18,12 @@ class WindowPool(Pool, Window, abstract=True):
     """Pooling over a sliding window."""
 
     window_size: tuple[int, ...]
-    rounding: Literal["floor", "ceil", "ceil_paddle", "ceil_caffe"] = "floor"
+    rounding: Literal["floor", "truncate", "ceil", "ceil_paddle", "ceil_caffe"] = "floor"
     """What becomes of a last, partial window. `floor` drops it and `ceil_paddle` keeps it.
     `ceil` (PyTorch, ONNX) keeps it if it starts before the input's end.
-    `ceil_caffe` is `ceil` if any axis has padding, else `ceil_paddle`."""
+    `ceil_caffe` is `ceil` if any axis has padding, else `ceil_paddle`.
+    `truncate` (ONNX Runtime, Paddle) is `floor`, but an input that is shorter than the window by
+    less than a stride still gives one window."""
 
     def validate(self) -> None:
         super().validate()
@@ -28,8 +31,17 @@ class WindowPool(Pool, Window, abstract=True):
             self.reject("needs a window_size.")
         self._complete("window_size", 1)
 
+    def _axis(self, axis: int, size: Size, window: Size) -> WindowAxis[Size]:
+        result = super()._axis(axis, size, window)
+        if self.rounding != "truncate" or self.padding != "explicit" or result.stride == 1:
+            return result
+        slack = size + result.before + result.after - (window - 1) * result.dilation - 1
+        if isinstance(slack, int) and slack <= -result.stride:
+            return result
+        return result._replace(output=maximum(result.output, 1))
+
     def overhang_allowed(self, axis: int) -> int:
-        if self.rounding == "floor":
+        if self.rounding in ("floor", "truncate"):
             return 0
         is_padded = any(self.padding_before + self.padding_after)
         if self.rounding == "ceil_paddle" or (self.rounding == "ceil_caffe" and not is_padded):

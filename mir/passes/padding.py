@@ -34,7 +34,7 @@ def fold_pad_into_window(op: ops.Window, rewriter: Rewriter) -> None:
 
 
 def _check_pool(op: ops.WindowPool, padding: list[int], rewriter: Rewriter) -> None:
-    if op.rounding != "floor" or is_quantized(op):
+    if op.rounding not in ("floor", "truncate") or is_quantized(op):
         rewriter.decline("padding changes how the pool rounds")
     if max(op.dilations) > 1 or any(
         cells >= size for cells, size in zip(padding, op.window_size * 2, strict=True)

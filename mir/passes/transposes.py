@@ -18,6 +18,7 @@ Permutation = tuple[int, ...]
 
 _EVERY_OPERAND_IS_DATA = (ops.Elementwise, ops.Concat)
 _FIRST_OPERAND_IS_DATA = (
+    ops.Identity,
     ops.Pad,
     ops.Slice,
     ops.Split,

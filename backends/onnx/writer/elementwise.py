@@ -54,8 +54,11 @@ class ElementwiseRules(Emitter):
         dtype = op.a.known_dtype
         if dtype.kind == "u":
             return self.node("BitShift", a, b, direction=op.direction.upper())
+        places = self.cast(b, np.uint64)
+        if op.direction == "right":
+            places = self.node("Min", places, self.constant(62, np.uint64))
         factor = self.cast(
-            self.node("BitShift", self.constant(1, np.uint64), self.cast(b, np.uint64), direction="LEFT"),
+            self.node("BitShift", self.constant(1, np.uint64), places, direction="LEFT"),
             np.int64,
         )
         wide = self.cast(a, np.int64)
@@ -100,10 +103,10 @@ class ElementwiseRules(Emitter):
         return self.node("Or", self.node("And", condition, a), otherwise)
 
     def _arithmetic(self, op: ops.Binary, a: Tensor, b: Tensor) -> Tensor:
-        dtype = self.dtype_of(op.a)
+        dtype = op.a.dtype if op.a.quantization is None else None
         if dtype == np.bool_:
             return self.node("Or" if isinstance(op, ops.Add | ops.Max) else "And", a, b)
-        if is_integer(dtype) and dtype.itemsize < 4 and not self.since(14):
+        if dtype is not None and is_integer(dtype) and dtype.itemsize < 4 and not self.since(14):
             return self.cast(self.node(op.type_name, self.cast(a, np.int32), self.cast(b, np.int32)), dtype)
         return self.node(op.type_name, a, b)
 

@@ -99,8 +99,8 @@ class OnnxWriter(
 
     def _stored_type(self, graph: Graph, value: Value) -> TensorType:
         self._note_type(value.type)
-        if graph.is_subgraph:  # ONNX infers these itself, and trips on a branch that cannot run
-            return replace(value.type, shape=None) if value.shape != () else value.type
+        if graph.is_subgraph:
+            return value.type
         if value.dtype is None:
             raise MirError(f"the dtype of '{value.name}' is unknown, and ONNX needs it.")
         return value.type
@@ -109,12 +109,18 @@ class OnnxWriter(
         if "optional" in type.containers:
             self.require(16, "an optional")
         name = "" if type.dtype is None else type.dtype.name
+        if name == "bfloat16":
+            self.since(22)  # when most ops took it up
         for prefix, opset in _DTYPE_OPSETS.items():
             if name.startswith(prefix):
                 return self.require(opset, name)
 
     def visit_If(self, op: ops.If, condition: Tensor, *captured: Tensor) -> Written:
         branches = {name: self._write_body(branch, captured) for name, branch in op.subgraphs.items()}
+        for (
+            branch
+        ) in branches.values():  # ONNX infers the shapes, and trips on those of a branch that cannot run
+            branch.outputs = [(tensor, replace(type, shape=None)) for tensor, type in branch.outputs]
         return self.nodes("If", len(op.outputs), condition, **branches)
 
     def visit_Loop(self, op: ops.Loop, *operands: Tensor) -> Written:

@@ -102,8 +102,11 @@ class LayoutRules(Emitter):
         for axis in range(op.x.rank):
             if all(side.array is not None and side.array[axis] == 0 for side in (before, after)):
                 continue
-            size = self.dims(x, axis)
             first, extra = (self.node("Gather", side, self.ints(axis)) for side in (before, after))
+            # Negative counts crop before the rest is repeated.
+            skipped, dropped = (self.node("Max", self.node("Neg", n), self.ints(0)) for n in (first, extra))
+            first, extra = self.node("Add", first, skipped), self.node("Add", extra, dropped)
+            size = self.node("Sub", self.dims(x, axis), self.node("Add", skipped, dropped))
             positions = self.node(
                 "Range", self.node("Neg", first), self.node("Add", size, extra), self.ints(1)
             )
@@ -112,7 +115,7 @@ class LayoutRules(Emitter):
             if op.mode == "symmetric":
                 mirrored = self.node("Sub", self.node("Sub", period, self.ints(1)), positions)
                 positions = self.node("Min", positions, mirrored)
-            x = self.node("Gather", x, positions, axis=axis)
+            x = self.node("Gather", x, self.node("Add", positions, skipped), axis=axis)
         return x
 
     def visit_PixelShuffle(self, op: ops.PixelShuffle, x: Tensor) -> Tensor:

@@ -127,9 +127,10 @@ class LinearRules(Emitter):
         bias = self.reduce("ReduceSum", self.reshape(bias, [2, -1]), [0], keep_dims=False)
         projected = self.node("Add", self.node("MatMul", x, self.transpose(weight, [0, 2, 1])), bias)
         recurrence = self.transpose(recurrence, [0, 2, 1])
-        state = TensorType(self.dtype_of(op.x), None)
+        state = op.outputs[1].type
         hidden, cell, step = Tensor(), Tensor(), Tensor()
-        with self.inside(Body([(hidden, state), (cell, state), (step, state)])) as body:
+        sums = TensorType(state.dtype, (op.x.dims[1], op.weight.dims[1]))
+        with self.inside(Body([(hidden, state), (cell, state), (step, sums)])) as body:
             gates = self.node("Add", step, self.node("MatMul", hidden, recurrence))
             *sigmoids, candidate = self.nodes(
                 "Split", 4, gates, axis=-1, num_outputs=4 if self.opset >= 18 else None
