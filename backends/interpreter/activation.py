@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from .numerics import extremes, in_floats, widened
 class ActivationKernels(Visitor[Any]):
     @widened
     def visit_Relu(self, op: ops.Relu, x: Array) -> Array:
-        return np.maximum(x, 0)
+        return np.clip(x, x.dtype.type(0), x.dtype.type(extremes(x.dtype)[1]))  # faster than maximum
 
     @widened
     def visit_Clip(self, op: ops.Clip, x: Array) -> Array:
@@ -61,9 +60,7 @@ class ActivationKernels(Visitor[Any]):
 
     @in_floats
     def visit_Gelu(self, op: ops.Gelu, x: Array) -> Array:
-        if op.approximate:
-            return x * (0.5 + 0.5 * np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-        return special.gelu(x)
+        return special.tanh_gelu(x) if op.approximate else special.gelu(x)
 
     @in_floats
     def visit_Softplus(self, op: ops.Softplus, x: Array) -> Array:

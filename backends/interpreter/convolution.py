@@ -3,24 +3,51 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from mir import ops
+from mir.core.errors import MirError
 from mir.core.types import Array
 from mir.core.visitor import Visitor
 
-from .numerics import along_axis, matmul, widened
+from .numerics import along_axis, matmul, slice_axis, widened
 from .window import Axes, channels_first, in_format_of, output_sizes, patches, window_axes
+
+# How many elements of unfolded windows exist at once: enough for an efficient product within one
+# group, and few enough to stay in the cache where groups are small, as in a depthwise convolution.
+_GROUP_ELEMENTS = 2**20
+_BLOCK_ELEMENTS = 2**17
+
+
+def _blocks(count: int, item_size: int, budget: int) -> Iterator[slice]:
+    step = max(budget // max(item_size, 1), 1)
+    return (slice(start, start + step) for start in range(0, count, step))
 
 
 def convolve(x: Array, weight: Array, axes: Axes, groups: int, fill: Any = 0) -> Array:
-    """Cross-correlation, exact on integers of a dtype that holds the sums."""
-    batch, outputs, sizes = len(x), len(weight), output_sizes(axes)
-    depth = math.prod(weight.shape[1:])
-    columns = patches(x, axes, fill).reshape(batch, groups, depth, math.prod(sizes))
-    return matmul(weight.reshape(groups, outputs // groups, depth), columns).reshape(batch, outputs, *sizes)
+    """Cross-correlation: each group's weights times its windows, unfolded into columns.
+
+    Exact on integers of a dtype that holds the sums.
+    """
+    sizes, inputs, outputs = output_sizes(axes), weight.shape[1], len(weight) // groups
+    depth, area, row = math.prod(weight.shape[1:]), math.prod(sizes), math.prod(sizes[1:])
+    matrices = weight.reshape(groups, outputs, depth)
+    if x.shape[1] != groups * inputs:
+        raise MirError(f"the weight takes {groups * inputs} channels, but x has {x.shape[1]}.")
+    result = np.empty((len(x), len(weight), *sizes), np.result_type(x, weight))
+    if not result.size:
+        return result
+    for image, target in zip(x, result.reshape(len(x), groups, outputs, area), strict=True):
+        for some in _blocks(groups, depth * area, _BLOCK_ELEMENTS):
+            windows = patches(image[None, some.start * inputs : some.stop * inputs], axes, fill)
+            for rows in _blocks(sizes[0], depth * row, _GROUP_ELEMENTS):
+                part = target[some, :, rows.start * row : rows.stop * row]
+                columns = slice_axis(windows, 2 + len(axes), rows).reshape(len(part), depth, part.shape[2])
+                matmul(matrices[some], columns, out=part)
+    return result
 
 
 def deconvolve(x: Array, weight: Array, axes: Axes, groups: int) -> Array:

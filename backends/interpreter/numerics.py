@@ -45,9 +45,11 @@ def finite_range(dtype: DType) -> tuple[Any, Any]:
     return int(integers.min), int(integers.max)
 
 
+@functools.cache
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The values that lose every maximum and every minimum."""
-    return (-np.inf, np.inf) if dtype.kind == "f" else finite_range(dtype)
+    has_infinity = is_float(dtype) and np.isinf(widen(np.array(np.inf).astype(dtype)))
+    return (-np.inf, np.inf) if has_infinity else finite_range(dtype)
 
 
 def convert(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
@@ -99,17 +101,20 @@ def divide(a: Array, b: Array) -> Array:
     return quotient
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     """numpy's matmul. Integers go through BLAS too, in a float dtype that holds every partial sum."""
-    if b.ndim == 2 and a.ndim > 2 and a.size:
+    if b.ndim == 2 and a.ndim > 2 and a.size and out is None:
         # One large product is much faster than a batch of small ones.
         return matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
     if a.dtype.kind in "iu" and a.size and b.size:
         bound = _magnitude(a) * _magnitude(b) * a.shape[-1]
         if bound <= 2**53:
             exact = np.float32 if bound <= 2**24 else np.float64
-            return convert(np.matmul(a.astype(exact), b.astype(exact)), np.result_type(a, b))
-    return np.asarray(np.matmul(a, b))
+            product = convert(np.matmul(a.astype(exact), b.astype(exact)), np.result_type(a, b))
+            if out is not None:
+                out[...] = product
+            return product
+    return np.asarray(np.matmul(a, b, out=out))
 
 
 def _magnitude(x: Array) -> int:

@@ -11,7 +11,7 @@ from mir import ops
 from mir.core.types import Array
 from mir.core.visitor import Visitor
 
-from .numerics import divide, extremes, in_floats, slice_axis, widen, widened
+from .numerics import convert, divide, extremes, in_floats, slice_axis, widen, widened
 
 _ACCUMULATORS = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.int64, "c": np.complex128}
 
@@ -39,13 +39,11 @@ class ReductionKernels(Visitor[Any]):
     def visit_ReduceProd(self, op: ops.ReduceProd, x: Array) -> Array:
         return _reduce(op, np.multiply, x, dtype=_ACCUMULATORS[x.dtype.kind])
 
-    @widened
     def visit_ReduceMax(self, op: ops.ReduceMax, x: Array) -> Array:
-        return _reduce(op, np.maximum, x, initial=extremes(x.dtype)[0])
+        return convert(_reduce(op, np.maximum, widen(x), initial=extremes(x.dtype)[0]), x.dtype)
 
-    @widened
     def visit_ReduceMin(self, op: ops.ReduceMin, x: Array) -> Array:
-        return _reduce(op, np.minimum, x, initial=extremes(x.dtype)[1])
+        return convert(_reduce(op, np.minimum, widen(x), initial=extremes(x.dtype)[1]), x.dtype)
 
     @in_floats
     def visit_ReduceLogSumExp(self, op: ops.ReduceLogSumExp, x: Array) -> Array:

@@ -54,7 +54,7 @@ def windows_along(size, axis, attributes):
 
 
 def naive_windows(x, attributes):
-    """The output's shape, and for each window: its place, its cells in x, and how many are in x or padding."""
+    """The output's shape, and each window's place, cells in x, and count of cells in x or its padding."""
     sizes = x.shape[2:]
     windows = [windows_along(size, axis, attributes) for axis, size in enumerate(sizes)]
     found = []
