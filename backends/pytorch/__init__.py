@@ -1,0 +1,1 @@
+"""Reads `torch.export` programs, from `.pt2` archives or from memory."""

@@ -1,0 +1,172 @@
+"""Products, attention and distances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mir import ops
+from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
+
+from .activation import IN_TRAINING_MODE
+from .arithmetic import add, clamp, mul
+from .builder import Scalar, TorchBuilder, wrap_axis
+from .indexing import index
+from .layout import broadcast_tensors, diagonal_of, movedim, roll
+from .promotion import BOOL
+from .reduction import reduce, vector_norm
+from .table import aten
+
+
+@aten("matmul", "linalg_matmul")
+def matmul(b: TorchBuilder, input: Value, other: Value) -> Value:
+    return b.add(ops.MatMul(input, other))
+
+
+def _add_product(b: TorchBuilder, x: Value, product: Value, beta: Scalar, alpha: Scalar) -> Value:
+    if beta == 0:  # x is not even read, so its NaNs do not spread
+        return product if alpha == 1 else mul(b, product, alpha)
+    return add(b, x if beta == 1 else mul(b, x, beta), product, alpha)
+
+
+aten("mm", "bmm")(lambda b, input, mat2: matmul(b, input, mat2))
+aten("mv")(lambda b, input, vec: matmul(b, input, vec))
+aten("dot")(lambda b, input, tensor: matmul(b, input, tensor))
+aten("outer", "ger")(lambda b, input, vec2: mul(b, b.unsqueeze(input, [1]), vec2))
+aten("addmm")(
+    lambda b, input, mat1, mat2, beta=1, alpha=1: _add_product(b, input, matmul(b, mat1, mat2), beta, alpha)
+)
+aten("addmv")(
+    lambda b, input, mat, vec, beta=1, alpha=1: _add_product(b, input, matmul(b, mat, vec), beta, alpha)
+)
+aten("trace")(lambda b, input: reduce(b, ops.ReduceSum, diagonal_of(b, input), None, False))
+aten("linalg_det")(lambda b, A: b.add(ops.Determinant(A)))  # noqa: N803
+aten("det")(lambda b, input: b.add(ops.Determinant(input)))
+
+
+@aten()
+def baddbmm(
+    b: TorchBuilder, input: Value, batch1: Value, batch2: Value, beta: Scalar = 1, alpha: Scalar = 1
+) -> Value:
+    return _add_product(b, input, matmul(b, batch1, batch2), beta, alpha)
+
+
+@aten()
+def linear(b: TorchBuilder, input: Value, weight: Value, bias: Value | None = None) -> Value:
+    if weight.rank == 2 and bias is not None and bias.dims == weight.dims[:1]:
+        return b.add(ops.FullyConnected(input, weight, bias))
+    product = b.add(ops.FullyConnected(input, weight)) if weight.rank == 2 else matmul(b, input, weight)
+    return product if bias is None else b.plus(product, bias)
+
+
+@aten()
+def bilinear(
+    b: TorchBuilder, input1: Value, input2: Value, weight: Value, bias: Value | None = None
+) -> Value:
+    product = einsum(b, "...i,oij,...j->...o", [input1, weight, input2])
+    return product if bias is None else b.plus(product, bias)
+
+
+@aten()
+def einsum(b: TorchBuilder, equation: str, tensors: Sequence[Value], path: object = None) -> Value:
+    return b.add(ops.Einsum(*b.promote(*tensors), equation=equation.replace(" ", "")))
+
+
+@aten()
+def tensordot(
+    b: TorchBuilder, input: Value, other: Value, dims_self: Sequence[int], dims_other: Sequence[int]
+) -> Value:
+    count = len(dims_self)
+    left, right = movedim(b, input, dims_self, range(-count, 0)), movedim(b, other, dims_other, range(count))
+    outer_left, outer_right = b.sizes(left)[: left.rank - count], b.sizes(right)[count:]
+    inner = b.count(right, range(count))
+    product = matmul(
+        b, b.reshape(left, [*outer_left, inner]), b.reshape(right, [inner, b.product(outer_right)])
+    )
+    return b.reshape(product, outer_left + outer_right)
+
+
+@aten("linalg_cross")
+def linalg_cross(b: TorchBuilder, input: Value, other: Value, dim: int = -1) -> Value:
+    turned = b.minus(mul(b, input, roll(b, other, -1, dim)), mul(b, roll(b, input, -1, dim), other))
+    return roll(b, turned, -1, dim)
+
+
+@aten()
+def cross(b: TorchBuilder, input: Value, other: Value, dim: int | None = None) -> Value:
+    return linalg_cross(b, input, other, input.dims.index(3) if dim is None else dim)
+
+
+@aten("scaled_dot_product_attention")
+def attention(
+    b: TorchBuilder,
+    query: Value,
+    key: Value,
+    value: Value,
+    attn_mask: Value | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Scalar | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    if dropout_p:
+        raise UnsupportedError(IN_TRAINING_MODE)
+    if isinstance(scale, Value):
+        query, scale = mul(b, query, scale), 1.0
+    rank = max(query.rank, key.rank, value.rank)
+    operands = [b.unsqueeze(x, range(max(rank, 4) - x.rank)) for x in (query, key, value)]
+    # The axes before the last two broadcast, but a key may have fewer heads.
+    sizes = [
+        next((b.size(x, axis) for x in operands if x.dims[axis] != 1), 1) for axis in range(max(rank, 4) - 2)
+    ]
+    for slot, x in enumerate(operands):
+        shared = sizes if slot == 0 else [*sizes[:-1], 1]
+        if any(dim == 1 and size != 1 for dim, size in zip(x.dims, shared)):
+            operands[slot] = b.broadcast(x, [*shared, 1, 1])
+    if attn_mask is not None:
+        mask = attn_mask if attn_mask.dtype == BOOL else b.as_dtype_of(attn_mask, query)
+        operands.append(b.broadcast(mask, [*sizes[:-1], 1, 1, 1]) if rank > 4 else mask)
+    if rank > 4:
+        operands = [b.flatten(x, 0, -4) for x in operands]
+    result = b.add(
+        ops.Attention(*operands, scale=scale, causal=is_causal, zero_masked_rows=attn_mask is not None)
+    )
+    if rank > 4:
+        return b.reshape(result, sizes + b.sizes(result)[2:])
+    return b.squeeze(result, range(4 - rank))
+
+
+@aten("cdist", "_cdist_forward")
+def cdist(b: TorchBuilder, x1: Value, x2: Value, p: float = 2, compute_mode: int | None = None) -> Value:
+    return vector_norm(b, b.minus(b.unsqueeze(x1, [-2]), b.unsqueeze(x2, [-3])), p, -1)
+
+
+@aten("pdist", "_pdist_forward")
+def pdist(b: TorchBuilder, input: Value, p: float = 2) -> Value:
+    distances = cdist(b, input, input, p)
+    pairs = index(b, distances, [b.binary(ops.Less, b.positions(distances, 0), b.positions(distances, 1))])
+    rows = b.size(input, 0)
+    return b.reshape(pairs, [b.compute(ops.FloorDiv, b.product([rows, b.compute(ops.Sub, rows, 1)]), 2)])
+
+
+@aten()
+def pairwise_distance(
+    b: TorchBuilder, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Value:
+    return vector_norm(b, b.plus(b.minus(*b.promote(x1, x2)), eps), p, -1, keepdim)
+
+
+def normalize(b: TorchBuilder, input: Value, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Value:
+    return b.divide(input, clamp(b, vector_norm(b, input, p, dim, True), eps))
+
+
+@aten()
+def cosine_similarity(b: TorchBuilder, x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -> Value:
+    x, y = (normalize(b, each, 2, dim, eps) for each in broadcast_tensors(b, b.promote(x1, x2)))
+    return reduce(b, ops.ReduceSum, b.times(x, y), dim, False)
+
+
+@aten("_weight_norm")
+def weight_norm(b: TorchBuilder, v: Value, g: Value, dim: int = 0) -> Value:
+    others = [axis for axis in range(v.rank) if dim == -1 or axis != wrap_axis(dim, v.rank)]
+    return b.times(v, b.divide(g, b.add(ops.FrobeniusNorm(v, axes=others, keep_dims=True))))

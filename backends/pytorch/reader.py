@@ -1,0 +1,128 @@
+"""The entry point: a `.pt2` archive or an ExportedProgram becomes a graph."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mir import ops
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.operation import Origin
+from mir.core.types import TensorType
+from mir.core.value import Value
+from mir.core.weights import LazyArray, MissingArray
+from mir.importing.source import ReadOptions
+
+from .aliasing import Content, Storage, Tensor
+from .archive import read_archive
+from .control import HIGHER_ORDER
+from .functions import ATEN, COMPLEX, Complex, TorchBuilder
+from .in_memory import describe
+from .program import SCHEMA_MAJOR, Json, Name, Program, Weight, decode, dtype_of, variant
+from .symbols import Symbols
+from .translator import ASSERTIONS, Translator, free_name
+
+_WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
+
+
+def read(source: object, options: ReadOptions) -> Graph:
+    program = read_archive(source) if isinstance(source, Path) else describe(source)
+    if (major := program.model["schema_version"]["major"]) != SCHEMA_MAJOR:
+        raise MirError(
+            f"the program has schema version {major}, and mir reads {SCHEMA_MAJOR}. Export it with PyTorch 2.13."
+        )
+    module = program.model["graph_module"]
+    graph = Graph(source.stem if isinstance(source, Path) else "")
+    translator = Translator(TorchBuilder(graph), Symbols(graph), module["graph"])
+    specs = [variant(spec) for spec in module["signature"]["input_specs"]]
+    _add_inputs(translator, [decode(spec["arg"]) for kind, spec in specs if kind == "user_input"], options)
+    _add_weights(translator, program, [(spec, kind) for kind, spec in specs if kind in _WEIGHT_KINDS])
+    translator.symbols.require_ranges(program.model["range_constraints"])
+    for guard in program.model.get("guards_code", ()):
+        graph.constraint_set.add(translator.symbols.condition(guard), "A guard of the export")
+    translator.run()
+    for spec in module["signature"]["output_specs"]:
+        if returned := spec.get("user_output") or spec.get("loss_output"):
+            _add_output(
+                translator,
+                decode(returned["arg"]) if "user_output" in spec else Name(returned["arg"]["name"]),
+            )
+    return graph
+
+
+def supported_ops() -> list[str]:
+    """ATen's functions, each with its in-place form, then the ops that hold subgraphs."""
+    names = {name.partition(".")[0] for name in (*ATEN, *COMPLEX, *ASSERTIONS)}
+    return [
+        *sorted(f"aten.{name}" for name in names),
+        *sorted(f"higher_order.{name}" for name in HIGHER_ORDER),
+    ]
+
+
+def _add_inputs(translator: Translator, arguments: list[Any], options: ReadOptions) -> None:
+    b, symbols, shapes = translator.b, translator.symbols, {}
+    for name in arguments:
+        if not isinstance(name, Name):  # a number or None that the export has fixed
+            continue
+        if not name.is_tensor:
+            value = translator.defined[name.text] = b.graph.typed_input(
+                name.text, translator.stored_type(name)
+            )
+            b.numbers.add(value)
+            continue
+        meta = translator.source["tensor_values"][name.text]
+        shape = options.input_shape(name.text, symbols.declared_shape(name.text, meta["sizes"]))
+        value = b.graph.input(name.text, dtype_of(meta["dtype"]), shape)
+        translator.defined[name.text] = Tensor(value)
+        shapes[name.text] = meta["sizes"], value.dims
+    symbols.bind_inputs(shapes)
+
+
+def _add_weights(translator: Translator, program: Program, specs: list[tuple[Json, str]]) -> None:
+    sharers = Counter(weight.storage for weight in program.weights.values())
+    for spec, kind in specs:
+        path = spec[f"{kind}_name"]
+        if path not in program.weights:
+            raise MirError(f"the {kind} '{path}' is not among the weights. Export the model again.")
+        weight = program.weights[path]
+        storage = Storage(
+            doubt=f"'{path}' shares with another weight" if sharers[weight.storage] > 1 else None
+        )
+        make = functools.partial(_constant, translator.b.graph, path, kind, weight)
+        translator.defined[spec["arg"]["name"]] = Tensor(make, storage)
+
+
+def _constant(graph: Graph, path: str, kind: str, weight: Weight) -> Content:
+    b = TorchBuilder(graph)
+    b.origin = Origin(kind, path, tuple(path.split(".")[:-1]))
+    data = weight.data
+    if data.dtype.kind == "c" and not isinstance(data, MissingArray):
+        array = data.read() if isinstance(data, LazyArray) else data
+        return Complex(b.constant(array.real), b.constant(array.imag))
+    return b.named(b.constant(data), free_name(graph, path))
+
+
+def _add_output(translator: Translator, argument: Any) -> None:
+    b, content = translator.b, translator.read(translator.look_up(argument))
+    if content is None or isinstance(content, str):
+        return
+    b.origin = None
+    if isinstance(content, Complex):
+        dtype = np.result_type(content.real.known_dtype, np.complex64)
+        reason = "an output cannot be complex. Return `torch.view_as_real` of it"
+        types = (TensorType(dtype, content.real.shape),)
+        content = b.add(
+            ops.Foreign(content.real, content.imag, op_type="complex", result_types=types, reason=reason)
+        )
+    value = content if isinstance(content, Value) else b.constant(content)
+    name = argument.text if isinstance(argument, Name) else f"output_{len(b.graph.outputs)}"
+    if b.graph.has_name(name) and (holder := b.graph.value(name)) is not value and b.graph.can_rename(holder):
+        b.graph.rename(holder, free_name(b.graph, name))  # what the tensor held before it was written to
+    if value.name != name and value.is_named:
+        value = b.add(ops.Identity(value))
+    b.graph.output(value, name if value.name == name and not value.is_output else free_name(b.graph, name))
