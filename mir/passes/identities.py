@@ -6,6 +6,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
+from mir.core.value import Value
 from mir.passes.matching import (
     is_near,
     is_quantized,
@@ -101,7 +102,7 @@ def simplify_concat(op: ops.Concat, rewriter: Rewriter) -> None:
     """Leaves out empty operands, and takes over those of an inner Concat."""
     if is_quantized(op):
         return
-    parts = []
+    parts: list[Value] = []
     for value in op.values:
         inner = made_only_for_this_use(value, ops.Concat)
         if inner is not None and inner.axis == op.axis and len(inner.values) <= 8:  # or chains turn quadratic

@@ -15,7 +15,7 @@ HEADS = "%q: float32[B, 2, S, 4], %k: float32[B, 2, T, 4], %v: float32[B, 2, T, 
 
 
 def build(inputs, body):
-    """`float32[2, 3]` stands for seeded weights, and `float32[]{2}` for a constant, wherever an operand goes."""
+    """As an operand, `float32[2, 3]` stands for seeded weights, and `float32[]{2}` for a constant."""
     rng, constants = np.random.default_rng(0), []
 
     def hoist(match):
@@ -58,138 +58,259 @@ BATCH = "%s = Shape(%x); %b = Slice(%s, int64[1]{0}, int64[1]{1}, int64[1]{1}, a
 CASES = {
     "dead code": ("dead_code", ROWS, "%a = Exp(%x); %b = Neg(%a); %y = Relu(%x)", "Relu"),
     "commuted twins": (
-        "common_subexpressions", ROWS,
-        "%a = Add(%x, float32[]{2}); %b = Add(float32[]{2}, %x); %y = Mul(%a, %b)", "Add Mul",
+        "common_subexpressions",
+        ROWS,
+        "%a = Add(%x, float32[]{2}); %b = Add(float32[]{2}, %x); %y = Mul(%a, %b)",
+        "Add Mul",
     ),
     "other attributes": (
-        "common_subexpressions", ROWS, "%a = Softmax(%x, axis=1); %b = Softmax(%x, axis=2); %y = Add(%a, %b)", None,
+        "common_subexpressions",
+        ROWS,
+        "%a = Softmax(%x, axis=1); %b = Softmax(%x, axis=2); %y = Add(%a, %b)",
+        None,
     ),
     "constants": ("constants", ROWS, "%e = Exp(float32[8]); %y = Add(%x, %e)", "Add"),
     "growth": (
-        "constants", "%x: float32[1]", "%z = Broadcast(float32[]{1}, int64[2]{512, 512}); %y = Add(%x, %z)", None,
+        "constants",
+        "%x: float32[1]",
+        "%z = Broadcast(float32[]{1}, int64[2]{512, 512}); %y = Add(%x, %z)",
+        None,
     ),
     "known side": ("constants", ROWS, "%n = Neg(%x); %s = Select(bool[]{True}, %x, %n); %y = Exp(%s)", "Exp"),
     "static dim": ("shapes", ROWS, "%s = Shape(%x); %y = Gather(%s, int64[]{2})", ""),
     "dynamic target": (
-        "shapes", ROWS, BATCH + "; %t = Concat(%b, int64[2]{-1, 4}, axis=0); %y = Reshape(%x, %t)", "Reshape",
+        "shapes",
+        ROWS,
+        BATCH + "; %t = Concat(%b, int64[2]{-1, 4}, axis=0); %y = Reshape(%x, %t)",
+        "Reshape",
     ),
     "equal sizes": (
-        "shapes dead_code", ROWS, "%e = Exp(%x); %a = Shape(%x); %b = Shape(%e); %y = Concat(%a, %b, axis=0)", "Shape Concat",
+        "shapes dead_code",
+        ROWS,
+        "%e = Exp(%x); %a = Shape(%x); %b = Shape(%e); %y = Concat(%a, %b, axis=0)",
+        "Shape Concat",
     ),
     "slice to the end": (
-        "shapes", ROWS, BATCH + "; %y = Slice(%x, int64[1]{0}, %b, int64[1]{2}, axes=(0,))", "Slice",
+        "shapes",
+        ROWS,
+        BATCH + "; %y = Slice(%x, int64[1]{0}, %b, int64[1]{2}, axes=(0,))",
+        "Slice",
     ),
     "neutral": (
-        "identities", ROWS,
-        "%a = Mul(float32[]{1}, %x); %b = Sub(%a, float32[]{0}); %c = Cast(%b, dtype=float32); %y = Exp(%c)", "Exp",
+        "identities",
+        ROWS,
+        "%a = Mul(float32[]{1}, %x); %b = Sub(%a, float32[]{0}); %c = Cast(%b, dtype=float32); %y = Exp(%c)",
+        "Exp",
     ),
     "zero minus x": ("identities", ROWS, "%y = Sub(float32[]{0}, %x)", None),
     "neutral but broadcasting": ("identities", "%x: float32[N, 1]", "%y = Add(%x, float32[2]{0, 0})", None),
     "reversing slice": (
-        "identities", "%x: float32[4]", "%y = Slice(%x, int64[1]{-1}, int64[1]{-9}, int64[1]{-1}, axes=(0,))", None,
+        "identities",
+        "%x: float32[4]",
+        "%y = Slice(%x, int64[1]{-1}, int64[1]{-9}, int64[1]{-1}, axes=(0,))",
+        None,
     ),
     "shifting pad": ("identities", "%x: float32[4]", "%y = Pad(%x, int64[1]{1}, int64[1]{-1})", None),
     "negations": ("identities", ROWS, "%a = Neg(%x); %b = Neg(%a); %c = Relu(%b); %y = Relu(%c)", "Relu"),
     "widening cast": ("identities", ROWS, "%a = Cast(%x, dtype=float64); %y = Cast(%a, dtype=int32)", "Cast"),
-    "narrowing cast": ("identities", ROWS, "%a = Cast(%x, dtype=float16); %y = Cast(%a, dtype=float32)", None),
+    "narrowing cast": (
+        "identities",
+        ROWS,
+        "%a = Cast(%x, dtype=float16); %y = Cast(%a, dtype=float32)",
+        None,
+    ),
     "scales": ("identities", ROWS, "%a = Mul(%x, float32[]{3}); %y = Div(%a, float32[]{4})", "Mul"),
-    "integer scales": ("identities", "%x: int32[9]", "%a = Div(%x, int32[]{2}); %y = Mul(%a, int32[]{2})", None),
+    "integer scales": (
+        "identities",
+        "%x: int32[9]",
+        "%a = Div(%x, int32[]{2}); %y = Mul(%a, int32[]{2})",
+        None,
+    ),
     "concats": ("identities", ROWS, "%a = Concat(%x, %x, axis=1); %y = Concat(%a, %x, axis=1)", "Concat"),
     "slices": (
-        "identities constants", "%x: float32[5, 6]",
+        "identities constants",
+        "%x: float32[5, 6]",
         "%a = Slice(%x, int64[1]{1}, int64[1]{4}, int64[1]{1}, axes=(1,));"
-        "%y = Slice(%a, int64[1]{4}, int64[1]{0}, int64[1]{-2}, axes=(0,))", "Slice",
+        "%y = Slice(%a, int64[1]{4}, int64[1]{0}, int64[1]{-2}, axes=(0,))",
+        "Slice",
     ),
-    "broadcast": ("identities", ROWS, "%s = Shape(%x); %b = Broadcast(float32[8], %s); %y = Add(%x, %b)", "Add"),
-    "indices": ("identities", IMAGE, '%y, %i = MaxPool2D(%x, window_size=(2, 2), indices="plane")', "MaxPool2D"),
+    "broadcast": (
+        "identities",
+        ROWS,
+        "%s = Shape(%x); %b = Broadcast(float32[8], %s); %y = Add(%x, %b)",
+        "Add",
+    ),
+    "indices": (
+        "identities",
+        IMAGE,
+        '%y, %i = MaxPool2D(%x, window_size=(2, 2), indices="plane")',
+        "MaxPool2D",
+    ),
     "batch norm": ("affine", IMAGE, f"{CONV}; %y = BatchNorm(%c, {CHANNELS})", "Conv2D"),
-    "scale and bias": ("affine", IMAGE, f"{CONV}; %m = Div(%c, float32[6, 1, 1]); %y = Sub(%m, float32[]{{2}})", "Conv2D"),
+    "scale and bias": (
+        "affine",
+        IMAGE,
+        f"{CONV}; %m = Div(%c, float32[6, 1, 1]); %y = Sub(%m, float32[]{{2}})",
+        "Conv2D",
+    ),
     "grouped deconvolution": (
-        "affine", IMAGE,
-        f"%m = Mul(%x, float32[4, 1, 1]); %c = DeConv2D(%m, float32[4, 3, 2, 3], groups=2); %y = BatchNorm(%c, {CHANNELS})",
+        "affine",
+        IMAGE,
+        f"%m = Mul(%x, float32[4, 1, 1]); %c = DeConv2D(%m, float32[4, 3, 2, 3], groups=2);"
+        f"%y = BatchNorm(%c, {CHANNELS})",
         "DeConv2D",
     ),
-    "scale before": ("affine", "%i: float32[N, 4, H, W]", f"%x = Mul(%i, float32[4, 1, 1]); {CONV}; %y = Relu(%c)", "Conv2D Relu"),
+    "scale before": (
+        "affine",
+        "%i: float32[N, 4, H, W]",
+        f"%x = Mul(%i, float32[4, 1, 1]); {CONV}; %y = Relu(%c)",
+        "Conv2D Relu",
+    ),
     "scale along the width": ("affine", "%x: float32[1, 4, 5, 7]", f"{CONV}; %y = Mul(%c, float32[6])", None),
     "result read twice": ("affine", IMAGE, f"{CONV}; %m = Mul(%c, float32[]{{2}}); %y = Add(%m, %c)", None),
     "product": ("affine", ROWS, "%m = MatMul(%x, float32[8, 3]); %y = Add(float32[3], %m)", "FullyConnected"),
-    "pad and conv": ("padding", IMAGE, f"%p = Pad(%x, {BORDER}); %y = Conv2D(%p, float32[2, 4, 3, 3])", "Conv2D"),
-    "pad and mean": ("padding", IMAGE, f"%p = Pad(%x, {BORDER}); %y = AvgPool2D(%p, window_size=(3, 3))", "AvgPool2D"),
+    "pad and conv": (
+        "padding",
+        IMAGE,
+        f"%p = Pad(%x, {BORDER}); %y = Conv2D(%p, float32[2, 4, 3, 3])",
+        "Conv2D",
+    ),
+    "pad and mean": (
+        "padding",
+        IMAGE,
+        f"%p = Pad(%x, {BORDER}); %y = AvgPool2D(%p, window_size=(3, 3))",
+        "AvgPool2D",
+    ),
     "pad and uncounted padding": (
-        "padding", IMAGE, f"%p = Pad(%x, {BORDER}); %y = AvgPool2D(%p, window_size=(3, 3), padding_before=(1, 1))", None,
+        "padding",
+        IMAGE,
+        f"%p = Pad(%x, {BORDER}); %y = AvgPool2D(%p, window_size=(3, 3), padding_before=(1, 1))",
+        None,
     ),
-    "zeros and max": ("padding", IMAGE, f"%p = Pad(%x, {BORDER}); %y = MaxPool2D(%p, window_size=(3, 3))", None),
+    "zeros and max": (
+        "padding",
+        IMAGE,
+        f"%p = Pad(%x, {BORDER}); %y = MaxPool2D(%p, window_size=(3, 3))",
+        None,
+    ),
     "lowest and max": (
-        "padding", IMAGE, f"%p = Pad(%x, {BORDER}, float32[]{{-inf}}); %y = MaxPool2D(%p, window_size=(3, 3))", "MaxPool2D",
+        "padding",
+        IMAGE,
+        f"%p = Pad(%x, {BORDER}, float32[]{{-inf}}); %y = MaxPool2D(%p, window_size=(3, 3))",
+        "MaxPool2D",
     ),
-    "views": ("reshapes", ROWS, "%a = Unsqueeze(%x, axes=(0,)); %y = Flatten(%a, first=0, last=2)", "Reshape"),
+    "views": (
+        "reshapes",
+        ROWS,
+        "%a = Unsqueeze(%x, axes=(0,)); %y = Flatten(%a, first=0, last=2)",
+        "Reshape",
+    ),
     "views around a unary": (
-        "reshapes", ROWS, "%a = Unsqueeze(%x, axes=(1,)); %b = Exp(%a); %y = Squeeze(%b, axes=(1,))", "Exp",
+        "reshapes",
+        ROWS,
+        "%a = Unsqueeze(%x, axes=(1,)); %b = Exp(%a); %y = Squeeze(%b, axes=(1,))",
+        "Exp",
     ),
     "flattened rows": (
-        "reshapes", "%x: float32[2, 3, 8]",
-        "%a = Flatten(%x, first=0, last=1); %b = FullyConnected(%a, float32[5, 8]); %y = Reshape(%b, int64[3]{2, 3, 5})",
+        "reshapes",
+        "%x: float32[2, 3, 8]",
+        "%a = Flatten(%x, first=0, last=1); %b = FullyConnected(%a, float32[5, 8]);"
+        "%y = Reshape(%b, int64[3]{2, 3, 5})",
         "FullyConnected",
     ),
     "flattened transpose": (
-        "reshapes", "%x: float32[2, 3, 4, 5]",
-        "%a = Flatten(%x, first=0, last=1); %b = Transpose(%a, permutation=(0, 2, 1)); %y = Reshape(%b, int64[4]{2, 3, 5, 4})",
+        "reshapes",
+        "%x: float32[2, 3, 4, 5]",
+        "%a = Flatten(%x, first=0, last=1); %b = Transpose(%a, permutation=(0, 2, 1));"
+        "%y = Reshape(%b, int64[4]{2, 3, 5, 4})",
         "Transpose",
     ),
     "sunk transposes": (
-        "transposes constants", IMAGE,
-        f"%a = Transpose(%x, {TO_LAST}); %b = Add(%a, float32[4]); %c = Pad(%b, {BORDER}); %d = Softmax(%c, axis=1);"
-        f"%y = Transpose(%d, {TO_FIRST})", "Add Pad Softmax",
+        "transposes constants",
+        IMAGE,
+        f"%a = Transpose(%x, {TO_LAST}); %b = Add(%a, float32[4]); %c = Pad(%b, {BORDER});"
+        "%d = Softmax(%c, axis=1);"
+        f"%y = Transpose(%d, {TO_FIRST})",
+        "Add Pad Softmax",
     ),
     "transposed reduction": (
-        "transposes", IMAGE, f"%a = Transpose(%x, {TO_LAST}); %y = ReduceSum(%a, axes=(1,))", "ReduceSum Transpose",
+        "transposes",
+        IMAGE,
+        f"%a = Transpose(%x, {TO_LAST}); %y = ReduceSum(%a, axes=(1,))",
+        "ReduceSum Transpose",
     ),
     "transposed features": (
-        "transposes", "%x: float32[N, 4, 3, 2]",
+        "transposes",
+        "%x: float32[N, 4, 3, 2]",
         f"%a = Transpose(%x, {TO_LAST}); %b = Flatten(%a, first=1); %y = FullyConnected(%b, float32[5, 24])",
         "Flatten FullyConnected",
     ),
     "to NHWC": (
-        "to_nhwc", IMAGE,
+        "to_nhwc",
+        IMAGE,
         f"{CONV}; %s = Sigmoid(%c); %m = Mul(%c, %s); %b = Add(%m, float32[6, 1, 1]); %y = MaxPool2D(%b, window_size=(2, 1))",
         "Transpose Conv2D Sigmoid Mul Add MaxPool2D Transpose",
     ),
     "silu": ("activations", ROWS, "%s = Sigmoid(%x); %y = Mul(%s, %x)", "Silu"),
     "gate of another": ("activations", ROWS, "%e = Exp(%x); %s = Sigmoid(%e); %y = Mul(%s, %x)", None),
     "hard swish": (
-        "activations identities", ROWS,
-        "%a = Add(%x, float32[]{3}); %c = Clip(%a, min=0, max=6); %m = Mul(%x, %c); %y = Div(%m, float32[]{6})", "HardSwish",
+        "activations identities",
+        ROWS,
+        "%a = Add(%x, float32[]{3}); %c = Clip(%a, min=0, max=6); %m = Mul(%x, %c);"
+        "%y = Div(%m, float32[]{6})",
+        "HardSwish",
     ),
     "gelu": (
-        "activations", ROWS,
-        "%d = Div(%x, float32[]{1.4142135}); %e = Erf(%d); %a = Add(%e, float32[]{1}); %h = Mul(%x, float32[]{0.5}); %y = Mul(%h, %a)",
+        "activations",
+        ROWS,
+        "%d = Div(%x, float32[]{1.4142135}); %e = Erf(%d); %a = Add(%e, float32[]{1});"
+        "%h = Mul(%x, float32[]{0.5}); %y = Mul(%h, %a)",
         "Gelu",
     ),
     "not quite gelu": (
-        "activations", ROWS, "%d = Div(%x, float32[]{1.41}); %e = Erf(%d); %a = Add(%e, float32[]{1}); %y = Mul(%x, %a)", None,
+        "activations",
+        ROWS,
+        "%d = Div(%x, float32[]{1.41}); %e = Erf(%d); %a = Add(%e, float32[]{1}); %y = Mul(%x, %a)",
+        None,
     ),
     "tanh gelu": (
-        "activations", ROWS,
-        "%p = Pow(%x, float32[]{3}); %m = Mul(%p, float32[]{0.044715}); %s = Add(%x, %m); %i = Mul(%s, float32[]{0.7978846});"
-        "%t = Tanh(%i); %a = Add(%t, float32[]{1}); %h = Mul(%a, float32[]{0.5}); %y = Mul(%x, %h)", "Gelu",
+        "activations",
+        ROWS,
+        "%p = Pow(%x, float32[]{3}); %m = Mul(%p, float32[]{0.044715}); %s = Add(%x, %m);"
+        "%i = Mul(%s, float32[]{0.7978846});"
+        "%t = Tanh(%i); %a = Add(%t, float32[]{1}); %h = Mul(%a, float32[]{0.5}); %y = Mul(%x, %h)",
+        "Gelu",
     ),
     "layer norm": (
-        "norms affine", ROWS,
-        f"%m = ReduceMean(%x, {MEAN}); %d = Sub(%x, %m); %p = Pow(%d, float32[]{{2}}); %v = ReduceMean(%p, {MEAN});"
-        "%e = Add(%v, float32[]{0.1}); %r = Sqrt(%e); %n = Div(%d, %r); %g = Mul(%n, float32[8]); %y = Add(%g, float32[8])",
+        "norms affine",
+        ROWS,
+        f"%m = ReduceMean(%x, {MEAN}); %d = Sub(%x, %m); %p = Pow(%d, float32[]{{2}});"
+        f"%v = ReduceMean(%p, {MEAN});"
+        "%e = Add(%v, float32[]{0.1}); %r = Sqrt(%e); %n = Div(%d, %r); %g = Mul(%n, float32[8]);"
+        "%y = Add(%g, float32[8])",
         "LayerNorm",
     ),
     "rms norm": (
-        "norms affine", ROWS,
-        f"%p = Mul(%x, %x); %v = ReduceMean(%p, {MEAN}); %e = Add(%v, float32[]{{0.1}}); %r = Rsqrt(%e); %n = Mul(%r, %x);"
-        "%y = Mul(float32[8], %n)", "RMSNorm",
+        "norms affine",
+        ROWS,
+        f"%p = Mul(%x, %x); %v = ReduceMean(%p, {MEAN}); %e = Add(%v, float32[]{{0.1}});"
+        "%r = Rsqrt(%e); %n = Mul(%r, %x);"
+        "%y = Mul(float32[8], %n)",
+        "RMSNorm",
     ),
     "attention": (
-        "attention transposes", HEADS + ", %bias: float32[B, 1, 1, T]",
-        f"{SCORES}; %m = Add(%bias, %s); %w = Softmax(%m, axis=3); %y = MatMul(%w, %v)", "Attention",
+        "attention transposes",
+        HEADS + ", %bias: float32[B, 1, 1, T]",
+        f"{SCORES}; %m = Add(%bias, %s); %w = Softmax(%m, axis=3); %y = MatMul(%w, %v)",
+        "Attention",
     ),
-    "attention over the queries": ("attention", HEADS, f"{SCORES}; %w = Softmax(%s, axis=2); %y = MatMul(%w, %v)", None),
-}  # fmt: skip
+    "attention over the queries": (
+        "attention",
+        HEADS,
+        f"{SCORES}; %w = Softmax(%s, axis=2); %y = MatMul(%w, %v)",
+        None,
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -201,7 +322,8 @@ def test_zeros_do_not_fold_into_max_pooling():
     """On an all-negative input the padded zeros win every window."""
     graph = build(
         "%x: float32[1, 1, 4, 4]",
-        "%p = Pad(%x, int64[4]{0, 0, 1, 1}, int64[4]{0, 0, 1, 1}); %y = MaxPool2D(%p, window_size=(3, 3), strides=(3, 3))",
+        "%p = Pad(%x, int64[4]{0, 0, 1, 1}, int64[4]{0, 0, 1, 1});"
+        "%y = MaxPool2D(%p, window_size=(3, 3), strides=(3, 3))",
     )
     assert not mir.run(mir.optimize(graph), {"x": -np.ones((1, 1, 4, 4), np.float32)})["y"].any()
 

@@ -83,8 +83,14 @@ DECOMPOSED = {
     "adaptive mean": (lambda x: ops.AdaptiveAvgPool(x, output_size=(3, 4)), IMAGE),
     "adaptive max": (lambda x: ops.AdaptiveMaxPool(x, output_size=(5, 4), indices="plane"), IMAGE),
     "global max": (lambda x: ops.GlobalMaxPool(x, **NHWC), CHANNELS_LAST),
-    "same conv": (lambda x: ops.Conv2D(x, weights(x, 2, 4, 4, 3), strides=(2, 3), padding="same_upper"), IMAGE),
-    "same deconv": (lambda x: ops.DeConv2D(x, weights(x, 4, 2, 3, 2), strides=(2, 3), padding="same_upper"), IMAGE),
+    "same conv": (
+        lambda x: ops.Conv2D(x, weights(x, 2, 4, 4, 3), strides=(2, 3), padding="same_upper"),
+        IMAGE,
+    ),
+    "same deconv": (
+        lambda x: ops.DeConv2D(x, weights(x, 4, 2, 3, 2), strides=(2, 3), padding="same_upper"),
+        IMAGE,
+    ),
     "unshuffle": (lambda x: ops.PixelUnshuffle(x, factor=2, **NHWC), CHANNELS_LAST),
     "unshuffle any channels": (lambda x: ops.PixelUnshuffle(x, factor=2), (1, "N", "H", "W")),
     "shuffle": (lambda x: ops.PixelShuffle(x, factor=2), IMAGE),
@@ -101,16 +107,26 @@ DECOMPOSED = {
     "atan2": (ops.Atan2, IMAGE, IMAGE),
     "python's remainder": (ops.Mod, IMAGE, IMAGE),
     "flatten": (lambda x: ops.Flatten(x, first=1, last=2), IMAGE),
-    "symmetric pad": (lambda x: ops.Pad(x, constant(x, [0, 0, 3, 1]), constant(x, [0, 1, 0, 2]), mode="symmetric"), IMAGE),
-    "batched gather": (lambda x: ops.Gather(x, constant(x, [[[1, 0]], [[2, 2]]]), axis=2, batch_dims=1), IMAGE),
+    "symmetric pad": (
+        lambda x: ops.Pad(x, constant(x, [0, 0, 3, 1]), constant(x, [0, 1, 0, 2]), mode="symmetric"),
+        IMAGE,
+    ),
+    "batched gather": (
+        lambda x: ops.Gather(x, constant(x, [[[1, 0]], [[2, 2]]]), axis=2, batch_dims=1),
+        IMAGE,
+    ),
     "resize": (lambda x: ops.Resize(x, constant(x, [5, 9]), axes=(2, 3), mode="linear"), IMAGE),
     "causal attention": (lambda *x: ops.Attention(*x, causal=True), *HEADS),
     "masked attention": (lambda *x: ops.Attention(*x, scale=0.1), *HEADS, ("N", 1, 1, "W")),
     "clipped LSTM": (
-        lambda x, *state: ops.LSTM(x, weights(x, 1, 12, 4), weights(x, 1, 12, 3), weights(x, 1, 24), *state, cell_clip=0.3),
-        ("H", "N", 4), (1, "N", 3), (1, "N", 3),
+        lambda x, *state: ops.LSTM(
+            x, weights(x, 1, 12, 4), weights(x, 1, 12, 3), weights(x, 1, 24), *state, cell_clip=0.3
+        ),
+        ("H", "N", 4),
+        (1, "N", 3),
+        (1, "N", 3),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("opset", [13, 18, None])
