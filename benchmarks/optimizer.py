@@ -57,9 +57,7 @@ def main() -> None:
             run_ratio = run[str(ours)].seconds / run[str(path)].seconds
             rows.append([name, *counts, f"{time_ratio:.2f}", f"{run_ratio:.2f}"])
     print(table(["model", "nodes", "onnxslim", "mir", "time / onnxslim's", "run time / original's"], rows))
-    print(
-        f"\nNodes, as a share of onnxslim's, in the geometric mean: {geometric_mean(ratios):.2f}\n{hardware()}"
-    )
+    print(f"\nGeometric mean of nodes / onnxslim's: {geometric_mean(ratios):.2f}\n{hardware()}")
 
 
 if __name__ == "__main__":

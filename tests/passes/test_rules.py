@@ -248,7 +248,8 @@ CASES = {
     "to NHWC": (
         "to_nhwc",
         IMAGE,
-        f"{CONV}; %s = Sigmoid(%c); %m = Mul(%c, %s); %b = Add(%m, float32[6, 1, 1]); %y = MaxPool2D(%b, window_size=(2, 1))",
+        f"{CONV}; %s = Sigmoid(%c); %m = Mul(%c, %s);"
+        "%b = Add(%m, float32[6, 1, 1]); %y = MaxPool2D(%b, window_size=(2, 1))",
         "Transpose Conv2D Sigmoid Mul Add MaxPool2D Transpose",
     ),
     "silu": ("activations", ROWS, "%s = Sigmoid(%x); %y = Mul(%s, %x)", "Silu"),
