@@ -37,7 +37,7 @@ class Match:
         return self[name]
 
     def constant(self, name: str) -> Any:
-        """A captured operand as a Python number, or a tuple of them. There is no match if it is not constant."""
+        """A captured operand as a Python number or a tuple. There is no match if it is not constant."""
         value = self[name]
         if not isinstance(value, Value):
             return value
@@ -95,9 +95,9 @@ class Pattern(Rule):
         refusal = None
         for captures, matched in search.matches():
             try:
-                with rewriter.attempt():
-                    pairs = self._prepare(captures, matched, rewriter)
+                pairs = self._prepare(captures, matched, rewriter)
             except Declined as declined:
+                rewriter._roll_back()
                 refusal = refusal or declined
             else:
                 _swap_in(pairs, matched, rewriter)

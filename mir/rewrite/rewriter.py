@@ -154,3 +154,4 @@ class Rewriter(Builder):
         saved = self._saved_constraints
         if saved is not None and list(saved) != list(self.graph.constraint_set):
             self.graph.constraint_set = saved
+        self._saved_constraints = None

@@ -145,7 +145,7 @@ class _Parser:
                 stated = self._secured(graph, op, inferred, stated)
             # What the text does not spell out, such as the range of an integer tensor, stays as inferred.
             base = inferred if inferred == stated else stated
-            result.type = dataclasses.replace(base, contents=stated.contents)
+            result.type = dataclasses.replace(base, dtype=stated.dtype, contents=stated.contents)
 
     def _secured(self, graph: Graph, op: Operation, inferred: TensorType, stated: TensorType) -> TensorType:
         """What a person's type claims beyond inference becomes a constraint, so that a run checks it."""

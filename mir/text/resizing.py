@@ -39,8 +39,7 @@ def resized(graph: Graph, shapes: Sequence[Shape | None]) -> Graph:
     for name, old, new in changes:
         if isinstance(old, Dim):  # dims that shared a symbol stay equal: rewrites may have relied on it
             _require(target, equal(old.substitute(bindings), new), f"input '{name}'", f"a dim of {old}")
-    for constraint in _outlived_constraints(graph):
-        _require(target, constraint.condition.substitute(bindings), constraint.op, str(constraint.condition))
+    outlived = _outlived_constraints(graph)
     _retype_foreign_ops(graph, bindings, any(isinstance(old, int) and old != new for _, old, new in changes))
     types = [
         _substituted(value.type, bindings)
@@ -48,7 +47,11 @@ def resized(graph: Graph, shapes: Sequence[Shape | None]) -> Graph:
         else dataclasses.replace(value.type, shape=shape)
         for value, shape in zip(graph.inputs, shapes, strict=True)
     ]
-    return replay(graph, target, types)
+    replay(graph, target, types)
+    for part, constraints in zip(_with_subgraphs(target), outlived, strict=True):
+        for each in constraints:
+            _require(part, each.condition.substitute(bindings), each.op, str(each.condition))
+    return target
 
 
 def _require(graph: Graph, condition: Condition, source: str, need: str) -> None:
@@ -57,14 +60,19 @@ def _require(graph: Graph, condition: Condition, source: str, need: str) -> None
     graph.constraint_set.add(condition, source)
 
 
-def _outlived_constraints(graph: Graph) -> list[Constraint]:
-    """Those that no op would record again, since theirs was rewritten away."""
-    if not graph.constraints:
-        return []
+def _with_subgraphs(graph: Graph) -> list[Graph]:
+    return [graph, *(subgraph for op in graph.walk() for subgraph in op.subgraphs.values())]
+
+
+def _outlived_constraints(graph: Graph) -> list[list[Constraint]]:
+    """For the graph and each subgraph, those that no op would record again: theirs was rewritten away."""
     scratch = Graph()
     scratch.symbol_sources = graph.symbol_sources
     replay(graph, scratch, [value.type for value in graph.inputs])
-    return [each for each in graph.constraints if not scratch.constraint_set.prove(each.condition)]
+    return [
+        [each for each in stored.constraints if not fresh.constraint_set.prove(each.condition)]
+        for stored, fresh in zip(_with_subgraphs(graph), _with_subgraphs(scratch), strict=True)
+    ]
 
 
 def _retype_foreign_ops(graph: Graph, bindings: dict[str, Size], are_stale: bool) -> None:
