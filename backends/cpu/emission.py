@@ -14,7 +14,7 @@ from mir.core.dim import Dim, Size, ceil_div, product
 
 from .formula import Apply, Formula, Literal, Load
 from .steps import Field, Kernel, Step, vector_nodes
-from .views import BOOL, FLOAT, Buffer, DType, View, common_shape, estimate, merged_axes
+from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, DType, View, common_shape, estimate, merged_axes
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -25,6 +25,15 @@ C_TYPES: dict[DType, str] = {
     **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
+_VECTOR_HEADERS = {"functions.h", "integer.h"}
+_READERS = {
+    FLOAT: "v_read",
+    BOOL: "v_read_flags",
+    INT8: "v_read_int8",
+    UINT8: "v_read_uint8",
+    INT32: "v_read_int32",
+}
+_WRITERS = {FLOAT: "v_store_some", INT8: "v_store_bytes", UINT8: "v_store_bytes", INT32: "v_store_int32"}
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 """The least number that rounds to an infinite float."""
 _LOOP_TASK = 8192
@@ -66,7 +75,7 @@ def number(value: float, dtype: DType) -> str:
     """A C literal."""
     if dtype.kind != "f":
         if dtype.itemsize < 8:
-            return str(int(value))
+            return "INT32_MIN" if value == -(2**31) else str(int(value))
         return "INT64_MIN" if value == -(2**63) else f"{int(value)}{'ULL' if dtype.kind == 'u' else 'LL'}"
     if math.isnan(value):
         return "NAN"
@@ -93,7 +102,7 @@ class _Emitter:
             arguments += ["task", "worker", "sink_@", "p", "d"]
             body = self.element(step, vector=True, indices={"row": slice(-1), "column": slice(-1, None)})
             helper = _helper("sink_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
-            headers |= {"functions.h", "scalar.h"}
+            headers |= _VECTOR_HEADERS
         body = [
             f"const struct {kernel.struct} shape = {self.field(kernel.fields)};",
             f"{kernel.function}({', '.join(arguments)});",
@@ -104,7 +113,8 @@ class _Emitter:
         step, transposes = _as_box(step)
         assert step.target is not None
         *leading, rows, columns = step.target.shape
-        vector = step.has_vector_form and not (transposes and step.cost <= 10) and estimate(columns) > 1
+        is_plain = step.cost <= 10 if transposes else step.cost <= 1 and step.target.dtype != FLOAT
+        vector = step.has_vector_form and not is_plain and estimate(columns) > 1
         fields = _loop_fields(product(leading), rows, columns, transposes)
         indices = {"plane": slice(-2), "row": slice(-2, -1), "column": slice(-1, None)}
         parameters = ["index_t plane", "index_t row", "index_t column", "int lanes"]
@@ -117,7 +127,7 @@ class _Emitter:
         tasks = product(
             ceil_div(fields[axis], fields[f"block_{axis}"]) for axis in ("planes", "rows", "columns")
         )
-        return self.routine(helper, body, {"loop.h", "scalar.h", *(["functions.h"] if vector else [])}, tasks)
+        return self.routine(helper, body, {"loop.h", "scalar.h", *(_VECTOR_HEADERS if vector else [])}, tasks)
 
     def routine(self, helper: str, body: list[str], headers: set[str], tasks: Size) -> Routine:
         # Local copies of the tables cannot be changed by a store, so they stay in registers.
@@ -189,7 +199,7 @@ class _Emitter:
                 lines.append(f"const {kind} {name} = {self.vector(node, names, indices)};")
         target = self.pointer(step.target, self.index_terms(step.target, indices))
         if vector:
-            return [*lines, f"v_store_some({target}, lanes, {vector_names[step.formula]});"]
+            return [*lines, f"{_WRITERS[step.target.dtype]}({target}, lanes, {vector_names[step.formula]});"]
         return [*lines, f"*({target}) = {scalar_names[step.formula]};"]
 
     def address(self, node: Load, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
@@ -214,14 +224,15 @@ class _Emitter:
     def vector(self, node: Formula, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
         if isinstance(node, Load):
             stride = self.size(0 if node.view.shape[-1] == 1 else node.view.strides[-1])
-            reader = "v_read" if node.dtype == FLOAT else "v_read_flags"
-            return f"{reader}({self.address(node, names, indices)}, {stride}, lanes)"
+            return f"{_READERS[node.dtype]}({self.address(node, names, indices)}, {stride}, lanes)"
+        if isinstance(node, Literal) and node.dtype.kind in "iu":
+            return f"v_splat_int({self.literal(node)})"
         if isinstance(node, Literal):
             return f"v_splat({self.literal(node)})" + ("" if node.dtype == FLOAT else " != 0.0f")
         if isinstance(node, Apply):
             assert node.function.vector is not None
             return node.function.vector.format(*(names[operand] for operand in node.operands))
-        return "value"
+        return "value" if node.dtype == FLOAT else "v_bits(value)"
 
 
 def _function(head: str, lines: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mir.core.dim import Size
 
-from .views import FLOAT, DType, View
+from .views import DType, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,8 @@ class Function:
     vector: str | None = None
     cost: int = 1
     """Roughly how many instructions it takes."""
+    on_integers: bool = False
+    """Whether the vector form is right for integer operands and results."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,3 @@ def apply(function: Function, *operands: Formula | float | Size, dtype: DType | 
     kind = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Formula))
     nodes = tuple(item if isinstance(item, Formula) else Literal(kind, (), item) for item in operands)
     return Apply(kind if dtype is None else dtype, nodes, function)
-
-
-def kernel_result() -> Formula:
-    return KernelResult(FLOAT, ())

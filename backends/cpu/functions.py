@@ -38,7 +38,8 @@ EXPM1 = libm("expm1", "v_expm1", 22)
 ERF = libm("erf", "v_erf", 20)
 TANH = libm("tanh", "v_tanh", 18)
 LOG = libm("log")
-ROUND = libm("rint", cost=2)
+ROUND = libm("rint", "v_round", 1)
+ROUND_AWAY = libm("round", cost=30)
 SIGMOID = Function("1 / (1 + exp{f}(-{0}))", "v_sigmoid({0})", 18)
 SOFTPLUS = Function("({0} < 0 ? 0 : {0}) + log1p{f}(exp{f}(-fabs{f}({0})))", "v_softplus({0})", 30)
 GELU = Function("{0} / 2 * (1 + erf{f}({0} * ({type})0.7071067811865476))", "v_gelu({0})", 24)
@@ -57,3 +58,20 @@ INTEGER_FLOOR_DIV = Function("({type})integer_floor_div({0}, {1})")
 INTEGER_REST = Function("({type})integer_rest({0}, {1})")
 INTEGER_FLOOR_MOD = Function("({type})integer_floor_mod({0}, {1})")
 WRAP_INDEX = Function("{0} < 0 ? {0} + {1} : {0}")
+
+
+def _integer(scalar: str, vector: str, cost: int = 1) -> Function:
+    return Function(scalar, vector, cost, on_integers=True)
+
+
+# These take int32, and bytes where they convert. A conversion's operand must be in range.
+SAME_NUMBER = _integer("({type}){0}", "{0}", 0)
+TO_FLOAT = _integer("(float){0}", "v_to_float({0})")
+TRUNCATE = _integer("({type}){0}", "v_truncate({0})")
+WRAPPING_ADD = _integer("wrapping_add({0}, {1})", "v_wrapping_add({0}, {1})")
+INT_MUL = _integer("{0} * {1}", "{0} * {1}")
+INT_CLAMP = _integer("clamp_int({0}, {1}, {2})", "v_clamp_int({0}, {1}, {2})", 2)
+HIGH_PRODUCT = _integer("high_product({0}, {1})", "v_high_product({0}, {1})", 8)
+SHIFT_RIGHT = _integer("shift_right({0}, {1})", "v_shift_right({0}, {1})", 8)
+WIDE_RESCALE = Function("wide_rescale({0}, {1}, {2})")
+SCALE_IN_DOUBLE = Function("(int32_t)fmax(-1e9, fmin(1e9, round({0} * {1})))")

@@ -14,7 +14,7 @@ from .formula import Load
 from .steps import Step
 from .views import Buffer, View, estimate
 
-_MOST_NODES = 64
+_MOST_NODES = 96
 
 
 def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:

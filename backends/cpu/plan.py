@@ -215,7 +215,7 @@ class _Planner:
             return None  # it may lie in a branch that is never taken
 
     def _lowered(self, op: Operation) -> Sequence[View]:
-        if not Lowering.handles(type(op)):
+        if not Lowering.handles(type(op)) and not isinstance(op, ops.Requantize):
             raise NoKernelError("it has no C kernel")
         if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
             raise NoKernelError("its shapes depend on data")

@@ -9,7 +9,9 @@ from typing import TypeAlias
 from mir.core.dim import Size
 
 from .formula import Apply, Formula, Load
-from .views import BOOL, FLOAT, Buffer, View
+from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, View
+
+_VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT32)
 
 Field: TypeAlias = "Size | float | str | tuple[Size, ...] | Mapping[str, Field]"
 
@@ -79,7 +81,7 @@ class Step:
     def has_vector_form(self) -> bool:
         """Whether the formula can take a vector of neighbours along the last axis at once."""
         assert self.target is not None and self.formula is not None
-        if self.target.dtype != FLOAT or not self.target.has_dense_rows:
+        if self.target.dtype not in _VECTOR_NUMBERS or not self.target.has_dense_rows:
             return False
         return all(_has_vector_form(node) for node in vector_nodes(self.formula))
 
@@ -94,9 +96,12 @@ def vector_nodes(formula: Formula) -> list[Formula]:
 
 
 def _has_vector_form(node: Formula) -> bool:
-    if node.dtype not in (FLOAT, BOOL):
+    if node.dtype not in (BOOL, *_VECTOR_NUMBERS):
         return False
     if isinstance(node, Load):
         indices = [inner.view for index in node.operands for inner in index.loads()]
         return all(view.strides[-1] == 0 or view.shape[-1] == 1 for view in indices)
-    return not isinstance(node, Apply) or node.function.vector is not None
+    if not isinstance(node, Apply):
+        return True
+    has_integers = any(each.dtype.kind in "iu" for each in (node, *node.operands))
+    return node.function.vector is not None and (node.function.on_integers or not has_integers)

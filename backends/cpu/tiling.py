@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,11 @@ def choose_tile(
     return min(_candidates(target, min(most_rows, max(estimate(rows), 1))), key=cycles)
 
 
+def for_bytes(target: Target) -> Target:
+    """Without an instruction for it, a dot product of bytes needs about twice the operand registers."""
+    return target if target.unsigned_dot else replace(target, registers=target.registers * 3 // 4 - 1)
+
+
 def most_rows(stride: Size) -> int:
     """Rows a large power of two apart fall in one set of the cache, which has few ways."""
     return 6 if estimate(stride) % 1024 == 0 else 14
@@ -95,7 +101,7 @@ def round_up(size: Size, multiple: int) -> Size:
 def pack_panels(weights: Array, width: int) -> Array:
     """(groups, *depth, columns) becomes (groups, panels, *depth, width), filled out with zeros."""
     groups, *depth, columns = weights.shape
-    packed = aligned_empty([groups, -(-columns // width), *depth, width], FLOAT)
+    packed = aligned_empty([groups, -(-columns // width), *depth, width], weights.dtype)
     for panel, start in enumerate(range(0, columns, width)):
         part = weights[..., start : start + width]
         packed[:, panel, ..., : part.shape[-1]] = part

@@ -42,6 +42,8 @@ class Target:
 
     lanes: int
     registers: int
+    unsigned_dot: bool = False
+    """Whether one instruction multiplies unsigned bytes by signed ones and sums them."""
     exported: bool = False
     """The code must suit any vector width up to `lanes`, and has no interpreter to fall back on."""
 
@@ -109,12 +111,12 @@ def _probe(compiler: tuple[str, ...], chosen_flags: str | None) -> Toolchain:
 
 
 def _target(macros: set[str]) -> Target:
-    if "MIR_PORTABLE" in macros:
+    if "MIR_PORTABLE" in macros or not {"__GNUC__", "__OPTIMIZE__"} <= macros:
         return Target(1, 16)
     if "__AVX512F__" in macros:
-        return Target(16, 32)
+        return Target(16, 32, unsigned_dot="__AVX512VNNI__" in macros)
     if {"__AVX2__", "__FMA__"} <= macros:
-        return Target(8, 16)
+        return Target(8, 16, unsigned_dot="__AVXVNNI__" in macros)
     if "__aarch64__" in macros:
         return Target(4, 32)
     return Target(4 if macros & {"__SSE2__", "__ARM_NEON", "__VSX__"} else 1, 16)

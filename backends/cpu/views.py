@@ -18,6 +18,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 FLOAT = np.dtype(np.float32)
 BOOL = np.dtype(np.bool_)
+INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
 INDEX = np.dtype(np.int64)
 
 ALIGNMENT = 64

@@ -12,13 +12,22 @@
 #ifdef __GNUC__
 #define KERNEL static inline __attribute__((always_inline, unused))
 #define STEP static __attribute__((noinline))
-#define UNROLL _Pragma("GCC unroll 16")
 #define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else
 #define KERNEL static inline
 #define STEP static
-#define UNROLL
 #define PREFETCH(address) ((void)(address))
+#endif
+
+/* Unrolling keeps tiles in vector registers. Where there are none it would only make code large. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(MIR_PORTABLE) && \
+    (defined(__SSE2__) || defined(__ARM_NEON) || defined(__VSX__) || defined(__wasm_simd128__))
+#define MIR_VECTORS
+#define UNROLL _Pragma("GCC unroll 24")
+#define ROLLED _Pragma("GCC unroll 1")
+#else
+#define UNROLL
+#define ROLLED
 #endif
 
 typedef ptrdiff_t index_t;

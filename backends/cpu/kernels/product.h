@@ -16,6 +16,8 @@ struct product {
     index_t segments, depth;
     const index_t *offsets;
     index_t groups;
+    enum element element; /* bytes come in fours, each four counted as one float */
+    int flip;
     int stacked; /* groups lie below each other in the result, not side by side */
 
     int tile_rows, tail_rows, width;
@@ -62,9 +64,13 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
         FOR_TILE(r, rows, v, vectors) sums[r][v] = v_load(at.partial + r * s.width + v * LANES);
     }
     index_t count = one_pass ? s.segments : smaller(s.pass_segments, s.segments - at.first_segment);
-    _Pragma("GCC unroll 1") for (index_t i = 0; i < count; i++)
-        tile_accumulate(sums, rows, vectors, a, s.offsets[at.first_segment + i],
-                        at.b + i * s.depth * s.width, s.depth, s.prefetch ? ahead : NULL);
+    if (!s.prefetch) ahead = NULL;
+    ROLLED for (index_t i = 0; i < count; i++) {
+        const index_t offset = s.offsets[at.first_segment + i];
+        const float *b = at.b + i * s.depth * s.width;
+        if (s.element == ELEMENT_FLOAT) tile_accumulate(sums, rows, vectors, a, offset, b, s.depth, ahead);
+        else tile_accumulate_bytes(sums, rows, vectors, a, offset, b, s.depth, ahead, s.element, s.flip);
+    }
 
     const int finished = one_pass || at.first_segment + count == s.segments;
     if (!finished || s.costly_sink) {
@@ -76,7 +82,7 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
     const index_t column = (s.stacked ? 0 : at.group * s.columns) + at.column;
     const index_t columns = s.columns % s.width ? s.columns - at.column : s.width;
     if (s.costly_sink) {
-        _Pragma("GCC unroll 1") for (index_t r = 0; r < valid; r++)
+        ROLLED for (index_t r = 0; r < valid; r++)
             UNROLL for (int c = 0; c < s.width; c += LANES)
                 if (c < columns)
                     sink(p, d, row + r, column + c, s.columns % LANES ? lanes_of(columns - c) : LANES,
@@ -90,7 +96,7 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
 }
 
 /* Tasks count (group, block of rows, block of panels). Scratch: block_rows * width floats. */
-KERNEL void product(struct product s, const float *a, const float *b,
+KERNEL void product(struct product s, const void *a, const void *b,
                     index_t task, struct worker *worker, SINK_PARAMETERS) {
     const index_t panels = ceil_div(s.columns, s.width);
     const index_t across = ceil_div(panels, s.block_panels), down = ceil_div(s.rows, s.block_rows);
@@ -103,12 +109,12 @@ KERNEL void product(struct product s, const float *a, const float *b,
 
     struct place at;
     at.group = s.groups == 1 ? 0 : task / across / down;
-    at.a = a + at.group * s.stride_group;
+    at.a = (const float *)a + at.group * s.stride_group;
     for (index_t panel = first_panel; panel < smaller(first_panel + s.block_panels, panels); panel++) {
         at.column = panel * s.width;
         for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
             index_t count = smaller(s.pass_segments, s.segments - at.first_segment);
-            at.b = b + ((at.group * panels + panel) * s.segments + at.first_segment) * segment_size;
+            at.b = (const float *)b + ((at.group * panels + panel) * s.segments + at.first_segment) * segment_size;
             struct lookahead ahead = look_ahead(at.b + count * segment_size, s.width, larger(whole_tiles, 1));
             at.partial = worker->scratch;
             at.row = first_row;

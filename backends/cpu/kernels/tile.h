@@ -2,7 +2,7 @@
 #ifndef MIR_TILE_H
 #define MIR_TILE_H
 
-#include "vector.h"
+#include "integer.h"
 
 #define TILE_ROWS 14
 #define TILE_VECTORS (LANES < 4 ? 16 : 8)
@@ -24,6 +24,13 @@ KERNEL struct lookahead look_ahead(const float *next_block, int width, index_t t
     return ahead;
 }
 
+KERNEL void fetch_ahead(struct lookahead *ahead) {
+    if (!ahead) return;
+    PREFETCH(ahead->address);
+    if (ahead->step > 64) PREFETCH(ahead->address + 64);
+    ahead->address += (uintptr_t)ahead->step;
+}
+
 /* sums[r] += a[r][offset + k] * b[k], over k < depth; b[k] is a row of `vectors` vectors.
  * `ahead` may be null. */
 KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *const *a,
@@ -35,13 +42,34 @@ KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *con
             weights[v] = v_load(b + v * LANES);
             if (rows > 1) IN_REGISTER(weights[v]);
         }
-        if (ahead) {
-            PREFETCH(ahead->address);
-            if (ahead->step > 64) PREFETCH(ahead->address + 64);
-            ahead->address += (uintptr_t)ahead->step;
-        }
+        fetch_ahead(ahead);
         FOR_TILE(r, rows, v, vectors) sums[r][v] += weights[v] * a[r][k];
     }
+}
+
+/* As tile_accumulate, where each float's place holds four bytes. Those of `a` are read as `element`,
+ * after an exclusive or with `flip`. */
+KERNEL void tile_accumulate_bytes(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
+                                  const float *b, index_t depth, struct lookahead *ahead,
+                                  enum element element, int flip) {
+    vi totals[TILE_ROWS][TILE_VECTORS];
+    FOR_TILE(r, rows, v, vectors) totals[r][v] = v_bits(sums[r][v]);
+    for (index_t k = offset; k < offset + depth; k++, b += vectors * LANES) {
+        vi weights[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            memcpy(&weights[v], (const char *)b + v * sizeof(vi), sizeof(vi));
+            if (rows > 1) IN_REGISTER(weights[v]);
+        }
+        fetch_ahead(ahead);
+        UNROLL for (int r = 0; r < rows; r++) {
+            int32_t bytes;
+            memcpy(&bytes, (const char *)a[r] + 4 * k, 4);
+            const vi spread = v_splat_int(bytes) ^ (flip ? INT32_MIN + 0x808080 : 0);
+            UNROLL for (int v = 0; v < vectors; v++)
+                totals[r][v] = v_dot_bytes(totals[r][v], spread, weights[v], element == ELEMENT_UINT8);
+        }
+    }
+    FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);
 }
 
 /* c = a @ b for one tile, where `a` and `c` are plain rows. */

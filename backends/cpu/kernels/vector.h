@@ -1,13 +1,13 @@
 /* `vf`, a vector of LANES floats. Kernels are written once against this file.
  *
  * AVX-512 has 16 lanes and AVX2 has 8. NEON, and whatever else the compiler has vectors for,
- * has 4. With MIR_PORTABLE, or a compiler without GNU vectors, `vf` is a plain float. */
+ * has 4. With MIR_PORTABLE, without optimisation or without GNU vectors, `vf` is a plain float. */
 #ifndef MIR_VECTOR_H
 #define MIR_VECTOR_H
 
 #include "base.h"
 
-#if defined(MIR_PORTABLE) || !defined(__GNUC__)
+#ifndef MIR_VECTORS
 #define LANES 1
 #elif defined(__AVX512F__)
 #include <immintrin.h>
@@ -18,10 +18,8 @@
 #elif defined(__aarch64__)
 #include <arm_neon.h>
 #define LANES 4
-#elif defined(__SSE2__) || defined(__ARM_NEON) || defined(__VSX__) || defined(__wasm_simd128__)
-#define LANES 4
 #else
-#define LANES 1
+#define LANES 4
 #endif
 
 #if LANES == 1
@@ -193,6 +191,19 @@ KERNEL vf v_sqrt(vf x) {
     return vsqrtq_f32(x);
 #else
     return v_each(sqrtf, x);
+#endif
+}
+
+/* To the nearest integer, ties to even. */
+KERNEL vf v_round(vf x) {
+#if LANES == 16
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif LANES == 8
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif LANES == 4 && defined(__aarch64__)
+    return vrndnq_f32(x);
+#else
+    return v_each(rintf, x);
 #endif
 }
 

@@ -2,7 +2,7 @@
 #ifndef MIR_WINDOW_H
 #define MIR_WINDOW_H
 
-#include "vector.h"
+#include "integer.h"
 
 #define WINDOW_PIXELS 8
 
@@ -16,6 +16,8 @@ struct window_axis {
 
 struct window {
     enum window_kind kind;
+    enum element element; /* bytes are taken as floats, less the zero point; their sums stay exact */
+    int zero_point;
     index_t lines, channels, stride_image; /* a line is one row of one output image */
     struct window_axis y, x;
     int pixels;          /* neighbours along x that are computed together, sharing loads */
@@ -30,32 +32,39 @@ KERNEL index_t window_count(struct window_axis axis, index_t position) {
     return count;
 }
 
+KERNEL vf window_load(struct window s, const void *input, index_t at, int lanes) {
+    if (s.element == ELEMENT_FLOAT) return v_load_some((const float *)input + at, lanes);
+    const vi stored = s.element == ELEMENT_INT8 ? v_read_int8((const int8_t *)input + at, 1, lanes)
+                                                : v_read_uint8((const uint8_t *)input + at, 1, lanes);
+    return v_to_float(stored - s.zero_point);
+}
+
 KERNEL vf window_combine(enum window_kind kind, vf total, vf x, vf weight) {
     return kind == WINDOW_WEIGHTED ? total + x * weight : kind == WINDOW_MAX ? v_max(total, x) : total + x;
 }
 
 /* One vector of channels of s.pixels neighbours. `interior` promises that all of them exist,
  * and that their windows do not reach past the left or right edge. */
-KERNEL void window_tile(struct window s, const float *input, const float *weights, index_t line,
+KERNEL void window_tile(struct window s, const void *input, const float *weights, index_t line,
                         index_t x, index_t channel, int lanes, int interior, SINK_PARAMETERS) {
     const vf outside = v_splat(s.kind == WINDOW_MAX ? -INFINITY : 0.0f);
     const index_t y = line % s.y.output, left = x * s.x.step - s.x.pad;
     vf totals[WINDOW_PIXELS];
     UNROLL for (int i = 0; i < s.pixels; i++) totals[i] = outside;
 
-    _Pragma("GCC unroll 1") for (index_t tap_y = 0; tap_y < s.y.taps; tap_y++) {
+    ROLLED for (index_t tap_y = 0; tap_y < s.y.taps; tap_y++) {
         const index_t source_y = y * s.y.step - s.y.pad + tap_y * s.y.dilation;
         if (!inside(source_y, s.y.input)) continue;
-        const float *from = input + line / s.y.output * s.stride_image + source_y * s.y.stride + channel;
+        const index_t from = line / s.y.output * s.stride_image + source_y * s.y.stride + channel;
         vf weight[7];
 #define WEIGHT(tap) \
     (s.kind == WINDOW_WEIGHTED ? v_load_some(weights + (tap_y * s.x.taps + (tap)) * s.channels + channel, lanes) : outside)
 #define SOURCE(at) \
-    (interior || inside(left + (at), s.x.input) ? v_load_some(from + (left + (at)) * s.x.stride, lanes) : outside)
+    (interior || inside(left + (at), s.x.input) ? window_load(s, input, from + (left + (at)) * s.x.stride, lanes) : outside)
         if (s.x.taps <= 7 && s.x.dilation == 1 && s.x.step <= 2) {
             /* Windows overlap: load each input once, for all the pixels that see it. */
             UNROLL for (int tap = 0; tap < s.x.taps; tap++) weight[tap] = WEIGHT(tap);
-            _Pragma("GCC unroll 24") for (int at = 0; at < (s.pixels - 1) * s.x.step + s.x.taps; at++) {
+            UNROLL for (int at = 0; at < (s.pixels - 1) * s.x.step + s.x.taps; at++) {
                 vf source = SOURCE(at);
                 IN_REGISTER(source);
                 UNROLL for (int i = 0; i < s.pixels; i++)
@@ -80,7 +89,7 @@ KERNEL void window_tile(struct window s, const float *input, const float *weight
 }
 
 /* Tasks count (block of lines, block along x). Weights are [tap y][tap x][channel]. */
-KERNEL void window(struct window s, const float *input, const float *weights, index_t task,
+KERNEL void window(struct window s, const void *input, const float *weights, index_t task,
                    struct worker *worker, SINK_PARAMETERS) {
     (void)worker;
     const index_t across = ceil_div(s.x.output, s.block_x);

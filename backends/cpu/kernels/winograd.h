@@ -92,7 +92,7 @@ KERNEL vf winograd_output(struct winograd s, const float *from, index_t point_st
         UNROLL for (int y = 0; y < span; y++) line[y] = v_load(from + (y * span + x) * point_stride);
         winograd_collect(s.edge, line, half[x]);
     }
-    _Pragma("GCC unroll 1") for (index_t y = 0; y < smaller(s.edge, s.size_y - at.y); y++) {
+    ROLLED for (index_t y = 0; y < smaller(s.edge, s.size_y - at.y); y++) {
         UNROLL for (int x = 0; x < span; x++) line[x] = half[x][y];
         winograd_collect(s.edge, line, result);
         index_t row = (at.image * s.size_y + at.y + y) * s.size_x + at.x;

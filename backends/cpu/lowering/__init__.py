@@ -1,10 +1,18 @@
 """From ops to steps. One file holds each family of ops; plan.py drives them over a graph."""
 
-from .convolution import ConvolutionLowering
+from mir.core.operation import Operation
+
+from .builder import Lowered
 from .elementwise import ElementwiseLowering
 from .image import ImageLowering
-from .reduction import ReductionLowering
+from .integer import IntegerLowering
+from .quantized import QuantizedLowering
 
 
-class Lowering(ConvolutionLowering, ElementwiseLowering, ImageLowering, ReductionLowering):
+class Lowering(IntegerLowering, ElementwiseLowering, ImageLowering):
     """Every op that has a C form."""
+
+    def lower(self, op: Operation) -> Lowered:
+        if any(value.quantization for value in op.inputs + op.outputs):
+            return QuantizedLowering(self).lower(op)
+        return self.visit(op)

@@ -13,10 +13,11 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 
-from ..formula import Formula, Literal, kernel_result, load
+from ..formula import Formula, KernelResult, Literal, apply, load
+from ..functions import TO_FLOAT, TRUNCATE
 from ..steps import Kernel, Step
 from ..toolchain import Target
-from ..views import FLOAT, INDEX, Array, Buffer, DType, Shape, View, estimate
+from ..views import FLOAT, INDEX, INT8, UINT8, Array, Buffer, DType, Shape, View, estimate
 
 Lowered: TypeAlias = View | Sequence[View]
 
@@ -34,11 +35,6 @@ class Builder(Visitor[Lowered]):
         self.steps: list[Step] = []
         self.source = ("", "")
 
-    def lower(self, op: Operation) -> Lowered:
-        if any(v.quantization for v in op.inputs + op.outputs):
-            raise NoKernelError("it is quantized")
-        return self.visit(op)
-
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
         raise NoKernelError("it has no C kernel")
 
@@ -50,6 +46,17 @@ class Builder(Visitor[Lowered]):
         if 0 in view.shape:
             raise NoKernelError("an operand is empty")
         return view
+
+    def ordered(self, value: Value) -> View:
+        """An operand of a kernel that only compares: float32, or bytes, which floats hold exactly."""
+        view = self.views[value]
+        return view if view.dtype in (INT8, UINT8) and 0 not in view.shape else self.floats(value)
+
+    def converted(self, view: View, dtype: DType) -> View:
+        """Between bytes and the floats that hold them."""
+        if view.dtype == dtype:
+            return view
+        return self.compute(lambda x: apply(TO_FLOAT if dtype == FLOAT else TRUNCATE, x, dtype=dtype), view)
 
     def sizes(self, value: Value) -> tuple[Size, ...]:
         """The elements of an operand that holds sizes."""
@@ -88,10 +95,10 @@ class Builder(Visitor[Lowered]):
         largest = max(range(len(operands)), key=lambda at: estimate(operands[at].size))
         return self.assign(View.new(formula.dtype, shape, spread[largest].memory_order()), formula)
 
-    def launch(self, kernel: Kernel, shape: Shape) -> View:
+    def launch(self, kernel: Kernel, shape: Shape, dtype: DType = FLOAT) -> View:
         """A new tensor from a kernel that hands its results to a formula."""
-        target = View.new(FLOAT, shape)
-        self.steps.append(Step(target, kernel_result(), kernel, (self.source,)))
+        target = View.new(dtype, shape)
+        self.steps.append(Step(target, KernelResult(dtype, ()), kernel, (self.source,)))
         return target
 
     def call(self, kernel: Kernel, target: View | None = None) -> None:

@@ -20,7 +20,7 @@ from ..steps import Field, Kernel
 from ..views import FLOAT, Shape, View, estimate
 from .builder import NoKernelError
 from .layout import channels_last, from_channels_last
-from .linear import LinearLowering
+from .linear import ELEMENTS, LinearLowering
 
 Axes = Sequence[WindowAxis[Size]]
 
@@ -75,20 +75,29 @@ class ConvolutionLowering(LinearLowering):
         known = weight.array()
         # The window kernel skips padding, which is only right while zero times a weight is zero.
         if inputs == 1 and groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
-            repeated = self.reshape(x.expanded(x.rank, outputs // groups), (*x.shape[:-1], outputs))
             taps = self.copy(self.reshape(weight, (outputs, math.prod(window))).transposed((1, 0)))
-            return self._slide("WINDOW_WEIGHTED", repeated, axes, taps)
+            return self.depthwise(x, taps, axes)
         if groups == 1 and known is not None and (edge := self._winograd_edge(axes, inputs, outputs)):
             return self._winograd(x, weight, axes, edge)
 
-        rows, offsets = windows(self.padded(x, axes), axes, groups)
+        before, after = self.padding(axes)
+        rows, offsets = windows(
+            self.dense_rows(x) if {*before, *after} == {0} else self.pad(x, before, after), axes, groups
+        )
         grouped = self.reshape(weight, (groups, outputs // groups, inputs, *window))
         return self.multiply(rows, offsets, grouped.moved(2, -1).moved(1, -1))
 
-    def padded(self, x: View, axes: Axes, fill: int = 0) -> View:
+    def depthwise(self, x: View, taps: View, axes: Axes, zero_point: int = 0) -> View:
+        """`taps` is (window, outputs), and neighbouring outputs may share an input channel."""
+        outputs = taps.shape[-1]
+        repeated = self.reshape(x.expanded(x.rank, outputs // x.shape[-1]), (*x.shape[:-1], outputs))
+        return self.slide("WINDOW_WEIGHTED", repeated, axes, taps, zero_point=zero_point)
+
+    def padding(self, axes: Axes) -> tuple[Shape, Shape]:
+        """The cells that the windows need before and after each axis of the input."""
         before = (0, *(axis.before for axis in axes), 0)
         after = (0, *(overhang(axis) if axis.after != 0 else 0 for axis in axes), 0)
-        return self.dense_rows(x) if set(before + after) == {0} else self.pad(x, before, after, fill)
+        return before, after
 
     def _winograd_edge(self, axes: Axes, inputs: int, outputs: int) -> int | None:
         """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
@@ -197,32 +206,38 @@ class ConvolutionLowering(LinearLowering):
         return from_channels_last(op, result)
 
     def visit_MaxPool(self, op: ops.MaxPool) -> View:
-        x = channels_last(op, self.floats(op.x))
+        x = channels_last(op, self.ordered(op.x))
         axes = geometry(op, x, op.window_size)
         if op.indices or not all(_always_meets_input(op, axis) for axis in axes):
             raise NoKernelError("it gives indices, or a window may miss the input")
-        return from_channels_last(op, self._slide("WINDOW_MAX", x, axes))
+        return from_channels_last(op, self.converted(self.slide("WINDOW_MAX", x, axes), x.dtype))
 
     def visit_AvgPool(self, op: ops.AvgPool) -> View:
         x = channels_last(op, self.floats(op.x))
         axes = geometry(op, x, op.window_size)
         if op.divisor is None:
-            return from_channels_last(op, self._slide("WINDOW_MEAN", x, axes, count_padding=op.include_pad))
-        sums, divisor = self._slide("WINDOW_SUM", x, axes), op.divisor
+            return from_channels_last(op, self.slide("WINDOW_MEAN", x, axes, count_padding=op.include_pad))
+        sums, divisor = self.slide("WINDOW_SUM", x, axes), op.divisor
         return from_channels_last(op, self.compute(lambda total: apply(f.DIV, total, divisor), sums))
 
-    def _slide(
-        self, kind: str, x: View, axes: Axes, taps: View | None = None, count_padding: bool = False
+    def slide(
+        self,
+        kind: str,
+        x: View,
+        axes: Axes,
+        taps: View | None = None,
+        *,
+        count_padding: bool = False,
+        zero_point: int = 0,
     ) -> View:
         if len(axes) > 2:
             raise NoKernelError("its C kernel takes one or two spatial axes")
         shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
         x = self.dense_rows(x)
         fields, tasks = window_fields(x, axes, self.target.registers, count_padding)
+        fields |= {"kind": kind, "element": ELEMENTS[x.dtype], "zero_point": zero_point}
         flops = (2 if taps else 1) * product(shape) * product(axis.window for axis in axes)
-        kernel = Kernel(
-            "window.h", "window", "window", {"kind": kind, **fields}, (x, taps), tasks, flops=flops
-        )
+        kernel = Kernel("window.h", "window", "window", fields, (x, taps), tasks, flops=flops)
         return self.launch(kernel, shape)
 
 
@@ -268,6 +283,8 @@ def _always_meets_input(op: ops.WindowPool, axis: WindowAxis[Size]) -> bool:
     if op.padding != "explicit":
         return True
     last_starts_inside = bounds(axis.input + axis.before - 1 - (axis.output - 1) * axis.stride)[0] >= 0
-    by_rule = op.rounding == "ceil" or (op.rounding == "floor" and bounds(span - axis.after)[0] > 0)
+    by_rule = op.rounding == "ceil" or (
+        op.rounding in ("floor", "truncate") and bounds(span - axis.after)[0] > 0
+    )
     by_size = bounds(span - axis.after - axis.stride)[0] >= 0
     return bounds(span - axis.before)[0] > 0 and (last_starts_inside or by_rule or by_size)

@@ -14,8 +14,10 @@ from .. import functions as f
 from .. import tiling
 from ..formula import Literal, apply
 from ..steps import Field, Kernel
-from ..views import BOOL, FLOAT, View, estimate, merged_axes
+from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View, estimate, merged_axes
 from .builder import Builder, NoKernelError
+
+ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
 
 
 class LinearLowering(Builder):
@@ -47,18 +49,30 @@ class LinearLowering(Builder):
             a = self.copy(a)
         return self.multiply(self.dense_rows(a).expanded(0), (0,), b.expanded(0))
 
-    def multiply(self, a: View, offsets: Sequence[Size], b: View, *, stacked: bool = False) -> View:
+    def multiply(
+        self,
+        a: View,
+        offsets: Sequence[Size],
+        b: View,
+        *,
+        stacked: bool = False,
+        byte_type: DType | None = None,
+    ) -> View:
         """The product kernel, on `a` of (groups, *rows, depth) and `b` of (groups, *taps, depth, columns).
 
         A row of `a` is read again at each of the offsets, once for each tap. The result is
-        (*rows, groups * columns), or (groups, *rows, columns) if `stacked`.
+        (*rows, groups * columns), or (groups, *rows, columns) if `stacked`. With a `byte_type`, as which
+        the kernel reads `a`, sizes count words of four bytes and the result is int32.
         """
         groups, *row_shape, depth = a.shape
         rows, columns = product(row_shape), b.shape[-1]
         runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
         (_, stride_image), *inner = [(1, 0)] * (4 - len(runs)) + runs
         tile = tiling.choose_tile(
-            self.target, rows, columns, most_rows=tiling.most_rows(inner[-1][1]) if len(runs) <= 1 else 8
+            self.target if byte_type is None else tiling.for_bytes(self.target),
+            rows,
+            columns,
+            most_rows=tiling.most_rows(inner[-1][1]) if len(runs) <= 1 else 8,
         )
         panels = ceil_div(columns, tile.width)
 
@@ -94,6 +108,8 @@ class LinearLowering(Builder):
             "depth": depth,
             "offsets": tuple(offsets),
             "groups": groups,
+            "element": ELEMENTS[FLOAT if byte_type is None else byte_type],
+            "flip": byte_type is not None and byte_type != a.dtype,
             "stacked": stacked,
             "tile_rows": tile.rows,
             "tail_rows": rows % tile.rows if isinstance(rows, int) else min(-(-tile.rows // 3), 3),
@@ -116,22 +132,22 @@ class LinearLowering(Builder):
             (a, self._packed(b, tile.width)),
             tasks=groups * ceil_div(rows, block_rows) * ceil_div(panels, block_panels),
             scratch=(tile.rows if one_pass else block_rows + tile.rows) * tile.width,
-            flops=2 * groups * rows * columns * depth * len(offsets),
+            flops=(2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets),
         )
-        return self.launch(
-            kernel, (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
-        )
+        shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
+        return self.launch(kernel, shape, FLOAT if byte_type is None else INT32)
 
     def _packed(self, b: View, width: int) -> View:
         if (weights := b.array()) is not None:
-            return View.constant(tiling.pack_panels(weights, width))
+            panels = tiling.pack_panels(weights, width)
+            return View.constant(panels if b.dtype == FLOAT else panels.view(INT8))
         b = self.reshape(b, (b.shape[0], product(b.shape[1:-1]), b.shape[-1]))
         groups, depth, columns = b.shape
-        panels = groups * ceil_div(columns, width)
-        packed = View.new(FLOAT, (panels, depth, width))
+        count = groups * ceil_div(columns, width)
+        packed = View.new(FLOAT, (count, depth, width))
         strides = dict(zip(("stride_group", "stride_depth", "stride_column"), b.strides))
         fields = {"depth": depth, "columns": columns, "width": width, **strides}
-        self.call(Kernel("product.h", "packing", "packing", fields, (b,), tasks=panels), packed)
+        self.call(Kernel("product.h", "packing", "packing", fields, (b,), tasks=count), packed)
         return packed
 
     def visit_Attention(self, op: ops.Attention) -> View:

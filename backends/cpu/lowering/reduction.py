@@ -12,7 +12,7 @@ from .. import functions as f
 from ..formula import Formula, apply, load
 from ..steps import Field, Kernel
 from ..tiling import round_up
-from ..views import INDEX, View, estimate, inverse
+from ..views import FLOAT, INDEX, View, estimate, inverse
 from .builder import Builder, NoKernelError
 from .layout import channels_last, from_channels_last
 
@@ -32,24 +32,25 @@ def _square(x: Formula) -> Formula:
 
 class ReductionLowering(Builder):
     def visit_Reduce(self, op: ops.Reduce) -> View:
-        x = self.floats(op.x)
+        only_compares = isinstance(op, ops.ReduceMax | ops.ReduceMin)
+        x = self.converted(self.ordered(op.x), FLOAT) if only_compares else self.floats(op.x)
         axes = op.reduced_axes(x.rank)
         if isinstance(op, ops.ReduceMean):
             result = self._mean(x, axes)
         elif isinstance(op, ops.FrobeniusNorm):
-            squares = self._reduce("REDUCE_SUM", self.compute(_square, x), axes)
+            squares = self.reduce("REDUCE_SUM", self.compute(_square, x), axes)
             result = self.compute(lambda total: apply(f.SQRT, total), squares)
         elif type(op) in _KINDS:
-            result = self._reduce(_KINDS[type(op)], x, axes)
+            result = self.reduce(_KINDS[type(op)], x, axes)
         else:
             raise NoKernelError("it has no C kernel")
-        return self.reshape(result, op.output.dims)
+        return self.reshape(self.converted(result, op.output.known_dtype), op.output.dims)
 
     def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> View:
         return self._mean(self.floats(op.x), op.split_dims(range(op.x.rank))[2])
 
     def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool) -> View:
-        return self._reduce("REDUCE_MAX", self.floats(op.x), op.split_dims(range(op.x.rank))[2])
+        return self.reduce("REDUCE_MAX", self.floats(op.x), op.split_dims(range(op.x.rank))[2])
 
     def visit_AdaptivePool(self, op: ops.AdaptivePool) -> View:
         x = channels_last(op, self.floats(op.x))
@@ -63,16 +64,16 @@ class ReductionLowering(Builder):
             x = (
                 self._mean(x, [axis + 1])
                 if isinstance(op, ops.AdaptiveAvgPool)
-                else self._reduce("REDUCE_MAX", x, [axis + 1])
+                else self.reduce("REDUCE_MAX", x, [axis + 1])
             )
             x = self.reshape(x, x.shape[: axis + 1] + x.shape[axis + 2 :])
         return from_channels_last(op, self.reshape(x, (batch, *outputs, channels)))
 
     def _mean(self, x: View, axes: Collection[int]) -> View:
         count = product(x.shape[axis] for axis in axes)
-        return self.compute(lambda total: apply(f.DIV, total, count), self._reduce("REDUCE_SUM", x, axes))
+        return self.compute(lambda total: apply(f.DIV, total, count), self.reduce("REDUCE_SUM", x, axes))
 
-    def _reduce(self, kind: str, x: View, axes: Collection[int]) -> View:
+    def reduce(self, kind: str, x: View, axes: Collection[int]) -> View:
         """Reduces the axes to size 1, leaving the elements where they lie if it can."""
         order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
         reduced = [axis for axis in order if axis in axes]
@@ -103,7 +104,7 @@ class ReductionLowering(Builder):
         return self.reshape(self.launch(kernel, (rows, columns)), kept).transposed(inverse(order))
 
     def visit_ArgReduce(self, op: ops.ArgReduce) -> View:
-        x = self.dense(self.floats(op.x).moved(op.axis, -1))
+        x = self.dense(self.converted(self.ordered(op.x), FLOAT).moved(op.axis, -1))
         rows, block_rows = product(x.shape[:-1]), max(_TASK // estimate(x.shape[-1]), 1)
         kind = "REDUCE_MAX" if isinstance(op, ops.ArgMax) else "REDUCE_MIN"
         fields: dict[str, Field] = {

@@ -1,0 +1,249 @@
+"""Ops on tensors whose type is quantized, in TFLite's integer arithmetic. The bits equal the interpreter's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mir import ops
+from mir.core import fixed_point
+from mir.core.dim import ceil_div, product
+from mir.core.errors import MirError
+from mir.core.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
+from mir.core.fixed_point_tables import SoftmaxTable, unary_table
+from mir.core.operation import Operation
+from mir.core.types import Quantization
+from mir.core.value import Value
+from mir.core.visitor import Visitor
+
+from .. import functions as f
+from ..formula import Formula, apply, load, lookup
+from ..steps import Kernel
+from ..views import FLOAT, INDEX, INT8, INT32, Array, View, estimate
+from .builder import Lowered, NoKernelError
+from .convolution import geometry, static
+from .elementwise import cast
+from .integer import IntegerLowering, integers
+from .layout import channels_last, from_channels_last
+
+_DOUBLE = np.dtype(np.float64)
+_MOST_EXACT_CELLS = 2**14
+"""A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
+
+_ON_STORED_INTEGERS = (
+    *(ops.View, ops.Transpose, ops.Broadcast, ops.Tile, ops.Split, ops.Slice, ops.PixelRearrange, ops.Pad),
+    *(ops.Gather, ops.GatherElements, ops.Select, ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.ArgReduce),
+    ops.LinearQuantization,
+)
+
+
+class QuantizedLowering(Visitor[Lowered]):
+    def __init__(self, plain: IntegerLowering) -> None:
+        self.plain = plain
+        self.views = plain.views
+
+    def lower(self, op: Operation) -> Lowered:
+        if isinstance(op, _ON_STORED_INTEGERS):
+            return self.plain.visit(op)
+        try:
+            return self.visit(op)
+        except MirError as error:  # the interpreter reports it, if the op ever runs
+            raise NoKernelError(str(error)) from None
+
+    def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
+        raise NoKernelError("it has no C kernel for quantized tensors")
+
+    def _bytes(self, value: Value) -> Scaling:
+        if value.quantization is None or value.known_dtype.itemsize != 1:
+            raise NoKernelError("its C kernel takes 8-bit activations only")
+        return scaling_of(value)
+
+    def _centred(self, value: Value, factor: int = 1) -> View:
+        zero_point = self._bytes(value).zero_point
+
+        def centre(stored: Formula) -> Formula:
+            steps = apply(f.WRAPPING_ADD, cast(stored, INT32), -zero_point)
+            return steps if factor == 1 else apply(f.INT_MUL, steps, factor)
+
+        return self.plain.compute(centre, self.views[value])
+
+    def _rescaled(self, x: View, multiplier: Multiplier, bound: int) -> View:
+        """`Multiplier.apply` on numbers no larger than `bound`. The result is within 2 ** 30."""
+        left, right = np.maximum(multiplier.shift, 0), np.maximum(-multiplier.shift, 0)
+        if bound << int(left.max()) >= 2**30 or np.any(multiplier.mantissa < 0):
+            parts = integers(multiplier.mantissa), integers(multiplier.shift)
+            return self.plain.compute(lambda *operands: apply(f.WIDE_RESCALE, *operands), x, *parts)
+        if left.any():
+            x = self.plain.compute(lambda a, b: apply(f.INT_MUL, a, b), x, integers(1 << left))
+        x = self.plain.compute(lambda a, b: apply(f.HIGH_PRODUCT, a, b), x, integers(multiplier.mantissa))
+        return (
+            self.plain.compute(lambda a, b: apply(f.SHIFT_RIGHT, a, b), x, integers(right))
+            if right.any()
+            else x
+        )
+
+    def _stored(self, steps: View, output: Value) -> View:
+        result = self._bytes(output)
+
+        def store(x: Formula) -> Formula:
+            saturated = apply(
+                f.INT_CLAMP, apply(f.WRAPPING_ADD, x, result.zero_point), result.lowest, result.highest
+            )
+            return apply(f.SAME_NUMBER, saturated, dtype=result.dtype)
+
+        return self.plain.compute(store, steps)
+
+    def _looked_up(self, x: View, table: Array) -> View:
+        """`table` has an entry for each stored integer, from the lowest up."""
+        base = View(View.constant(table).buffer, x.shape, (0,) * x.rank, -int(np.iinfo(x.dtype).min))
+        return self.plain.assign(
+            View.new(table.dtype, x.shape, x.memory_order()), lookup(base, (cast(load(x), INDEX), 1))
+        )
+
+    def visit_Unary(self, op: ops.Unary) -> View:
+        if isinstance(op, ops.Sqrt | ops.Rsqrt):
+            raise NoKernelError("it must refuse negative numbers")
+        table = unary_table(op)
+        return self._looked_up(self.views[op.x], table)
+
+    def visit_Clip(self, op: ops.Clip | ops.Relu) -> View:
+        if op.x.quantization != op.output.quantization or op.x.known_dtype.itemsize > 1:
+            return self.visit_Unary(op)
+        scaling = scaling_of(op.x)
+        low, high = scaling.clip_bounds(*((op.min, op.max) if isinstance(op, ops.Clip) else (0, None)))
+        if (low, high) == (scaling.lowest, scaling.highest):
+            return self.views[op.x]
+        return self.plain.compute(lambda x: apply(f.INT_CLAMP, x, min(low, high), high), self.views[op.x])
+
+    visit_Relu = visit_Clip
+
+    def visit_Requantize(self, op: ops.Requantize) -> View:
+        multiplier = fixed_point.requantize_multiplier(self._bytes(op.x), self._bytes(op.output))
+        return self._stored(self._rescaled(self._centred(op.x), multiplier, 255), op.output)
+
+    def visit_Add(self, op: ops.Add | ops.Sub) -> View:
+        common = CommonScale.of(self._bytes(op.a), self._bytes(op.b))
+        factor = 1 << common.left_shift
+        a = self._rescaled(self._centred(op.a, factor), common.a, 255 * factor)
+        b = self._rescaled(self._centred(op.b, factor), common.b, 255 * factor)
+        if isinstance(op, ops.Sub):
+            b = self.plain.compute(lambda x: apply(f.INT_MUL, x, -1), b)
+        total = self.plain.compute(lambda x, y: apply(f.WRAPPING_ADD, x, y), a, b, shape=op.output.dims)
+        return self._stored(self._rescaled(total, common.to(self._bytes(op.output)), 255 * factor), op.output)
+
+    visit_Sub = visit_Add
+
+    def visit_Mul(self, op: ops.Mul) -> View:
+        multiplier = fixed_point.mul_multiplier(*map(self._bytes, (op.a, op.b, op.output)))
+        factors = self._centred(op.a), self._centred(op.b)
+        products = self.plain.compute(lambda x, y: apply(f.INT_MUL, x, y), *factors, shape=op.output.dims)
+        return self._stored(self._rescaled(products, multiplier, 255**2), op.output)
+
+    def visit_Max(self, op: ops.Max | ops.Min | ops.Concat | ops.Resize) -> Lowered:
+        data = op.inputs[:1] if isinstance(op, ops.Resize) else op.inputs
+        if any(value.quantization != op.output.quantization for value in data):
+            raise NoKernelError("its operands and its result are quantized differently")
+        return self.plain.visit(op)
+
+    visit_Min = visit_Concat = visit_Resize = visit_Max
+
+    def _weights(
+        self, weight: Value, bias: Value | None, axis: int
+    ) -> tuple[Array, Quantization, Array, int]:
+        """The weights, their quantization, the bias, and a bound on the sums. Outputs lie along `axis`."""
+        scheme, data = weight.quantization, self.plain.constant(weight)
+        if scheme is None or scheme.axis not in (None, axis) or data.itemsize > 1 or not data.size:
+            raise NoKernelError("its C kernel takes 8-bit weights, quantized along the outputs")
+        offsets = np.zeros(1, np.int64) if bias is None else self.plain.constant(bias).astype(np.int64)
+        by_output = np.moveaxis(data, axis, 0).reshape(data.shape[axis], -1)
+        reach = np.abs(by_output - np.array(scheme.zero_point, np.int16)[:, None]).sum(1, dtype=np.int64)
+        bound = int((255 * reach + np.abs(offsets)).max())
+        if bound >= 2**31:
+            raise NoKernelError("its sums could overflow 32 bits")
+        return data, scheme, offsets, bound
+
+    def visit_Conv(self, op: ops.Conv) -> View:
+        source, x = self._bytes(op.x), channels_last(op, self.views[op.x])
+        weight, scheme, bias, bound = self._weights(op.weight, op.bias, 0)
+        axes = geometry(op, x, weight.shape[2:])
+        sums = self.plain.byte_convolution(
+            x, source.zero_point, weight, np.array(scheme.zero_point), bias, axes, op.groups
+        )
+        multiplier = fixed_point.product_multiplier(source, scheme, self._bytes(op.output))
+        return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
+
+    def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
+        source = self._bytes(op.x)
+        weight, scheme, bias, _ = self._weights(op.weight, op.bias, 0)
+        sums = self.plain.byte_matmul(
+            self.views[op.x], integers(source.zero_point), weight.T, np.array(scheme.zero_point), bias
+        )
+        scale = View.constant(
+            fixed_point.product_scale(source, scheme, self._bytes(op.output)).astype(_DOUBLE)
+        )
+        return self._stored(
+            self.plain.compute(lambda x, s: apply(f.SCALE_IN_DOUBLE, x, s, dtype=INT32), sums, scale),
+            op.output,
+        )
+
+    def visit_MatMul(self, op: ops.MatMul) -> View:
+        source = self._bytes(op.a)
+        if op.b.rank != 2:
+            raise NoKernelError("its C kernel takes one matrix of weights")
+        weight, scheme, _, bound = self._weights(op.b, None, 1)
+        sums = self.plain.byte_matmul(
+            self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)
+        )
+        multiplier = fixed_point.product_multiplier(source, scheme, self._bytes(op.output))
+        return self._stored(self._rescaled(sums, multiplier, bound), op.output)
+
+    def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> View:
+        axes = op.reduced_axes(op.x.rank)
+        count = math.prod(static(tuple(op.x.dims[axis] for axis in axes)))
+        if not 0 < count * 255 < 2**24:
+            raise NoKernelError("it sums nothing, or very many elements")
+        sums = self.plain.reduce(
+            "REDUCE_SUM", self.plain.compute(lambda x: cast(x, FLOAT), self._centred(op.x)), axes
+        )
+        sums = self.plain.compute(lambda x: apply(f.TRUNCATE, x, dtype=INT32), sums)
+        divisor = count if isinstance(op, ops.ReduceMean) else 1
+        multiplier = fixed_point.mean_multiplier(self._bytes(op.x), self._bytes(op.output), divisor)
+        return self.plain.reshape(
+            self._stored(self._rescaled(sums, multiplier, 255 * count), op.output), op.output.dims
+        )
+
+    visit_ReduceSum = visit_ReduceMean
+
+    def visit_AvgPool(self, op: ops.AvgPool) -> View:
+        dtype, x = self._bytes(op.x).dtype, channels_last(op, self.views[op.x])
+        is_plain = not op.include_pad and not op.divisor and op.x.quantization == op.output.quantization
+        if not is_plain or math.prod(op.window_size) > _MOST_EXACT_CELLS:
+            raise NoKernelError("it is not a plain mean over a small window")
+        means = self.plain.slide("WINDOW_MEAN", x, geometry(op, x, op.window_size))
+        return from_channels_last(
+            op, self.plain.compute(lambda m: apply(f.TRUNCATE, apply(f.ROUND_AWAY, m), dtype=dtype), means)
+        )
+
+    def visit_Softmax(self, op: ops.Softmax) -> View:
+        source, result = self._bytes(op.x), self._bytes(op.output)
+        if not math.isclose(result.scale, 1 / 256, rel_tol=1e-2) or result.zero_point != result.lowest:
+            raise NoKernelError("its result does not run from 0 to 1")
+        assert op.x.quantization is not None
+        x = self.plain.dense(self.views[op.x].moved(op.axis, -1))
+        exponentials = View.constant(SoftmaxTable.of(op.x.quantization.scale[0]).exponentials.astype(INT32))
+        rows, block_rows = product(x.shape[:-1]), max(1024 // max(estimate(x.shape[-1]), 1), 1)
+        fields = {
+            "rows": rows,
+            "columns": x.shape[-1],
+            "block_rows": block_rows,
+            "flip": 128 if source.dtype == INT8 else 0,
+            "lowest": result.lowest,
+        }
+        tasks, shares = ceil_div(rows, block_rows), View.new(result.dtype, x.shape)
+        self.plain.call(
+            Kernel("softmax_bytes.h", "softmax_bytes", "softmax_bytes", fields, (x, exponentials), tasks),
+            shares,
+        )
+        return shares.moved(-1, op.axis)
