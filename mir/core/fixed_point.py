@@ -1,7 +1,8 @@
 """How TFLite's reference kernels turn scales into integer arithmetic.
 
-Every back end takes its multipliers from here, so that all give the same bits. The kernels form some
-ratios in float32 and others in float64, and round in three ways. Each such choice below is theirs.
+Every back end takes its multipliers from here, so that all give the same bits. Ratios of scales are
+formed in float64. Convolutions and MatMul take `Multiplier.of(product_scale(...))`; FullyConnected
+multiplies by that scale in float64, and rounds half away from zero.
 """
 
 from __future__ import annotations
@@ -112,23 +113,12 @@ def product_scale(x: Scaling, weight: Quantization, result: Scaling) -> Array:
     return float(x.scale) * np.array(weight.scale) / float(result.scale)
 
 
-def matmul_multiplier(a: Scaling, b: Quantization, result: Scaling) -> Multiplier:
-    """As `product_scale`, but with the product of the two scales rounded to float32."""
-    return Multiplier.of((a.scale * np.array(b.scale, np.float32)).astype(np.float64) / float(result.scale))
-
-
-def convolution_multiplier(x: Scaling, weight: Quantization, result: Scaling) -> Multiplier:
-    if x.dtype == np.uint8 and len(weight.scale) == 1:
-        return matmul_multiplier(x, weight, result)
-    return Multiplier.of(product_scale(x, weight, result))
-
-
 def requantize_multiplier(x: Scaling, result: Scaling) -> Multiplier:
     return Multiplier.of(float(x.scale) / float(result.scale))
 
 
 def mul_multiplier(a: Scaling, b: Scaling, result: Scaling) -> Multiplier:
-    return Multiplier.of(a.scale * b.scale / result.scale)
+    return Multiplier.of(float(a.scale) * float(b.scale) / float(result.scale))
 
 
 def mean_multiplier(x: Scaling, result: Scaling, count: int) -> Multiplier:

@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.fixed_point import Multiplier, Scaling, high_product, round_half_away, scaling_of, shift_right
+from mir.core.fixed_point import (
+    Multiplier,
+    Scaling,
+    high_product,
+    requantize_multiplier,
+    round_half_away,
+    scaling_of,
+    shift_right,
+)
 from mir.core.fixed_point_math import exp_of_negative, inverse_sqrt, saturate
 from mir.core.operation import Operation
 from mir.core.types import Array
@@ -103,7 +111,7 @@ class _Steps(Visitor[Array]):
         return self._rescaled(np.abs(self.steps))
 
     def visit_LeakyRelu(self, op: ops.LeakyRelu) -> Array:
-        slope = Multiplier.of(self.x.scale * np.float32(abs(op.alpha)) / self.result.scale)
+        slope = Multiplier.of(float(self.x.scale) * abs(op.alpha) / float(self.result.scale))
         below = slope.apply(self.steps) * (-1 if op.alpha < 0 else 1)
         return np.where(self.steps < 0, below, self._rescaled(self.steps))
 
@@ -160,7 +168,7 @@ class _Steps(Visitor[Array]):
         return np.where(self.steps > 0, Multiplier(to_result.mantissa, to_result.shift - 20).apply(fine), 255)
 
     def _rescaled(self, steps: Array) -> Array:
-        return Multiplier.of(self.x.scale / self.result.scale).apply(steps)
+        return requantize_multiplier(self.x, self.result).apply(steps)
 
     def _clipped(self, low: float | None, high: float | None) -> Array:
         first, last = self.result.center(np.array(self.result.clip_bounds(low, high)))

@@ -7,13 +7,19 @@ from typing import Any
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array
-from mir.core.visitor import Visitor
+
+from .elementwise import ElementwiseKernels
+from .layout import QuantizedLayoutKernels
+from .products import ProductKernels
+from .recurrent import RecurrentKernels
+from .reduction import ReductionKernels
 
 # These move or rank the stored integers, or take their scales as operands.
 _PLAIN = (
     ops.Constant,
     ops.Shape,
     ops.View,
+    ops.Bitcast,
     ops.Transpose,
     ops.Broadcast,
     ops.Tile,
@@ -42,8 +48,10 @@ def takes(op: Operation) -> bool:
     return not isinstance(op, _PLAIN) and any(value.quantization for value in op.inputs + op.outputs)
 
 
-class IntegerKernels(Visitor[Any]):
-    """`visit_X(op, *arrays)` gives the result's array."""
+class IntegerKernels(
+    ElementwiseKernels, ProductKernels, QuantizedLayoutKernels, RecurrentKernels, ReductionKernels
+):
+    """`visit_X(op, *arrays)` gives the op's result, or a tuple of several."""
 
     def visit_Operation(self, op: Operation, *arrays: Array) -> Any:
         op.reject("has no kernel for quantized tensors. Run the `dequantize` pass to compute it in floats.")

@@ -1,0 +1,149 @@
+"""Convolutions and matrix products. Their sums go through BLAS, in a float dtype that holds them exactly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mir import ops
+from mir.core import fixed_point
+from mir.core.fixed_point import Multiplier, Scaling, round_half_away, scaling_of
+from mir.core.operation import Operation
+from mir.core.types import Array, Quantization
+from mir.core.value import Value
+from mir.core.visitor import Visitor
+
+from ..convolution import convolve, deconvolve
+from ..numerics import along_axis, matmul
+from ..window import channels_first, in_format_of, output_sizes, patches, taps, window_axes
+from .hybrid import RoundedRows
+
+_CACHED_ELEMENTS = 1 << 14
+
+
+class ProductKernels(Visitor[Any]):
+    def visit_Convolution(
+        self, op: ops.Convolution, x: Array, weight: Array, bias: Array | None = None
+    ) -> Array:
+        scheme = _weight_scheme(op, op.weight, axis=1 if isinstance(op, ops.DeConv) else 0)
+        if op.x.quantization is None:
+            return _from_channels_last(op, _hybrid_convolution(op, x, weight, scheme, bias))
+        source, result = scaling_of(op.x), scaling_of(op.output)
+        sums = _convolved(op, *_as_floats(x, source.zero_point, weight, scheme, _depth(op, weight)))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
+        is_wide = x.dtype == np.int16 and (bias is None or bias.dtype == np.int64)
+        rescale = multiplier.apply_wide if is_wide else multiplier.apply
+        return _from_channels_last(op, _stored(sums, bias, rescale, result))
+
+    def visit_FullyConnected(
+        self, op: ops.FullyConnected, x: Array, weight: Array, bias: Array | None = None
+    ) -> Array:
+        scheme = _weight_scheme(op, op.weight, axis=0)
+        if op.x.quantization is None:
+            asymmetric = isinstance(op, ops.HybridFullyConnected) and op.asymmetric
+            product = _hybrid_product(x, weight, scheme, asymmetric, lambda rows, w: matmul(rows, w.T))
+            return product if bias is None else product + bias
+        source, result = scaling_of(op.x), scaling_of(op.output)
+        rows, matrix = _as_floats(x, source.zero_point, weight, scheme, x.shape[-1])
+        scale = fixed_point.product_scale(source, scheme, result)
+        if weight.dtype != np.int16:
+            return _stored(matmul(rows, matrix.T), bias, lambda sums: round_half_away(sums * scale), result)
+        return _stored(matmul(rows, matrix.T), bias, Multiplier.of(scale).apply_wide, result)
+
+    def visit_MatMul(self, op: ops.MatMul, a: Array, b: Array) -> Array:
+        scheme = _weight_scheme(op, op.b, axis=b.ndim - 1)
+        if op.a.quantization is None:
+            return _hybrid_product(a, b, scheme, isinstance(op, ops.HybridMatMul) and op.asymmetric, matmul)
+        source, result = scaling_of(op.a), scaling_of(op.output)
+        sums = matmul(*_as_floats(a, source.zero_point, b, scheme, a.shape[-1]))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
+        return _stored(sums, None, multiplier.apply_wide if a.dtype == np.int16 else multiplier.apply, result)
+
+
+def _weight_scheme(op: Operation, weight: Value, axis: int) -> Quantization:
+    if weight.quantization is None or weight.quantization.axis not in (None, axis):
+        op.reject(f"needs '{weight.name}' to be quantized, per tensor or along axis {axis}.")
+    return weight.quantization
+
+
+def _depth(op: ops.Convolution, weight: Array) -> int:
+    """The most products in one sum."""
+    return weight.size // max(weight.shape[1 if isinstance(op, ops.DeConv) else 0], 1)
+
+
+def _as_floats(
+    x: Array, zero_point: Array | int, weight: Array, scheme: Quantization, depth: int
+) -> tuple[Array, Array]:
+    """Both operands less their zero points, in float32 if no sum of `depth` products can outgrow it."""
+    largest_weight = 256**weight.itemsize // (1 if any(scheme.zero_point) or weight.dtype.kind == "u" else 2)
+    exact = np.float32 if 256**x.itemsize * largest_weight * depth <= 2**24 else np.float64
+    centered = weight.astype(exact)
+    if any(scheme.zero_point):
+        centered -= along_axis(np.array(scheme.zero_point, exact), scheme.axis or 0, weight.ndim)
+    return np.subtract(x, zero_point, dtype=exact), centered
+
+
+def _convolved(op: ops.Convolution, x: Array, weight: Array) -> Array:
+    """The sums, channels last. The common cases keep to that order throughout."""
+    x = channels_first(op, x)
+    axes = window_axes(op, x, weight.shape[2:])
+    if isinstance(op, ops.DeConv):
+        return np.moveaxis(deconvolve(x, weight, axes, op.groups), 1, -1)
+    if op.groups == 1:
+        rank, depth = len(axes), _depth(op, weight)
+        windows = patches(x, axes).transpose(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
+        rows = windows.reshape(len(x), *output_sizes(axes), depth)
+        return matmul(rows, np.moveaxis(weight, 1, -1).reshape(len(weight), depth).T)
+    if op.groups == len(weight) and weight.shape[1] == 1:
+        sums = np.zeros((len(x), *output_sizes(axes), len(weight)), x.dtype)
+        for seen, tap in zip(taps(x, axes), weight.reshape(len(weight), -1).T, strict=True):
+            sums += np.moveaxis(seen, 1, -1) * tap
+        return sums
+    return np.moveaxis(convolve(x, weight, axes, op.groups), 1, -1)
+
+
+def _from_channels_last(op: ops.Convolution, x: Array) -> Array:
+    return in_format_of(op, np.moveaxis(x, -1, 1))
+
+
+def _stored(sums: Array, bias: Array | None, rescale: Callable[[Array], Array], result: Scaling) -> Array:
+    """Add the bias and rescale, a few rows at a time so that the 64-bit steps stay in the cache."""
+    rows = sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1] if sums.ndim else 1)
+    stored = np.empty(rows.shape, result.dtype)
+    step = _CACHED_ELEMENTS // max(rows.shape[1], 1) + 1
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step].astype(np.int64)
+        if bias is not None:
+            part += bias
+        stored[start : start + step] = result.store(rescale(part))
+    return stored.reshape(sums.shape)
+
+
+def _hybrid_product(
+    x: Array, weight: Array, scheme: Quantization, asymmetric: bool, multiply: Callable[[Array, Array], Array]
+) -> Array:
+    rows = RoundedRows.of(x, (-1,), asymmetric)
+    sums = multiply(*_as_floats(rows.integers, rows.zero_point, weight, scheme, x.shape[-1]))
+    scaled: Array = sums.astype(np.float32) * (rows.scale * np.array(scheme.scale, np.float32))
+    return scaled
+
+
+def _hybrid_convolution(
+    op: ops.Convolution, x: Array, weight: Array, scheme: Quantization, bias: Array | None
+) -> Array:
+    """Each sample is rounded as a whole: evenly about zero only where one scale serves all of a plain Conv."""
+    asymmetric = len(set(scheme.scale)) > 1 or op.groups > 1 or isinstance(op, ops.DeConv)
+    samples, scales = (
+        RoundedRows.of(x, tuple(range(1, x.ndim)), asymmetric),
+        np.array(scheme.scale, np.float32),
+    )
+    operands = _as_floats(samples.integers, samples.zero_point, weight, scheme, _depth(op, weight))
+    sums = _convolved(op, *operands).astype(np.float32)
+    is_depthwise = op.groups > 1 and weight.shape[1] == 1
+    scaled: Array = (
+        sums * scales * samples.scale if asymmetric and not is_depthwise else sums * (scales * samples.scale)
+    )
+    return scaled if bias is None else scaled + bias

@@ -1,0 +1,1 @@
+"""Reads TFLite models, and Circle models, whose schema extends TFLite's."""

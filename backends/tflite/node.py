@@ -1,0 +1,209 @@
+"""One operator, as its lowering sees it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mir import ops
+from mir.core.operation import Operation
+from mir.core.types import DType, Quantization
+from mir.core.value import Value
+from mir.importing.attributes import Attributes, UnsupportedError
+from mir.importing.builder import Builder, Integer, Integers
+from mir.importing.quantized import dequantized
+
+from .model import Table, damaged, numbers
+from .tensors import Stored, dtype_of, quantization_of
+
+if TYPE_CHECKING:
+    from .scope import Scope
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A complex tensor lives in the graph as two real ones."""
+
+    real: Value
+    imaginary: Value
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Names a resource variable."""
+
+    container: bytes
+    name: bytes
+
+
+Entry = Value | Stored | Complex | Handle
+Lowering = Callable[["Node"], Entry | Sequence[Entry]]
+
+LOWERINGS: dict[str, Lowering] = {}
+
+_ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
+_ON_NUMBERS: dict[type[ops.Binary], Callable[[int, int], int]] = {
+    ops.Add: operator.add,
+    ops.Sub: operator.sub,
+    ops.Mul: operator.mul,
+    ops.FloorDiv: operator.floordiv,
+    ops.Max: max,
+    ops.Min: min,
+}
+
+
+def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(op_types, lowering))
+        return lowering
+
+    return register
+
+
+def add_constant(builder: Builder, stored: Stored) -> Value:
+    value = builder.constant(stored.array, quantization=stored.quantization)
+    return dequantized(builder, value) if stored.is_widened else value
+
+
+def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> Value:
+    """The same stored integers under another quantization, or under none."""
+    if x.quantization == quantization:
+        return x
+    return builder.add(ops.Bitcast(x, dtype=x.known_dtype, quantization=quantization))
+
+
+class Node:
+    """`node[i]` is the value of the operator's input i."""
+
+    def __init__(self, scope: Scope, table: Table) -> None:
+        self.scope = scope
+        self.op_type = scope.program.model.operator_type(table)
+        self.builder = scope.builder
+        self.inputs: list[int] = numbers(table.inputs)
+        self.outputs: list[int] = numbers(table.outputs)
+        self.intermediates: list[int] = numbers(table.intermediates)
+        self.options = Attributes(scope.program.model.options(table))
+        self.new_states: dict[int, Entry] = {}
+
+    # Operands
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] >= 0
+
+    def index(self, position: int) -> int:
+        if not self.has(position):
+            damaged(f"the operator lacks its input {position}")
+        return self.inputs[position]
+
+    def __getitem__(self, position: int) -> Value:
+        return self.scope.value(self.index(position))
+
+    def all(self, first: int = 0) -> list[Value]:
+        return [self[position] for position in range(first, len(self.inputs))]
+
+    def optional(self, position: int) -> list[Value]:
+        return [self[position]] if self.has(position) else []
+
+    def entry(self, position: int) -> Entry | None:
+        return self.scope.entry(self.index(position))
+
+    def raw(self, position: int) -> Value:
+        """For operators that compute on the stored integers, whatever they stand for."""
+        return relabeled(self.builder, self[position], None)
+
+    def transposed(self, position: int, permutation: Sequence[int]) -> Value:
+        return self.scope.value(self.index(position), tuple(permutation))
+
+    def rank(self, position: int) -> int:
+        entry = self.entry(position)
+        return entry.array.ndim if isinstance(entry, Stored) else self[position].rank
+
+    def known(self, position: int) -> list[int] | None:
+        entry = self.entry(position)
+        if isinstance(entry, Stored):
+            return [int(number) for number in entry.array.reshape(-1)]
+        return self.builder.known_ints(self[position])
+
+    def ints(self, position: int) -> list[int]:
+        """An operand that is an attribute in mir."""
+        if (known := self.known(position)) is None:
+            raise UnsupportedError(f"'{self[position].name}' must be known before the model runs")
+        return known
+
+    def axis(self, position: int) -> int:
+        if len(axes := self.ints(position)) != 1:
+            damaged(f"the operator has {len(axes)} axes in place of one")
+        return axes[0]
+
+    def sizes(self, position: int) -> Integers:
+        return self.ints(position) if isinstance(self.entry(position), Stored) else self[position]
+
+    def items(self, position: int) -> list[Integer]:
+        """Each element of a small tensor, as a number where it is known."""
+        if (known := self.known(position)) is not None:
+            return list(known)
+        vector = self.builder.cast(self[position], np.int64)
+        vector = vector if vector.rank == 1 else self.builder.reshape(vector, [-1])
+        if not isinstance(count := vector.dims[0], int) or count > 64:
+            raise UnsupportedError(f"'{self[position].name}' must be short, and of a fixed length")
+        contents = vector.type.contents or (None,) * count
+        return [
+            number if isinstance(number, int) else self.builder.gather(vector, index, 0)
+            for index, number in enumerate(contents)
+        ]
+
+    def calculate(self, op_class: type[ops.Binary], a: Integer, b: Integer) -> Integer:
+        """Arithmetic on sizes, done now if both are numbers."""
+        if isinstance(a, int) and isinstance(b, int):
+            return _ON_NUMBERS[op_class](a, b)
+        return self.builder.binary(op_class, a, b)
+
+    def option(self, name: str) -> Any:
+        """Zero where the operator has no options table, as in LiteRT."""
+        return self.options.get(name, 0)
+
+    # Results
+
+    @property
+    def dtype(self) -> DType:
+        """What the file declares for the first result; likewise `quantization`."""
+        return dtype_of(self._result)
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return quantization_of(self._result, self.dtype)
+
+    @property
+    def _result(self) -> Table:
+        if not self.outputs:
+            damaged("the operator has no result")
+        return self.scope.tensor(self.outputs[0])
+
+    def compute(self, op_class: type[Operation], *operands: Value, **attributes: Any) -> Value:
+        """Add an op that gives the operator's result, quantized as that is."""
+        quantization = self.quantization if any(operand.quantization for operand in operands) else None
+        return self.builder.add(op_class(*operands, quantization=quantization, **attributes))
+
+    def activation(self) -> str:
+        return self.options.choice("fused_activation_function", _ACTIVATIONS, 0)
+
+    def activate(self, x: Value, activation: str | None = None) -> Value:
+        """Apply the named activation, by default the fused one."""
+        match activation or self.activation():
+            case "NONE":
+                return x
+            case "RELU":
+                return self.compute(ops.Relu, x)
+            case "RELU6":
+                return self.compute(ops.Clip, x, min=0, max=6)
+            case "RELU_N1_TO_1":
+                return self.compute(ops.Clip, x, min=-1, max=1)
+            case "RELU_0_TO_1":
+                return self.compute(ops.Clip, x, min=0, max=1)
+            case "TANH" if activation:
+                return self.compute(ops.Tanh, x)
+        raise UnsupportedError("a fused TANH is not supported: runtimes differ on whether they apply it")

@@ -1,0 +1,59 @@
+"""The entry point for .tflite and .circle files."""
+
+from __future__ import annotations
+
+import struct
+from pathlib import Path
+
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
+from mir.importing.builder import Builder
+from mir.importing.source import ReadOptions
+
+from .lowering import LOWERINGS
+from .model import Model, damaged, numbers, text
+from .scope import Program, Scope
+from .tensors import dims_of, dtype_of, quantization_of
+
+
+def read(source: Path, options: ReadOptions) -> Graph:
+    try:
+        model = Model(source)
+    except (struct.error, ValueError, TypeError):
+        damaged("it is cut short, or its tables point outside it")
+    index = model.entry_point(options.signature())
+    graph = Graph(text(model.subgraph(index).name))
+    scope = Scope(Program(model, LOWERINGS, trusts_shapes=not options.has_shapes), index, Builder(graph))
+    inputs = [
+        _add_input(scope, tensor, position, options)
+        for position, tensor in enumerate(numbers(scope.subgraph.inputs))
+    ]
+    for output in scope.run(inputs):
+        graph.output(output)
+    return graph
+
+
+def supported_ops() -> list[str]:
+    return sorted(LOWERINGS)
+
+
+def _add_input(scope: Scope, index: int, position: int, options: ReadOptions) -> Value:
+    tensor, name = scope.tensor(index), scope.names[index]
+    try:
+        dtype = dtype_of(tensor)
+        quantization = quantization_of(tensor, dtype)
+    except UnsupportedError as error:
+        raise MirError(f"the input {error}. Convert the model with numeric inputs.") from None
+    dims = dims_of(tensor)
+    declared = [_symbol(position, axis, len(dims)) if dim is None else dim for axis, dim in enumerate(dims)]
+    return scope.builder.graph.input(
+        name, dtype, options.input_shape(name, declared), quantization=quantization
+    )
+
+
+def _symbol(position: int, axis: int, rank: int) -> str:
+    """Nothing in the file says that two dynamic dims are equal, so each has a name of its own."""
+    stem = "NHWC"[axis] if rank == 4 or axis == 0 else f"D{axis}"
+    return f"{stem}_{position}" if position else stem

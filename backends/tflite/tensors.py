@@ -1,0 +1,150 @@
+"""The types of a file's tensors, and the contents of its constant ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mir.core.types import Array, DType, Quantization, as_dtype
+from mir.importing.attributes import UnsupportedError
+
+from .model import Model, Table, damaged, numbers, text
+
+# By the schema's TensorType. Weights narrower than a byte are unpacked into bytes.
+_DTYPES = {
+    0: "float32",
+    1: "float16",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    8: "complex64",
+    9: "int8",
+    10: "float64",
+    11: "complex128",
+    12: "uint64",
+    15: "uint32",
+    16: "uint16",
+    18: "bfloat16",
+    21: "float8_e4m3fn",
+    22: "float8_e5m2",
+}
+_PACKED = {-1: ("uint8", 4), 17: ("int8", 4), 19: ("int8", 2), 20: ("uint8", 4)}
+_UNSUPPORTED = {5: "string", 13: "resource", 14: "variant"}
+_MOST_ZEROS_PER_STORED_ELEMENT = 4096
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A constant that is not in the graph yet, so that each user can take it in the layout it needs."""
+
+    array: Array
+    quantization: Quantization | None = None
+    is_widened: bool = False
+    """Whether a DEQUANTIZE stands between it and its users."""
+
+    def transposed(self, permutation: Sequence[int]) -> Stored:
+        quantization = self.quantization
+        if quantization is not None and quantization.axis is not None:
+            quantization = replace(quantization, axis=permutation.index(quantization.axis))
+        return Stored(self.array.transpose(permutation), quantization, self.is_widened)
+
+
+def dtype_of(tensor: Table) -> DType:
+    if tensor.type not in _DTYPES:
+        kind = _UNSUPPORTED.get(tensor.type, f"type {tensor.type}")
+        raise UnsupportedError(f"'{text(tensor.name)}' is a {kind} tensor, which is not supported")
+    return as_dtype(_DTYPES[tensor.type])
+
+
+def dims_of(tensor: Table) -> list[int | None]:
+    """None marks a dynamic dim, for which `shape` holds a 1 that means nothing."""
+    shape, signature = numbers(tensor.shape), numbers(tensor.shapeSignature)
+    return [None if dim < 0 else dim for dim in signature or shape]
+
+
+def quantization_of(tensor: Table, dtype: DType) -> Quantization | None:
+    parameters, name = tensor.quantization, text(tensor.name)
+    if parameters is not None and parameters.detailsType:
+        raise UnsupportedError(f"'{name}' is quantized in blocks or in a custom way, which is not supported")
+    if parameters is None or dtype.kind not in "iu" or not any(scales := numbers(parameters.scale)):
+        return None
+    zero_points = numbers(parameters.zeroPoint) or [0]
+    if len(zero_points) == 1:
+        zero_points *= len(scales)
+    limits = np.iinfo(dtype)
+    if not all(0 <= scale < math.inf for scale in scales):
+        damaged(f"'{name}' has a scale that is negative or not finite")
+    if not all(limits.min <= zero_point <= limits.max for zero_point in zero_points):
+        damaged(f"'{name}' has a zero point that {dtype} cannot hold")
+    axis = None
+    if len(scales) > 1:
+        shape = numbers(tensor.shape)
+        # Old converters gave a bias the axis of its weight.
+        axis = 0 if len(shape) == 1 else parameters.quantizedDimension
+        if not 0 <= axis < len(shape) or shape[axis] != len(scales):
+            damaged(f"'{name}' has {len(scales)} scales along axis {axis} of the shape {tuple(shape)}")
+    return Quantization(dtype, tuple(scales), tuple(zero_points), axis)
+
+
+def stored_in(model: Model, tensor: Table) -> Stored | None:
+    """The contents, or None for a tensor that is computed."""
+    name, shape, data = text(tensor.name), numbers(tensor.shape), model.buffer(tensor.buffer)
+    if tensor.compressionType:
+        where = "compressed" if model.is_circle else "in another file"
+        raise UnsupportedError(f"the contents of '{name}' are {where}, which is not supported")
+    if not data.size and 0 not in shape:
+        return None
+    elements = _unpacked(data, *_PACKED[tensor.type]) if tensor.type in _PACKED else _viewed(data, tensor)
+    count = math.prod(shape)
+    if min(shape, default=0) < 0 or (tensor.sparsity is None and elements.size < count):
+        damaged(f"'{name}' has the shape {tuple(shape)}, but {elements.size} elements")
+    if tensor.sparsity is None:
+        array = elements[:count].reshape(shape)
+    elif count > (elements.size + 1) * _MOST_ZEROS_PER_STORED_ELEMENT:
+        raise UnsupportedError(
+            f"'{name}' is too sparse to expand: {elements.size} elements stand for {count}"
+        )
+    else:
+        array = _densified(elements, shape, tensor.sparsity)
+    return Stored(array, quantization_of(tensor, array.dtype))
+
+
+def _viewed(data: Array, tensor: Table) -> Array:
+    dtype = dtype_of(tensor)
+    return data != 0 if dtype == np.bool_ else data[: data.size - data.size % dtype.itemsize].view(dtype)
+
+
+def _unpacked(data: Array, dtype: str, bits: int) -> Array:
+    """The low bits come first. Each field goes to the top of a byte and back, which extends its sign."""
+    at_top = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return at_top.reshape(-1).view(dtype) >> (8 - bits)
+
+
+def _densified(elements: Array, shape: list[int], sparsity: Table) -> Array:
+    """Each level is one axis or one axis of a block, and holds either all its indices or some."""
+    order, blocked_axes = numbers(sparsity.traversalOrder), numbers(sparsity.blockMap)
+    levels = dict(zip(order, sparsity.dimMetadata, strict=True))
+    blocks = {axis: levels[len(shape) + index].denseSize for index, axis in enumerate(blocked_axes)}
+    extents = [size // blocks.get(axis, 1) for axis, size in enumerate(shape)] + list(blocks.values())
+    pitches = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    steps = [pitch * blocks.get(axis, 1) for axis, pitch in enumerate(pitches)] + [pitches[a] for a in blocks]
+    if math.prod(extents) != math.prod(shape) or min(extents) < 1:
+        damaged(f"the blocks of a sparse tensor do not tile its shape {tuple(shape)}")
+    places = np.zeros(1, np.int64)
+    for axis, level in levels.items():
+        if level.arrayIndices is None:
+            places = np.add.outer(places, np.arange(extents[axis]) * steps[axis]).reshape(-1)
+        else:
+            counts = np.diff(level.arraySegments.values.astype(np.int64))
+            indices = level.arrayIndices.values.astype(np.int64)
+            if np.abs(counts).sum() != indices.size or not ((indices >= 0) & (indices < extents[axis])).all():
+                damaged("the indices of a sparse tensor do not fit it")
+            places = np.repeat(places, counts) + indices * steps[axis]
+    dense = np.zeros(math.prod(shape), elements.dtype)
+    dense[places] = elements[: places.size]
+    return dense.reshape(shape)
