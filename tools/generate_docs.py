@@ -50,12 +50,13 @@ def _row(op_class: type[Operation]) -> str:
         for name, attribute in declared_attributes(op_class).items()
         if name in inspect.get_annotations(op_class)
     ]
+    meaning = "" if op_class.__doc__ == op_class.__mro__[1].__doc__ else op_class.__doc__
     cells = [
         f"*{op_class.__name__}*" if op_class.is_abstract else op_class.__name__,
         ", ".join(base.__name__ for base in op_class.__bases__ if base is not Operation),
         " ".join(f"`{each}`" for each in operands),
         " ".join(f"`{each}`" for each in attributes),
-        " ".join((own["__doc__"] or "").split()).replace("|", r"\|").replace("*", r"\*"),
+        " ".join(meaning.split()).replace("|", r"\|").replace("*", r"\*"),
     ]
     return "| " + " | ".join(cells) + " |"
 
@@ -70,7 +71,7 @@ def importers_page() -> str:
         "# What each importer supports",
         "",
         f"{NOTICE} Any other op, or one with an attribute that mir does not know, is kept",
-        "as a `Foreign` op with the reason: the model can be inspected and drawn, and running it lists them all.",
+        "as a `Foreign` op with the reason: the model can be shown and drawn, and a run lists them all.",
         "",
         "| format | count | ops |",
         "|---|--:|---|",

@@ -59,6 +59,7 @@ class Operation:
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         cls.is_abstract = abstract
+        cls.__doc__ = cls.__doc__ or cls.__mro__[1].__doc__  # or dataclass would write one, slowly
         dataclass(init=False, repr=False, eq=False, match_args=False, kw_only=True)(cls)
         OPERATION_CLASSES.setdefault(cls.__name__, cls)  # a user's class never displaces one of ours
 
