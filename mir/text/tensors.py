@@ -96,6 +96,8 @@ class TensorReader:
         while token := _SIZE_TOKEN.match(scanner.text, end):
             if token[0] in ("]", "}", "#", ";") or (depth == 0 and token[0] in (",", ")")):
                 break
+            if token[0] == '"':
+                raise scanner.error("this string has no closing quote on its line.", end)
             depth += (token[0] == "(") - (token[0] == ")")
             end = token.end()
         text = scanner.text[start:end]

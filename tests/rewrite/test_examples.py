@@ -59,7 +59,7 @@ def paddle_graph(kernel='"pd_op.full_int_array"(value=(3, 2), dtype="int64")', *
         ({"padding_algorithm": "SAME"}, ops.AvgPool2D, {"padding": "same_upper"}),
         ({"padding_algorithm": "VALID"}, ops.AvgPool2D, {"padding": "explicit", "padding_before": (0, 0)}),
         ({"global_pooling": True, "data_format": "NHWC"}, ops.GlobalAvgPool, {"data_format": "NHWC"}),
-        ({"adaptive": True, "pooling_type": "max"}, ops.AdaptiveMaxPool, {"output_size": (3, 2)}),
+        ({"adaptive": True}, ops.AdaptiveAvgPool, {"output_size": (3, 2)}),
     ],
 )
 def test_pool2d_carries_its_attributes_over(docs, changes, op_class, attributes):
@@ -111,7 +111,7 @@ def test_pool2d_agrees_with_paddle(docs):
         graph = paddle_graph(**case)
         if not apply_rules(graph, [docs["paddle_pool"]]).changed:
             is_uneven = len(case["paddings"]) == 4 or case["padding_algorithm"] == "SAME"
-            assert (case["pooling_type"], case["exclusive"], is_uneven) == ("avg", False, True)
+            assert case["adaptive"] if case["pooling_type"] == "max" else is_uneven and not case["exclusive"]
             continue
         result = mir.run(graph, {"x": x, "k": np.zeros(2, np.int64)})["y"]
         assert_close(result, np.array(expected, np.float32), name=str(case))

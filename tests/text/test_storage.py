@@ -127,7 +127,10 @@ def test_neither_saving_nor_loading_copies_the_weights(path):
 
 
 def test_arrays_past_4_gigabytes_are_found(path):
-    text = f"graph() {{ %a = Constant(data=uint8[{2**32}]{{...}}); %b = Constant(data=uint8[1]{{...}}); return %b }}"
+    text = """graph() {
+        %a = Constant(data=uint8[4294967296]{...})
+        %b = Constant(data=uint8[1]{...})
+        return %b }"""
     header = {
         "__metadata__": {"mir.version": "1", "mir.graph": text},
         "a": {"dtype": "U8", "shape": [2**32], "data_offsets": [0, 2**32]},

@@ -167,6 +167,7 @@ def test_a_deep_graph_needs_no_recursion():
         ('%y = "f(%x)', "column 6: this string has no closing quote"),
         ("%y = " + "Neg(" * 5000, r"column \d+: brackets are nested"),
         ('%y = "f"(a=' + "graph() { Neg(b=" * 5000, r"column \d+: brackets are nested"),
+        ('%y = Neg(%x) : int8["' + '\\"' * 10**5, "column 21: this string has no closing quote"),
         ("require 1 == 2", "column 1: .*cannot run"),
     ],
     ids=lambda value: value[:30],
