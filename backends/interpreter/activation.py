@@ -56,7 +56,7 @@ class ActivationKernels(Visitor[Any]):
 
     @in_floats
     def visit_Silu(self, op: ops.Silu, x: Array) -> Array:
-        return x / (1 + np.exp(-x))
+        return np.asarray(x / (1 + np.exp(-x)))
 
     @in_floats
     def visit_Gelu(self, op: ops.Gelu, x: Array) -> Array:
@@ -64,4 +64,4 @@ class ActivationKernels(Visitor[Any]):
 
     @in_floats
     def visit_Softplus(self, op: ops.Softplus, x: Array) -> Array:
-        return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+        return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))

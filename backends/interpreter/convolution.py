@@ -13,7 +13,7 @@ from mir.core.errors import MirError
 from mir.core.types import Array
 from mir.core.visitor import Visitor
 
-from .numerics import along_axis, matmul, slice_axis, widened
+from .numerics import along_axis, matmul, slice_axis, slice_last, widened
 from .window import Axes, channels_first, in_format_of, output_sizes, patches, window_axes
 
 # How many elements of unfolded windows exist at once: enough for an efficient product within one
@@ -63,8 +63,8 @@ def deconvolve(x: Array, weight: Array, axes: Axes, groups: int) -> Array:
             slice(t * axis.dilation, t * axis.dilation + axis.input * axis.stride, axis.stride)
             for t, axis in zip(tap, axes, strict=True)
         ]
-        result[(..., *cells)] += matmul(matrix.mT, rows).reshape(batch, outputs, *x.shape[2:])
-    return result[(..., *(slice(axis.before, axis.before + axis.output) for axis in axes))]
+        slice_last(result, cells)[...] += matmul(matrix.mT, rows).reshape(batch, outputs, *x.shape[2:])
+    return slice_last(result, (slice(axis.before, axis.before + axis.output) for axis in axes))
 
 
 class ConvolutionKernels(Visitor[Any]):

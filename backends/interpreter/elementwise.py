@@ -94,7 +94,7 @@ class ElementwiseKernels(Visitor[Any]):
 
     @in_floats
     def visit_Trigonometric(self, op: ops.Trigonometric, x: Array) -> Array:
-        return _TRIGONOMETRIC[op.function](x)
+        return np.asarray(_TRIGONOMETRIC[op.function](x))
 
     def visit_Cast(self, op: ops.Cast, x: Array) -> Array:
         return convert(x, op.dtype, saturate=op.saturate)

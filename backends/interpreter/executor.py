@@ -54,7 +54,10 @@ class InterpreterExecutor(Executor):
         with np.errstate(all="ignore"), _thread_limit(self.threads):
             values = interpreter.execute(graph, plan, given, hook)
         returned: set[int] = set()
-        return {name: _owned(values[target], returned) for name, target in zip(names, targets, strict=True)}
+        try:
+            return dict(zip(names, (_owned(values[target], returned) for target in targets), strict=True))
+        except MemoryError as error:  # a broadcast takes no memory until it is copied
+            raise MirError(f"the outputs do not fit in memory: {error}.") from None
 
     @classmethod
     def evaluate(cls, op: Operation, operands: Sequence[Array]) -> list[Array]:

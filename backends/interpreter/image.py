@@ -94,7 +94,7 @@ class ImageKernels(Visitor[Any]):
         axes = [_grid_taps(op, grid[..., -1 - axis], size) for axis, size in enumerate(spatial)]
         for corner in itertools.product(*axes):
             cells, weights = zip(*corner, strict=True)
-            result += pixels[(sample, *cells)] * math.prod(weights)[..., None]
+            result += pixels[(sample, *cells)] * np.prod(weights, axis=0)[..., None]
         return convert(np.moveaxis(result, -1, 1), x.dtype)
 
     @in_floats

@@ -39,7 +39,8 @@ def _scatter(op: ops.Scatter, x: Array, coordinates: Coordinates, updates: Array
 class IndexingKernels(Visitor[Any]):
     def visit_Gather(self, op: ops.Gather, x: Array, indices: Array) -> Array:
         if not op.batch_dims:
-            return x[(*[slice(None)] * op.axis, indices, ...)]
+            index: tuple[Any, ...] = (*[slice(None)] * op.axis, indices)
+            return np.asarray(x[index])
         shape = (*x.shape[: op.axis], *indices.shape[op.batch_dims :], *x.shape[op.axis + 1 :])
         result = np.empty(shape, x.dtype)
         for sample in np.ndindex(x.shape[: op.batch_dims]):

@@ -31,11 +31,11 @@ class LinearKernels(Visitor[Any]):
 
     @widened
     def visit_Einsum(self, op: ops.Einsum, *operands: Array) -> Array:
-        return np.einsum(op.equation, *operands, optimize=len(operands) > 1)
+        return np.asarray(np.einsum(op.equation, *operands, optimize=len(operands) > 1))
 
     @in_floats
     def visit_Determinant(self, op: ops.Determinant, x: Array) -> Array:
-        return np.linalg.det(x)
+        return np.asarray(np.linalg.det(x))
 
     @widened
     def visit_Attention(
@@ -51,7 +51,7 @@ class LinearKernels(Visitor[Any]):
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if op.causal:
-            np.copyto(scores, -np.inf, where=~np.tri(*scores.shape[-2:], dtype=bool))
+            np.copyto(scores, -np.inf, where=~np.tri(query.shape[2], key.shape[2], dtype=np.bool_))
         weights = softmax(scores, -1)
         if op.zero_masked_rows:
             weights[scores.max(-1, initial=-np.inf) == -np.inf] = 0

@@ -73,4 +73,8 @@ class NormalizationKernels(Visitor[Any]):
     @in_floats
     def visit_LogSoftmax(self, op: ops.LogSoftmax, x: Array) -> Array:
         shifted = x - x.max(op.axis, keepdims=True, initial=-np.inf)
-        return shifted - np.log(np.exp(shifted).sum(op.axis, keepdims=True))
+        # The maximum's own 1 stays out of the sum, where it would swallow tiny probabilities.
+        is_peak = shifted == 0
+        others = np.where(is_peak, 0, np.exp(shifted)).sum(op.axis, keepdims=True)
+        others += is_peak.sum(op.axis, x.dtype, keepdims=True) - 1
+        return np.asarray(shifted - np.log1p(others))

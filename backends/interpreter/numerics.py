@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 import ml_dtypes
@@ -60,7 +60,7 @@ def convert(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
     x = widen(x)
     if saturate and dtype.name.startswith("float8"):
         x = np.clip(as_float(x), *finite_range(dtype))
-    elif x.dtype.kind == "f" and dtype.itemsize < 8 and is_integer(dtype):
+    elif x.dtype.kind == "f" and dtype.itemsize < 8 and dtype.kind in "iu":
         x = x.astype(np.int64)  # so that it wraps, on every machine
     return np.asarray(x).astype(dtype)
 
@@ -128,6 +128,13 @@ def along_axis(vector: Array, axis: int, rank: int) -> Array:
 
 def slice_axis(x: Array, axis: int, part: slice) -> Array:
     return x[(*[slice(None)] * axis, part)]
+
+
+def slice_last(x: Array, parts: Iterable[slice]) -> Array:
+    """A view that slices the last axes."""
+    index: tuple[Any, ...] = (..., *parts)
+    view: Array = x[index]
+    return view
 
 
 def integers(x: Array) -> list[int]:

@@ -15,7 +15,7 @@ from mir.core.types import Array
 from mir.core.visitor import Visitor
 from mir.ops.pooling import IndexBase
 
-from .numerics import convert, divide, extremes, finite_range, slice_axis, widen, widened
+from .numerics import along_axis, convert, divide, extremes, finite_range, slice_axis, widen, widened
 from .window import Axes, channels_first, in_format_of, padded, tap_positions, tap_slice, taps, window_axes
 
 Bins = list[tuple[int, int]]
@@ -93,7 +93,8 @@ def _rebase(op: ops.Pool, base: IndexBase, positions: Array, shape: tuple[int, .
     area, cell = math.prod(spatial), np.maximum(positions, 0)
     if base == "tensor_column_major":
         cell = np.asarray(np.ravel_multi_index(np.unravel_index(cell, spatial), spatial, order="F"))
-    sample, channel = np.indices(positions.shape, sparse=True)[:2]
+    sample = along_axis(np.arange(shape[0]), 0, len(shape))
+    channel = along_axis(np.arange(channels), 1, len(shape))
     offset = channel * area + cell if op.data_format == "NCHW" else cell * channels + channel
     return np.where(positions < 0, -1, sample * channels * area + offset)
 
@@ -145,4 +146,4 @@ class PoolingKernels(Visitor[Any]):
     @widened
     def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool, x: Array) -> Array:
         *_, spatial = op.split_dims(range(x.ndim))
-        return x.max(spatial, keepdims=True, initial=extremes(x.dtype)[0])
+        return np.asarray(x.max(spatial, keepdims=True, initial=extremes(x.dtype)[0]))

@@ -72,7 +72,6 @@ def _stretches(op: ops.Resize, x: Array, target: Array) -> list[Stretch]:
 def _coordinates(op: ops.Resize, stretch: Stretch, start: float, end: float) -> Array:
     """Where each new cell lies among the old ones."""
     cells, last = np.arange(stretch.output, dtype=np.float64), stretch.input - 1
-    length = float(stretch.scale * stretch.input)  # not rounded to whole cells
 
     def unscaled(positions: Array) -> Array:
         return positions * float(stretch.scale.denominator) / float(stretch.scale.numerator)
@@ -83,15 +82,16 @@ def _coordinates(op: ops.Resize, stretch: Stretch, start: float, end: float) -> 
         case "tf_half_pixel_for_nn":
             return unscaled(cells + 0.5)
         case "half_pixel_symmetric":
-            return unscaled(cells + 0.5) - 0.5 + stretch.input / 2 * (1 - stretch.output / length)
+            lost = float(stretch.input - stretch.output / stretch.scale)  # by rounding the size down
+            return unscaled(cells + 0.5) - 0.5 + lost / 2
         case "pytorch_half_pixel" | "align_corners" if stretch.output == 1:
             return cells
         case "align_corners":
-            return cells * last / (length - 1)
+            return cells * last / (stretch.output - 1)
         case "tf_crop_and_resize" if stretch.output == 1:
             return cells + (start + end) * last / 2
         case "tf_crop_and_resize":
-            return start * last + cells * (end - start) * last / (length - 1)
+            return start * last + cells * (end - start) * last / (stretch.output - 1)
     return unscaled(cells + 0.5) - 0.5
 
 

@@ -34,7 +34,7 @@ class SourceKernels(Visitor[Any]):
         if stride == 0:
             op.reject("has a step of 0.")
         count = -(-distance // stride) if isinstance(stride, int) else math.ceil(distance / stride)
-        return first + np.arange(max(count, 0)) * stride
+        return np.asarray(first + np.arange(max(count, 0)) * stride)
 
     def visit_Random(self, op: ops.Random, shape: Array) -> Array:
         if op not in self._generators:

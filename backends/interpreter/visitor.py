@@ -97,12 +97,9 @@ class Interpreter(
             self._symbols = outer
 
     def run_subgraph(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
-        if graph not in self._subgraph_plans:
-            plan = plan_run(graph, graph.outputs)
-            if graph.is_subgraph:  # a Foreign op's lowering is used once
-                self._subgraph_plans[graph] = plan
-        else:
-            plan = self._subgraph_plans[graph]
+        plan = self._subgraph_plans.get(graph) or plan_run(graph, graph.outputs)
+        if graph.is_subgraph:  # the others are lowerings of Foreign ops, each used once
+            self._subgraph_plans[graph] = plan
         values = self.execute(graph, plan, dict(zip(graph.inputs, arguments, strict=True)))
         return [values[output] for output in graph.outputs]
 

@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 from mir.core.types import Array
 from mir.ops.window import Spatial, Window, WindowAxis
 
+from .numerics import slice_last
+
 Axes = Sequence[WindowAxis[int]]
 
 
@@ -54,7 +56,7 @@ def padded(x: Array, axes: Axes, fill: Any = 0) -> Array:
     if tuple(sizes) == x.shape[2:]:
         return x
     result = np.full_like(x, fill, shape=(*x.shape[:2], *sizes))
-    result[(..., *(slice(axis.before, axis.before + axis.input) for axis in axes))] = x
+    slice_last(result, (slice(axis.before, axis.before + axis.input) for axis in axes))[...] = x
     return result
 
 
@@ -62,7 +64,7 @@ def taps(x: Array, axes: Axes, fill: Any = 0) -> Iterator[Array]:
     """For each cell of the window in row-major order, what it sees: (batch, channels, *output)."""
     x = padded(x, axes, fill)
     for slices in itertools.product(*([tap_slice(axis, tap) for tap in range(axis.window)] for axis in axes)):
-        yield x[(..., *slices)]
+        yield slice_last(x, slices)
 
 
 def patches(x: Array, axes: Axes, fill: Any = 0) -> Array:

@@ -39,9 +39,11 @@ def test_every_op_has_a_shape_rule_and_a_kernel():
     concrete = [cls for cls in OWN_OPS if not cls.is_abstract]
     assert len(concrete) > 100
     assert [cls for cls in concrete if not ShapeInference.handles(cls)] == []
-    # Requantize takes quantized tensors only, and those have kernels of their own.
-    assert [cls for cls in concrete if not Interpreter.handles(cls)] == [ops.Requantize]
-    assert IntegerKernels.method_for(ops.Requantize) is not IntegerKernels.visit_Operation
+    quantized_only = [cls for cls in concrete if cls is ops.Requantize or cls.__module__ == "mir.ops.integer"]
+    assert [cls for cls in concrete if cls not in quantized_only and not Interpreter.handles(cls)] == []
+    assert [
+        cls for cls in quantized_only if IntegerKernels.method_for(cls) is IntegerKernels.visit_Operation
+    ] == []
 
 
 def test_an_inner_tensor_needs_only_its_own_inputs(graph):
@@ -171,6 +173,13 @@ def test_a_failure_names_the_op_and_its_origin():
         mir.MirError, match=r"Gather 'pick'.*index 2 is out of bounds.*aten.embedding 'embed'"
     ):
         mir.run(graph, {"i": [2]})
+
+
+def test_an_output_too_large_for_any_memory_is_an_error():
+    graph = mir.Graph()
+    graph.output(graph.add(ops.Broadcast(graph.constant(1.0), graph.input("shape", "int64", (2,)))))
+    with pytest.raises(mir.MirError, match="do not fit in memory"):
+        mir.run(graph, {"shape": [2**29, 2**29]})
 
 
 def test_a_constraint_on_a_data_dependent_size_is_checked_once_that_is_known():

@@ -10,10 +10,10 @@ from .support import counting, floats, run_op
 
 
 @pytest.mark.parametrize(
-    ("coordinates", "expected"), [("half_pixel", [2.6667, 4.3333]), ("align_corners", [1, 3.142857])]
+    ("coordinates", "expected"), [("half_pixel", [2.6667, 4.3333]), ("align_corners", [1, 4])]
 )
 def test_coordinates_use_the_scale_as_given(coordinates, expected):
-    """ONNX's values; a scale recomputed from the sizes gives [3.5, 5.5] and [1, 4]."""
+    """ONNX's values. A scale recomputed from the sizes gives [3.5, 5.5]; corners align with whole cells."""
     x = counting(2, 4, start=1)
     result = run_op(ops.Resize, x, floats([0.6, 0.6]), axes=(0, 1), mode="linear", coordinates=coordinates)
     assert_allclose(result, [expected], atol=1e-4)

@@ -1,4 +1,4 @@
-"""Ops that move and index elements. The examples without a named source are those of ONNX's operator pages."""
+"""Ops that move and index elements. Examples with no named source follow ONNX's specification."""
 
 import numpy as np
 import pytest

@@ -30,7 +30,9 @@ def cases(draw, for_pytorch=False):
     attributes = dict(
         zip(["window_size", "strides", "dilations", "padding_before", "padding_after"], columns)
     )
-    roundings = ["floor", "ceil"] if for_pytorch else ["floor", "ceil", "ceil_paddle", "ceil_caffe"]
+    roundings = (
+        ["floor", "ceil"] if for_pytorch else ["floor", "truncate", "ceil", "ceil_paddle", "ceil_caffe"]
+    )
     attributes["rounding"] = draw(st.sampled_from(roundings))
     return np.rint(normal(2, 3, *sizes, seed=draw(st.integers(0, 9))) * 2 - 1), attributes
 
@@ -46,7 +48,7 @@ def windows_along(size, axis, attributes):
         any(attributes["padding_before"] + attributes["padding_after"]),
     )
     room = (size + before + after - (window - 1) * dilation - 1) / stride
-    count = (math.floor(room) if rounding == "floor" else math.ceil(room)) + 1
+    count = {"floor": math.floor, "truncate": math.trunc}.get(rounding, math.ceil)(room) + 1
     drops = rounding == "ceil" or (rounding == "ceil_caffe" and is_padded)
     while drops and (count - 1) * stride >= size + before:
         count -= 1

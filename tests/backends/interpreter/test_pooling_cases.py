@@ -70,6 +70,13 @@ def test_a_dilated_window_larger_than_the_input_gives_nothing():
     assert pool("Max", ones(1, 1, 4), 3, 2, dilation=2).shape == (1, 1, 0)
 
 
+def test_truncating_keeps_the_part_of_that_window_inside_the_input():
+    """ONNX Runtime and Paddle divide as C does."""
+    x = counting(1, 1, 4, start=1)
+    assert pool("Max", x, 3, 2, dilation=2, rounding="truncate").tolist() == [[[3]]]
+    assert pool("Avg", x, 3, 2, dilation=2, rounding="truncate").tolist() == [[[2]]]
+
+
 def test_same_padding_uses_the_dilated_window():
     result = pool("Max", counting(1, 1, 5, 7), 3, 2, dilation=2, padding="same_upper")
     assert_array_equal(result[0, 0], [[16, 18, 20, 20], [30, 32, 34, 34], [30, 32, 34, 34]])
