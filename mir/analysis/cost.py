@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from mir import ops
 from mir.analysis.flops import FlopCounter
-from mir.core.dim import Size, largest, product, total
+from mir.core.dim import Size, largest, product, substitute, total
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
@@ -39,9 +39,12 @@ class GraphCost:
     """Ops whose work or results the totals leave out, since they cannot be told before a run."""
 
 
-def cost_of(graph: Graph) -> GraphCost:
-    """The cost of running the ops in order, each tensor being freed after its last use."""
-    return _Accountant(graph, ()).cost
+def cost_of(graph: Graph, sizes: Mapping[str, int] | None = None) -> GraphCost:
+    """The cost of running the ops in order, each tensor being freed after its last use.
+
+    `sizes` gives values to some of the symbols.
+    """
+    return _Accountant(graph, sizes or {}, ()).cost
 
 
 def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | None]) -> Size | None:
@@ -55,9 +58,9 @@ def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | 
 
 
 class _Accountant:
-    def __init__(self, graph: Graph, weight_inputs: Collection[Value]) -> None:
+    def __init__(self, graph: Graph, sizes: Mapping[str, int], weight_inputs: Collection[Value]) -> None:
         self._graph = graph
-        self._simplify = graph.constraint_set.simplify
+        self._sizes = sizes
         self.cost = GraphCost()
         # For each value that is made from constants alone, its parameters not yet counted at an op.
         self._weights: dict[Value, int] = dict.fromkeys(weight_inputs, 0)
@@ -70,12 +73,13 @@ class _Accountant:
             self._account(op)
         entries = self.cost.by_op.values()
         self.cost.flops = within_limits(total, (entry.flops for entry in entries))
-        self.cost.peak_bytes = within_limits(largest, [0, *(entry.live_bytes for entry in entries)])
+        live = [0, *(entry.live_bytes for entry in entries)]
+        self.cost.peak_bytes = within_limits(graph.constraint_set.largest, live)
 
     def _account(self, op: Operation) -> None:
         if isinstance(op, ops.Constant):
             count = math.prod(op.data.shape)
-            self._weights[op.output] = count if _is_parameter(op.output) else 0
+            self._weights[op.output] = count if is_parameter(op.output) else 0
             self.cost.parameters += self._weights[op.output]
             self.cost.weight_bytes += count * op.data.dtype.itemsize
             return
@@ -113,7 +117,7 @@ class _Accountant:
         for subgraph in op.subgraphs.values():
             pairs = zip(reversed(subgraph.inputs), reversed(op.inputs), strict=False)
             weights = [inside for inside, outside in pairs if outside in self._weights]
-            inner.append(_Accountant(subgraph, weights if isinstance(op, ops.If) else ()).cost)
+            inner.append(_Accountant(subgraph, self._sizes, weights if isinstance(op, ops.If) else ()).cost)
             entry.parameters += inner[-1].parameters
             self.cost.parameters += inner[-1].parameters
             self.cost.weight_bytes += inner[-1].weight_bytes
@@ -143,6 +147,9 @@ class _Accountant:
             del self._readers[storage]
             self._live -= Counter([self._bytes(storage)])
 
+    def _simplify(self, size: Size) -> Size:
+        return substitute(self._graph.constraint_set.simplify(size), self._sizes)
+
     def _bytes(self, value: Value) -> Size:
         if value.shape is None or value.dtype is None or value.type.containers:
             return 0
@@ -160,7 +167,7 @@ def _repeats(op: Operation) -> Size | None:
     return largest([trips, 0]) if never_stops and trips is not None else None
 
 
-def _is_parameter(constant: Value) -> bool:
+def is_parameter(constant: Value) -> bool:
     """Scalars, indices, masks and the scales of a Resize are not learned."""
     dtype = constant.known_dtype
     is_weight = is_float(dtype) or constant.quantization or (dtype.itemsize < 4 and dtype.kind != "b")

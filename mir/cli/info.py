@@ -11,11 +11,13 @@ from mir.analysis.cost import GraphCost, OpCost, cost_of, within_limits
 from mir.cli.options import Reading, model_argument, reading_options
 from mir.cli.terminal import counted, echo, echo_json, harmless, heading, table
 from mir.core.constraint_text import PlainConstraint
-from mir.core.dim import Size, total
+from mir.core.dim import Size, evaluate, symbols_in, total
 from mir.core.graph import Graph
 from mir.core.value import Value
 
 _MOST_OPS_NAMED = 2
+_LONGEST_PEAK = 240
+_LARGE_SIZE = 256
 
 
 @click.command("info")
@@ -39,10 +41,13 @@ def _print(graph: Graph, each_op: bool) -> None:
         table((value.name, value.type, _quantization_text(value)) for value in values)
     for place, constraints in _constraints_by_place(graph):
         heading(f"Constraints in the {place}" if place else "Constraints")
-        table((each.text, f"for {_some_of(each.ops)}") for each in constraints)
-    if graph.symbol_sources:
+        shown = [each for each in constraints if not _is_about_data(graph, each)]
+        table((each.text, f"for {_some_of(each.ops)}") for each in shown)
+        if hidden := len(constraints) - len(shown):
+            echo(f"  {counted(hidden, 'constraint')} on sizes that depend on data; --json has them all")
+    if sources := _data_dependent_sizes(graph):
         heading("Sizes that depend on data")
-        table((name, f"from {op}") for name, op in graph.symbol_sources.items())
+        table((name, f"from {op}") for name, op in sources.items())
     _print_costs(graph, each_op)
     if foreign := _foreign_counts(graph):
         heading("Foreign ops, which mir does not understand")
@@ -56,15 +61,34 @@ def _constraints_by_place(graph: Graph) -> list[tuple[str, list[PlainConstraint]
     return [(place, each.constraint_set.plain()) for place, each in places if each.constraints]
 
 
+def _data_dependent_sizes(graph: Graph) -> dict[str, str]:
+    """The source of each fresh symbol that is still in use."""
+    values = [value for op in graph.walk() for value in (*op.inputs, *op.outputs)]
+    used = {
+        name for dim in {dim for value in values for dim in value.shape or ()} for name in symbols_in(dim)
+    }
+    return {name: source for name, source in graph.symbol_sources.items() if name in used}
+
+
+def _is_about_data(graph: Graph, statement: PlainConstraint) -> bool:
+    """Whether it says nothing about the sizes of the inputs."""
+    return statement.constraints[0].condition.symbols <= graph.symbol_sources.keys()
+
+
 def _print_costs(graph: Graph, each_op: bool) -> None:
     cost = cost_of(graph)
     heading("Ops")
+    outermost = {op.type_name for op in graph.operations}
     rows = [
         (op_type, count, _figure(each["parameters"]), _figure(each["flops"]))
+        if op_type in outermost
+        else (op_type, count, "", "")
         for op_type, count, each in _costs_by_type(graph, cost)
     ]
     numeric = (1, 2, 3) if isinstance(cost.flops, int) else (1, 2)
     table(rows, header=("type", "count", "parameters", "FLOPs"), right=numeric)
+    if any(op.subgraphs for op in graph.operations):
+        echo("  The cost of the ops inside a subgraph is charged to the op that holds it.")
     if each_op:
         heading("Each op")
         table(
@@ -76,11 +100,26 @@ def _print_costs(graph: Graph, each_op: bool) -> None:
     totals = [
         ("parameters", f"{cost.parameters:,} ({cost.weight_bytes:,} bytes of constants)"),
         ("FLOPs", _figure(cost.flops)),
-        ("peak activation bytes", _figure(cost.peak_bytes)),
+        *_peak_rows(cost),
     ]
     if cost.uncounted:
         totals.append(("not counted", _some_of(tuple(op.label for op in cost.uncounted))))
     table(totals)
+
+
+def _peak_rows(cost: GraphCost) -> list[tuple[str, str]]:
+    """Which op needs the most memory can depend on the sizes, and the formula then has many cases."""
+    title, text = "peak activation bytes", _figure(cost.peak_bytes)
+    live = {each.live_bytes: op for op, each in cost.by_op.items() if each.live_bytes is not None}
+    if len(text) <= _LONGEST_PEAK and cost.peak_bytes is not None:
+        return [(title, text)]
+    size = max(
+        live, key=lambda size: evaluate(size, dict.fromkeys(symbols_in(size), _LARGE_SIZE)), default=None
+    )
+    if size is None:
+        return [(title, text)]
+    note = f"(at {live[size].label}, the peak when the symbols are {_LARGE_SIZE}; --json has every case)"
+    return [(title, _figure(size)), ("", note)]
 
 
 def _costs_by_type(graph: Graph, cost: GraphCost) -> list[tuple[str, int, dict[str, Size | None]]]:
@@ -129,7 +168,7 @@ def _report(graph: Graph, each_op: bool) -> dict[str, Any]:
             for place, constraints in _constraints_by_place(graph)
             for each in constraints
         ],
-        "data_dependent_sizes": graph.symbol_sources,
+        "data_dependent_sizes": _data_dependent_sizes(graph),
         "parameters": cost.parameters,
         "weight_bytes": cost.weight_bytes,
         **_json_sizes({"flops": cost.flops, "peak_bytes": cost.peak_bytes}),

@@ -162,6 +162,25 @@ def any_of(*conditions: Condition) -> Condition:
     return Condition(tuple(kept))
 
 
+def conjuncts(condition: Condition) -> list[Condition]:
+    """Conditions that together say the same: `N * H >= 1` is `N >= 1` and `H >= 1`."""
+    if len(condition.relations) != 1 or condition.relations[0].operator != ">=":
+        return [condition]
+    terms = condition.relations[0].terms
+    (factors, coefficient), rest = terms[0], terms[1:]
+    if len(factors) > 1 and (coefficient, rest) == (1, poly.constant(-1)):
+        are_sizes = all(atom.low >= 0 for atom in factors)
+        return (
+            [_is_not_negative(poly.shift(poly.of_atom(a), -1)) for a in factors] if are_sizes else [condition]
+        )
+    for term in terms:
+        monomial, sign = term
+        if len(monomial) == 1 and monomial[0].kind is (Kind.MINIMUM if sign > 0 else Kind.MAXIMUM):
+            others = poly.subtract(terms, (term,))
+            return [_is_not_negative(poly.add(poly.scale(x, sign), others)) for x in monomial[0].operands]
+    return [condition]
+
+
 def _reading_order(relation: Relation) -> tuple[object, ...]:
     weight = poly.weight(poly.variable_part(relation.terms))
     return -weight, poly.sort_key(relation.terms), relation.operator, relation.modulus

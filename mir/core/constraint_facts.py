@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from mir.core import dim_rules as rules
 from mir.core import dim_terms as poly
 from mir.core.condition import Relation
-from mir.core.dim_terms import Atom, Kind, Monomial, Terms
+from mir.core.dim_terms import Atom, Bound, Kind, Monomial, Terms
 
 _MAX_ROUNDS = 8
 
@@ -63,12 +63,14 @@ class Facts:
         (atom,), coefficient = variable[0]
         if atom.kind is not Kind.SYMBOL:
             return
-        known = self.narrowed.get(atom, atom)
-        low, high = known.low, known.high
         if coefficient > 0:
-            low = max(low, -(offset // coefficient))
+            self.learn_range(atom, -(offset // coefficient), math.inf)
         else:
-            high = min(high, offset // -coefficient)
+            self.learn_range(atom, -math.inf, offset // -coefficient)
+
+    def learn_range(self, atom: Atom, low: Bound, high: Bound) -> None:
+        known = self.narrowed.get(atom, atom)
+        low, high = max(low, known.low), min(high, known.high)
         if low == high:
             self.replacements[atom] = poly.constant(int(low))
         elif low < high and (low, high) != (known.low, known.high):

@@ -45,6 +45,16 @@ class ValidSizes:
         above = range(bottom, max(bottom, end) + self.period)
         return [x for side in (below, above) for x in islice(filter(self.__contains__, side), 1)]
 
+    def limits(self) -> tuple[int, Bound] | None:
+        """The least and the greatest valid size, if there is any."""
+        valid = np.flatnonzero(self.flags)
+        if not len(valid):
+            return None
+        if self.high < math.inf:
+            return self.low + int(valid[0]), self.nearest(int(self.high) + 1)[0]
+        goes_on = self.flags[-self.period :].any()
+        return self.low + int(valid[0]), math.inf if goes_on else self.low + int(valid[-1])
+
     def runs(self) -> Iterator[tuple[int, Bound]]:
         """The first and last size of each unbroken stretch."""
         tail = self.flags[-self.period :]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from mir.core.condition import FALSE, TRUE, Condition, any_of, prove
+from mir.core.condition import FALSE, TRUE, Condition, any_of, conjuncts, prove
 from mir.core.constraint_facts import Facts
+from mir.core.constraint_sizes import solve
 from mir.core.constraint_text import PlainConstraint, plain_form, refusal
 from mir.core.constraint_trials import reduce_by_trial, simplify_by_trial
-from mir.core.dim import Dim, Size, size_of, terms_of
+from mir.core.dim import Dim, Size, largest, size_of, terms_of
+from mir.core.dim_periodic import only_symbol
 from mir.core.errors import MirError
 
 
@@ -57,6 +59,10 @@ class ConstraintSet:
             return
         if reduced == FALSE:
             raise self._conflict(condition, op)
+        if len(parts := conjuncts(reduced)) > 1:
+            for part in parts:
+                self.add(part, op)
+            return
         for older in self._related(reduced):
             if older.condition.symbols == reduced.symbols and reduced.implies(older.condition):
                 del self._constraints[older.condition]
@@ -67,6 +73,10 @@ class ConstraintSet:
             self._by_symbol.setdefault(name, []).append(constraint)
         if len(reduced.relations) == 1:
             self._facts.learn(reduced.relations[0])
+        if (symbol := only_symbol(relation.terms for relation in reduced.relations)) is not None:
+            sizes = solve(self._conditions_on(symbol.name), symbol.low)
+            if sizes is not None and (limits := sizes.limits()) is not None:
+                self._facts.learn_range(symbol, *limits)
         self._simplified.clear()
         self._reduced.clear()
 
@@ -78,6 +88,11 @@ class ConstraintSet:
             terms = self._facts.simplify(terms_of(size))
             self._simplified[size] = size_of(simplify_by_trial(terms, self._conditions_on))
         return self._simplified[size]
+
+    def largest(self, sizes: Iterable[Size]) -> Size:
+        """Their maximum, without those that the bounds on the symbols keep from being it."""
+        narrowed = (size_of(self._facts.narrow(terms_of(size))) for size in dict.fromkeys(sizes))
+        return size_of(self._facts.widen(terms_of(largest(narrowed))))
 
     def prove(self, condition: Condition) -> bool | None:
         """Whether the condition holds wherever the constraints do; None if that is not known."""
@@ -95,7 +110,14 @@ class ConstraintSet:
 
     def plain(self) -> list[PlainConstraint]:
         """The constraints as a user would say them, such as "H in 29..32, 61..64, ..."."""
-        return plain_form(self)
+        # What each symbol needs on its own may imply an earlier constraint on several.
+        reordered = ConstraintSet()
+        try:
+            for constraint in sorted(self, key=lambda each: len(each.condition.symbols)):
+                reordered.add(constraint.condition, constraint.op)
+        except MirError:
+            return plain_form(self)
+        return plain_form(reordered)
 
     def _conditions_on(self, name: str) -> list[Condition]:
         conditions = (constraint.condition for constraint in self._by_symbol.get(name, ()))

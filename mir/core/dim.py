@@ -114,15 +114,11 @@ def symbols_in(size: Size) -> dict[str, Dim]:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if isinstance(a, int) and isinstance(b, int):
-        return min(a, b)
-    return size_of(rules.extremum(Kind.MINIMUM, (terms_of(a), terms_of(b))))
+    return _extremum(Kind.MINIMUM, [a, b])
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if isinstance(a, int) and isinstance(b, int):
-        return max(a, b)
-    return size_of(rules.extremum(Kind.MAXIMUM, (terms_of(a), terms_of(b))))
+    return _extremum(Kind.MAXIMUM, [a, b])
 
 
 def extremum_operands(size: Size) -> list[Size]:
@@ -158,7 +154,19 @@ def total(sizes: Iterable[Size]) -> Size:
 
 def largest(sizes: Iterable[Size]) -> Size:
     """Their maximum, in one step."""
-    return size_of(rules.extremum(Kind.MAXIMUM, map(terms_of, sizes)))
+    return _extremum(Kind.MAXIMUM, list(sizes))
+
+
+def smallest(sizes: Iterable[Size]) -> Size:
+    """Their minimum, in one step."""
+    return _extremum(Kind.MINIMUM, list(sizes))
+
+
+def _extremum(kind: Kind, sizes: list[Size]) -> Size:
+    numbers = [size for size in sizes if isinstance(size, int)]
+    if len(numbers) == len(sizes):
+        return max(numbers) if kind is Kind.MAXIMUM else min(numbers)
+    return size_of(rules.extremum(kind, map(terms_of, sizes)))
 
 
 def bounds(size: Size) -> Interval:

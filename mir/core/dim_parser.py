@@ -7,10 +7,9 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 
-from mir.core import dim_rules as rules
 from mir.core.condition import FALSE, TRUE, Condition, any_of, at_least, equal
-from mir.core.dim import Dim, Size, size_of, symbol, terms_of
-from mir.core.dim_terms import MAX_DEPTH, Kind
+from mir.core.dim import Dim, Size, largest, smallest, symbol
+from mir.core.dim_terms import MAX_DEPTH
 from mir.core.dim_text import PLAIN_NAME, RESERVED_WORDS
 from mir.core.errors import MirError
 
@@ -117,8 +116,7 @@ class _Parser:
             while self.accept(","):
                 operands.append(self.sum())
             self.expect(")")
-            kind = Kind.MINIMUM if function == "min" else Kind.MAXIMUM
-            return size_of(rules.extremum(kind, map(terms_of, operands)))
+            return smallest(operands) if function == "min" else largest(operands)
         if re.fullmatch("[0-9]+", self._tokens[-1]):
             if len(self._tokens[-1]) > _MAX_DIGITS:
                 raise self._error("a number is too large")

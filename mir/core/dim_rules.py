@@ -119,6 +119,8 @@ def _extremum(kind: Kind, operands: tuple[Terms, ...]) -> Terms:
     for operand in sorted(operands, key=lambda each: -sum(probes[each])):
         if not any(beats(other, operand) for other in kept):
             kept = [other for other in kept if not beats(operand, other)] + [operand]
+            if sum(map(poly.weight, kept)) > poly.MAX_WEIGHT:
+                raise poly.too_large()
     kept.sort(key=poly.sort_key)
     if len(kept) == 1:
         return kept[0]

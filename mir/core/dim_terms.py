@@ -62,7 +62,7 @@ class Atom:
         self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
         self.weight: int = 1 + sum(map(weight, operands))
         if self.depth > MAX_DEPTH or self.weight > MAX_WEIGHT:
-            raise _too_large()
+            raise too_large()
         self.symbols: frozenset[str]
         self.key: tuple[Any, ...]
         if kind is Kind.SYMBOL:
@@ -89,7 +89,7 @@ def make_atom(kind: Kind, name: str, operands: tuple[Terms, ...], low: Bound, hi
         return atom
 
 
-def _too_large() -> MirError:
+def too_large() -> MirError:
     return MirError(
         "A symbolic size has grown too large to work with. "
         "Give some of the input dims fixed sizes, with shapes= or --shape."
@@ -166,7 +166,7 @@ def collect(pairs: Iterable[tuple[Monomial, int]]) -> Terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     terms = tuple(sorted([term for term in sums.items() if term[1]], key=_term_order))
     if weight(terms) > MAX_WEIGHT or any(abs(value) > MAX_COEFFICIENT for _, value in terms):
-        raise _too_large()
+        raise too_large()
     return terms
 
 
@@ -181,7 +181,7 @@ def scale(terms: Terms, factor: int) -> Terms:
         return ()
     scaled = tuple([(monomial, coefficient * factor) for monomial, coefficient in terms])
     if any(abs(coefficient) > MAX_COEFFICIENT for _, coefficient in scaled):
-        raise _too_large()
+        raise too_large()
     return scaled
 
 
@@ -203,7 +203,7 @@ def multiply(left: Terms, right: Terms) -> Terms:
     if (factor := as_constant(left)) is not None:
         return scale(right, factor)
     if len(left) * len(right) > 10 * MAX_WEIGHT:
-        raise _too_large()
+        raise too_large()
     return collect(
         (tuple(sorted(first + second, key=_atom_order)), a * b) for first, a in left for second, b in right
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -165,16 +166,27 @@ def compute(op: Operation, holds: Callable[[Condition], bool | None], *operands:
     sizes = [reals.as_size(x) if isinstance(x, float | Ratio) else x for x in operands]
     if dtype.kind != "f" or isinstance(op, ops.Comparison):
         return None if None in sizes else integers.visit(op, *sizes)
+    if isinstance(op, ops.Pow):
+        return _exact_power(sizes[0], operands[1], dtype)
     if all(isinstance(operand, float) for operand in operands):
         if type(op) not in _FLOAT_FUNCTIONS:
             return None
         with np.errstate(all="ignore"):
             return float(_FLOAT_FUNCTIONS[type(op)](*map(dtype.type, operands)))
-    if None not in sizes and not isinstance(op, ops.Div | ops.Pow):
+    if None not in sizes and not isinstance(op, ops.Div):
         size = integers.visit(op, *sizes)
         if size is not None:
             return reals.from_size(size, dtype)
     return _compute_ratio(op, dtype, *operands)
+
+
+def _exact_power(base: Size | None, exponent: Element, dtype: DType) -> Real | None:
+    """Squares and whole square roots, as in the side of a square grid of patches."""
+    if base is not None and exponent in (1, 2):
+        return reals.from_size(base if exponent == 1 else base * base, dtype)
+    if isinstance(base, int) and base >= 0 and exponent == 0.5 and math.isqrt(base) ** 2 == base:
+        return reals.from_size(math.isqrt(base), dtype)
+    return None
 
 
 def _compute_ratio(op: Operation, dtype: DType, a: Real, b: Real = 0.0) -> Real | None:

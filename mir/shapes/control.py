@@ -145,8 +145,15 @@ class ControlRules(Rules):
 
         That is no error of the model as long as the subgraph is never entered.
         """
+        target = self.graph.subgraph(subgraph.name)
+        if all(_refines(new, old.type) for new, old in zip(types, subgraph.inputs, strict=True)):
+            # A constraint outlives its op, which a rewrite may have removed.
+            known = set().union(*map(symbols_of, types))
+            for constraint in subgraph.constraints:
+                if constraint.condition.symbols <= known:
+                    target.constraint_set.add(constraint.condition, constraint.op)
         try:
-            return replay(subgraph, self.graph.subgraph(subgraph.name), types), None
+            return replay(subgraph, target, types), None
         except MirError as error:
             failure = error
         vague = [replace(without_elements(type), shape=None) for type in types]
@@ -179,6 +186,10 @@ class ControlRules(Rules):
 
 def _is_over(size: Size, symbols: set[str]) -> bool:
     return not isinstance(size, Dim) or size.symbols <= symbols
+
+
+def _refines(new: TensorType, old: TensorType) -> bool:
+    return all(b is None or a == b for a, b in zip(_knowledge(new), _knowledge(old), strict=True))
 
 
 def _knowledge(type: TensorType) -> tuple[object, ...]:

@@ -55,8 +55,8 @@ class ElementwiseRules(Rules):
             type = replace(type, span=span)
         if not is_tracked(type) or not any(v.type.contents or v.type.reals for v in op.inputs):
             return [type]
-        operands = [self.elements(operand) for operand in op.inputs]
-        if any(elements is None for elements in operands):
+        operands = [each for each in map(self.elements, op.inputs) if each is not None]
+        if len(operands) < len(op.inputs):
             return [type]
         each = np.frompyfunc(partial(self._element, op), len(operands), 1)
         with np.errstate(all="ignore"):

@@ -77,6 +77,9 @@ def infer_types(graph: Graph, op: Operation) -> list[TensorType]:
         types = rules.visit(op)
     except UnknownTypeError:
         types = UnrankedRules(graph, op).visit(op)
+        rules.fresh_count = 0
+    if not isinstance(op, ops.Foreign):
+        op.fresh_symbols = op.fresh_symbols[: rules.fresh_count]  # Its operands may be known better now.
     return [_finished(rules, type) for type in types]
 
 

@@ -147,7 +147,7 @@ class LayoutRules(Rules):
                 if all_static(parts) is None:
                     return None
                 index[axis] = slice(*parts)
-            return elements[(*index, ...)]
+            return np.asarray(elements[tuple(index)], object)
 
         return self.moved(x, shape, cut)
 

@@ -42,6 +42,8 @@ class ReductionRules(Rules):
         combine = _COMBINE.get(type(op))
         if combine is None or (op.x.dtype == np.bool_ and isinstance(op, ops.ReduceSum)):
             return [result]
+        if isinstance(op, ops.ReduceProd) and op.x.type == TensorType(INT64, (0,)) and axes:
+            return [with_elements(result, [1])]  # The count of elements in no dims at all.
         if not op.x.type.contents or (elements := self.elements(op.x)) is None:
             return [result]
         rows = _rows(elements, axes)

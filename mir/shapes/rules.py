@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations, product
 from typing import NoReturn
 
 from mir.core.condition import FALSE, Condition, any_of, at_least, equal
-from mir.core.dim import Dim, Size, extremum_operands, maximum, minimum
+from mir.core.dim import Dim, Size, extremum_operands, largest, smallest
 from mir.core.errors import UnknownTypeError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
@@ -27,11 +28,13 @@ class Rules(Visitor[Types]):
     def __init__(self, graph: Graph, op: Operation) -> None:
         self.graph = graph
         self.op = op
-        self._fresh_count = 0
+        self.fresh_count = 0
 
     # What is known
 
     def simplify(self, size: Size) -> Size:
+        if not isinstance(size, Dim) or size.name in self.op.fresh_symbols:
+            return size  # A run reads the op's own symbols off its results, so they must stay.
         return self.graph.constraint_set.simplify(size)
 
     def holds(self, condition: Condition) -> bool | None:
@@ -86,8 +89,8 @@ class Rules(Visitor[Types]):
 
     def fresh(self) -> Dim:
         """A symbol for a size that depends on this op's data."""
-        self._fresh_count += 1
-        return self.graph.fresh_symbol(self.op, self._fresh_count - 1)
+        self.fresh_count += 1
+        return self.graph.fresh_symbol(self.op, self.fresh_count - 1)
 
     def or_fresh(self, size: Size | None) -> Size:
         return self.fresh() if size is None else size
@@ -151,7 +154,7 @@ class Rules(Visitor[Types]):
     # Broadcasting
 
     def broadcast(self, *shapes: Shape) -> Shape:
-        result = list(max(shapes, key=len))
+        result: list[Size] = [1] * max(map(len, shapes))
         for shape in shapes:
             for axis in range(-len(shape), 0):
                 result[axis] = self.broadcast_size(result[axis], shape[axis])
@@ -185,11 +188,7 @@ class Rules(Visitor[Types]):
 
     def _broadcast_of(self, sizes: list[Size]) -> Size:
         """The largest of the sizes, unless one of them is 0."""
-        largest: Size = sizes[0]
-        nonzero: Size = 1
-        for size in sizes:
-            largest, nonzero = maximum(largest, size), minimum(nonzero, size)
-        return self.simplify(largest * nonzero)
+        return self.simplify(largest(sizes) * smallest([1, *sizes]))
 
     def _broadcast_members(self, size: Size) -> list[Size]:
         """The sizes that were broadcast to give this one. Going back to them keeps it flat."""
@@ -216,12 +215,10 @@ class Rules(Visitor[Types]):
         known = [size for size in contents or () if size is not None]
         if value.type.span is not None or not known or len(known) != len(contents or ()):
             return value.type.span
-        least = greatest = known[0]
-        for size in known[1:]:
-            least, greatest = minimum(least, size), maximum(greatest, size)
-        return least, greatest
+        return smallest(known), largest(known)
 
 
+@lru_cache(maxsize=1 << 10)
 def _compatible(a: Size, b: Size) -> Condition:
     return any_of(equal(a, b), equal(a, 1), equal(b, 1))
 

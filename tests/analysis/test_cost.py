@@ -1,12 +1,17 @@
+import json
+
 import numpy as np
+import onnx
 import pytest
 
 import mir
-from mir import ops
+from mir import demo, ops
 from mir.analysis.cost import cost_of
 from mir.core.copying import replay
 from mir.core.dim import evaluate, symbol
+from mir.core.dim_parser import parse_size
 from mir.core.types import TensorType
+from tests.cli.support import succeed
 from tests.shapes.support import Sketch
 from tests.support.models import example_inputs, named_model, torch_model
 from tests.support.random_graphs import random_feeds, random_graph, random_sizes
@@ -78,3 +83,16 @@ def test_resnet50_against_pytorchs_counter():
     )
     # The export folds each batch norm's two vectors into one bias.
     assert cost.parameters == pytest.approx(sum(p.numel() for p in module.parameters()), rel=2e-3)
+
+
+def test_info_gives_formulas_and_under_a_shape_numbers():
+    report = json.loads(succeed("info", demo.MODEL, "--json", "--each-op"))
+    fixed = json.loads(succeed("info", demo.MODEL, "--json", "--shape", "image=5,1,8,8"))
+    for key in ("flops", "peak_bytes"):
+        assert parse_size(report[key]).evaluate({"N": 5}) == fixed[key]
+    stored = [onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(demo.MODEL).graph.initializer]
+    assert report["parameters"] == sum(
+        array.size for array in stored if array.dtype.kind == "f" and array.ndim
+    )
+    assert sum(op["parameters"] for op in report["each_op"]) == report["parameters"]
+    assert f"{fixed['flops']:,}" in succeed("info", demo.MODEL, "--each-op", "--shape", "image=5,1,8,8")

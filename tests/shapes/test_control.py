@@ -113,3 +113,14 @@ def test_dtypes_outlive_an_unknown_rank():
     values, positions = b.add_all(ops.TopK(b.add(ops.Relu(x)), b.scalar(2), axis=0))
     assert (values.type, positions.dtype) == (x.type, np.int64)
     assert b.add(ops.Reshape(values, b.ints([2, b.dim("A")]))).shape == (2, A)
+
+
+def test_a_size_that_depends_on_data_is_still_checked_after_an_edit():
+    b = Sketch()
+    x = b.tensor("A")
+    found = b.add(ops.NonZero(b.add(ops.Identity(x))))
+    b.graph.output(b.add(ops.Concat(found, b.indices(1, "A"), axis=0)))
+    b.graph._infer_again([found.producer])
+    assert found.shape[1].name in b.graph.symbol_sources
+    with pytest.raises(mir.MirError, match="Concat needs"):
+        mir.run(b.graph, {"x0": [0.0, 1.0], "x1": [[0, 0]]})

@@ -189,7 +189,7 @@ def test_every_op_has_a_rule_and_every_rule_a_case():
         ShapeInference.method_for(type(op)) for case in CASES for op in sketch_of(case).graph.operations
     }
     untested = {c.__name__ for c in OUR_OPS if ShapeInference.method_for(c) not in tested}
-    elsewhere = {"If", "Loop", "Scan", "Foreign", "SequenceInsert", "IntegerLSTM"}
+    elsewhere = {"If", "Loop", "Scan", "Foreign", "SequenceInsert", "IntegerLSTM", "IntegerL2Normalize"}
     assert untested <= elsewhere
 
 
