@@ -35,7 +35,7 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
     body = Body(proto.graph)
     body.check_closed()
 
-    graph = Graph(proto.graph.name)
+    graph = Graph(body.name)
     declared = {value.name: value for value in proto.graph.input}
     types, symbols = input_types([declared[name] for name in body.inputs], options)
     model = Model(
@@ -44,7 +44,7 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
     for result in Scope(model, Builder(graph), opsets).run(body, inputs):
         graph.output(result)
-    model.erase_replaced_weights()
+    model.erase_leftovers(graph)
     return graph
 
 

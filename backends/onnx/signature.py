@@ -16,6 +16,7 @@ from mir.core.types import Container, TensorType
 from mir.importing.attributes import UnsupportedError
 from mir.importing.source import ReadOptions
 
+from .structure import text
 from .tensors import dtype_of
 
 StoredDim = int | str | None
@@ -50,7 +51,7 @@ def stored_type(proto: TypeProto) -> StoredType:
 def _stored_dim(dim: TensorShapeProto.Dimension) -> StoredDim:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return None if _NO_NAME.fullmatch(dim.dim_param) else dim.dim_param
+    return None if _NO_NAME.fullmatch(text(dim.dim_param)) else dim.dim_param
 
 
 class InputSymbols:

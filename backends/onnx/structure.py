@@ -26,12 +26,20 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in imports}
 
 
+def text(name: str | bytes) -> str:
+    if isinstance(name, bytes):  # as protobuf gives what is not UTF-8
+        raise MirError(f"the name {name!r} is not UTF-8. Download the model again, or rename that part.")
+    return name
+
+
 class Step:
     """One node, with the bodies of its graph attributes."""
 
     __slots__ = ("bodies", "captured", "inputs", "outputs", "proto")
 
     def __init__(self, proto: NodeProto, depth: int = 0) -> None:
+        for name in (proto.op_type, proto.domain, proto.name, *(each.name for each in proto.attribute)):
+            text(name)
         self.proto = proto
         self.inputs = list(proto.input)
         self.outputs = list(proto.output)
@@ -63,6 +71,7 @@ class Body:
         if depth > MAX_NESTING:
             raise MirError(f"its subgraphs nest more than {MAX_NESTING} deep, which is the limit.")
         self.proto = proto
+        self.name = text(proto.name)
         stored: list[str] = []
         if isinstance(proto, GraphProto):
             stored += (tensor.name for tensor in proto.initializer)
@@ -103,9 +112,7 @@ def _makers(steps: list[Step], given: list[str]) -> dict[str, int | None]:
     for name, index in (*((name, None) for name in given), *made):
         if name in makers:
             raise MirError(f"two tensors are named '{name}'. Export the model again.")
-        if not isinstance(name, str):  # protobuf gives bytes for what is not UTF-8
-            raise MirError(f"the name {name!r} is not text, so the file is damaged. Download it again.")
-        makers[name] = index
+        makers[text(name)] = index
     return makers
 
 

@@ -22,6 +22,7 @@ from . import (  # noqa: F401  (each records its lowerings)
     reduction,
     signal,
     source,
+    text,
 )
 from .node import LOWERINGS
 

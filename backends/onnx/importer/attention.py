@@ -73,7 +73,7 @@ def attention(b: Builder, node: Node) -> Lowered:
 
 
 def rotate(b: Builder, x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
-    """Turns pairs of the leading features of (batch, heads, length, depth) by (batch, length, pairs) angles."""
+    """Turns the leading pairs of (batch, heads, length, depth) by angles of (batch, length, pairs)."""
     pairs = static_dim(cosines, -1)
     cosines, sines = b.unsqueeze(cosines, [1]), b.unsqueeze(sines, [1])
     if interleaved:

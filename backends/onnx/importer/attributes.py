@@ -58,14 +58,16 @@ def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
 
 def as_property(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
     """A plain value where that loses nothing, else the attribute's bytes."""
-    kind = attribute.type
-    if kind in (AttributeProto.INT, AttributeProto.FLOAT) or attribute.ints or attribute.floats:
-        return decode(attribute, step, files)
-    if kind == AttributeProto.STRING or attribute.strings:
-        if "\N{REPLACEMENT CHARACTER}" not in "".join(text := decode(attribute, step, files)):
-            return text
-    elif kind == AttributeProto.TENSOR and attribute.t.data_type != TensorProto.STRING:
-        data = read_tensor(attribute.t, files)
-        if not isinstance(data, MissingArray):
-            return loaded(data)
+    match attribute.type:
+        case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
+            if (value := decode(attribute, step, files)) != ():
+                return value
+        case AttributeProto.STRING | AttributeProto.STRINGS:
+            if (value := decode(attribute, step, files)) != () and "\N{REPLACEMENT CHARACTER}" not in "".join(
+                value
+            ):
+                return value
+        case AttributeProto.TENSOR if attribute.t.data_type != TensorProto.STRING:
+            if not isinstance(data := read_tensor(attribute.t, files), MissingArray):
+                return loaded(data)
     return attribute.SerializeToString()

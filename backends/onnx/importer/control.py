@@ -41,7 +41,7 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
         raise MirError(
             f"it passes {len(types)} values to a body of {len(body.inputs)} inputs. Export it again."
         )
-    graph = node.scope.builder.graph.subgraph(body.proto.name)
+    graph = node.scope.builder.graph.subgraph(body.name)
     b = Builder(graph)
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
     for name, outer in _captured(node).items():
@@ -58,12 +58,10 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
     return b, results
 
 
-def _finish(b: Builder, results: Sequence[Value]) -> Graph:
+def _finish(node: Node, b: Builder, results: Sequence[Value]) -> Graph:
     for result in results:
         b.graph.output(result)
-    for op in b.graph.operations:
-        if isinstance(op, ops.Constant) and not op.output.use_count:
-            b.graph.erase(op)
+    node.scope.model.erase_leftovers(b.graph)
     return b.graph
 
 
@@ -112,7 +110,7 @@ def if_(b: Builder, node: Node) -> Lowered:
         # Exporters branch on ranks and static dims. The other branch may not even fit these shapes.
         taken = branches["then_branch" if known.item() else "else_branch"]
         return node.scope.inner().run(taken, {name: node.scope.values[name] for name in taken.captured})
-    graphs = {name: _finish(*_build(node, body, [])) for name, body in branches.items()}
+    graphs = {name: _finish(node, *_build(node, body, [])) for name, body in branches.items()}
     return ops.If(as_scalar(b, node[0]), *_captured(node).values(), **graphs)
 
 
@@ -127,7 +125,7 @@ def loop(b: Builder, node: Node) -> Lowered:
         b.constant(True) if condition is None else as_scalar(b, condition),
         *carried,
         *_captured(node).values(),
-        body=_finish(inner, [goes_on, *results]),
+        body=_finish(node, inner, [goes_on, *results]),
         carried_count=len(carried),
     )
 
@@ -152,7 +150,9 @@ def _scan(
         _reversed(b, b.move_axis(x, wrap_axis(axis, x.rank), 0) if axis else x, direction)
         for x, axis, direction in zip(operands[-count:], axes, directions, strict=True)
     ]
-    body = _finish(*_build_loop_body(node, [], [x.type for x in carried], [_row_type(x) for x in scanned]))
+    body = _finish(
+        node, *_build_loop_body(node, [], [x.type for x in carried], [_row_type(x) for x in scanned])
+    )
     results = b.add_all(
         ops.Scan(*carried, *scanned, *captured, body=body, carried_count=len(carried), scanned_count=count)
     )
@@ -180,5 +180,5 @@ def scan(b: Builder, node: Node) -> Lowered:
     inner = Builder(b.graph.subgraph(), origin=b.origin)
     rows = [inner.graph.typed_input(None, _row_type(x)) for x in operands]
     passed = [inner.graph.typed_input(None, x.type) for x in captured]
-    body = _finish(inner, _scan(inner, node, rows, passed, ""))
+    body = _finish(node, inner, _scan(inner, node, rows, passed, ""))
     return ops.Scan(*operands, *captured, body=body, carried_count=0, scanned_count=len(operands))

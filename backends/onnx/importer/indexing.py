@@ -37,7 +37,8 @@ def scatter(b: Builder, node: Node) -> Lowered:
         return write(x, updates, combine)
     wide = np.int64 if x.known_dtype.kind in "iu" else np.float64
     counts = write(b.full(b.shape(x), 1, wide), b.full(b.shape(updates), 1, wide), "add")
-    return b.cast(b.divide(write(b.cast(x, wide), b.cast(updates, wide), "add"), counts), x.known_dtype)
+    sums = write(b.cast(x, wide), b.cast(updates, wide), "add")
+    return b.cast(b.binary(ops.FloorDiv if wide is np.int64 else ops.Div, sums, counts), x.known_dtype)
 
 
 @lowers("TensorScatter")

@@ -49,7 +49,7 @@ def _transposed(b: Builder, node: Node, weight: Value) -> Value:
     """A view of a Constant's array, which takes its place."""
     assert isinstance(weight.producer, ops.Constant)
     data = weight.producer.data
-    node.scope.model.replaced_weights.append(weight)
+    node.scope.model.replaced_weights.add(weight)
     if isinstance(data, MissingArray):
         view = b.constant(MissingArray(data.dtype, data.shape[::-1], data.reason))
     elif isinstance(data, LazyArray):

@@ -17,7 +17,11 @@ _AVERAGE_POOLS = (ops.AvgPool1D, ops.AvgPool2D, ops.AvgPool3D)
 
 def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attributes: Any) -> ops.WindowPool:
     window, keywords = node.attributes["kernel_shape"], geometry(node)
-    rounding = "ceil" if node.flag("ceil_mode") and keywords["padding"] == "explicit" else "floor"
+    ceil_mode, rounding = node.flag("ceil_mode"), "floor"
+    if keywords["padding"] == "explicit" and ceil_mode:
+        rounding = "ceil"
+    elif keywords["padding"] == "explicit" and set(keywords["dilations"]) <= {1}:
+        rounding = "truncate"  # Real models rely on ONNX Runtime pooling an input smaller than the window.
     return for_rank(classes, len(window))(x, window_size=window, rounding=rounding, **keywords, **attributes)
 
 

@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from mir import ops
 from mir.core.dim import Size
 from mir.core.errors import MirError, UnknownTypeError, located
+from mir.core.graph import Graph
 from mir.core.operation import Operation, Origin
 from mir.core.types import UNKNOWN, TensorType, as_shape
 from mir.core.value import Value
@@ -45,13 +46,18 @@ class Model:
     symbols: Mapping[str, Size] | None = None
     """The inputs' symbols by their names in the file; None where the file's shapes no longer hold."""
     fold: Folder = field(default_factory=Folder)
-    replaced_weights: list[Value] = field(default_factory=list)
+    replaced_weights: set[Value] = field(default_factory=set)
     rebuilt_nodes: int = 0
 
-    def erase_replaced_weights(self) -> None:
-        for weight in self.replaced_weights:
-            if weight.producer is not None and weight.producer.graph is not None and not weight.use_count:
-                weight.graph.erase(weight.producer)
+    def erase_leftovers(self, graph: Graph) -> None:
+        """Erase what lowering made in vain. A tensor that the file names stays, so that it can be asked for."""
+        for op in reversed(graph.operations):
+            is_spare = isinstance(op, ops.Constant) and (
+                graph.is_subgraph or op.output in self.replaced_weights
+            )
+            is_needed = any(each.use_count or (each.is_named and not is_spare) for each in op.outputs)
+            if not (is_needed or isinstance(op, ops.Foreign)):
+                graph.erase(op)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
 
-from ..tensors import dtype_of, loaded
+from ..tensors import dtype_of
 from .node import Lowered, Node, as_scalar, lowers
 
 _CONSTANT_DTYPES = {
@@ -36,8 +36,7 @@ def constant(b: Builder, node: Node) -> Lowered:
 
 @lowers("ConstantOfShape")
 def constant_of_shape(b: Builder, node: Node) -> Lowered:
-    fill = loaded(node.get("value", np.zeros((), np.float32)))
-    return b.broadcast(b.constant(fill.reshape(())), node[0])
+    return b.broadcast(as_scalar(b, b.constant(node.get("value", np.float32(0)))), node[0])
 
 
 @lowers("Shape")
