@@ -19,6 +19,7 @@ from mir.core.operation import REQUIRED, Operation, declared_attributes
 from mir.core.types import Array, Quantization, TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray, MissingArray
+from mir.shapes.contents import MAX_ELEMENTS
 from mir.text import literals
 from mir.text.literals import marked, quoted, sequence, word
 
@@ -182,10 +183,15 @@ class Printer:
         if isinstance(array, MissingArray):
             if self.for_storage:
                 return f"missing {quoted(array.reason)}"
-        elif math.prod(array.shape) <= self.inline_limit:
+        elif self._is_inline(array):
             return literals.format_elements(array.read() if isinstance(array, LazyArray) else array)
         key = self._key(array)
         return "..." if key == self._owner else marked("@", key)
+
+    def _is_inline(self, array: Array | LazyArray) -> bool:
+        # Inference reads small integer arrays, so the types of a text would not follow without them.
+        may_hold_sizes = array.dtype.kind in "iub"
+        return math.prod(array.shape) <= max(self.inline_limit, MAX_ELEMENTS if may_hold_sizes else 0)
 
     def _key(self, array: Array | LazyArray) -> str:
         """Arrays that are the same view of the same memory share a key."""

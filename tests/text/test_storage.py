@@ -74,7 +74,7 @@ def test_safetensors_reads_the_file_and_defaults_are_stored(path):
 def test_every_dtype_comes_back_mapped_and_aligned(path):
     names = "bool int8 uint16 int64 uint64 float16 float64 complex64 complex128 bfloat16 float8_e4m3fn "
     names += "float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn int4 uint4 int2"
-    large = [(np.arange(21).reshape(3, 7) % 2).astype(as_dtype(name)) for name in names.split()]
+    large = [(np.arange(69).reshape(3, 23) % 2).astype(as_dtype(name)) for name in names.split()]
     arrays = large + [array[0, :2] for array in large] + [array[:0] for array in large]
     loaded = [value.constant for value in saved_and_loaded(graph_of(*arrays), path).outputs]
     assert [(a.dtype, a.shape, a.tobytes()) for a in loaded] == [
@@ -96,7 +96,7 @@ def test_keys_never_collide(path):
     graph = mir.Graph()
     names = ["__metadata__", "\n", "\\n", "\ud800", ""]
     for index, name in enumerate(names):
-        graph.output(graph.constant(np.full(20, index)), name)
+        graph.output(graph.constant(np.full(99, index)), name)
     loaded = saved_and_loaded(graph, path)
     assert [loaded.value(name).constant[0] for name in names] == [0, 1, 2, 3, 4]
 

@@ -77,6 +77,12 @@ def test_stated_contents_that_inference_cannot_confirm_are_dropped():
     assert graph.value("y").type.contents in (None, (None,))
 
 
+def test_integers_that_inference_reads_stay_in_the_text():
+    graph = mir.Graph()
+    graph.output(graph.add(ops.Neg(graph.constant(np.arange(40)))))
+    assert mir.parse(str(graph)).outputs[0].type.contents == tuple(range(0, -40, -1))
+
+
 def test_left_out_weights_stop_a_run():
     graph = mir.parse("graph() { %w = Constant(data=float32[99]{...}); return %w }")
     with pytest.raises(mir.MirError, match="leaves out the weights 'w'"):
