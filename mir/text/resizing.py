@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mir import ops
 from mir.core.condition import FALSE, Condition, equal
-from mir.core.constraints import Constraint
+from mir.core.constraints import Constraint, ConstraintSet
 from mir.core.copying import replay
 from mir.core.dim import Dim, Size, substitute, symbols_in
 from mir.core.errors import MirError
@@ -66,9 +66,12 @@ def _with_subgraphs(graph: Graph) -> list[Graph]:
 
 def _outlived_constraints(graph: Graph) -> list[list[Constraint]]:
     """For the graph and each subgraph, those that no op would record again: theirs was rewritten away."""
+    bare = graph.copy()
+    for part in _with_subgraphs(bare):  # or inference would hand a subgraph's on to its copy
+        part.constraint_set = ConstraintSet()
     scratch = Graph()
-    scratch.symbol_sources = graph.symbol_sources
-    replay(graph, scratch, [value.type for value in graph.inputs])
+    scratch.symbol_sources = bare.symbol_sources
+    replay(bare, scratch, [value.type for value in graph.inputs])
     return [
         [each for each in stored.constraints if not fresh.constraint_set.prove(each.condition)]
         for stored, fresh in zip(_with_subgraphs(graph), _with_subgraphs(scratch), strict=True)
