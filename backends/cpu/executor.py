@@ -9,7 +9,7 @@ from mir.core.executor import Executor, Feeds, Hook, Timing
 from mir.core.feeds import assumes_too_much, bind_inputs
 from mir.core.graph import Graph
 
-from .plan import interpreter, make_plan, prepare
+from .plan import has_unknown_ops, interpreter, make_plan, prepare
 from .program import Call, Program
 from .runtime import GaveUpError, Workspace, build, runtime_for
 from .toolchain import find_toolchain, usable_cores
@@ -33,6 +33,8 @@ class CpuExecutor(Executor):
         self._idle_workspaces: list[Workspace] = []
 
     def _compile(self, graph: Graph) -> Program:
+        if has_unknown_ops(graph):
+            interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
         program = Program(make_plan(prepare(graph), self._toolchain.target))
         stages = list(program.stages())
         addresses = build(self._toolchain, (routine for stage in stages for routine in stage.routines))

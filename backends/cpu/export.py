@@ -176,6 +176,7 @@ def _code(
         buffers = ", ".join(places[buffer] for buffer in routine.buffers)
         yield f"    {{ /* {', '.join(_commented(op_type) for op_type, _ in step.sources)} */\n"
         yield f"        void *const buffers[] = {{{buffers}}};\n"
-        yield f"        if (run_tasks(step_{numbers[routine.text]}, buffers, NULL, {routine.tasks}, &worker)) return 1;\n"
+        function = f"step_{numbers[routine.text]}"
+        yield f"        if (run_tasks({function}, buffers, NULL, {routine.tasks}, &worker)) return 1;\n"
         yield "    }\n"
     yield "    return worker.gave_up;\n}\n"

@@ -100,6 +100,12 @@ def make_plan(graph: Graph, target: Target, bound: Collection[str] | None = None
     return Plan(graph, inputs, _fused(planner.items, outputs), outputs)
 
 
+def has_unknown_ops(graph: Graph) -> bool:
+    needed = _needed(graph)
+    inner = (each for op in needed for subgraph in op.subgraphs.values() for each in subgraph.walk())
+    return any(isinstance(op, ops.Foreign) and op.lowering is None for op in (*needed, *inner))
+
+
 def _needed(graph: Graph) -> list[Operation]:
     wanted, needed = set(graph.outputs), []
     for op in reversed(graph.operations):

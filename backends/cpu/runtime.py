@@ -20,8 +20,8 @@ from .steps import Step
 from .toolchain import Toolchain
 from .views import ALIGNMENT, Array, Buffer, aligned_empty
 
-_MOST_PARTS = 6
-_ROUTINES_IN_A_PART = 8
+_MOST_PARTS = 8
+_ROUTINES_IN_A_PART = 16
 _REMEMBERED_SHAPES = 32
 
 

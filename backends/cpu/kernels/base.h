@@ -23,11 +23,18 @@
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(MIR_PORTABLE) && \
     (defined(__SSE2__) || defined(__ARM_NEON) || defined(__VSX__) || defined(__wasm_simd128__))
 #define MIR_VECTORS
-#define UNROLL _Pragma("GCC unroll 24")
-#define ROLLED _Pragma("GCC unroll 1")
-#else
+#endif
+
+#if !defined(MIR_VECTORS)
 #define UNROLL
 #define ROLLED
+#elif defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed" /* a loop of run-time length just stays a loop */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define UNROLL _Pragma("GCC unroll 24")
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 
 typedef ptrdiff_t index_t;

@@ -1,4 +1,4 @@
-"""Ops on tensors whose type is quantized, in TFLite's integer arithmetic. The bits equal the interpreter's."""
+"""Ops on quantized tensors, in TFLite's integer arithmetic. The bits equal the interpreter's."""
 
 from __future__ import annotations
 
@@ -171,7 +171,7 @@ class QuantizedLowering(Visitor[Lowered]):
         sums = self.plain.byte_convolution(
             x, source.zero_point, weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
-        multiplier = fixed_point.product_multiplier(source, scheme, self._bytes(op.output))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
@@ -196,7 +196,7 @@ class QuantizedLowering(Visitor[Lowered]):
         sums = self.plain.byte_matmul(
             self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)
         )
-        multiplier = fixed_point.product_multiplier(source, scheme, self._bytes(op.output))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
         return self._stored(self._rescaled(sums, multiplier, bound), op.output)
 
     def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> View:

@@ -1,0 +1,35 @@
+"""Runs cases with every buffer in an allocation of its own, so that AddressSanitizer sees each one's ends."""
+
+import sys
+
+import numpy as np
+
+import mir
+from mir.backends.cpu import program, runtime, tiling
+from tests.support.random_graphs import random_feeds, random_graph
+
+from . import cases
+from .support import assert_agrees
+
+
+def main(families, seeds):
+    tiling.aligned_empty = runtime.aligned_empty = np.empty
+    program.Stage = type("Unshared", (runtime.Stage,), {"__init__": _without_arena})
+    graph, all_feeds = cases.build(*families)
+    compiled = mir.compile(graph, threads=2)
+    for feeds in all_feeds:
+        assert_agrees(compiled, feeds)
+    for seed in seeds:
+        graph = random_graph(seed)
+        assert_agrees(mir.compile(graph, threads=2), random_feeds(graph, seed), all_compiled=False)
+
+
+def _without_arena(self, steps, outliving):
+    runtime.Stage.__init__(self, steps, {step.target.buffer for step in steps if step.target})
+
+
+if __name__ == "__main__":
+    main(
+        [word for word in sys.argv[1:] if word.isalpha()],
+        [int(word) for word in sys.argv[1:] if word.isdigit()],
+    )

@@ -1,0 +1,168 @@
+"""Stages, threads, processes and mistakes."""
+
+import multiprocessing
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mir
+from mir import ops
+from mir.backends.cpu import runtime
+from tests.support.checks import assert_close
+
+from .support import Cases, assert_agrees
+
+
+@pytest.fixture(scope="module")
+def layer():
+    c = Cases()
+    hidden = c.FullyConnected(c.input("N", 64), c.weights(256, 64))
+    c.graph.rename(hidden, "hidden")
+    c.check(c.Tanh(hidden))
+    return c, mir.compile(c.graph, threads=2)
+
+
+def test_sizes_that_depend_on_data_split_the_graph_into_stages():
+    c = Cases()
+    found = c.NonZero(c.Greater(c.input(4, 9), c.input()))
+    c.check(c.Sqrt(c.Cast(found, dtype="float32")), c.Neg(c.Cast(c.input(3), dtype="float16")))
+    compiled = mir.compile(c.graph)
+    for threshold in (0, 1, 99):
+        feeds = c.feeds() | {"x1": np.float32(threshold)}
+        assert_agrees(compiled, feeds, all_compiled=False)
+        left = {step.op_types[0] for step in compiled.profile(feeds) if step.fallback}
+        assert left == {"NonZero", "Cast", "Neg"}
+
+
+def test_branches_are_compiled():
+    c = Cases()
+    branches = {}
+    for name, op in (("then_branch", ops.Abs), ("else_branch", ops.Neg)):
+        branch = branches[name] = c.graph.subgraph()
+        branch.output(branch.add(op(branch.input("x", "float32", ("N",)))))
+    c.check(c.If(c.input(dtype="bool"), c.input("N"), **branches))
+    compiled = mir.compile(c.graph)
+    for condition in (True, False):
+        assert_agrees(compiled, c.feeds(N=5) | {"x0": np.array(condition)})
+
+
+def test_bad_data_gets_the_interpreters_message():
+    c = Cases()
+    index, divisor = c.data([1], "int64"), c.data([2], "int64")
+    c.check(c.Gather(c.weights(3, 2), index), c.Div(index, divisor))
+    compiled = mir.compile(c.graph)
+    for bad in ({"x0": np.array([3])}, {"x0": np.array([-(2**40)])}, {"x1": np.array([0])}):
+        with pytest.raises(mir.MirError) as expected:
+            mir.run(c.graph, c.feeds() | bad)
+        with pytest.raises(mir.MirError) as actual:
+            compiled(c.feeds() | bad)
+        assert str(actual.value) == str(expected.value)
+
+
+def test_unknown_ops_are_listed_at_once():
+    c = Cases()
+    c.check(c.Foreign(c.Foreign(c.input(2), op_type="First"), op_type="Second"))
+    with pytest.raises(mir.MirError, match="(?s)First.*Second"):
+        mir.compile(c.graph)
+
+
+def test_inputs_may_be_empty_strided_or_unaligned(layer):
+    c, compiled = layer
+    x = c.feeds(N=6)["x0"]
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    for given in (x[:0], x[::-2], np.asfortranarray(x), unaligned):
+        assert_agrees(compiled, {"x0": given}, all_compiled=given.size > 0)
+    with pytest.raises(mir.MirError, match="must have shape"):
+        compiled({"x0": x[:, :5]})
+
+
+def test_inner_tensors_can_be_asked_for(layer):
+    c, compiled = layer
+    feeds = c.feeds(N=3)
+    assert_close(compiled(feeds, ["hidden"]), mir.run(c.graph, feeds, ["hidden"]))
+
+
+def test_results_share_memory_with_nothing():
+    c = Cases()
+    x = c.input(4)
+    y = c.Neg(x)
+    c.check(y, c.Reshape(y, [2, 2]), c.Identity(x), c.Identity(c.weights(2)))
+    compiled, feeds = mir.compile(c.graph), c.feeds()
+    arrays = [*compiled(feeds).values(), *compiled(feeds).values(), *feeds.values()]
+    assert all(array.flags.writeable for array in arrays)
+    assert not any(np.shares_memory(a, b) for at, a in enumerate(arrays) for b in arrays[:at])
+
+
+def test_threads_may_call_at_once_with_different_sizes(layer):
+    c, compiled = layer
+    all_feeds = [c.feeds(N=size) for size in range(1, 400, 7)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(compiled, all_feeds))
+    assert_close(results, [mir.run(c.graph, feeds) for feeds in all_feeds])
+
+
+def test_other_threads_run_during_a_call(layer, monkeypatch):
+    """With no forced switches, the counter can only move while the C call has let go of the lock."""
+    c, compiled = layer
+    run, seen, ticks, stop = compiled._runtime.run, [], [0], threading.Event()
+
+    def count():
+        while not stop.wait(1e-4):
+            ticks[0] += 1
+
+    def watched(*arguments):
+        before = ticks[0]
+        status = run(*arguments)
+        seen.append(ticks[0] - before)
+        return status
+
+    monkeypatch.setattr(compiled._runtime, "run", watched)
+    counter, feeds = threading.Thread(target=count), c.feeds(N=20_000)
+    counter.start()
+    while max(seen, default=0) < 3 and len(seen) < 100:
+        compiled(feeds)
+    stop.set()
+    counter.join()
+    assert max(seen) >= 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_go_on_calling(layer):
+    c, compiled = layer
+    feeds = c.feeds(N=300)
+    expected = compiled(feeds)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_close(compiled(feeds), expected)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's list of threads")
+def test_idle_threads_sleep(layer):
+    c, _ = layer
+    before = set(os.listdir("/proc/self/task"))
+    mir.compile(c.graph, threads=5)(c.feeds(N=300))
+    workers = [
+        Path("/proc/self/task", name, "status") for name in set(os.listdir("/proc/self/task")) - before
+    ]
+    assert len(workers) == 4
+    for _ in range(500):
+        if all("(sleeping)" in worker.read_text() for worker in workers):
+            return
+        time.sleep(0.01)
+    pytest.fail("a thread of the pool never went to sleep")
+
+
+def test_one_build_serves_every_size(layer, monkeypatch):
+    c, compiled = layer
+    monkeypatch.setattr(runtime, "load_library", None)
+    for size in range(1, 80):
+        assert_agrees(compiled, c.feeds(N=size))

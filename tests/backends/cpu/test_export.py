@@ -1,0 +1,113 @@
+"""Exported C, built strictly and run from a C main."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import mir
+from mir.analysis.samples import random_inputs
+from mir.demo import MODEL
+from tests.cli.support import refuse, succeed
+from tests.support.checks import assert_close, run_onnxruntime
+from tests.support.models import shared_model
+
+from . import cases
+from .support import Cases
+
+STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+
+
+def run_exported(folder, graph, feeds, flags, compiler="cc", runner=()):
+    """Builds folder/net.c with a main that reads the inputs from stdin and writes the outputs to stdout."""
+    names = [f"input{at}" for at in range(len(graph.inputs))] + [
+        f"output{at}" for at in range(len(graph.outputs))
+    ]
+    types = re.findall(r"(\w+) \*(?:in|out)put\d+", (folder / "net.h").read_text())
+    lines = ['#include <stdio.h>\n#include "net.h"\nstatic double arena[(NET_ARENA_BYTES + 7) / 8];']
+    lines += [f"static {kind} {name}[NET_{name.upper()}_ELEMENTS + 1];" for kind, name in zip(types, names)]
+    moves = [f"({name}, sizeof *{name}, NET_{name.upper()}_ELEMENTS, " for name in names]
+    lines += ["int main(void) {", "size_t count = 0;"]
+    lines += [f"count += fread{move}stdin);" for move in moves[: len(graph.inputs)]]
+    lines += [f"if (!count || net_run({', '.join(names)}, arena)) return 1;"]
+    lines += [f"fwrite{move}stdout);" for move in moves[len(graph.inputs) :]]
+    (folder / "main.c").write_text("\n".join([*lines, "return 0;\n}\n"]))
+    subprocess.run(
+        [compiler, *STRICT, *flags, "main.c", "net.c", "-lm", "-o", "main"], cwd=folder, check=True
+    )
+    given = b"".join(feeds[value.name].tobytes() for value in graph.inputs)
+    data = subprocess.run([*runner, folder / "main"], input=given, stdout=subprocess.PIPE, check=True).stdout
+    results, offset = {}, 0
+    for value in graph.outputs:
+        results[value.name] = np.ndarray(value.shape, value.dtype, data, offset)
+        offset += results[value.name].nbytes
+    return results
+
+
+@pytest.mark.parametrize("flags", [["-O2"], ["-O0"]])
+def test_a_float_cnn(tmp_path, flags):
+    (declared,) = mir.load(MODEL).inputs
+    shape = [size if isinstance(size, int) else 2 if at == 0 else 8 for at, size in enumerate(declared.shape)]
+    succeed(
+        "convert", MODEL, "-o", tmp_path / "net.c", "--shape", f"{declared.name}={','.join(map(str, shape))}"
+    )
+    graph = mir.load(MODEL, shapes={declared.name: shape})
+    feeds = random_inputs(graph)
+    assert_close(run_exported(tmp_path, graph, feeds, flags), run_onnxruntime(MODEL, feeds))
+
+
+def test_int8_keyword_spotting_in_portable_mode_needs_only_libm(tmp_path):
+    graph = mir.load(shared_model("tflite/kws_ref_model.tflite"), shapes={"input_1": (1, 49, 10, 1)})
+    mir.save(graph, tmp_path / "net.c")
+    feeds = {
+        "input_1": np.random.default_rng(0).normal(83, 9, (1, 49, 10, 1)).clip(-128, 127).astype(np.int8)
+    }
+    expected = mir.run(graph, feeds)
+    assert len(np.unique(*expected.values())) > 2
+    assert_close(run_exported(tmp_path, graph, feeds, ["-Os", "-DMIR_PORTABLE"]), expected)
+    assert "alloc" not in (tmp_path / "net.c").read_text()
+
+
+@pytest.mark.frameworks
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs an Arm cross compiler and QEMU",
+)
+def test_neon(tmp_path):
+    graph, (feeds,) = cases.build("products", "pooling", "quantized")
+    mir.save(graph, tmp_path / "net.c")
+    results = run_exported(
+        tmp_path, graph, feeds, ["-O1", "-static"], "aarch64-linux-gnu-gcc", ["qemu-aarch64"]
+    )
+    assert_close(results, mir.run(graph, feeds))
+
+
+def test_names_never_become_code(tmp_path):
+    graph = mir.Graph()
+    hostile = '*/\n#error "in" ??/\\\n@ é \0 /*'
+    graph.output(graph.add(mir.ops.Neg(graph.input(hostile, "float32", (3,)), name=hostile)), hostile[::-1])
+    mir.save(graph, tmp_path / "net.c")
+    results = run_exported(tmp_path, graph, {hostile: np.float32([1, 2, 3])}, ["-O0"])
+    assert results[hostile[::-1]].tolist() == [-1, -2, -3]
+
+
+def test_any_file_name_gives_c_names(tmp_path):
+    c = Cases()
+    c.check(c.Neg(c.input(2)))
+    mir.save(c.graph, tmp_path / "2nd modèle.c")
+    assert "int model_2nd_mod_le_run(" in (tmp_path / "2nd modèle.h").read_text()
+    subprocess.run(["cc", *STRICT, "-c", "2nd modèle.c"], cwd=tmp_path, check=True)
+
+
+def test_symbolic_shapes_are_refused_with_the_remedy(tmp_path):
+    assert "--shape" in refuse("convert", MODEL, "-o", tmp_path / "net.c")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ops_without_kernels_are_listed(tmp_path):
+    c = Cases()
+    c.check(c.Determinant(c.input(2, 2)), c.NonZero(c.input(3)))
+    with pytest.raises(mir.MirError, match="(?s)Determinant.*NonZero"):
+        mir.save(c.graph, tmp_path / "net.c")

@@ -1,0 +1,64 @@
+"""Other people's cases and models. ONNX Runtime is the oracle for floats."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+import mir
+from mir.analysis.samples import random_inputs
+from tests.support.checks import assert_close, run_onnxruntime
+from tests.support.models import example_inputs, named_model, shared_model
+
+from .support import assert_agrees, side_by_side
+
+pytestmark = pytest.mark.frameworks
+
+
+def node_cases():
+    """ONNX's cases on tensors, as graphs and feeds. Sizes become constants, as they are in real models."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        collected = collect_testcases()
+    for case in collected:
+        inputs, outputs = case.data_sets[0]
+        if not all(
+            isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf" for x in [*inputs, *outputs]
+        ):
+            continue
+        model, feeds = onnx.ModelProto(), {}
+        model.CopyFrom(case.model)
+        for at, (declared, array) in enumerate(zip(list(model.graph.input), inputs)):
+            if at and array.ndim <= 1 and (array.dtype == np.int64 or declared.name == "scales"):
+                model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), declared.name))
+                model.graph.input.remove(declared)
+            else:
+                feeds[declared.name] = np.asarray(array)
+        yield case.name, model, feeds
+
+
+def check_node_cases(chosen):
+    graphs = {name: (mir.load(model), feeds) for name, model, feeds in chosen}
+    graph, feeds = side_by_side(
+        {name: pair for name, pair in graphs.items() if all(op.is_pure for op in pair[0].walk())}
+    )
+    assert_agrees(mir.compile(graph), feeds, all_compiled=False)
+
+
+def test_a_sample_of_onnx_node_cases():
+    check_node_cases(list(node_cases())[::25])
+
+
+@pytest.mark.parametrize("name", ["resnet50", "minilm"])
+def test_named_models(name):
+    compiled, feeds = mir.compile(mir.load(named_model(name))), example_inputs(name)
+    assert_close(compiled(feeds), run_onnxruntime(named_model(name), feeds))
+    assert not any(step.fallback for step in compiled.profile(feeds))
+
+
+def test_an_int8_model_is_exact():
+    graph = mir.load(shared_model("tflite/pretrainedResnet_quant.tflite"))
+    assert_agrees(mir.compile(graph), random_inputs(graph))

@@ -1,0 +1,67 @@
+"""Each op with a C form gives what the interpreter gives."""
+
+import math
+
+import numpy as np
+import pytest
+
+import mir
+from tests.support.random_graphs import random_feeds, random_graph
+
+from . import cases
+from .support import Cases, assert_agrees, side_by_side
+
+
+@pytest.mark.parametrize("family", cases.FAMILIES)
+def test_family(family):
+    graph, all_feeds = cases.build(family)
+    compiled = mir.compile(graph, threads=3)
+    for feeds in all_feeds:
+        assert_agrees(compiled, feeds)
+
+
+def test_random_graphs():
+    graphs = {seed: random_graph(seed, symbolic=False) for seed in range(5)}
+    graph, feeds = side_by_side({seed: (each, random_feeds(each, seed)) for seed, each in graphs.items()})
+    assert_agrees(mir.compile(graph), feeds, all_compiled=False)
+
+
+def test_vector_functions_are_accurate_at_every_magnitude():
+    """Relative to each result, where the usual check is relative to the largest."""
+    magnitudes = np.geomspace(1e-20, 80, 4000)
+    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    exact = {
+        "Exp": np.exp,
+        "Expm1": np.expm1,
+        "Tanh": np.tanh,
+        "Erf": np.vectorize(math.erf),
+        "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+        "Softplus": lambda x: np.logaddexp(0, x),
+    }
+    c = Cases()
+    value = c.data(x)
+    c.check(*(getattr(c, name)(value) for name in exact))
+    for (name, function), result in zip(exact.items(), mir.compile(c.graph)(c.feeds()).values()):
+        np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=1e-6, err_msg=name)
+
+
+def test_an_infinity_stays_within_the_windows_that_see_it():
+    """Winograd's transforms would spread it over a whole patch, as NaN."""
+    c = Cases()
+    c.check(c.Conv2D(c.input(1, 32, 16, 16), np.abs(c.weights(32, 32, 3, 3))))
+    compiled, feeds = mir.compile(c.graph), c.feeds()
+    assert "winograd" in {step.kernel for step in compiled.profile(feeds)}
+    feeds["x0"][0, 3, 5, 6] = np.inf
+    (result,) = compiled(feeds).values()
+    expected = np.zeros(result.shape, bool)
+    expected[:, :, 3:6, 4:7] = True
+    np.testing.assert_array_equal(result == np.inf, expected)
+    assert not np.isnan(result).any()
+
+
+def test_bias_residual_and_activation_are_one_step():
+    c = Cases()
+    x = c.input(1, 6, 6, 8)
+    y = c.Conv2D(x, c.weights(8, 8, 1, 1), c.weights(8), data_format="NHWC")
+    c.check(c.Relu(c.Add(y, x)))
+    assert [step.op_types for step in mir.compile(c.graph).profile(c.feeds())] == [("Conv2D", "Add", "Relu")]

@@ -1,0 +1,43 @@
+"""The same cases on other vector widths, and under AddressSanitizer. They are marked for their length."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mir
+from mir.backends.cpu.toolchain import find_toolchain
+from tests.support.sources import PROJECT
+
+from . import cases
+from .support import assert_agrees
+
+pytestmark = pytest.mark.frameworks
+
+
+@pytest.mark.parametrize(("flags", "lanes"), [("-mavx2 -mfma", 8), ("-DMIR_PORTABLE", 1)])
+def test_narrower_vectors(monkeypatch, flags, lanes):
+    if lanes > 1 and (platform.machine() != "x86_64" or find_toolchain().target.lanes < lanes):
+        pytest.skip("this CPU has no AVX2")
+    monkeypatch.setenv("MIR_CFLAGS", f"{flags} -O1")
+    assert find_toolchain().target.lanes == lanes
+    graph, (feeds,) = cases.build(*(name for name in cases.FAMILIES if name != "symbolic"))
+    assert_agrees(mir.compile(graph), feeds)
+
+
+def test_no_kernel_reaches_outside_its_buffers():
+    compiler = find_toolchain().command[0]
+    library = subprocess.check_output([compiler, "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(library).is_absolute():
+        pytest.skip("the compiler has no libasan")
+    # Masked loads escape the sanitizer, so this takes the baseline's vectors, which have none.
+    settings = {
+        "LD_PRELOAD": library,
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "MIR_CFLAGS": "-O1 -fsanitize=address",
+    }
+    command = [sys.executable, "-m", "tests.backends.cpu.sanitized", *cases.FAMILIES, "0", "1"]
+    subprocess.run(command, cwd=PROJECT, env=os.environ | settings, check=True)
