@@ -7,25 +7,21 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mir import ops
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.operation import Origin
-from mir.core.types import TensorType
-from mir.core.value import Value
-from mir.core.weights import LazyArray, MissingArray
 from mir.importing.source import ReadOptions
 
 from .aliasing import Content, Storage, Tensor
 from .archive import read_archive
 from .control import HIGHER_ORDER
 from .functions import ATEN, COMPLEX, Complex, TorchBuilder
+from .functions.values import complex_output, free_name, tensors_in, weight_constant
 from .in_memory import describe
 from .program import SCHEMA_MAJOR, Json, Name, Program, Weight, decode, dtype_of, variant
 from .symbols import Symbols
-from .translator import ASSERTIONS, Translator, free_name
+from .translator import ASSERTIONS, Translator
 
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 
@@ -100,11 +96,7 @@ def _add_weights(translator: Translator, program: Program, specs: list[tuple[Jso
 def _constant(graph: Graph, path: str, kind: str, weight: Weight) -> Content:
     b = TorchBuilder(graph)
     b.origin = Origin(kind, path, tuple(path.split(".")[:-1]))
-    data = weight.data
-    if data.dtype.kind == "c" and not isinstance(data, MissingArray):
-        array = data.read() if isinstance(data, LazyArray) else data
-        return Complex(b.constant(array.real), b.constant(array.imag))
-    return b.named(b.constant(data), free_name(graph, path))
+    return weight_constant(b, weight.data, path)
 
 
 def _add_output(translator: Translator, argument: Any) -> None:
@@ -112,14 +104,7 @@ def _add_output(translator: Translator, argument: Any) -> None:
     if content is None or isinstance(content, str):
         return
     b.origin = None
-    if isinstance(content, Complex):
-        dtype = np.result_type(content.real.known_dtype, np.complex64)
-        reason = "an output cannot be complex. Return `torch.view_as_real` of it"
-        types = (TensorType(dtype, content.real.shape),)
-        content = b.add(
-            ops.Foreign(content.real, content.imag, op_type="complex", result_types=types, reason=reason)
-        )
-    value = content if isinstance(content, Value) else b.constant(content)
+    value = complex_output(b, content) if isinstance(content, Complex) else tensors_in(b, content)[0]
     name = argument.text if isinstance(argument, Name) else f"output_{len(b.graph.outputs)}"
     if b.graph.has_name(name) and (holder := b.graph.value(name)) is not value and b.graph.can_rename(holder):
         b.graph.rename(holder, free_name(b.graph, name))  # what the tensor held before it was written to

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mir import ops
 from mir.core.errors import MirError, UnknownTypeError, located
-from mir.core.graph import Graph
 from mir.core.operation import Origin
 from mir.core.types import UNKNOWN, TensorType, is_float
 from mir.core.value import Value
@@ -20,9 +18,10 @@ from mir.importing.attributes import UnsupportedError
 from . import functions
 from .aliasing import VIEWS, Content, Tensor, View, dense_order, relation
 from .control import HIGHER_ORDER
-from .functions import Complex, TorchBuilder
+from .functions import TorchBuilder
 from .functions.builder import listed
 from .functions.numbers import PYTHON
+from .functions.values import as_property, free_name, tensors_in
 from .program import Json, Name, decode, dtype_of, flattened, names_in
 from .symbols import Symbols
 
@@ -265,10 +264,10 @@ class Translator:
         operands, properties = [], {}
         for position, each in enumerate(node["inputs"]):
             contents = [self.read(self.look_up(name)) for name in names_in(each["arg"])]
-            operands += [value for content in contents for value in _values(self.b, content)]
+            operands += [value for content in contents for value in tensors_in(self.b, content)]
             if not contents:
                 with contextlib.suppress(UnsupportedError):
-                    properties[each["name"] or str(position)] = _property(decode(each["arg"]))
+                    properties[each["name"] or str(position)] = as_property(decode(each["arg"]))
         op = ops.Foreign(
             *operands,
             op_type=node["target"].removeprefix("torch.ops."),
@@ -294,11 +293,6 @@ class Translator:
         )
 
 
-def free_name(graph: Graph, name: str) -> str:
-    candidates: Iterator[str] = itertools.chain([name], (f"{name}.{count}" for count in itertools.count(1)))
-    return next(each for each in candidates if not graph.has_name(each))
-
-
 def _split_target(target: str) -> tuple[str, str, str]:
     """Namespace, function and overload."""
     parts = target.removeprefix("torch.ops.").split(".")
@@ -317,20 +311,6 @@ def _is_in_place(function: str) -> bool:
         if function.endswith("__")
         else function.endswith("_")
     )
-
-
-def _values(b: TorchBuilder, content: Any) -> list[Value]:
-    if isinstance(content, Complex):
-        return [content.real, content.imag]
-    return [content if isinstance(content, Value) else b.constant(content)]
-
-
-def _property(argument: Any) -> Any:
-    if isinstance(argument, list):
-        return tuple(map(_property, argument))
-    if isinstance(argument, dict):
-        return argument["name"]
-    return str(argument) if isinstance(argument, np.dtype | complex) else argument
 
 
 def _scope(node: Json) -> tuple[str, ...]:

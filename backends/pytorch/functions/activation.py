@@ -44,6 +44,11 @@ def rrelu(
     return leaky_relu(b, input, (lower + upper) / 2)
 
 
+aten("rrelu_with_noise", "rrelu_with_noise_functional")(
+    lambda b, input, noise, lower=1 / 8, upper=1 / 3, training=False: rrelu(b, input, lower, upper, training)
+)
+
+
 @aten()
 def prelu(b: TorchBuilder, input: Value, weight: Value) -> Value:
     slopes = b.along_axis(b.flatten(weight), 1, input.rank) if input.rank > 1 else b.reshape(weight, [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Sequence
 
 from mir import ops
@@ -40,7 +41,7 @@ aten("addmv")(
     lambda b, input, mat, vec, beta=1, alpha=1: _add_product(b, input, matmul(b, mat, vec), beta, alpha)
 )
 aten("trace")(lambda b, input: reduce(b, ops.ReduceSum, diagonal_of(b, input), None, False))
-aten("linalg_det")(lambda b, A: b.add(ops.Determinant(A)))  # noqa: N803
+aten("linalg_det", "_linalg_det")(lambda b, A: b.add(ops.Determinant(A)))  # noqa: N803
 aten("det")(lambda b, input: b.add(ops.Determinant(input)))
 
 
@@ -65,6 +66,26 @@ def bilinear(
 ) -> Value:
     product = einsum(b, "...i,oij,...j->...o", [input1, weight, input2])
     return product if bias is None else b.plus(product, bias)
+
+
+@aten("_trilinear")
+def trilinear(
+    b: TorchBuilder,
+    i1: Value,
+    i2: Value,
+    i3: Value,
+    expand1: Sequence[int],
+    expand2: Sequence[int],
+    expand3: Sequence[int],
+    sumdim: Sequence[int],
+    unroll_dim: int = 1,
+) -> Value:
+    letters = string.ascii_letters[: i1.rank + len(expand1)]
+    *operands, result = (
+        "".join(letter for axis, letter in enumerate(letters) if axis not in absent)
+        for absent in (expand1, expand2, expand3, sumdim)
+    )
+    return einsum(b, f"{','.join(operands)}->{result}", [i1, i2, i3])
 
 
 @aten()

@@ -17,7 +17,7 @@ MAX_POOLS = {1: ops.MaxPool1D, 2: ops.MaxPool2D, 3: ops.MaxPool3D}
 _AVG_POOLS = {1: ops.AvgPool1D, 2: ops.AvgPool2D, 3: ops.AvgPool3D}
 
 
-def _window(
+def window_attributes(
     b: TorchBuilder, rank: int, kernel_size: Ints, stride: Ints | None, padding: Ints, ceil_mode: bool
 ) -> dict[str, Any]:
     window_size = b.per_axis(kernel_size, rank, "kernel size")
@@ -51,7 +51,7 @@ def max_pool(
 ) -> list[Value]:
     if _spans_symbolic_plane(b, input, rank, kernel_size, padding):
         return adaptive_max_pool(b, input, 1, return_indices, rank=rank)
-    attributes = _window(b, rank, kernel_size, stride, padding, ceil_mode)
+    attributes = window_attributes(b, rank, kernel_size, stride, padding, ceil_mode)
     attributes["dilations"] = b.per_axis(dilation, rank, "dilation")
     attributes["indices"] = "plane" if return_indices and b.needs_all_results else None
     return b.batched(input, rank, lambda x: b.add_all(MAX_POOLS[rank](x, **attributes)))
@@ -71,7 +71,7 @@ def avg_pool(
 ) -> Value:
     if divisor_override is None and _spans_symbolic_plane(b, input, rank, kernel_size, padding):
         return adaptive_avg_pool(b, input, 1, rank=rank)
-    attributes = _window(b, rank, kernel_size, stride, padding, ceil_mode)
+    attributes = window_attributes(b, rank, kernel_size, stride, padding, ceil_mode)
     attributes |= {"include_pad": count_include_pad, "divisor": divisor_override}
     return b.batched(input, rank, lambda x: b.add_all(_AVG_POOLS[rank](x, **attributes)))[0]
 

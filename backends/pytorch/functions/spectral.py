@@ -15,10 +15,9 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
 
-from . import arithmetic
+from . import arithmetic, image
 from .builder import Ints, Scalar, TorchBuilder, listed, wrap_axis
 from .creation import full, full_like
-from .image import pad
 from .layout import broadcast_tensors, cat, stack, transpose, unfold
 from .table import ATEN, Lowering, call, registrar
 
@@ -92,6 +91,12 @@ on_complex("exp")(lambda b, input: polar(b, b.add(ops.Exp(_pair(b, input)[0])), 
 on_complex("resolve_conj")(lambda b, input: input)
 on_complex("cat")(lambda b, tensors, dim=0: _joined(b, cat, tensors, dim))
 on_complex("stack")(lambda b, tensors, dim=0: _joined(b, stack, tensors, dim))
+
+
+@on_complex()
+def constant_pad_nd(b: TorchBuilder, input: Complex | Value, pad: Ints, value: complex = 0) -> Complex:
+    real, imag = _pair(b, input)
+    return Complex(image.pad(b, real, pad, value=value.real), image.pad(b, imag, pad, value=value.imag))
 
 
 def _pair(b: TorchBuilder, x: Complex | Value) -> tuple[Value, Value]:
@@ -257,10 +262,10 @@ def stft(
 ) -> Complex | Value:
     if isinstance(input, Complex) or isinstance(window, Complex):
         raise UnsupportedError("a complex signal or window is not supported")
-    x = pad(b, input, [n_fft // 2] * 2, pad_mode) if center else input
+    x = image.pad(b, input, [n_fft // 2] * 2, pad_mode) if center else input
     width = win_length or n_fft
     weights = full(b, [width], 1.0, x.known_dtype) if window is None else window
-    weights = pad(b, weights, [(n_fft - width) // 2, math.ceil((n_fft - width) / 2)])
+    weights = image.pad(b, weights, [(n_fft - width) // 2, math.ceil((n_fft - width) / 2)])
     frames = transpose(b, b.times(unfold(b, x, -1, n_fft, hop_length or n_fft // 4), weights), -2, -1)
     spectrum = _transform(b, frames, [-2], [None], 0.5 if normalized else 0, False, onesided is not False)
     return spectrum if return_complex else view_as_real(b, spectrum)

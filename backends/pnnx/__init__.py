@@ -1,0 +1,1 @@
+"""Reads pnnx models: a `.pnnx.param` graph with its `.pnnx.bin` weights."""

@@ -1,0 +1,124 @@
+"""From an operator's type, parameters and operands to a call of the function that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mir.core.errors import MirError
+from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
+
+from ..pytorch import functions
+from ..pytorch.functions import Lowering, TorchBuilder, parameters
+from .functional import PYTHON_API, SUBSCRIPT_KEYS
+from .leftovers import SIGNATURES
+from .modules import DESCRIPTIVE, FUNCTION_OF, MODULES
+from .param import Operator
+
+_SYNONYMS = {
+    "self": ("input",),
+    "tensor": ("input",),
+    "shape": ("size",),
+    "sizes": ("size", "repeats"),
+    "split_size_or_sections": ("split_size",),
+}
+_SIZES = ("size", "shape", "sizes", "output_size")
+
+
+def call_operator(
+    b: TorchBuilder, op: Operator, inputs: Sequence[Any], weights: dict[str, Value]
+) -> list[Any]:
+    if op.type.startswith("aten::"):
+        return _call_leftover(b, op, inputs)
+    op_type, given = op.type, dict(op.parameters)
+    if op_type.startswith("nn."):
+        given = {key: value for key, value in given.items() if key not in DESCRIPTIVE}
+        layer = op_type.removeprefix("nn.")
+        op_type = f"F.{FUNCTION_OF[layer]}" if layer in FUNCTION_OF else op_type
+    if op_type in ("torch.max", "torch.min") and len(inputs) == 2 and "dim" not in op.keywords:
+        op_type += "imum"
+
+    own = MODULES.get(op_type.removeprefix("nn.")) if op_type.startswith("nn.") else PYTHON_API.get(op_type)
+    namespace, _, name = op_type.replace(".fft.", ".fft_").partition(".")
+    lowering = own or (functions.find(name) if namespace in ("F", "torch", "Tensor") else None)
+    if lowering is None:
+        raise UnsupportedError("mir has no lowering for it")
+    arguments = _bind(b, lowering, op, given, inputs, weights)
+    if own is None:
+        return functions.apply(b, name, "default", arguments)
+    if "subscript" not in arguments and any(isinstance(each, functions.Complex) for each in inputs):
+        raise UnsupportedError("it is not supported on complex tensors")
+    return functions.call(b, own, arguments)
+
+
+def _call_leftover(b: TorchBuilder, op: Operator, inputs: Sequence[Any]) -> list[Any]:
+    name = op.type.removeprefix("aten::")
+    if (name, len(inputs)) not in SIGNATURES:
+        raise UnsupportedError("mir has no lowering for it")
+    keys = ["input" if key == "self" else key for key in SIGNATURES[name, len(inputs)]]
+    arguments = dict(zip(keys, inputs))
+    if arguments.get("dtype") is not None:
+        raise UnsupportedError("its dtype argument is not supported")
+    return functions.apply(b, name, "default", op.parameters | arguments)
+
+
+def _bind(
+    b: TorchBuilder,
+    lowering: Lowering,
+    op: Operator,
+    given: dict[str, Any],
+    inputs: Sequence[Any],
+    weights: dict[str, Value],
+) -> dict[str, Any]:
+    """Keywords first. The operands that none names then take the free places in order."""
+    known = parameters(lowering)
+    if "weights" in known:
+        given["weights"] = weights
+    else:
+        given |= weights
+        if given.get("bias") is True:
+            raise MirError("it has bias=True, but no @bias. Convert the model again.")
+        if given.get("bias") is False:
+            given["bias"] = None
+
+    free = list(zip(op.inputs, inputs))
+    for key, operand in op.keywords.items():
+        slot = next((slot for slot, (name, _) in enumerate(free) if name == operand), None)
+        if slot is None:
+            raise MirError(
+                f"${key} names '{operand}', which is not one of its inputs. Convert the model again."
+            )
+        if key in known or "inputs" not in known:
+            given[key] = free.pop(slot)[1]
+    arguments = {_spelling(key, known): value for key, value in given.items()}
+    if "subscript" in known:
+        arguments["subscript"] = {key: arguments.pop(key) for key in SUBSCRIPT_KEYS & arguments.keys()}
+
+    operands = [value for _, value in free]
+    if gathering := next(
+        (key for key in ("tensors", "inputs") if key in known and key not in arguments), None
+    ):
+        arguments[gathering] = operands[0] if operands and isinstance(operands[0], list) else operands
+    else:
+        places = [key for key in known if key not in arguments]
+        if len(operands) > len(places):
+            raise UnsupportedError(f"it has {len(inputs)} inputs, which is too many")
+        arguments |= zip(places, operands)
+    for key in _SIZES:  # traced arithmetic may leave a size as a float
+        if isinstance(arguments.get(key), list):
+            arguments[key] = [_whole(b, size) for size in arguments[key]]
+    return arguments
+
+
+def _spelling(key: str, known: dict[str, Any]) -> str:
+    return next((each for each in (key, *_SYNONYMS.get(key, ())) if each in known), key)
+
+
+def _whole(b: TorchBuilder, size: Any) -> Any:
+    if not isinstance(size, Value):
+        return int(size) if isinstance(size, float) else size
+    whole = b.cast(size, np.int64)
+    return known if isinstance(known := b.as_dim(whole), int) else whole

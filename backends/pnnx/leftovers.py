@@ -1,0 +1,91 @@
+"""The `aten::` ops that pnnx leaves as TorchScript has them, with every argument an operand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mir.rewrite import Match, Pattern
+
+from ..pytorch.functions import TorchBuilder
+from ..pytorch.functions.pooling import window_attributes
+
+_SIGNATURES = {
+    "self": "_conj all angle any deg2rad erfc exp2 frac isfinite isinf isnan isneginf isposinf log2 mT median "
+    "nonzero numel numpy_T rad2deg ravel signbit sinc",
+    "self other": "copysign fmax fmin hypot xlogy",
+    "self dim": "count_nonzero",
+    "self dim keepdim": "all aminmax any median",
+    "self dim descending": "argsort sort",
+    "self stable dim descending": "argsort sort",
+    "self dim unbiased keepdim": "std_mean var_mean",
+    "self unbiased": "std var",
+    "self dtype": "prod",
+    "self dim keepdim dtype": "nansum",
+    "self ord dim keepdim dtype": "linalg_norm linalg_vector_norm",
+    "self k dim keepdim": "kthvalue",
+    "self min": "clamp_min",
+    "self max": "clamp_max",
+    "self eps": "logit",
+    "self end weight": "lerp",
+    "self nan posinf neginf": "nan_to_num",
+    "self other rtol atol equal_nan": "isclose",
+    "self tensor1 tensor2 value": "addcdiv addcmul",
+    "self diagonal": "tril triu",
+    "self offset dim1 dim2": "diag_embed diagonal",
+    "self dimension size step": "unfold",
+    "self source destination": "movedim",
+    "self chunks dim": "unsafe_chunk",
+    "self k dims": "rot90",
+    "self groups": "channel_shuffle",
+    "self vec2": "outer",
+    "self index": "take",
+    "self indices dim": "take_along_dim",
+    "self num_classes": "one_hot",
+    "self mask source": "masked_scatter",
+    "self dim index src": "scatter",
+    "self dim index src reduce include_self": "scatter_reduce",
+    "self dim index source": "index_copy",
+    "self dim index source alpha": "index_add",
+    "self dim index value": "index_fill",
+    "self src dim index": "select_scatter",
+    "self boundaries out_int32 right": "bucketize",
+    "self n dim prepend append": "diff",
+    "self output_size align_corners scales_h scales_w": "_upsample_bicubic2d_aa _upsample_bilinear2d_aa",
+    "x1 x2 dim eps": "cosine_similarity",
+    "x1 x2 p compute_mode": "cdist",
+    "v g dim": "_weight_norm",
+    "abs angle": "polar",
+    "condition": "where",
+    "tensors": "broadcast_tensors hstack meshgrid vstack",
+    "tensors indexing": "meshgrid",
+}
+SIGNATURES = {
+    (name, len(signature.split())): signature.split()
+    for signature, names in _SIGNATURES.items()
+    for name in names.split()
+}
+"""The names of the operands, by op and by their number. They are those of ATen's schemas."""
+
+
+def _geometry(match: Match) -> dict[str, Any]:
+    b = TorchBuilder(match.x.graph)
+    given = [match.constant(name) for name in ("kernel_size", "stride", "padding", "ceil_mode")]
+    return window_attributes(b, 2, *given) | {
+        "dilations": b.per_axis(match.constant("dilation"), 2, "dilation")
+    }
+
+
+def _max_pool(op_type: str, results: str, indices: str) -> Pattern:
+    return Pattern(
+        f'{results} = "{op_type}"(%x, %kernel_size, %stride, %padding, %dilation, %ceil_mode)',
+        f"""{results} = MaxPool2D(%x, window_size=%window_size, strides=%strides, dilations=%dilations,
+            padding_before=%padding_before, padding_after=%padding_after, rounding=%rounding, indices={indices})""",
+        compute=_geometry,
+        name=op_type,
+    )
+
+
+PATTERNS = {
+    "aten::max_pool2d": _max_pool("aten::max_pool2d", "%y", "None"),
+    "aten::max_pool2d_with_indices": _max_pool("aten::max_pool2d_with_indices", "%y, %where", '"plane"'),
+}
