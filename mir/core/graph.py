@@ -249,7 +249,7 @@ class Graph:
         while heap:
             _, op = heapq.heappop(heap)
             for result, type in zip(op.outputs, self._infer(op), strict=True):
-                if _same_knowledge(result.type, type):
+                if result.type.same_knowledge(type):
                     continue
                 result.type = type
                 for user in {use.operation for use in result._uses} - queued:
@@ -264,7 +264,7 @@ class Graph:
         became_constant = isinstance(new.producer, mir.ops.Constant) and not isinstance(
             old.producer, mir.ops.Constant
         )
-        if became_constant or not _same_knowledge(old.type, new.type):
+        if became_constant or not old.type.same_knowledge(new.type):
             self._infer_again([use.operation for use in uses])
 
     def _move_output(self, old: Value, new: Value) -> None:
@@ -327,7 +327,3 @@ class Graph:
         return len(a.shape) == len(b.shape) and not any(
             self.constraint_set.prove(equal(x, y)) is False for x, y in zip(a.shape, b.shape, strict=True)
         )
-
-
-def _same_knowledge(a: TensorType, b: TensorType) -> bool:
-    return a == b and a.contents == b.contents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -95,7 +95,7 @@ class Ratio:
     """If not, the float is only sure to have the same floor and ceiling as the ratio."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TensorType:
     """None for dtype or shape means unknown, which is a last resort."""
 
@@ -104,13 +104,29 @@ class TensorType:
     quantization: Quantization | None = None
     containers: tuple[Container, ...] = ()
     """What wraps the tensors that dtype and shape describe, outermost first."""
-    contents: tuple[Size | None, ...] | None = field(default=None, compare=False)
+    contents: tuple[Size | None, ...] | None = None
     """The elements of a small integer or boolean tensor in row-major order, as far as they are
     known. For a sequence, `()` says that it is empty."""
-    reals: tuple[float | Ratio | None, ...] | None = field(default=None, compare=False)
+    reals: tuple[float | Ratio | None, ...] | None = None
     """Likewise for a small float tensor."""
-    span: tuple[Size, Size] | None = field(default=None, compare=False)
+    span: tuple[Size, Size] | None = None
     """The least and the greatest element of an integer tensor, unless it is empty."""
+
+    def __eq__(self, other: object) -> bool:
+        """What is known of the elements does not count."""
+        return isinstance(other, TensorType) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        # To numpy, None is a way to spell float64.
+        return self.dtype is None, self.dtype, self.shape, self.quantization, self.containers
+
+    def same_knowledge(self, other: TensorType) -> bool:
+        """Whether they are equal, and agree on what is known of the elements too."""
+        mine, theirs = ((each.contents, each.reals, each.span) for each in (self, other))
+        return self == other and mine == theirs
 
     def __str__(self) -> str:
         dims = "*" if self.shape is None else ", ".join(map(str, self.shape))

@@ -29,7 +29,7 @@ def common_type(a: TensorType, b: TensorType) -> TensorType:
         other = b if is_empty_container(a) else a
         return replace(without_elements(other), containers=max(a.containers, b.containers, key=len))
     return TensorType(
-        a.dtype if a.dtype == b.dtype else None,
+        a.dtype if b.dtype is not None and a.dtype == b.dtype else None,
         a.shape if a.shape == b.shape else None,
         a.quantization if a.quantization == b.quantization else None,
         max(a.containers, b.containers, key=len),
@@ -44,7 +44,7 @@ class ContainerRules(Rules):
     def visit_SequenceConstruct(self, op: ops.SequenceConstruct) -> Types:
         if not op.values:
             return [TensorType(op.dtype, None, containers=("sequence",), contents=())]
-        if self.same_dtype(*op.values) not in (op.dtype, None):
+        if (dtype := self.same_dtype(*op.values)) is not None and dtype != op.dtype:
             self.refuse(f"the sequence is of {op.dtype}")
         common = reduce(common_type, (_wrapped(value.type, "sequence") for value in op.values))
         return [replace(common, dtype=op.dtype)]

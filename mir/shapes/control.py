@@ -52,7 +52,7 @@ class ControlRules(Rules):
     def _merged(self, a: TensorType, b: TensorType, flag: Size | None) -> TensorType:
         """The type of `a` if the flag is 1, else of `b`."""
         outer = self._outer_symbols()
-        if a == b and _knowledge(a) == _knowledge(b) and symbols_of(a) <= outer:
+        if a.same_knowledge(b) and symbols_of(a) <= outer:
             return a
         common = common_type(a, b)
         if common.containers or a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
@@ -109,7 +109,7 @@ class ControlRules(Rules):
             body, _ = self._retyped(op.body, [*before, *carried, *after])
             returned = [output.type for output in body.outputs[first_output:]]
             widened = [self._widened(body, *pair) for pair in zip(carried, returned, strict=False)]
-            if list(map(_knowledge, widened)) == list(map(_knowledge, carried)):
+            if all(map(TensorType.same_knowledge, widened, carried)):
                 op.adopt("body", body)
                 return body, carried
             carried = widened
@@ -189,8 +189,5 @@ def _is_over(size: Size, symbols: set[str]) -> bool:
 
 
 def _refines(new: TensorType, old: TensorType) -> bool:
-    return all(b is None or a == b for a, b in zip(_knowledge(new), _knowledge(old), strict=True))
-
-
-def _knowledge(type: TensorType) -> tuple[object, ...]:
-    return type, type.contents, type.reals, type.span
+    pairs = ((new.contents, old.contents), (new.reals, old.reals), (new.span, old.span))
+    return new == old and all(before in (None, now) for now, before in pairs)

@@ -41,7 +41,7 @@ class ElementwiseRules(Rules):
         return self._elementwise(op, BOOL)
 
     def visit_Select(self, op: ops.Select) -> Types:
-        if op.condition.dtype not in (BOOL, None):
+        if op.condition.dtype is not None and op.condition.dtype != BOOL:
             self.refuse("the condition must hold booleans")
         return self._elementwise(op, self.same_dtype(op.if_true, op.if_false))
 

@@ -5,6 +5,7 @@ import mir
 from mir import ops
 from mir.core.dim import symbol
 from mir.core.feeds import assumes_too_much, bind_inputs
+from mir.core.types import TensorType
 
 
 def graph_of(dtype="float32", **shapes):
@@ -68,3 +69,7 @@ def test_a_broken_constraint_is_refused_with_the_op_the_values_and_the_nearest_s
         "PixelUnshuffle 'down1' needs H % 2 == 0, but input 'x' has shape (1, 3, 33, 48), so H = 33.\n"
         "Nearest valid: H = 32 or 34."
     )
+
+
+def test_an_unknown_dtype_is_not_float64():
+    assert TensorType(None, (2,)) != TensorType(np.dtype("float64"), (2,))

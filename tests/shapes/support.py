@@ -52,7 +52,7 @@ def assert_types_hold(arrays, sizes=()):
                 sizes.setdefault(dim.name, size)
     for value, array in tensors:
         place = f"{value.producer} gives {value} at {sizes}"
-        assert value.dtype in (None, array.dtype), place
+        assert value.dtype is None or value.dtype == array.dtype, place
         if value.shape is not None:
             assert tuple(evaluate(dim, sizes) for dim in value.shape) == array.shape, place
         for known, element in zip(value.type.contents or (), array.flat, strict=False):

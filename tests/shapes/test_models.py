@@ -75,7 +75,7 @@ def images(*shapes):
     ("name", "shapes"),
     [
         (DETECTOR, [(1, 32, 64), (2, 61, 30), (1, 3, 95)]),
-        (CLASSIFIER, [(1, 48, 192), (3, 33, 7), (2, 70, 51)]),
+        (CLASSIFIER, [(1, 32, 100), (3, 9, 1), (2, 70, 51)]),
     ],
 )
 def test_every_dim_of_the_ocr_models(name, shapes):
@@ -137,7 +137,9 @@ def model_of(text):
 
 
 SMALL_MODELS = {
-    "window": "(float[1,1,A] x, float[1,1,3] w) => (float[] y) { y = Conv<dilations=[2], strides=[2]>(x, w) }",
+    "window": "(float[1,1,A] x, float[1,1,3] w) => (float[] y) { y = Conv<dilations=[2],strides=[2]>(x, w) }",
+    "pool": """(float[1,1,A] x) => (int64[] y) {
+        pooled = MaxPool<kernel_shape=[4], strides=[3]>(x)  y = ArgMax<axis=2>(pooled) }""",
     "unshuffle": "(float[1,1,A,B] x) => (float[] y) { y = SpaceToDepth<blocksize=3>(x) }",
     "reshape": "(float[A,B] x) => (float[] y) <int64[2] s = {-1, 6}> { y = Reshape(x, s) }",
     "split": "(float[A] x) => (float[] y, float[] z) <int64[2] s = {2, 3}> { y, z = Split(x, s) }",

@@ -1,0 +1,171 @@
+"""The costs that `mir info` reports."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from mir import ops
+from mir.analysis.cost import GraphCost, OpCost, within_limits
+from mir.analysis.sample_sizes import sample_sizes
+from mir.cli.terminal import echo, heading, table
+from mir.core.dim import Dim, Size, evaluate, symbols_in, total
+from mir.core.dim_text import format_name
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+
+_WIDEST_CELL = 60
+_WIDEST_TOTAL = 74
+_LONGEST_PEAK = 240
+_OTHER_SIZE = 64
+_MOST_OPS_NAMED = 2
+
+
+class _Example:
+    """Valid sizes at which to give a formula as a number."""
+
+    def __init__(self, graph: Graph) -> None:
+        try:
+            self._sizes = sample_sizes(graph)
+        except MirError:
+            self._sizes = {}
+        self._has_others = bool(graph.symbol_sources) or not self._sizes
+
+    def value(self, size: Size) -> int:
+        return evaluate(size, dict.fromkeys(symbols_in(size), _OTHER_SIZE) | self._sizes)
+
+    def __str__(self) -> str:
+        parts = [f"{format_name(name)} = {size}" for name, size in self._sizes.items()]
+        return ", ".join(parts + [f"other symbols = {_OTHER_SIZE}"] * self._has_others)
+
+
+def op_counts(graph: Graph) -> Counter[str]:
+    return Counter(op.type_name for op in graph.walk() if not isinstance(op, ops.Constant))
+
+
+def some_of(labels: tuple[str, ...]) -> str:
+    others = len(labels) - _MOST_OPS_NAMED
+    return ", ".join(labels[:_MOST_OPS_NAMED]) + (f" and {others} more" if others > 0 else "")
+
+
+def json_size(size: Size | None) -> int | str | None:
+    return str(size) if isinstance(size, Dim) else size
+
+
+def cost_report(graph: Graph, cost: GraphCost, each_op: bool) -> dict[str, Any]:
+    groups = _by_type(cost)
+    report = {
+        "parameters": cost.parameters,
+        "weight_bytes": cost.weight_bytes,
+        "flops": json_size(cost.flops),
+        "peak_bytes": json_size(cost.peak_bytes),
+        "not_counted": [op.label for op in cost.uncounted],
+        "ops": {
+            op_type: {
+                "count": count,
+                "parameters": sum(each.parameters for each in groups.get(op_type, ())),
+                "flops": json_size(_flops(groups.get(op_type, []))),
+            }
+            for op_type, count in op_counts(graph).most_common()
+        },
+    }
+    if each_op:
+        report["each_op"] = [
+            {
+                "type": op.type_name,
+                "name": op.name,
+                "parameters": each.parameters,
+                "flops": json_size(each.flops),
+                "live_bytes": json_size(each.live_bytes),
+            }
+            for op, each in cost.by_op.items()
+        ]
+    return report
+
+
+def print_costs(graph: Graph, cost: GraphCost, each_op: bool) -> None:
+    example = _Example(graph)
+    _print_types(graph, cost, example)
+    if each_op:
+        heading("Each op")
+        rows = (
+            (op.label, *map(_figure, (each.parameters, each.flops, each.live_bytes)))
+            for op, each in cost.by_op.items()
+        )
+        numeric = (1, 2, 3) if isinstance(cost.flops, int) else (1,)
+        table(rows, header=("op", "parameters", "FLOPs", "live activation bytes"), right=numeric)
+    _print_totals(cost, example)
+
+
+def _print_types(graph: Graph, cost: GraphCost, example: _Example) -> None:
+    groups = _by_type(cost)
+    flops = {op_type: _flops(group) for op_type, group in groups.items()}
+    are_too_long = any(size is None or len(str(size)) > _WIDEST_CELL for size in flops.values())
+    if are_too_long:
+        flops = {key: sum(example.value(each.flops) for each in group) for key, group in groups.items()}
+    rows = [
+        (op_type, count, _figure(sum(each.parameters for each in groups[op_type])), _figure(flops[op_type]))
+        if op_type in groups
+        else (op_type, count, "", "")
+        for op_type, count in op_counts(graph).most_common()
+    ]
+    heading("Ops")
+    numeric = (1, 2) if any(isinstance(size, Dim) for size in flops.values()) else (1, 2, 3)
+    table(rows, header=("type", "count", "parameters", "FLOPs"), right=numeric)
+    if are_too_long:
+        echo(f"  FLOPs at {example}. --each-op and --json give the formulas.")
+    if any(op.subgraphs for op in graph.operations):
+        echo("  The cost of the ops inside a subgraph is charged to the op that holds it.")
+
+
+def _print_totals(cost: GraphCost, example: _Example) -> None:
+    totals = {
+        "parameters": [f"{cost.parameters:,} ({cost.weight_bytes:,} bytes of constants)"],
+        "FLOPs": _wrapped(cost.flops),
+        "peak activation bytes": _wrapped(cost.peak_bytes),
+    }
+    if not isinstance(cost.flops, int):
+        flops = sum(example.value(each.flops) for each in cost.by_op.values())
+        totals["FLOPs"].append(f"= {flops:,} at {example}")
+    live = {each.live_bytes: op for op, each in cost.by_op.items() if each.live_bytes is not None}
+    if live and not isinstance(cost.peak_bytes, int):
+        peak = max(live, key=example.value)
+        lines = totals["peak activation bytes"]
+        # Which op needs the most depends on the sizes, so the whole formula can have many cases.
+        is_one_case = cost.peak_bytes is None or len(str(cost.peak_bytes)) > _LONGEST_PEAK
+        if is_one_case:
+            lines[:] = _wrapped(peak)
+        lines.append(f"= {example.value(peak):,} at {example}, in {live[peak].label}")
+        if is_one_case:
+            lines.append("(other sizes may peak elsewhere: see --json, or give --shape)")
+    if cost.uncounted:
+        totals["not counted"] = [some_of(tuple(op.label for op in cost.uncounted))]
+    heading("Cost")
+    table(("" if row else title, line) for title, lines in totals.items() for row, line in enumerate(lines))
+
+
+def _by_type(cost: GraphCost) -> dict[str, list[OpCost]]:
+    groups: dict[str, list[OpCost]] = {}
+    for op, each in cost.by_op.items():
+        groups.setdefault(op.type_name, []).append(each)
+    return groups
+
+
+def _flops(group: list[OpCost]) -> Size | None:
+    return within_limits(total, (each.flops for each in group))
+
+
+def _figure(size: Size | None) -> str:
+    if size is None:
+        return "too long as a formula; give sizes with --shape"
+    return f"{size:,}" if isinstance(size, int) else str(size)
+
+
+def _wrapped(size: Size | None) -> list[str]:
+    """Lines that break between terms where they can."""
+    # A sign that a number and ")" follow lies inside a quotient such as (H + 1) // 2.
+    lines = [""]
+    for term in re.split(r"(?= [+-] (?!\d+\)))|(?<=,)(?= \d+ \*)", _figure(size)):
+        if lines[-1] and len(lines[-1] + term) > _WIDEST_TOTAL:
+            lines.append("")
+        lines[-1] += term
+    return [line.strip() for line in lines]
