@@ -102,7 +102,8 @@ def input_types(
     inputs: Sequence[ValueInfoProto], options: ReadOptions
 ) -> tuple[list[TensorType], dict[str, Size]]:
     """The type of each input, and the symbol for each dim name in the file."""
-    stored, taken = [], set()
+    stored = []
+    taken: set[str] = set()
     for value in inputs:
         with located(f"input '{value.name}'"):
             stored.append(stored_type(value.type))

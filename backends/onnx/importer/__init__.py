@@ -15,6 +15,7 @@ from . import (  # noqa: F401  (each records its lowerings)
     microsoft_attention,
     microsoft_quantization,
     normalization,
+    packed,
     patches,
     pooling,
     quantization,

@@ -28,7 +28,7 @@ def resolve(step: Step, arguments: Mapping[str, AttributeProto]) -> dict[str, At
 
 
 def check_kinds(attributes: Mapping[str, AttributeProto], schema: OpSchema) -> None:
-    declared = schema.attributes if attributes else {}
+    declared: Mapping[str, Any] = schema.attributes if attributes else {}
     for name, attribute in attributes.items():
         if name in declared and attribute.type != declared[name].type.value:
             raise MirError(

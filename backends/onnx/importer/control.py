@@ -17,9 +17,12 @@ from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
 from mir.shapes.contents import without_elements
 
-from ..structure import MAX_EXPANDED_NODES, Body
+from ..structure import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
 from .scope import LimitError
+
+MAX_WIDENED_LOOPS = 6
+"""Each loop whose variables change shape is built twice, so nesting them takes exponential time."""
 
 _INDEX = TensorType(np.dtype(np.int64), ())
 _TRUTH = TensorType(np.dtype(np.bool_), ())
@@ -35,7 +38,9 @@ def _captured(node: Node) -> dict[str, Value]:
     }
 
 
-def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder, list[Value]]:
+def _build(
+    node: Node, body: Body, types: Sequence[TensorType], is_widened: bool = False
+) -> tuple[Builder, list[Value]]:
     """A subgraph that takes `types` and then the captured values; and its results, not yet outputs."""
     if len(body.inputs) != len(types):
         raise MirError(
@@ -53,7 +58,11 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
         constant = node.scope.values[name]
         if constant is not None and isinstance(constant.producer, ops.Constant):
             inputs[name] = b.named(b.constant(constant.producer.data), name)
-    results = node.scope.inner(b).run(body, inputs)
+    scope = node.scope.inner(b)
+    scope.widened_loops += is_widened
+    if scope.widened_loops > MAX_WIDENED_LOOPS:
+        raise LimitError(f"loops whose variables change shape nest more than {MAX_WIDENED_LOOPS} deep.")
+    results = scope.run(body, inputs)
     b.origin = node.scope.builder.origin
     return b, results
 
@@ -69,13 +78,13 @@ def _build_loop_body(
     node: Node, before: Sequence[TensorType], carried: Sequence[TensorType], after: Sequence[TensorType]
 ) -> tuple[Builder, list[Value]]:
     """Lowerings rely on the dims that they see, so these must hold in every iteration, not just the first."""
-    body, model = node.attributes["body"], node.scope.model
+    body, is_widened = node.attributes["body"], False
     symbols = node.scope.builder.graph.symbol_sources
     types = [without_elements(type) for type in carried]
     first_result = 1 if before else 0  # A Loop's body gives its condition first.
     while True:
         symbol_count = len(symbols)
-        b, results = _build(node, body, [*before, *types, *after])
+        b, results = _build(node, body, [*before, *types, *after], is_widened)
         if len(results) < first_result + len(types):
             raise MirError("its body gives fewer values than it carries. Export the model again.")
         widened = [
@@ -84,12 +93,9 @@ def _build_loop_body(
         ]
         if widened == types:
             return b, results
-        types = widened
+        types, is_widened = widened, True
         while len(symbols) > symbol_count:
             symbols.popitem()
-        model.rebuilt_nodes += 20 * (len(body.steps) + len(types))
-        if model.rebuilt_nodes > MAX_EXPANDED_NODES:
-            raise LimitError("its loops nest too deep for the shapes of their variables to be worked out.")
 
 
 def _widen(assumed: TensorType, found: TensorType, stem: str) -> TensorType:
@@ -105,13 +111,13 @@ def _widen(assumed: TensorType, found: TensorType, stem: str) -> TensorType:
 
 @lowers("If")
 def if_(b: Builder, node: Node) -> Lowered:
-    branches = {name: node.attributes[name] for name in ("then_branch", "else_branch")}
+    branches = node.attributes["then_branch"], node.attributes["else_branch"]
     if (known := node.known(node[0])) is not None:
         # Exporters branch on ranks and static dims. The other branch may not even fit these shapes.
-        taken = branches["then_branch" if known.item() else "else_branch"]
+        taken = branches[0 if known.item() else 1]
         return node.scope.inner().run(taken, {name: node.scope.values[name] for name in taken.captured})
-    graphs = {name: _finish(node, *_build(node, body, [])) for name, body in branches.items()}
-    return ops.If(as_scalar(b, node[0]), *_captured(node).values(), **graphs)
+    yes, no = (_finish(node, *_build(node, body, [])) for body in branches)
+    return ops.If(as_scalar(b, node[0]), *_captured(node).values(), then_branch=yes, else_branch=no)
 
 
 @lowers("Loop")

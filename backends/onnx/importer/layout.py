@@ -8,7 +8,7 @@ from mir import ops
 from mir.core.condition import equal
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.value import Value
-from mir.importing.builder import Builder, Integer
+from mir.importing.builder import Builder, Integer, Integers
 
 from .node import Lowered, Node, as_scalar, lowers, static_dim, wrap_axis
 from .source import diagonal_offsets
@@ -94,7 +94,7 @@ def split(b: Builder, node: Node) -> Lowered:
     return ops.Split(x, b.ints(sizes), axis=axis)
 
 
-def _even_parts(b: Builder, length: Integer, count: int, last_is_shorter: bool) -> list[Integer]:
+def _even_parts(b: Builder, length: Integer, count: int, last_is_shorter: bool) -> Integers:
     extra = count - 1 if last_is_shorter else 0
     if isinstance(length, int):
         size = (length + extra) // count

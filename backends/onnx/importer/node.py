@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.operation import Operation
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Lowered = Operation | Value | Sequence[Value | None]
 """An op that is yet to be added, or the node's results; None for one that the node leaves out."""
 Lowering = Callable[[Builder, "Node"], Lowered]
+SomeLowering = TypeVar("SomeLowering", bound=Lowering)
 
 MICROSOFT = "com.microsoft"
 
@@ -27,8 +28,8 @@ LOWERINGS: dict[tuple[str, str], Lowering] = {}
 """By domain and op type. An op that is not here is expanded from its function body."""
 
 
-def lowers(*op_types: str, domain: str = "") -> Callable[[Lowering], Lowering]:
-    def record(lowering: Lowering) -> Lowering:
+def lowers(*op_types: str, domain: str = "") -> Callable[[SomeLowering], SomeLowering]:
+    def record(lowering: SomeLowering) -> SomeLowering:
         LOWERINGS.update({(domain, op_type): lowering for op_type in op_types})
         return lowering
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -49,19 +50,16 @@ def check_version(op_type: str, opset: int) -> None:
             )
 
 
+def _has_body(schema: Any) -> bool:
+    return bool(schema.function_opset_versions or schema.context_dependent_function_opset_versions)
+
+
 def ops_with_bodies() -> set[str]:
-    return {
-        schema.name
-        for schema in onnx.defs.get_all_schemas()
-        if not schema.domain
-        and (schema.function_opset_versions or schema.context_dependent_function_opset_versions)
-    }
+    return {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain and _has_body(schema)}
 
 
-def function_body(
-    schema: OpSchema, opset: int, node: NodeProto, inputs: Sequence[Value | None]
-) -> FunctionProto:
-    """The spec's definition of an op in terms of others."""
+def function_body(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Value | None]) -> FunctionProto:
+    """The spec's definition of an op in terms of others. OpSchema's type stubs lack these methods."""
 
     def nearest(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))

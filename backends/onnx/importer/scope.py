@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
+from onnx.shape_inference import InferenceError
 
 from mir import ops
 from mir.core.dim import Size
@@ -47,10 +48,9 @@ class Model:
     """The inputs' symbols by their names in the file; None where the file's shapes no longer hold."""
     fold: Folder = field(default_factory=Folder)
     replaced_weights: set[Value] = field(default_factory=set)
-    rebuilt_nodes: int = 0
 
     def erase_leftovers(self, graph: Graph) -> None:
-        """Erase what lowering made in vain. A tensor that the file names stays, so that it can be asked for."""
+        """Erase what lowering made in vain. A tensor that the file names stays: users may ask for it."""
         for op in reversed(graph.operations):
             is_spare = isinstance(op, ops.Constant) and (
                 graph.is_subgraph or op.output in self.replaced_weights
@@ -74,6 +74,8 @@ class Scope:
     is_definition: bool = False
     """Whether this is the spec's body of an op, whose nodes the user never wrote."""
     depth: int = 0
+    widened_loops: int = 0
+    """How many of the loops around it are being built again, for variables that change shape."""
     values: dict[str, Value | None] = field(default_factory=dict)
     stored_types: dict[str, TypeProto] = field(default_factory=dict)
 
@@ -208,7 +210,7 @@ class Scope:
         node = Node(self, step, inputs, decoded, opset)
         try:
             lowered = self.expand(node) if lowering is None else lowering(self.builder, node)
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError, InferenceError) as error:
             raise MirError(
                 f"its operands and attributes do not fit together ({type(error).__name__}: {error}). "
                 "Check the model with onnx.checker."

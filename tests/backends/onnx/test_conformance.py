@@ -86,7 +86,5 @@ def test_the_node_suite():
     assert not LISTED - set(cases)
 
     core = {name for name, case in cases.items() if is_numeric_and_standard(case)}
-    print(
-        f"passed {len(core - LISTED)} of {len(core)} numeric, {len(cases) - len(LISTED)} of {len(cases)} in all"
-    )
+    print(f"passed {len(core - LISTED)} of {len(core)}, and {len(cases) - len(LISTED)} of all {len(cases)}")
     assert len(core - LISTED) >= 0.97 * len(core)

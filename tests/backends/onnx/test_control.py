@@ -12,7 +12,8 @@ BRANCHES = """g (bool c, float[N,3] x, float[3] z) => (y) <float[3] w = {1, 2, 3
     y = If (c) <
         then_branch = yes () => (a) { a = Mul(x, w) },
         else_branch = no () => (b) {
-            b = If (c) <then_branch = never () => (d) { d = Neg(x) }, else_branch = inner () => (e) { t = Add(x, z) e = Sub(t, w) }>
+            b = If (c) <then_branch = never () => (d) { d = Neg(x) },
+                else_branch = inner () => (e) { t = Add(x, z) e = Sub(t, w) }>
         }>
 }"""
 
@@ -33,14 +34,16 @@ def test_a_branch_on_a_static_dim_is_resolved():
     model = parse("""g (float[N,1] x) => (y) <int64[1] one = {1}> {
         last = Shape <start = -1> (x)
         c = Equal(last, one)
-        y = If (c) <then_branch = a () => (s) { s = Squeeze(x, one) }, else_branch = b () => (i) { i = Identity(x) }>
+        y = If (c) <then_branch = a () => (s) { s = Squeeze(x, one) },
+            else_branch = b () => (i) { i = Identity(x) }>
     }""")
     assert str(check_model(model, {"x": floats(4, 1)}).outputs[0].shape) == "(N,)"
 
 
 def test_branches_of_different_rank_leave_later_nodes_to_run_time():
     model = parse("""g (bool c, float[2,1,3] x) => (y) <int64[1] one = {1}> {
-        v = If (c) <then_branch = a () => (s) { s = Squeeze(x, one) }, else_branch = b () => (i) { i = Identity(x) }>
+        v = If (c) <then_branch = a () => (s) { s = Squeeze(x, one) },
+            else_branch = b () => (i) { i = Identity(x) }>
         t = Transpose(v)
         y = Softmax(t)
     }""")
@@ -50,7 +53,8 @@ def test_branches_of_different_rank_leave_later_nodes_to_run_time():
 
 def test_a_branch_that_cannot_run_fails_only_when_taken():
     model = parse("""g (bool c, float[6] x) => (y) <int64[2] to = {4, -1}> {
-        y = If (c) <then_branch = a () => (r) { r = Reshape(x, to) }, else_branch = b () => (n) { n = Neg(x) }>
+        y = If (c) <then_branch = a () => (r) { r = Reshape(x, to) },
+            else_branch = b () => (n) { n = Neg(x) }>
     }""")
     graph, x = mir.load(model), floats(6)
     assert mir.run(graph, {"c": np.array(False), "x": x})["y"].tolist() == (-x).tolist()
@@ -74,14 +78,17 @@ def test_a_carried_tensor_may_grow(trips):
 def test_a_loop_without_a_condition_ignores_that_of_its_body():
     """The spec's table of loop modes says so. ONNX Runtime stops after one iteration."""
     model = parse("""g (int64 n, float[1] x) => (y) {
-        y = Loop (n, "", x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) { d = Not(c) w = Add(v, v) }>
+        y = Loop (n, "", x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
+            d = Not(c)
+            w = Add(v, v)
+        }>
     }""")
     assert mir.run(mir.load(model), {"n": np.array(3), "x": f32(1)})["y"] == 8
 
 
 def test_a_while_loop_with_a_carried_counter():
     model = parse("""g (float limit) => (last, all) <int64 start = {1}, bool yes = {1}> {
-        last, all = Loop ("", yes, start) <body = b (int64 i, bool c, int64 v) => (bool again, int64 w, float f) {
+        last, all = Loop ("", yes, start) <body = b (int64 i, bool c, int64 v) => (again, w, f) {
             w = Add(v, v)
             f = Cast <to = 1> (w)
             again = Less(f, limit)
@@ -93,7 +100,7 @@ def test_a_while_loop_with_a_carried_counter():
 def test_a_loop_collects_tensors_of_different_sizes_in_a_sequence():
     model = parse("""g (int64 n, float[5] x) => (y, count) <int64[1] zero = {0}> {
         empty = SequenceEmpty()
-        parts = Loop (n, "", empty) <body = b (int64 i, bool c, seq(float[?]) s) => (bool again, seq(float[?]) t) {
+        parts = Loop (n, "", empty) <body = b (int64 i, bool c, seq(float[?]) s) => (again, t) {
             again = Identity(c)
             stop = Unsqueeze(i, zero)
             head = Slice(x, zero, stop)
@@ -198,3 +205,12 @@ def test_nesting_has_a_limit():
     assert mir.run(mir.load(nested_ifs(20)), {"c": np.array(True), "x": f32(1)})["y0"] == -1
     with pytest.raises(mir.MirError, match="nest more than 32 deep"):
         mir.load(nested_ifs(40))
+
+
+def test_nested_loops_that_grow_have_a_limit():
+    nodes = "w12 = Concat <axis = 0> (v12, v12)"
+    for k in range(12, 0, -1):
+        body = f"b (i{k}, c{k}, v{k}) => (c{k}, w{k}) {{ {nodes} }}"
+        nodes = f'w{k - 1} = Loop (n, "", v{k - 1}) <body = {body}>'
+    with pytest.raises(mir.MirError, match="change shape nest more than 6 deep"):
+        mir.load(parse(f"g (int64 n, float[1] v0) => (w0) {{ {nodes} }}"))

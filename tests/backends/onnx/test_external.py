@@ -56,7 +56,8 @@ def test_a_model_past_2_gb_is_mapped_not_copied(tmp_path):
 
 def test_constant_nodes_and_subgraphs_may_have_external_data(tmp_path):
     model = parse("""g (bool c) => (y) {
-        y = If (c) <then_branch = a () => (t) { t = Constant <value = float[1] {0}> () }, else_branch = b () => (e) { e = Cast <to = 1> (c) }>
+        y = If (c) <then_branch = a () => (t) { t = Constant <value = float[1] {0}> () },
+            else_branch = b () => (e) { e = Cast <to = 1> (c) }>
     }""")
     model.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(WEIGHT))
     onnx.save(

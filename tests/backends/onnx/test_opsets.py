@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import mir
 from mir.backends.onnx.reader import supported_ops
@@ -217,6 +218,24 @@ def test_group_normalization_18_has_one_scale_for_each_group():
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "block_bytes"),
+    [("q4_0", 18), ("q4_1", 20), ("q5_0", 22), ("q5_1", 24), ("q8_0", 34), ("iq4_nl", 18), ("mxfp4", 17)],
+)
+def test_packed_formats_agree_with_onnx(name, block_bytes):
+    data = np.random.default_rng(0).integers(0, 256, 6 * block_bytes, np.uint8)
+    model, feeds = one_node("DequantizePacked", 29, [data], format=f"gguf:{name}", shape=[3, 64])
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    np.testing.assert_array_equal(mir.run(mir.load(model), feeds)["y0"], expected, strict=True)
+
+
+def test_deformable_convolution_agrees_with_onnxruntime():
+    inputs = [floats(2, 4, 5, 6), floats(6, 2, 2, 3), floats(2, 24, 3, 3), floats(6), floats(2, 12, 3, 3)]
+    geometry = {"strides": [2, 1], "pads": [1, 0, 0, 1], "dilations": [1, 2]}
+    check_node("DeformConv", 19, inputs, group=2, offset_group=2, **geometry)
+
+
 def test_one_hot_9_has_no_negative_indices():
     """Its spec: an index outside [0, depth) gives a row of the off value."""
     assert run_node("OneHot", 9, [i64(-1, 1), i64(2), i64(0, 1)]).tolist() == [[0, 0], [0, 1]]
@@ -240,4 +259,4 @@ def test_every_op_of_the_standard_is_supported_or_known_not_to_be():
         if schema.since_version <= 29 and not schema.domain
     }
     text = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
-    assert standard - set(supported_ops()) <= text | {"DequantizePacked", "ImageDecoder"}
+    assert standard - set(supported_ops()) <= text | {"ImageDecoder"}

@@ -10,11 +10,11 @@ from tests.support.models import example_inputs, named_model, shared_model
 from .models import floats
 
 
-def check(path, all_feeds, tolerance=1e-4):
+def check(path, all_feeds):
     graph = mir.load(path)
     assert not [op for op in graph.walk() if isinstance(op, mir.ops.Foreign)]
     for feeds in all_feeds:
-        assert_close(mir.run(graph, feeds), run_onnxruntime(path, feeds), tolerance)
+        assert_close(mir.run(graph, feeds), run_onnxruntime(path, feeds))
 
 
 def speech(batch, samples, rate):
@@ -55,11 +55,9 @@ NAMED = {
     "mobilenetv2": [{}],
     "vit": [{}],
     "minilm": [{}, {"batch": 3, "length": 7}],
-    "piper": [{}, {"length": 5}],
     "distilgpt2": [{"past": 0}, {"batch": 2, "length": 1, "past": 9}],
     "whisper_encoder": [{}],
     "whisper_decoder": [{}, {"batch": 2, "length": 3}],
-    "minilm_int8": [{}, {"batch": 3, "length": 7}],
 }
 
 
@@ -67,3 +65,28 @@ NAMED = {
 @pytest.mark.parametrize("name", NAMED)
 def test_named_model(name):
     check(named_model(name), [example_inputs(name, **sizes) for sizes in NAMED[name]])
+
+
+# These two magnify rounding errors. On piper, ONNX Runtime is up to 1.4e-4 from a float64 run. On
+# minilm_int8, where a last bit can tip a value to the next integer, its optimised run differs by 3e-2.
+SENSITIVE = {"piper": 3e-4, "minilm_int8": 3e-2}
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", SENSITIVE)
+@pytest.mark.parametrize("length", [5, 40])
+def test_sensitive_model_op_by_op(name, length):
+    """Given ONNX Runtime's operands, each op gives its integers exactly and its floats closely."""
+    path, feeds = named_model(name), example_inputs(name, length=length)
+    graph = mir.load(path)
+    layers = [op for op in graph.operations if not isinstance(op, mir.ops.Constant)]
+    expected = run_onnxruntime(path, feeds, [v.name for op in layers for v in op.outputs if v.is_named])
+
+    def compare(op, operands, results):
+        for value, result in zip(op.outputs, results):
+            if value.name in expected and op.is_pure:
+                assert_close(result, expected[value.name], 1e-5, value.name)
+        return [expected.get(value.name, result) for value, result in zip(op.outputs, results)]
+
+    mir.compile(graph, "interpreter").run(feeds, hook=compare)
+    assert_close(mir.run(graph, feeds), {v.name: expected[v.name] for v in graph.outputs}, SENSITIVE[name])

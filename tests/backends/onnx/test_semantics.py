@@ -254,7 +254,8 @@ def test_constant_of_shape_is_not_spelled_out():
 
 def test_symbols_survive_concat_and_reshape():
     graph = mir.load(
-        parse("""g (float[5,2] a, float[N,2] b, float[B,S,2048] x) => (joined, heads) <int64[4] to = {0,0,-1,64}> {
+        parse("""g (float[5,2] a, float[N,2] b, float[B,S,2048] x) => (joined, heads) {
+            to = Constant <value_ints = [0, 0, -1, 64]> ()
             joined = Concat <axis = 0> (a, b)
             heads = Reshape(x, to)
         }""")
