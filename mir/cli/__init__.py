@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 import click
 
-from mir.cli.terminal import harmless, notices
+from mir.cli.terminal import notices
 from mir.core.errors import MirError
+from mir.text.literals import harmless
 
 BAD_INPUT = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports death by SIGINT and by SIGPIPE.

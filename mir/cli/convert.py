@@ -6,8 +6,7 @@ import click
 
 import mir
 from mir.cli.options import PATH, Reading, model_argument, reading_options
-from mir.cli.terminal import counted, echo
-from mir.core.graph import Graph
+from mir.cli.terminal import counted, echo, op_count
 
 
 @click.command("convert")
@@ -45,7 +44,7 @@ def command(
         raise click.UsageError("--opset is for an .onnx output.")
 
     graph = reading.load(model)
-    before = _op_count(graph)
+    before = op_count(graph)
     if chosen:
         graph = mir.optimize(graph, passes=chosen, verify=verify)
     if optimize and not passes:
@@ -53,8 +52,4 @@ def command(
     mir.save(graph, output, **({} if opset is None else {"opset": opset}))
 
     change = f", from {before:,}" if optimize or chosen else ""
-    echo(f"Wrote {output}: {counted(_op_count(graph), 'op')}{change}{'; verified' if verify else ''}")
-
-
-def _op_count(graph: Graph) -> int:
-    return sum(not isinstance(op, mir.ops.Constant) for op in graph.walk())
+    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{'; verified' if verify else ''}")

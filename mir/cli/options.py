@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from mir.core.dim_parser import parse_size
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.types import Array, Shape
+from mir.core.value import Value
 
 Command = Callable[..., Any]
 
@@ -27,6 +29,19 @@ PATH = click.Path(path_type=Path, readable=False)
 model_argument = click.argument("model", type=PATH)
 threads_option = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="Threads to use.  [default: all cores]"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+picture_option = click.option(
+    "-o", "--output", "picture", type=PATH, help="Also draw the result: .svg, .png, .pdf, .dot or .html."
+)
+against_option = click.option(
+    "--against", metavar="ENGINE", help="Hold the interpreter against onnxruntime, litert or cpu."
+)
+tolerance_option = click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="X",
+    help="The relative error that still counts as agreeing.",
 )
 
 
@@ -72,6 +87,24 @@ class Reading:
 
     def load(self, model: Path) -> Graph:
         return mir.load(model, shapes=self.shapes, weights=self.weights, signature=self.signature)
+
+    def load_second(self, model: Path, first: Graph) -> Graph:
+        """The other model of a pair. It takes the given shapes too, under its own names and layout."""
+        from mir.analysis.shared_inputs import pair_inputs
+
+        graph = mir.load(model)
+        shapes = {
+            theirs.name: _in_layout_of(theirs, self.shapes[ours.name])
+            for theirs, ours in (pair_inputs(first, graph) if self.shapes else {}).items()
+            if ours.name in self.shapes
+        }
+        return mir.load(model, shapes=shapes) if shapes else graph
+
+
+def _in_layout_of(value: Value, shape: Shape) -> Shape:
+    """The shape as it is, or with its channels moved, whichever keeps more of the input's fixed dims."""
+    moved = [(shape[0], *shape[2:], shape[1]), (shape[0], shape[-1], *shape[1:-1])] if len(shape) > 2 else []
+    return max([shape, *moved], key=lambda option: sum(map(operator.eq, option, value.shape or ())))
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,8 @@ from contextlib import contextmanager
 
 import click
 
-
-def harmless(text: str) -> str:
-    """The text on one line, with control and other unprintable characters as Python escapes."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+from mir import Graph, ops
+from mir.text.literals import harmless
 
 
 def echo(text: str = "") -> None:
@@ -48,6 +44,10 @@ def table(
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def op_count(graph: Graph) -> int:
+    return sum(not isinstance(op, ops.Constant) for op in graph.walk())
 
 
 class _Notes(logging.Handler):

@@ -12,6 +12,11 @@ class UnknownTypeError(MirError):
     """A dtype or rank was needed that is only known once the graph runs."""
 
 
+def shortened(name: str) -> str:
+    """A name for a message. Converters join the names of all the ops that they fused into one."""
+    return name if len(name) <= 100 else f"{name[:60]}...{name[-30:]}"
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put `place` (a file, an op) in front of any MirError that does not name it yet."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 from mir.core.attributes import Converter, converter_for, hashable, mentions_axis
-from mir.core.errors import MirError
+from mir.core.errors import MirError, shortened
 from mir.core.operands import Operand, Operands, Slot
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
@@ -100,7 +100,7 @@ class Operation:
     @property
     def label(self) -> str:
         """How messages name this op: `PixelUnshuffle 'down1'`."""
-        return f"{self.type_name} '{self.name}'" if self.name else self.type_name
+        return f"{self.type_name} '{shortened(self.name)}'" if self.name else self.type_name
 
     @property
     def inputs(self) -> tuple[Value, ...]:

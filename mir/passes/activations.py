@@ -49,7 +49,7 @@ def _is_polynomial(value: Value, x: Value, *coefficients: float) -> bool:
     return (
         found is not None
         and len(found.coef) == len(coefficients)
-        and all(map(is_near, found.coef.tolist(), coefficients))
+        and all(map(is_near, found.coef.astype(float), coefficients))
     )
 
 

@@ -21,6 +21,7 @@ from mir.passes import (
 from mir.passes.common_subexpressions import merge_common_subexpressions, merge_equal_sizes
 from mir.passes.data_format import convert_data_format
 from mir.passes.dead_code import remove_dead_code
+from mir.passes.dequantize import dequantize
 from mir.rewrite import Rule, apply_rules
 
 Edit = Callable[[Graph], bool]
@@ -58,7 +59,7 @@ def to_nhwc(graph: Graph) -> bool:
     return convert_data_format(graph, "NHWC")
 
 
-_CONVERSIONS: dict[str, Edit] = {"to_nchw": to_nchw, "to_nhwc": to_nhwc}
+_CONVERSIONS: dict[str, Edit] = {"to_nchw": to_nchw, "to_nhwc": to_nhwc, "dequantize": dequantize}
 _MOST_ROUNDS = 20
 
 

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from mir import Graph, MirError
+from mir.passes.dequantize import expand_integer_ops
 
 from .emitter import OLDEST_OPSET
 from .foreign import pinned_opset, refuse_other_formats
@@ -20,6 +21,8 @@ _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: bool | None = None) -> None:
     """By default at the lowest opset that needs no op decomposed, and with large weights in `path`.data."""
     refuse_other_formats(graph)
+    graph = graph.copy()
+    expand_integer_ops(graph)
     newest = onnx.defs.onnx_opset_version()
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise MirError(f"mir writes opsets {OLDEST_OPSET} to {newest}, not {opset}.")

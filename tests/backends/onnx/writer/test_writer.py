@@ -218,3 +218,28 @@ def test_named_models(exported, name):
     feeds = example_inputs(name)
     path = exported(mir.optimize(mir.load(named_model(name))))
     assert_close(run_onnxruntime(path, feeds), run_onnxruntime(named_model(name), feeds))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "kws_ref_model",
+        "kws_ref_model_float32",
+        "pretrainedResnet_quant",
+        "person_detect",
+        "trained_lstm_int8",
+        "ad01_int8",
+    ],
+)
+def test_quantized_models_become_qdq_with_transposes_only_at_the_edges(exported, name):
+    source = shared_model(f"tflite/{name}.tflite")
+    path = exported(mir.optimize(mir.optimize(mir.load(source), ["to_nchw"])))
+    model = onnx.load(path)
+    assert "DequantizeLinear" in {node.op_type for node in model.graph.node}
+    if "lstm" not in name:
+        edges = {value.name for value in (*model.graph.input, *model.graph.output)}
+        assert all(
+            edges & {*node.input, *node.output} for node in model.graph.node if node.op_type == "Transpose"
+        )
+    assert mir.compare(source, path).agrees
+    assert mir.compare(path, against="onnxruntime").agrees

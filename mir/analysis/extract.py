@@ -1,0 +1,89 @@
+"""Cuts out the part of a graph between named tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from mir.core.dim import Dim, Size, symbol
+from mir.core.errors import MirError
+from mir.core.graph import Graph
+from mir.core.types import Array, TensorType
+from mir.core.value import Value
+
+
+def extract(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Graph:
+    """A new graph that computes `outputs`, by default the graph's own, from `inputs`.
+
+    Inputs of the graph that the outputs still need are added after those named.
+    """
+    if isinstance(inputs, str) or isinstance(outputs, str):
+        raise MirError("inputs and outputs are lists of names.")
+    starts = [graph.value(name) for name in dict.fromkeys(inputs)]
+    ends = [graph.value(name) for name in dict.fromkeys(outputs)] or list(graph.outputs)
+    needed = ancestors(ends, stop_at=set(starts))
+    for value in starts:
+        if value not in needed:
+            raise MirError(
+                f"none of the outputs depends on '{value.name}'. Leave it out, or name a later output."
+            )
+    starts += [value for value in graph.inputs if value in needed and value not in starts]
+    return cut(graph, _free_types(graph, starts), ends, {})
+
+
+def ancestors(values: Iterable[Value], stop_at: set[Value]) -> set[Value]:
+    """The values, and all that they are computed from."""
+    found: set[Value] = set()
+    pending = list(values)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if value not in stop_at and value.producer is not None:
+                pending += value.producer.inputs
+    return found
+
+
+def cut(
+    graph: Graph,
+    inputs: Mapping[Value, TensorType],
+    outputs: Sequence[Value],
+    constants: Mapping[Value, Array],
+) -> Graph:
+    """The ops between the inputs and the outputs, inferred afresh from the given types."""
+    part = Graph(graph.name)
+    twins = {value: part.typed_input(value.name, type) for value, type in inputs.items()}
+    twins |= {value: part.constant(array) for value, array in constants.items()}
+    needed = {value.producer for value in ancestors(outputs, set(twins)) - set(twins)}
+    for op in graph.operations:
+        if op in needed:
+            twin = op.copy_with_inputs(twins[operand] for operand in op.inputs)
+            part.add(twin)
+            for old, new in zip(op.outputs, twin.outputs, strict=True):
+                if twins.setdefault(old, new) is new and old.is_named:
+                    part.rename(new, old.name)
+    for value in outputs:
+        part.output(twins[value], value.name)
+    return part
+
+
+def _free_types(graph: Graph, values: Sequence[Value]) -> dict[Value, TensorType]:
+    """The values' types, with a new symbol for each dim that the rest of the graph computed."""
+    symbols: dict[Dim, Dim] = {}
+    taken = {name for v in values for size in v.shape or () if isinstance(size, Dim) for name in size.symbols}
+
+    def freed(size: Size) -> Size:
+        if isinstance(size, int) or (size.name is not None and size.name not in graph.symbol_sources):
+            return size
+        if size not in symbols:
+            stem = min(size.symbols)
+            name = next(
+                name for number in range(1, len(taken) + 2) if (name := f"{stem}_{number}") not in taken
+            )
+            taken.add(name)
+            symbols[size] = symbol(name)
+        return symbols[size]
+
+    def free_type(type: TensorType) -> TensorType:
+        shape = None if type.shape is None else tuple(map(freed, type.shape))
+        return TensorType(type.dtype, shape, type.quantization, type.containers)
+
+    return {value: free_type(value.type) for value in values}

@@ -1,0 +1,46 @@
+"""Copies of a graph with one thing changed."""
+
+import mir
+from mir import ops
+
+
+def first(graph, op_class, condition=lambda op: True, skip=0):
+    return [op for op in graph.operations if isinstance(op, op_class) and condition(op)][skip]
+
+
+def rebuilt(graph, remake, keep_names=True):
+    """`remake(op, operands, new_graph)` gives each op's twin. Shapes are inferred again."""
+    twin = mir.Graph()
+    values = {
+        x: twin.typed_input(x.name if keep_names else f"in{i}", x.type) for i, x in enumerate(graph.inputs)
+    }
+    for op in graph.operations:
+        new = remake(op, [values[operand] for operand in op.inputs], twin)
+        twin.add(new)
+        values.update(zip(op.outputs, new.outputs))
+        for old in op.outputs:
+            if keep_names and old.is_named:
+                twin.rename(values[old], old.name)
+    for output in graph.outputs:
+        twin.output(values[output])
+    return twin
+
+
+def anonymous(graph):
+    """No tensor keeps its name."""
+    return rebuilt(graph, lambda op, operands, _: op.copy_with_inputs(operands), keep_names=False)
+
+
+def changed(graph, target, **attributes):
+    return rebuilt(
+        graph, lambda op, operands, _: op.copy_with_inputs(operands, **(attributes if op is target else {}))
+    )
+
+
+def with_weight(graph, target, change):
+    def remake(op, operands, _):
+        if op is target.weight.producer:
+            return ops.Constant(data=change(op.value), quantization=op.quantization)
+        return op.copy_with_inputs(operands)
+
+    return rebuilt(graph, remake)

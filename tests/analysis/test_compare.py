@@ -1,0 +1,192 @@
+"""Faults are planted in real models; the first op named must be the planted one."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import mir
+from mir import ops
+from mir.demo import MODEL
+from tests.analysis.faults import anonymous, changed, first, with_weight
+from tests.cli.support import invoke
+from tests.support.models import example_inputs, named_model, shared_model
+
+ULTRAFACE = "onnx/ultraface_RFB-320.onnx"
+CLASSIFIER = "onnx/ch_ppocr_mobile_v2.0_cls_mobile.onnx"
+
+
+def nudged(weight):
+    return weight * np.random.default_rng(0).uniform(0.98, 1.02, weight.shape).astype(weight.dtype)
+
+
+def swapped_paddings(graph):
+    op = first(graph, ops.Conv2D, lambda op: op.padding_before == (1, 1), skip=5)
+    return changed(graph, op, padding_before=(0, 2), padding_after=(2, 0)), op
+
+
+def weight(graph):
+    op = first(graph, ops.Conv2D, skip=20)
+    return with_weight(graph, op, nudged), op
+
+
+def include_pad(graph):
+    op = first(graph, ops.AvgPool2D)
+    return changed(graph, op, include_pad=True), op
+
+
+def ceil_rule(graph):
+    op = first(graph, ops.MaxPool2D)
+    return changed(graph, op, rounding="ceil"), op
+
+
+FAULTS = [
+    (ULTRAFACE, weight),
+    (ULTRAFACE, swapped_paddings),
+    (CLASSIFIER, weight),
+    (CLASSIFIER, ceil_rule),
+    (None, include_pad),
+]
+
+
+def load(name):
+    if name == CLASSIFIER:
+        return mir.load(shared_model(name), shapes={"x": (1, 3, 48, 190)})
+    return mir.load(MODEL if name is None else shared_model(name))
+
+
+@pytest.mark.parametrize(
+    "disguise", [mir.Graph.copy, anonymous, lambda g: anonymous(mir.optimize(g, ["to_nhwc"]))]
+)
+@pytest.mark.parametrize(("name", "plant"), FAULTS)
+def test_the_planted_fault_is_named(name, plant, disguise):
+    graph = load(name)
+    faulty, op = plant(graph)
+    assert mir.compare(graph, disguise(faulty)).first.op == op.label
+
+
+@pytest.mark.parametrize("name", [ULTRAFACE, CLASSIFIER])
+def test_a_fault_is_found_across_fusion(name):
+    graph = load(name)
+    faulty, op = weight(graph)
+    fused = anonymous(mir.optimize(graph))
+    assert op.label in str(mir.compare(fused, anonymous(faulty)))
+    assert op.label in str(mir.compare(anonymous(faulty), fused))
+
+
+@pytest.mark.parametrize(
+    "name", [ULTRAFACE, CLASSIFIER, "onnx/silero_vad.onnx", "onnx/PP-OCRv6_det_small.onnx"]
+)
+def test_equal_models_raise_no_alarm(name):
+    graph = load(name)
+    other = anonymous(mir.optimize(mir.optimize(graph), ["to_nhwc"]))
+    assert mir.compare(graph, other).agrees
+    assert mir.compare(other, graph, isolate=True).agrees
+    assert mir.compare(shared_model(name), against="onnxruntime").agrees
+
+
+def test_isolating_names_each_wrong_op_and_no_other():
+    graph = load(ULTRAFACE)
+    once, first_op = swapped_paddings(graph)
+    twice, second_op = weight(once)
+    assert sum(not tensor.agrees for tensor in mir.compare(graph, twice).tensors) > 20
+    wrong = [tensor.op for tensor in mir.compare(graph, twice, isolate=True).tensors if not tensor.agrees]
+    assert wrong == [first_op.label, second_op.label]
+
+
+def test_the_report_has_both_sets_of_attributes_and_what_differs():
+    graph = load(None)
+    report = str(mir.compare(graph, include_pad(graph)[0]))
+    assert "include_pad=False" in report and "include_pad=True" in report
+    assert "include_pad: False -> True" in report
+
+
+def test_one_wrong_weight_is_found_though_a_later_op_hides_it():
+    def one_larger(weight):
+        return np.where(np.abs(weight) == np.abs(weight).max(), weight * 1.1, weight)
+
+    graph = load(CLASSIFIER)
+    op = first(graph, ops.Conv2D, skip=20)
+    comparison = mir.compare(graph, anonymous(with_weight(graph, op, one_larger)))
+    assert comparison.first.op == op.label
+    assert "1 of 1,936 elements differ" in str(comparison)
+
+
+def test_the_first_nan_is_named():
+    graph = load(None)
+    op = first(graph, ops.Conv2D, skip=1)
+    comparison = mir.compare(graph, with_weight(graph, op, lambda weight: weight * np.float32("nan")))
+    assert comparison.to_json()["first_nan"] == {"B": op.label}
+    assert json.loads(json.dumps(comparison.to_json(), allow_nan=False))["first"]["op"] == op.label
+
+
+def test_a_transposed_output_is_a_difference():
+    graphs = []
+    for permutation in ((0, 1), (1, 0)):
+        graph = mir.Graph()
+        graph.output(
+            graph.add(ops.Transpose(graph.input("x", "float32", (4, 4)), permutation=permutation)), "y"
+        )
+        graphs.append(graph)
+    assert not mir.compare(*graphs).agrees
+
+
+def test_large_integers_are_compared_exactly():
+    graphs = []
+    for offset in (2**60, 2**60 + 1):
+        graph = mir.Graph()
+        graph.output(graph.add(ops.Add(graph.input("x", "int64", (3,)), graph.constant(offset))), "y")
+        graphs.append(graph)
+    assert not mir.compare(*graphs).agrees
+
+
+def test_a_quantized_model_agrees_with_its_float_original_until_a_fault():
+    original, quantized = (
+        mir.load(shared_model(f"tflite/pretrainedResnet{end}.tflite")) for end in ("", "_quant")
+    )
+    assert mir.compare(original, quantized).agrees
+    op = first(quantized, ops.Conv2D, skip=2)
+    assert op.label in str(mir.compare(original, with_weight(quantized, op, lambda weight: weight[::-1])))
+
+
+def test_one_network_in_two_formats_agrees_up_to_where_one_ends():
+    comparison = mir.compare(
+        mir.extract(load(ULTRAFACE), outputs=["scores"]),
+        shared_model("tflite/ultraface_RFB-320_without_postprocessing.tflite"),
+    )
+    assert comparison.first is None
+    assert len(comparison.tensors) > 60
+
+
+def test_a_fault_of_the_import_shows_against_the_engine():
+    from mir.analysis.compare import Model
+
+    faulty, op = include_pad(load(None))
+    assert mir.compare(Model(faulty, MODEL), against="onnxruntime").first.op == op.label
+
+
+def test_the_command_exits_with_1_on_a_difference(tmp_path):
+    model = onnx.load(MODEL)
+    pool = next(node for node in model.graph.node if node.op_type == "AveragePool")
+    next(each for each in pool.attribute if each.name == "count_include_pad").i = 1
+    onnx.save(model, tmp_path / "faulty.onnx")
+    assert invoke("compare", MODEL, MODEL).exit_code == 0
+    result = invoke("compare", MODEL, tmp_path / "faulty.onnx", "--json", "-o", tmp_path / "error.svg")
+    assert (result.exit_code, json.loads(result.stdout)["first"]["name"]) == (1, "pool2_out")
+    assert "first to diverge" in (tmp_path / "error.svg").read_text()
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", ["kws_ref_model", "pretrainedResnet", "trained_lstm_int8"])
+def test_against_litert(name):
+    assert mir.compare(shared_model(f"tflite/{name}.tflite"), against="litert").agrees
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", ["minilm", "minilm_int8", "piper"])
+def test_large_models_raise_no_alarm(name):
+    path, feeds = named_model(name), example_inputs(name)
+    assert mir.compare(path, against="onnxruntime", feeds=feeds).agrees
+    if name != "minilm_int8":
+        assert mir.compare(path, anonymous(mir.optimize(mir.load(path))), feeds=feeds).agrees
