@@ -22,6 +22,11 @@ def whole_numbers(dtype, *shape):
     return np.rint(normal(*shape) * 9).astype(dtype)
 
 
+def bias_and_its_image(dtype, channels, sizes):
+    bias = whole_numbers(dtype, channels)
+    return bias, np.zeros((2, channels, *sizes), dtype) + bias.reshape(-1, *[1] * len(sizes))
+
+
 def links(narrow, window, wide, strides, dilations, before):
     """Each (cell of the strided side, tap, cell of the other side) that a weight joins."""
     for place in np.ndindex(*narrow):
@@ -37,12 +42,11 @@ def test_convolution_matches_a_loop(axes, channels, data_format, dtype):
     (groups, inputs, outputs), (sizes, window, *geometry) = channels, zip(*axes)
     counts = [(n + before + after - (k - 1) * d - 1) // s + 1 for n, k, s, d, before, after in axes]
     assume(min(counts) > 0)
-    x = whole_numbers(dtype, 2, groups * inputs, *sizes)
-    weight, bias = (
+    x, weight = (
+        whole_numbers(dtype, 2, groups * inputs, *sizes),
         whole_numbers(dtype, groups * outputs, inputs, *window),
-        whole_numbers(dtype, groups * outputs),
     )
-    expected = np.zeros((2, groups * outputs, *counts), dtype) + bias.reshape(-1, *[1] * len(axes))
+    bias, expected = bias_and_its_image(dtype, groups * outputs, counts)
     for place, tap, cell in links(counts, window, sizes, *geometry[:3]):
         for output, offset in np.ndindex(weight.shape[:2]):
             source = output // outputs * inputs + offset
@@ -58,12 +62,11 @@ def test_transposed_convolution_matches_a_loop(axes, channels, data_format, dtyp
     (groups, inputs, outputs), (sizes, window, *geometry) = channels, zip(*axes)
     counts = [(n - 1) * s + (k - 1) * d + 1 + extra - before - after for n, k, s, d, before, after in axes]
     assume(min(counts) > 0)
-    x = whole_numbers(dtype, 2, groups * inputs, *sizes)
-    weight, bias = (
+    x, weight = (
+        whole_numbers(dtype, 2, groups * inputs, *sizes),
         whole_numbers(dtype, groups * inputs, outputs, *window),
-        whole_numbers(dtype, groups * outputs),
     )
-    expected = np.zeros((2, groups * outputs, *counts), dtype) + bias.reshape(-1, *[1] * len(axes))
+    bias, expected = bias_and_its_image(dtype, groups * outputs, counts)
     for place, tap, cell in links(sizes, window, counts, *geometry[:3]):
         for source, offset in np.ndindex(weight.shape[:2]):
             output = source // inputs * outputs + offset
