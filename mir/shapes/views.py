@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mir import ops
 from mir.core.condition import FALSE, any_of, at_least, divisible, equal
-from mir.core.dim import Size, minimum, product
+from mir.core.dim import Dim, Size, minimum, product
 from mir.core.types import Shape
 from mir.shapes.rules import Rules, Types
 
@@ -94,8 +94,14 @@ class ViewRules(Rules):
     def _require_same_count(
         self, source: Shape, sizes: Sequence[Size], target: Sequence[Size | None]
     ) -> None:
-        have, want = self._cancel(source, sizes)
-        self.require(equal(have, want), _misfit(target))
+        fixed = [size for size in source if isinstance(size, int)]
+        if 0 not in fixed and product(fixed) == product(sizes):
+            # The fixed dims fill the target, which is plainer to say of each other dim on its own.
+            for size in source:
+                if isinstance(size, Dim):
+                    self.require(equal(size, 1), _misfit(target))
+        else:
+            self.require(equal(*self._cancel(source, sizes)), _misfit(target))
 
     def _rest(self, source: Shape, known: Sequence[Size], target: Sequence[Size | None]) -> Size:
         """The size that -1 stands for."""

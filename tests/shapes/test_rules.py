@@ -91,6 +91,8 @@ CASES = [
     lambda b: ops.Reshape(b.tensor("A", "B"), b.ints([b.minus(b.dim("C"), 2), 2]), zero_copies=True),
     lambda b: ops.Reshape(b.tensor("A", "B"), b.ints([b.minus(b.dim("C"), 1), -1]), zero_copies=True),
     lambda b: ops.Reshape(b.cut(b.tensor("A", "B"), 0, 1), b.ints([-1, 2])),
+    lambda b: ops.Reshape(b.cut(b.tensor("A", "B", 6), 0, 2), b.ints([2, 3])),
+    lambda b: ops.AvgPool1D(b.tensor(1, 2, "W"), window_size=(2,), strides=(2,), rounding="truncate"),
     lambda b: ops.Flatten(b.tensor("A", "B", "C"), first=1),
     lambda b: ops.Squeeze(b.tensor("A", "B"), axes=(1,)),
     lambda b: ops.Unsqueeze(b.tensor("A", "B"), axes=(-1, 1)),
@@ -266,3 +268,9 @@ def test_random_graphs(seed):
         sizes = {"N": rng.randint(1, 3), "H": rng.randint(1, 12), "W": rng.randint(1, 12)}
         if accepts(graph, sizes):
             assert_types_hold(run_kernels(graph, feeds_at(graph, sizes)), sizes)
+
+
+def test_an_empty_input_runs_although_its_symbol_is_taken_to_be_at_least_one():
+    b = Sketch()
+    b.graph.output(b.add(ops.PixelUnshuffle(b.tensor("N", 1, "H", 4), factor=2)), "y")
+    assert mir.run(b.graph, {"x0": np.zeros((0, 1, 6, 4), np.float32)})["y"].shape == (0, 4, 3, 2)
