@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-from circle_schema import circle
+from circle_schema.v0_10 import circle
 
 from mir.core.errors import MirError
 from mir.core.types import Array
@@ -20,13 +20,9 @@ Item = TypeVar("Item")
 
 _SCHEMA_VERSIONS = {b"TFL3": (3,), b"CIR0": (0, 3)}
 _CODE_IS_ELSEWHERE = 127
-
-
-def enum_names(enum: type) -> dict[int, str]:
-    return {number: name for name, number in vars(enum).items() if name.isupper()}
-
-
-_OPERATORS = enum_names(circle.BuiltinOperator.BuiltinOperator)  # type: ignore[attr-defined]
+_OPERATORS = {
+    code: name for name, code in vars(circle.BuiltinOperator.BuiltinOperator).items() if name.isupper()
+}
 
 
 def damaged(problem: str) -> NoReturn:
@@ -57,7 +53,7 @@ class Model:
         if identifier not in _SCHEMA_VERSIONS:
             raise MirError("this is neither a TFLite nor a Circle model. Check the file and its suffix.")
         self.is_circle = identifier == b"CIR0"
-        self._root: Table = circle.Model.ModelT.InitFromPackedBuf(self._bytes)  # type: ignore[attr-defined]
+        self._root: Table = circle.Model.ModelT.InitFromPackedBuf(self._bytes)  # type: ignore[no-untyped-call]
         if self._root.version not in _SCHEMA_VERSIONS[identifier]:
             raise MirError(f"schema version {self._root.version} is not supported. Convert the model again.")
         self.operator_count = sum(len(subgraph.operators or ()) for subgraph in self._root.subgraphs or ())

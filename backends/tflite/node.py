@@ -140,13 +140,13 @@ class Node:
         return axes[0]
 
     def sizes(self, position: int) -> Integers:
-        return self.ints(position) if isinstance(self.entry(position), Stored) else self[position]
+        return self.ints(position) if isinstance(self.entry(position), Stored) else self.raw(position)
 
     def items(self, position: int) -> list[Integer]:
         """Each element of a small tensor, as a number where it is known."""
         if (known := self.known(position)) is not None:
             return list(known)
-        vector = self.builder.cast(self[position], np.int64)
+        vector = self.builder.cast(self.raw(position), np.int64)
         vector = vector if vector.rank == 1 else self.builder.reshape(vector, [-1])
         if not isinstance(count := vector.dims[0], int) or count > 64:
             raise UnsupportedError(f"'{self[position].name}' must be short, and of a fixed length")

@@ -122,7 +122,7 @@ def _viewed(data: Array, tensor: Table) -> Array:
 def _unpacked(data: Array, dtype: str, bits: int) -> Array:
     """The low bits come first. Each field goes to the top of a byte and back, which extends its sign."""
     at_top = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    return at_top.reshape(-1).view(dtype) >> (8 - bits)
+    return np.asarray(at_top.reshape(-1).view(dtype) >> (8 - bits))
 
 
 def _densified(elements: Array, shape: list[int], sparsity: Table) -> Array:

@@ -110,7 +110,7 @@ class Multiplier(NamedTuple):
 
 def product_scale(x: Scaling, weight: Quantization, result: Scaling) -> Array:
     """From sums of products to the result, in float64: one for each of the weight's scales."""
-    return float(x.scale) * np.array(weight.scale) / float(result.scale)
+    return np.asarray(float(x.scale) * np.array(weight.scale) / float(result.scale))
 
 
 def requantize_multiplier(x: Scaling, result: Scaling) -> Multiplier:

@@ -96,7 +96,7 @@ def _one(bits: int) -> int:
 
 
 def _constant(real: float, integer_bits: int = 0, bits: int = 32) -> int:
-    return round(real * 2 ** (bits - 1 - integer_bits))
+    return round(math.ldexp(real, bits - 1 - integer_bits))
 
 
 def _exp_near_zero(x: Array, bits: int) -> Array:

@@ -132,13 +132,13 @@ class _Steps(Visitor[Array]):
         if not self.is_wide:
             return self._sampled(lambda x: 1 / (1 + _exp(-x)))
         rising = self._wide_sigmoid(op, 9, 0x7FFF << 10)
-        return np.where(self.steps >= 0, rising + (1 << 9), (1 << 25) - rising + (1 << 9) - 1) >> 10
+        return np.asarray(np.where(self.steps >= 0, rising + 512, (1 << 25) - rising + 511) >> 10)
 
     def visit_Tanh(self, op: ops.Tanh) -> Array:
         if not self.is_wide:
             return self._sampled(_tanh)
         rising = self._wide_sigmoid(op, 8, 0xFFFF << 8) - (1 << 23)
-        return np.where(self.steps >= 0, rising + (1 << 7), (1 << 7) - 1 - rising) >> 8
+        return np.asarray(np.where(self.steps >= 0, rising + 128, 127 - rising) >> 8)
 
     def visit_Elu(self, op: ops.Elu) -> Array:
         return self._sampled(lambda x: np.where(x < 0, op.alpha * _expm1(x), x))

@@ -1,4 +1,4 @@
-"""TFLite's LSTM in floats: one LSTM op where that can express it, else a Scan of its steps."""
+"""TFLite's LSTM in floats: one LSTM op for the usual cell, else a Scan of its steps."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Lstm:
         """Every hidden state, then the final hidden and cell states."""
         to_time_major = (0, 1, 2) if self.time_major else (1, 0, 2)
         x = builder.transpose(x, to_time_major)
-        is_special = self.couple_gates or tensors.keys() & {"norm", "projection"}
+        is_special = self.couple_gates or tensors.keys() & {"norm", "peephole", "projection"}
         add = self._add_scan if is_special or tensors["weight"].quantization else self._add_op
         history, hidden, cell = add(builder, x, hidden, cell, tensors)
         return [builder.transpose(history, to_time_major), hidden, cell]
@@ -38,12 +38,11 @@ class Lstm:
     def _add_op(
         self, builder: Builder, x: Value, hidden: Value, cell: Value, tensors: Tensors
     ) -> list[Value]:
-        bias = builder.concat([tensors["bias"], builder.full(builder.sizes(tensors["bias"]), 0, x.dtype)], 0)
+        bias = builder.concat(
+            [tensors["bias"], builder.full(builder.sizes(tensors["bias"]), 0, x.known_dtype)], 0
+        )
         stacked = [tensors["weight"], tensors["recurrence"], bias, hidden, cell]
         operands = [builder.unsqueeze(value, [0]) for value in stacked]
-        if "peephole" in tensors:
-            lengths = builder.broadcast(builder.scalar(builder.size(x, 0)), [builder.size(x, 1)])
-            operands += [builder.cast(lengths, "int32"), builder.unsqueeze(tensors["peephole"], [0])]
         activations = () if self.activation == "tanh" else ("sigmoid", self.activation, self.activation)
         history, *states = builder.add_all(
             ops.LSTM(x, *operands, activations=activations, cell_clip=self.cell_clip)
@@ -72,7 +71,7 @@ class Lstm:
         cells = builder.size(cell, 1)
         activation = ops.Tanh if self.activation == "tanh" else ops.Relu
 
-        def product(value: Value, role: str, bias_role: str | None = None) -> Value:
+        def product(value: Value, role: str, bias_role: str = "") -> Value:
             operands = [value, tensors[role], *([tensors[bias_role]] if bias_role in tensors else [])]
             if tensors[role].quantization:
                 return builder.add(ops.HybridFullyConnected(*operands, asymmetric=self.asymmetric))
@@ -81,7 +80,7 @@ class Lstm:
         def parts(value: Value, count: int = 4) -> tuple[Value, ...]:
             return builder.add_all(ops.Split(value, builder.ints([cells] * count), axis=-1))
 
-        from_input = product(x, "weight", None if "norm" in tensors else "bias")
+        from_input = product(x, "weight", "" if "norm" in tensors else "bias")
         sums = parts(builder.plus(from_input, product(hidden, "recurrence")))
         peepholes = parts(tensors["peephole"], 3) if "peephole" in tensors else ()
         norms = list(zip(parts(tensors["norm"]), parts(tensors["bias"]))) if "norm" in tensors else []

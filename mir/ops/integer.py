@@ -40,7 +40,7 @@ class IntegerLSTM(Operation):
     """TFLite's int8 LSTM over x of (batch, time, inputs). Gives every hidden state, then both final states.
 
     The gates lie along the first axis of `weight` (4 * H, inputs), `recurrence` (4 * H, outputs) and
-    `bias`, in the order input, output, forget, cell. The cell state is int16, with a power of two as its scale.
+    `bias`, in the order input, output, forget, cell. The cell state is int16; its scale is a power of two.
     """
 
     x = Operand()

@@ -167,7 +167,7 @@ class _InFloats(Visitor[Sequence[Value]]):
         return self.builder.add_all(op.copy_with_inputs(operands, quantization=None))
 
     def visit_Requantize(self, op: Operation, x: Value, *parameters: Value) -> Sequence[Value]:
-        return [x]
+        return self.builder.add_all(ops.Identity(x))  # so that both tensors keep their names
 
     visit_Dequantize = visit_Requantize
 

@@ -14,12 +14,19 @@ from .products import ProductKernels
 from .recurrent import RecurrentKernels
 from .reduction import ReductionKernels
 
-# These move or rank the stored integers, or take their scales as operands.
-_PLAIN = (
+_INTEGER_ONLY = (ops.IntegerL2Normalize, ops.IntegerLSTM, ops.IntegerSquaredDifference)
+_IGNORE_SCALES = (
     ops.Constant,
+    ops.Bitcast,
+    ops.Quantize,
+    ops.Dequantize,
+    ops.ControlFlow,
+    ops.Foreign,
+    ops.Custom,
+)
+_MOVE_OR_RANK = (
     ops.Shape,
     ops.View,
-    ops.Bitcast,
     ops.Transpose,
     ops.Broadcast,
     ops.Tile,
@@ -35,17 +42,15 @@ _PLAIN = (
     ops.ReduceMin,
     ops.ArgReduce,
     ops.TopK,
-    ops.Quantize,
-    ops.Dequantize,
-    ops.ControlFlow,
-    ops.Foreign,
-    ops.Custom,
 )
 
 
 def takes(op: Operation) -> bool:
     """Whether plain arithmetic on the stored integers would be wrong for this op."""
-    return not isinstance(op, _PLAIN) and any(value.quantization for value in op.inputs + op.outputs)
+    schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization is not None]
+    if not schemes or isinstance(op, _IGNORE_SCALES):
+        return isinstance(op, _INTEGER_ONLY)
+    return not isinstance(op, _MOVE_OR_RANK) or len({(each.scale, each.zero_point) for each in schemes}) > 1
 
 
 class IntegerKernels(
@@ -54,4 +59,6 @@ class IntegerKernels(
     """`visit_X(op, *arrays)` gives the op's result, or a tuple of several."""
 
     def visit_Operation(self, op: Operation, *arrays: Array) -> Any:
+        if isinstance(op, _MOVE_OR_RANK):
+            op.reject("needs one quantization for its operands and its result. Requantize them first.")
         op.reject("has no kernel for quantized tensors. Run the `dequantize` pass to compute it in floats.")

@@ -80,7 +80,7 @@ def _as_floats(
     """Both operands less their zero points, in float32 if no sum of `depth` products can outgrow it."""
     largest_weight = 256**weight.itemsize // (1 if any(scheme.zero_point) or weight.dtype.kind == "u" else 2)
     exact = np.float32 if 256**x.itemsize * largest_weight * depth <= 2**24 else np.float64
-    centered = weight.astype(exact)
+    centered: Array = weight.astype(exact)
     if any(scheme.zero_point):
         centered -= along_axis(np.array(scheme.zero_point, exact), scheme.axis or 0, weight.ndim)
     return np.subtract(x, zero_point, dtype=exact), centered
@@ -134,7 +134,7 @@ def _hybrid_product(
 def _hybrid_convolution(
     op: ops.Convolution, x: Array, weight: Array, scheme: Quantization, bias: Array | None
 ) -> Array:
-    """Each sample is rounded as a whole: evenly about zero only where one scale serves all of a plain Conv."""
+    """Each sample is rounded as a whole: evenly about zero only in a plain Conv with one scale."""
     asymmetric = len(set(scheme.scale)) > 1 or op.groups > 1 or isinstance(op, ops.DeConv)
     samples, scales = (
         RoundedRows.of(x, tuple(range(1, x.ndim)), asymmetric),

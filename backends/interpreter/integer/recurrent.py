@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.core.errors import MirError
 from mir.core.fixed_point import Multiplier, scaling_of, shift_right
 from mir.core.fixed_point_math import inverse_sqrt, logistic, saturate, tanh
 from mir.core.types import Array
@@ -39,8 +40,10 @@ class RecurrentKernels(Visitor[Any]):
 
 
 def _row_scales(weight: Value) -> Array:
-    scales = (1,) if weight.quantization is None else weight.quantization.scale
-    return np.broadcast_to(np.array(scales, np.float32), weight.dims[:1])  # type: ignore[arg-type]
+    rows = weight.dims[0]
+    if weight.quantization is None or weight.quantization.axis or not isinstance(rows, int):
+        raise MirError(f"'{weight.name}' must be quantized, per tensor or along its first axis.")
+    return np.broadcast_to(np.array(weight.quantization.scale, np.float32), rows)
 
 
 @functools.cache

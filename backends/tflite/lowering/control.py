@@ -43,8 +43,10 @@ def _if(node: Node) -> tuple[Value, ...]:
             builder.graph.output(output)
         return builder.graph
 
-    branches = {f"{side}_branch": branch(node.option(f"{side}_subgraph_index")) for side in ("then", "else")}
-    return node.builder.add_all(ops.If(_scalar(node.builder, node[0]), *arguments, **branches))
+    taken, other = branch(node.option("then_subgraph_index")), branch(node.option("else_subgraph_index"))
+    return node.builder.add_all(
+        ops.If(_scalar(node.builder, node[0]), *arguments, then_branch=taken, else_branch=other)
+    )
 
 
 @lowers("WHILE")

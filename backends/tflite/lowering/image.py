@@ -33,7 +33,7 @@ def _resize_bilinear(node: Node) -> Value:
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")
 def _resize_nearest(node: Node) -> Value:
-    """TFLite finds its pixels in float32. Where that can pick others than a Resize would, they are gathered."""
+    """TFLite finds its pixels in float32. Where a Resize might pick others, they are gathered."""
     coordinates, x = _coordinates(node), node[0]
     sizes = list(zip(node.builder.sizes(x)[1:3], node.items(1), strict=True))
     if all(_is_exact(old, new, coordinates) for old, new in sizes):

@@ -14,7 +14,7 @@ from ..node import Node, lowers, relabeled
 def is_hybrid(x: Value, weight: Value) -> bool:
     """Whether quantized weights meet float activations."""
     hybrid = weight.quantization is not None and x.quantization is None
-    if hybrid and (x.dtype, weight.dtype) != (np.float32, np.int8):
+    if hybrid and (x.dtype != np.float32 or weight.dtype != np.int8):
         raise UnsupportedError(f"{weight.dtype} weights under {x.dtype} activations are not supported")
     return hybrid
 

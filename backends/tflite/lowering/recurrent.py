@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mir import ops
+from mir.core.fixed_point import scaling_of
 from mir.core.types import Quantization
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
@@ -16,7 +17,7 @@ from mir.importing.lstm import Lstm
 from mir.importing.quantized import dequantized
 
 from ..model import damaged, numbers
-from ..node import Node, add_constant, lowers
+from ..node import Node, add_constant, lowers, relabeled
 from ..tensors import Stored, quantization_of
 from .linear import dense, is_hybrid
 
@@ -51,7 +52,7 @@ def _activation(node: Node) -> Literal["tanh", "relu"]:
 
 
 def _stacked(node: Node, positions: Sequence[int]) -> Value:
-    """The gates' tensors as one, with a scale for each row. The forget gate stands in for a coupled input gate."""
+    """The gates' tensors as one, with a scale a row. A coupled input gate repeats the forget gate."""
     if len(positions) == 1:
         return node[positions[0]]
     positions = [position if node.has(position) else positions[_FORGET_GATE] for position in positions]
@@ -204,22 +205,38 @@ def _rnn_step(node: Node) -> Value:
 @lowers("SVDF")
 def _svdf(node: Node) -> Value:
     """Each filter's newest feature joins its memory, which is weighed over time and summed over the rank."""
-    builder, x = node.builder, node[0]
-    if x.quantization:
-        raise UnsupportedError("it is not supported on quantized tensors")
-    batch, time_weights = builder.size(x, 0), dequantized(builder, node[2])
+    builder, x, time_weights = node.builder, node[0], node[2]
+    batch = builder.size(x, 0)
     memory = builder.reshape(_state(node, 4, batch), [batch, *builder.sizes(time_weights)])
-    newest = builder.unsqueeze(dense(node, x, node[1]), [-1])
-    memory = builder.concat([builder.slice(memory, -1, 1), newest], -1)
+    if x.quantization is None:
+        newest, time_weights = dense(node, x, node[1]), dequantized(builder, time_weights)
+    else:
+        node.options.ignore("asymmetric_quantize_inputs")
+        newest = builder.add(ops.MatMul(x, node.transposed(1, (1, 0)), quantization=memory.quantization))
+    memory = builder.concat([builder.slice(memory, -1, 1), builder.unsqueeze(newest, [-1])], -1)
     _keep(node, 4, builder.reshape(memory, [batch, -1]))
-    filters = builder.add(ops.ReduceSum(builder.times(memory, time_weights), axes=(-1,)))
-    units = builder.add(ops.ReduceSum(builder.reshape(filters, [batch, -1, node.option("rank")]), axes=(-1,)))
-    return node.activate(builder.plus(units, node[3]) if node.has(3) else units, node.activation())
+
+    def units(*factors: Value) -> Value:
+        products = builder.reshape(
+            builder.times(*factors), [batch, -1, node.option("rank"), *builder.sizes(memory)[2:]]
+        )
+        sums = builder.add(ops.ReduceSum(products, axes=(2, 3)))
+        return builder.plus(sums, node.raw(3)) if node.has(3) else sums
+
+    activation = node.activation()
+    if x.quantization is None:
+        return node.activate(units(memory, time_weights), activation)
+    # The integer kernel applies no activation: it leaves that to the range of the result.
+    scale = float(scaling_of(memory).scale * scaling_of(time_weights).scale)
+    sums = units(*(builder.cast(relabeled(builder, each, None), np.int32) for each in (memory, time_weights)))
+    return node.compute(
+        ops.Requantize, relabeled(builder, sums, Quantization(np.dtype(np.int32), (scale,), (0,)))
+    )
 
 
 @lowers("GRU")
 def _gru(node: Node) -> Value:
-    """Circle's GRU gives its last state. Its runtimes take axis 0 as time and use tanh, whatever the options say."""
+    """Gives the last state. Circle's runtimes take axis 0 as time, whatever the options say."""
     builder, x = node.builder, node[0]
     node.options.ignore("time_major")
     node.options.choice("fused_activation_function", {0: "tanh", 4: "tanh"}, 0)

@@ -78,18 +78,16 @@ def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, 
     """The file gives the result's size. The padding is that of the convolution which starts from it."""
     x, weight, geometry = node[2], node.transposed(1, permutation), _geometry(node, axes)
     operands = [x, weight, *_bias(node, 3, x, weight, node.builder.size(weight, 1))]
-    targets, windows = node.items(0)[1:-1], weight.dims[2:]
+    targets, windows = node.items(0)[1:-1], [dim for dim in weight.dims[2:] if isinstance(dim, int)]
     if len(targets) != len(axes) or x.rank != weight.rank or min(geometry["strides"]) < 1:
         damaged("the ranks or the strides of the operator are wrong")
-    if not all(isinstance(window, int) for window in windows):
+    if len(windows) < len(axes):
         raise UnsupportedError("a window of dynamic size is not supported")
     is_same = geometry.pop("padding") == "same_upper"
     before, after, extra = [], [], []
     crops: dict[int, tuple[Integer, Integer]] = {}
-    for axis, (target, window, stride, dilation) in enumerate(
-        zip(targets, node.builder.sizes(weight)[2:], geometry["strides"], geometry["dilations"], strict=True),
-        1,
-    ):
+    per_axis = zip(targets, windows, geometry["strides"], geometry["dilations"], strict=True)
+    for axis, (target, window, stride, dilation) in enumerate(per_axis, start=1):
         span = (window - 1) * dilation + 1
         start = _same_padding(node, target, span, stride) if is_same else 0
         size = x.dims[axis]
