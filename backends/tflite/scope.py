@@ -124,9 +124,9 @@ class Scope:
     def _lower(self, operator: Table) -> None:
         self.program.count_operator()
         op_type, outputs = self.program.model.operator_type(operator), numbers(operator.outputs)
-        name = item(self.names, outputs[0], "tensor") if outputs else ""
-        # A fused operator joins the names of all that it replaced.
-        origin = Origin(op_type.removeprefix("custom:"), name, tuple(name.split(";")[0].split("/")[:-1]))
+        # An operator goes by its result's name, which after fusion lists all that it replaced.
+        name = item(self.names, outputs[0], "tensor").partition(";")[0] if outputs else ""
+        origin = Origin(op_type.removeprefix("custom:"), name, tuple(name.split("/")[:-1]))
         self.builder.origin = origin
         node = Node(self, operator)
         with located(f"{origin.op_type} '{name}'"):

@@ -236,9 +236,8 @@ def _svdf(node: Node) -> Value:
 
 @lowers("GRU")
 def _gru(node: Node) -> Value:
-    """Gives the last state. Circle's runtimes take axis 0 as time, whatever the options say."""
+    """Gives the last state. Circle's runtimes take axis 0 as time wherever the shapes allow it."""
     builder, x = node.builder, node[0]
-    node.options.ignore("time_major")
     node.options.choice("fused_activation_function", {0: "tanh", 4: "tanh"}, 0)
     node.options.expect("return_sequences", False)
     if len(node.inputs) != 6 or x.quantization or node[1].quantization:
@@ -249,6 +248,8 @@ def _gru(node: Node) -> Value:
     ]
     operands = [builder.unsqueeze(value, [0]) for value in (node[1], node[3], builder.concat(biases, 0))]
     state = builder.reshape(node[5], [1, -1, builder.size(node[3], 1)])
+    if not node.option("time_major") and x.dims[1:2] != state.dims[1:2]:
+        x = builder.transpose(x, (1, 0, 2))
     hidden = builder.add_all(ops.GRU(x, *operands, state, linear_before_reset=True))[1]
     return (
         hidden

@@ -54,13 +54,14 @@ def test_rope(mode, first, second, tmp_path):
     assert_close(run(model, model.main.op("ROPE", tensors, FLOAT, "RoPE", mode=mode), tmp_path), expected)
 
 
-def test_gru(tmp_path):
+@pytest.mark.parametrize("shape", [(5, 1, 2), (1, 5, 2)])
+def test_gru(shape, tmp_path):
     """As ONE's interpreter computes it, where the operand called hidden_hidden multiplies the input."""
     model = Model()
     tensors, (x, weight, bias, recurrence, recurrent_bias, state) = inputs(
-        model, (5, 1, 2), (12, 2), (12,), (12, 4), (12,), (1, 4)
+        model, shape, (12, 2), (12,), (12, 4), (12,), (1, 4)
     )
-    for row in x:
+    for row in x.reshape(5, 1, 2):
         seen, recalled = (
             np.split(row @ weight.T + bias, 3, 1),
             np.split(state @ recurrence.T + recurrent_bias, 3, 1),
