@@ -8,6 +8,7 @@ from typing import Any
 from mir import ops
 from mir.core.value import Value
 from mir.importing.builder import Builder
+from mir.importing.pooling import truncating
 
 from .node import Lowered, Node, lowers
 from .window import for_rank, geometry
@@ -17,12 +18,10 @@ _AVERAGE_POOLS = (ops.AvgPool1D, ops.AvgPool2D, ops.AvgPool3D)
 
 def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attributes: Any) -> ops.WindowPool:
     window, keywords = node.attributes["kernel_shape"], geometry(node)
-    ceil_mode, rounding = node.flag("ceil_mode"), "floor"
-    if keywords["padding"] == "explicit" and ceil_mode:
-        rounding = "ceil"
-    elif keywords["padding"] == "explicit" and set(keywords["dilations"]) <= {1}:
-        rounding = "truncate"  # Real models rely on ONNX Runtime pooling an input smaller than the window.
-    return for_rank(classes, len(window))(x, window_size=window, rounding=rounding, **keywords, **attributes)
+    rounding = "ceil" if node.flag("ceil_mode") and keywords["padding"] == "explicit" else "floor"
+    op = for_rank(classes, len(window))(x, window_size=window, rounding=rounding, **keywords, **attributes)
+    # Real models rely on ONNX Runtime pooling an input that is shorter than the window.
+    return truncating(op) if max(op.dilations) == 1 else op
 
 
 def averaged(node: Node, x: Value, **attributes: Any) -> ops.WindowPool:

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 import mir
 from mir.backends.onnx.reader import supported_ops
 
-from .models import check_node, f32, floats, i64, one_node, run_node
+from .models import check_model, check_node, f32, floats, i64, one_node, run_node
 
 X = floats(2, 3, 5, 7)
 CUBE = floats(3, 4, 5)
@@ -260,3 +260,15 @@ def test_every_op_of_the_standard_is_supported_or_known_not_to_be():
     }
     text = {"RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"}
     assert standard - set(supported_ops()) <= text | {"ImageDecoder"}
+
+
+@pytest.mark.parametrize(
+    ("length", "pad", "symbolic", "rounding"),
+    [(8, 0, False, "floor"), (2, 0, False, "truncate"), (2, 0, True, "truncate"), (1, 1, True, "floor")],
+)
+def test_a_pool_truncates_only_where_its_input_can_be_shorter_than_the_window(
+    length, pad, symbolic, rounding
+):
+    window = {"kernel_shape": [3], "strides": [2], "pads": [pad, pad]}
+    graph = check_model(*one_node("MaxPool", 12, [floats(1, 2, length)], symbolic=symbolic, **window))
+    assert graph.outputs[0].producer.rounding == rounding
