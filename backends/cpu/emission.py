@@ -100,7 +100,9 @@ class _Emitter:
             arguments += [*([self.pointer(step.target)] if step.target else []), "task", "worker"]
         else:
             arguments += ["task", "worker", "sink_@", "p", "d"]
-            body = self.element(step, vector=True, indices={"row": slice(-1), "column": slice(-1, None)})
+            indices = {"row": slice(-1), "column": slice(-1, None)}
+            body = self.element(step, vector=True, indices=indices)
+            body = [*self.prefetches(step, indices), *body]
             helper = _helper("sink_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
             headers |= _VECTOR_HEADERS
         body = [
@@ -201,6 +203,17 @@ class _Emitter:
         if vector:
             return [*lines, f"{_WRITERS[step.target.dtype]}({target}, lanes, {vector_names[step.formula]});"]
         return [*lines, f"*({target}) = {scalar_names[step.formula]};"]
+
+    def prefetches(self, step: Step, indices: Mapping[str, slice]) -> list[str]:
+        """What a sink does when it is called with no lanes: it asks for the memory that it will touch."""
+        streams = [
+            view for view in step.views() if view.has_dense_rows and any(s != 0 for s in view.strides[:-1])
+        ]
+        hints = [
+            f"    PREFETCH({self.pointer(view, self.index_terms(view, indices))});"
+            for view in dict.fromkeys(streams)
+        ]
+        return ["if (lanes == 0) {", *hints, "    return;", "}"]
 
     def address(self, node: Load, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
         moves = [f"{names[index]} * {self.size(s)}" for index, s in zip(node.operands, node.index_strides)]

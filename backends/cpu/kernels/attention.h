@@ -33,7 +33,7 @@ KERNEL float attention_weights(struct attention s, float *scores, const float *m
                     v_store(scores + at, v_load(scores + at) + v_read(mask + at * s.mask.column, s.mask.column, lanes)));
     float largest = row_largest(scores, seen);
     if (s.zero_masked_rows && largest == -INFINITY) largest = 0.0f;
-    const float sum = row_exponentials(scores, seen, largest, scores);
+    const float sum = row_exponentials(scores, seen, largest, scores, 0);
     for (index_t at = seen; at < s.keys; at++) scores[at] = 0.0f;
     return s.zero_masked_rows && sum == 0.0f ? 0.0f : 1.0f / sum;
 }

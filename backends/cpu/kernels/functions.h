@@ -36,6 +36,11 @@ KERNEL vf v_exp(vf x) {
 #endif
 }
 
+/* As v_exp, but a masked score does not pay for an underflow, which is slow on some CPUs. */
+KERNEL vf v_exp_or_zero(vf x) {
+    return v_select(x < -104.0f, v_zero(), v_exp(v_select(x < -104.0f, v_zero(), x)));
+}
+
 /* exp(x) for x <= 0. Results under 1e-35 become zero: subnormals are slow to multiply. */
 KERNEL vf v_exp_negative(vf x) {
     vf bounded = v_at_least(x, v_splat(-80.0f));

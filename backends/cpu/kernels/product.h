@@ -24,6 +24,7 @@ struct product {
     int evenly_spaced;    /* the rows of any one tile lie stride_x apart */
     int single_line;      /* and so do all rows */
     int prefetch;         /* the weights are too large to stay in the cache */
+    int prefetch_sink;    /* and so is the result */
     int costly_sink;      /* too much code to repeat for each register */
     index_t block_rows;   /* a task is this many rows ... */
     index_t block_panels; /* ... by this many panels, */
@@ -56,6 +57,14 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
         UNROLL for (int r = 1; r < rows; r++) a[r] = product_row(s, at.a, at.row + smaller(r, valid - 1));
     }
 
+    const index_t row = (s.stacked ? at.group * s.rows : 0) + at.row;
+    const index_t column = (s.stacked ? 0 : at.group * s.columns) + at.column;
+    if (s.prefetch_sink && at.first_segment + s.pass_segments >= s.segments) {
+        ROLLED for (index_t r = 0; r < valid; r++)
+            UNROLL for (int c = 0; c < s.width; c += 16)
+                if (s.columns % s.width == 0 || at.column + c < s.columns) sink(p, d, row + r, column + c, 0, v_zero());
+    }
+
     tile_t sums;
     FREE_REGISTERS();
     if (one_pass || at.first_segment == 0) {
@@ -78,8 +87,6 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
     }
     if (!finished) return;
 
-    const index_t row = (s.stacked ? at.group * s.rows : 0) + at.row;
-    const index_t column = (s.stacked ? 0 : at.group * s.columns) + at.column;
     const index_t columns = s.columns % s.width ? s.columns - at.column : s.width;
     if (s.costly_sink) {
         ROLLED for (index_t r = 0; r < valid; r++)

@@ -53,11 +53,13 @@ KERNEL float row_largest(const float *x, index_t size) {
     return v_largest_lane(largest);
 }
 
-/* Writes exp(x - largest), in whole vectors, and returns the sum. */
-KERNEL float row_exponentials(const float *x, index_t size, float largest, float *to) {
+/* Writes exp(x - largest), in whole vectors, and returns the sum. Attention does without tiny
+ * ones; a softmax keeps them, as its reader may take their logarithm. */
+KERNEL float row_exponentials(const float *x, index_t size, float largest, float *to, int keep_tiny) {
     vf sum = v_zero();
     FOR_VECTORS(at, lanes, size, {
-        vf power = v_exp_negative(v_load_some(x + at, lanes) - largest);
+        vf below = v_load_some(x + at, lanes) - largest;
+        vf power = keep_tiny ? v_exp_or_zero(below) : v_exp_negative(below);
         if (lanes < LANES) power = v_select(v_first(lanes), power, v_zero());
         v_store(to + at, power);
         sum += power;
@@ -65,21 +67,28 @@ KERNEL float row_exponentials(const float *x, index_t size, float largest, float
     return v_sum_lanes(sum);
 }
 
-/* Scratch, here and in log_softmax: one row, rounded up to whole vectors. */
+/* Scratch: one row, rounded up to whole vectors. */
 KERNEL void softmax(struct rows s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
     float *powers = worker->scratch;
     FOR_ROWS(row, s, task) {
         const float *x = input + row * s.stride;
-        const float scale = 1.0f / row_exponentials(x, s.columns, row_largest(x, s.columns), powers);
+        const float scale = 1.0f / row_exponentials(x, s.columns, row_largest(x, s.columns), powers, 1);
         FOR_VECTORS(at, lanes, s.columns, sink(p, d, row, at, lanes, v_load(powers + at) * scale));
     }
 }
 
 KERNEL void log_softmax(struct rows s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
+    (void)worker;
     FOR_ROWS(row, s, task) {
         const float *x = input + row * s.stride;
         const float largest = row_largest(x, s.columns);
-        const float logarithm = logf(row_exponentials(x, s.columns, largest, worker->scratch));
+        vf ties = v_zero(), others = v_zero(); /* apart, so that a small sum is not lost beside 1 */
+        FOR_VECTORS(at, lanes, s.columns, {
+            vf below = v_select(v_first(lanes), v_load_some(x + at, lanes) - largest, v_splat(-INFINITY));
+            ties += v_select(below == 0.0f, v_splat(1.0f), v_zero());
+            others += v_select(below == 0.0f, v_zero(), v_exp_or_zero(below));
+        });
+        const float logarithm = log1pf(v_sum_lanes(others) + (v_sum_lanes(ties) - 1.0f));
         FOR_VECTORS(at, lanes, s.columns, sink(p, d, row, at, lanes, v_load_some(x + at, lanes) - largest - logarithm));
     }
 }

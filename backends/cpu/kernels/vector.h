@@ -230,7 +230,8 @@ KERNEL float v_largest_lane(vf x) {
 }
 
 /* Kernels see their result as a matrix and hand it, `lanes` columns of one row at a time, to a
- * generated function. That applies whatever elementwise ops were fused in, and stores. */
+ * generated function. That applies whatever elementwise ops were fused in, and stores.
+ * Called with no lanes, it only prefetches what it would touch. */
 typedef void sink_fn(void *const *p, const index_t *d, index_t row, index_t column, int lanes,
                      vf value);
 #define SINK_PARAMETERS sink_fn *sink, void *const *p, const index_t *d

@@ -7,9 +7,10 @@ from .elementwise import ElementwiseLowering
 from .image import ImageLowering
 from .integer import IntegerLowering
 from .quantized import QuantizedLowering
+from .recurrent import RecurrentLowering
 
 
-class Lowering(IntegerLowering, ElementwiseLowering, ImageLowering):
+class Lowering(IntegerLowering, ElementwiseLowering, ImageLowering, RecurrentLowering):
     """Every op that has a C form."""
 
     def lower(self, op: Operation) -> Lowered:

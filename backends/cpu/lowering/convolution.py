@@ -26,6 +26,8 @@ Axes = Sequence[WindowAxis[Size]]
 
 _UNIT_AXIS: WindowAxis[Size] = WindowAxis(1, 1, 1, 1, 1, 0, 0)
 _MOST_PHASES = 64
+_WEIGHT_COST = 26
+"""What holding a weight and fetching it from memory is worth, in multiplications."""
 _WINDOW_TASK = 16 * 1024
 """Results in one task of the window kernel."""
 
@@ -77,7 +79,11 @@ class ConvolutionLowering(LinearLowering):
         if inputs == 1 and groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
             taps = self.copy(self.reshape(weight, (outputs, math.prod(window))).transposed((1, 0)))
             return self.depthwise(x, taps, axes)
-        if groups == 1 and known is not None and (edge := self._winograd_edge(axes, inputs, outputs)):
+        if (
+            groups == 1
+            and known is not None
+            and (edge := self._winograd_edge(x.shape[0], axes, inputs, outputs))
+        ):
             return self._winograd(x, weight, axes, edge)
 
         before, after = self.padding(axes)
@@ -99,7 +105,7 @@ class ConvolutionLowering(LinearLowering):
         after = (0, *(overhang(axis) if axis.after != 0 else 0 for axis in axes), 0)
         return before, after
 
-    def _winograd_edge(self, axes: Axes, inputs: int, outputs: int) -> int | None:
+    def _winograd_edge(self, batch: Size, axes: Axes, inputs: int, outputs: int) -> int | None:
         """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
         lanes = self.target.lanes
         if (
@@ -109,15 +115,16 @@ class ConvolutionLowering(LinearLowering):
         ):
             return None
         height, width = (estimate(axis.output) for axis in axes)
+        images = batch if isinstance(batch, int) else 1
         products = inputs * tiling.round_up(outputs, lanes)
 
         def cost(edge: int | None) -> float:
-            """In multiplications. Fetching a weight from memory is worth about 12, and they overlap."""
+            """In multiplications. Fetching weights overlaps with them, and the larger of the two counts."""
             if edge is None:
-                return 9 * estimate(products) * max(height * width, 12)
-            patches = -(-height // edge) * -(-width // edge)
+                return 9 * estimate(products) * max(images * height * width, _WEIGHT_COST)
+            patches = images * -(-height // edge) * -(-width // edge)
             transforms = 10 * (inputs + outputs) * patches
-            return (edge + 2) ** 2 * (estimate(products) * max(patches, 12) + transforms) * 1.15
+            return (edge + 2) ** 2 * (estimate(products) * max(patches, _WEIGHT_COST) + transforms) * 1.15
 
         return min((None, 2, 4), key=cost)
 

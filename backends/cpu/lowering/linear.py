@@ -14,7 +14,7 @@ from .. import functions as f
 from .. import tiling
 from ..formula import Literal, apply
 from ..steps import Field, Kernel
-from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View, estimate, merged_axes
+from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View, estimate, merged_axes, release_pages
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
@@ -119,6 +119,7 @@ class LinearLowering(Builder):
             "prefetch": all_floats > tiling.L1_FLOATS
             and not self.target.exported
             and estimate(rows) > tile.rows,
+            "prefetch_sink": not self.target.exported and estimate(rows * columns) > 4 * tiling.PASS_FLOATS,
             "costly_sink": False,
             "block_rows": block_rows,
             "block_panels": block_panels,
@@ -129,7 +130,7 @@ class LinearLowering(Builder):
             "product",
             "product",
             fields,
-            (a, self._packed(b, tile.width)),
+            (a, self.packed(b, tile.width)),
             tasks=groups * ceil_div(rows, block_rows) * ceil_div(panels, block_panels),
             scratch=(tile.rows if one_pass else block_rows + tile.rows) * tile.width,
             flops=(2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets),
@@ -137,9 +138,10 @@ class LinearLowering(Builder):
         shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
         return self.launch(kernel, shape, FLOAT if byte_type is None else INT32)
 
-    def _packed(self, b: View, width: int) -> View:
+    def packed(self, b: View, width: int) -> View:
         if (weights := b.array()) is not None:
             panels = tiling.pack_panels(weights, width)
+            release_pages(weights)
             return View.constant(panels if b.dtype == FLOAT else panels.view(INT8))
         b = self.reshape(b, (b.shape[0], product(b.shape[1:-1]), b.shape[-1]))
         groups, depth, columns = b.shape

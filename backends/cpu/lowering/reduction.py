@@ -147,7 +147,7 @@ class ReductionLowering(Builder):
             "block_rows": block_rows,
             **settings,
         }
-        scratch = 0 if function == "normalize" else round_up(columns, 16)
+        scratch = round_up(columns, 16) if function == "softmax" else 0
         kernel = Kernel(
             "rows.h", function, "rows", fields, (matrix,), ceil_div(rows, block_rows), scratch, 5 * x.size
         )

@@ -125,10 +125,23 @@ def reductions(c):
     c.check(c.FrobeniusNorm(x, reduce_all=True), c.ReduceMax(wide, axes=(1,)), c.ReduceMin(wide, axes=(0,)))
     c.check(c.ArgMax(wide, axis=1, last=True), c.ArgMin(x, axis=1))
     c.check(c.Softmax(wide), c.Softmax(x, axis=1), c.LogSoftmax(wide))
+    c.check(c.LogSoftmax(c.data([0, -17, -18])), c.Log(c.Softmax(c.data([0, -85]))))
     c.check(c.LayerNorm(c.Add(x, np.float32(30)), c.weights(5, 4), c.weights(4), axis=2))
     c.check(c.RMSNorm(c.input(3, 131), c.weights(131)), c.LocalResponseNorm(x, size=4, alpha=0.5))
     c.check(c.GroupNorm(x, c.weights(70), c.weights(70), groups=7))
     c.check(c.BatchNorm(x, *c.weights(3, 70), np.abs(c.weights(70))))
+
+
+def recurrent(c):
+    x, hidden = c.input(5, 2, 7), 19
+
+    def operands(gates, directions):
+        shapes = [(gates * hidden, 7), (gates * hidden, hidden), (2 * gates * hidden,)]
+        return x, *(c.weights(directions, *shape) / 3 for shape in shapes), c.input(directions, 2, hidden)
+
+    c.check(*c.LSTM(*operands(4, 2), c.input(2, 2, hidden), direction="bidirectional", cell_clip=0.8))
+    c.check(*c.GRU(*operands(3, 1)), *c.GRU(*operands(3, 1), linear_before_reset=True))
+    c.check(*c.RNN(*operands(1, 1), direction="reverse"))
 
 
 def _integer_layer(c, name, x, shape, *, per_channel, zero_point=0, **attributes):
@@ -196,7 +209,17 @@ def symbolic(c):
 
 FAMILIES = {
     family.__name__: family
-    for family in (elementwise, layout, products, convolutions, pooling, reductions, quantized, symbolic)
+    for family in (
+        elementwise,
+        layout,
+        products,
+        convolutions,
+        pooling,
+        reductions,
+        recurrent,
+        quantized,
+        symbolic,
+    )
 }
 
 

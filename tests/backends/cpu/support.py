@@ -10,7 +10,7 @@ from tests.support.checks import assert_close
 
 
 class Cases:
-    """A graph under construction, and inputs for it. `cases.Relu(x)` adds an op; lists become int64 constants."""
+    """A graph being built, and inputs for it. `cases.Relu(x)` adds an op; arrays become constants."""
 
     def __init__(self, seed=0):
         self.graph = mir.Graph()
