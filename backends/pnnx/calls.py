@@ -14,7 +14,7 @@ from mir.importing.attributes import UnsupportedError
 from ..pytorch import functions
 from ..pytorch.functions import Lowering, TorchBuilder, parameters
 from .functional import PYTHON_API, SUBSCRIPT_KEYS
-from .leftovers import SIGNATURES
+from .leftovers import PATTERNS, SIGNATURES, lower_by_pattern
 from .modules import DESCRIPTIVE, FUNCTION_OF, MODULES
 from .param import Operator
 
@@ -26,6 +26,34 @@ _SYNONYMS = {
     "split_size_or_sections": ("split_size",),
 }
 _SIZES = ("size", "shape", "sizes", "output_size")
+
+_SHARED_WITH_ATEN = {
+    "F": """avg_pool1d avg_pool2d avg_pool3d batch_norm celu conv1d conv2d conv3d conv_transpose1d
+        conv_transpose2d conv_transpose3d elu gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh
+        layer_norm leaky_relu linear log_softmax max_pool1d max_pool2d max_pool3d mish pad pairwise_distance
+        pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm rrelu scaled_dot_product_attention selu
+        sigmoid silu softmax softplus softshrink tanh threshold""",
+    "Tensor": """clone contiguous copy expand expand_as fill index_put masked_fill new_empty new_ones
+        new_zeros permute repeat reshape reshape_as select to type_as unflatten view""",
+    "torch": """addmm amax amin arange argmax argmin baddbmm bitwise_and bitwise_left_shift bitwise_not
+        bitwise_or bitwise_right_shift bitwise_xor bmm cat chunk clamp clone complex cross cumprod cumsum diag
+        einsum empty empty_like eq fft.fft fft.fft2 fft.fftn fft.ifft fft.ifft2 fft.ifftn fft.irfft fft.irfft2
+        fft.irfftn fft.rfft fft.rfft2 fft.rfftn flatten flip full full_like gather ge gt imag index_select le
+        logical_and logical_not logical_or logical_xor logsumexp lt masked_select matmul max mean min mm mv
+        narrow ne norm ones ones_like permute positive prod randn randn_like real repeat_interleave roll
+        scatter_add slice_scatter split squeeze stack std sum t tensor_split tile topk transpose unbind
+        unsqueeze var view_as_complex view_as_real zeros zeros_like""",
+}
+"""The ones that pnnx is known to write. Any other of the PyTorch reader's functions is read too."""
+
+
+def operator_types() -> list[str]:
+    return [
+        *(f"{space}.{name}" for space, names in _SHARED_WITH_ATEN.items() for name in names.split()),
+        *(f"nn.{name}" for name in (*FUNCTION_OF, *MODULES)),
+        *(f"aten::{name}" for name, _ in SIGNATURES),
+        *PYTHON_API,
+    ]
 
 
 def call_operator(
@@ -60,6 +88,8 @@ def _call_leftover(b: TorchBuilder, op: Operator, inputs: Sequence[Any]) -> list
         raise UnsupportedError("mir has no lowering for it")
     keys = ["input" if key == "self" else key for key in SIGNATURES[name, len(inputs)]]
     arguments = dict(zip(keys, inputs))
+    if op.type in PATTERNS and not op.parameters and (results := lower_by_pattern(b, op.type, inputs)):
+        return results
     if arguments.get("dtype") is not None:
         raise UnsupportedError("its dtype argument is not supported")
     return functions.apply(b, name, "default", op.parameters | arguments)

@@ -20,6 +20,7 @@ from ..pytorch.functions import (
     indexing,
     layout,
     linear,
+    normalization,
     pooling,
     spectral,
 )
@@ -34,6 +35,7 @@ PYTHON_API: dict[str, Lowering] = {
     "F.logsigmoid": ATEN["log_sigmoid"],
     "F.normalize": linear.normalize,
     "F.unfold": ATEN["im2col"],
+    "torch.stft": spectral.stft,
     "torch.where": ATEN["where.self"],
 }
 python_api = registrar(PYTHON_API)
@@ -93,6 +95,21 @@ for _rank in (1, 2, 3):
     )
 
 
+@python_api("F.instance_norm")
+def instance_norm(
+    b: TorchBuilder,
+    input: Value,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    use_input_stats: bool = True,
+    eps: float = 1e-5,
+) -> Value:
+    stored = (None, None) if use_input_stats else (running_mean, running_var)
+    return normalization.instance_norm(b, input, weight, bias, *stored, use_input_stats, eps)
+
+
 @python_api("F.local_response_norm")
 def local_response_norm(
     b: TorchBuilder, input: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
@@ -149,24 +166,6 @@ def grid_sample(
     )
 
 
-@python_api("torch.stft")
-def stft(
-    b: TorchBuilder,
-    input: Value,
-    n_fft: int,
-    hop_length: int | None = None,
-    win_length: int | None = None,
-    window: Value | None = None,
-    center: bool = True,
-    pad_mode: str = "reflect",
-    normalized: bool = False,
-    onesided: bool | None = None,
-    return_complex: bool | None = None,
-) -> Any:
-    options = (center, pad_mode, normalized, onesided, return_complex)
-    return spectral.stft(b, input, n_fft, hop_length, win_length, window, *options)
-
-
 @python_api("Tensor.index")
 def index(b: TorchBuilder, input: Value, expr: str | list[Any]) -> Value:
     items = evaluate(b, expr, []) if isinstance(expr, str) else expr
@@ -181,7 +180,7 @@ def slice_indexes(b: TorchBuilder, inputs: Sequence[Integer], indexes: list[Any]
 
 
 def _subscripts(rank: int, given: dict[str, Any]) -> list[tuple[int, Integer | None, dict[str, Any]]]:
-    """Each axis with its index or its slice, last first, so that taking an index leaves the others in place."""
+    """Each axis with its index or slice. The last is first, so an index leaves the others in place."""
     dims = listed(given.get("dims", given.get("dim", 0)))
 
     def per_dim(key: str, default: int) -> list[Any]:
@@ -193,7 +192,7 @@ def _subscripts(rank: int, given: dict[str, Any]) -> list[tuple[int, Integer | N
         is_open = isinstance(end, int) and end >= _ABSENT - 1
         bounds = {"start": start, "end": END if is_open else end, "step": step}
         subscripts.append((wrap_axis(dim, rank), None if select == _ABSENT else select, bounds))
-    return sorted(subscripts[::-1], key=lambda subscript: subscript[0])[::-1]
+    return sorted(subscripts, key=lambda subscript: -subscript[0])
 
 
 def _take(b: TorchBuilder, x: Value, axis: int, select: Integer | None, bounds: dict[str, Any]) -> Value:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from mir.rewrite import Match, Pattern
+from mir import ops
+from mir.core.graph import Graph
+from mir.core.types import UNKNOWN
+from mir.core.value import Value
+from mir.rewrite import Match, Pattern, apply_rules
 
 from ..pytorch.functions import TorchBuilder
+from ..pytorch.functions.builder import listed
 from ..pytorch.functions.pooling import window_attributes
 
 _SIGNATURES = {
-    "self": "_conj all angle any deg2rad erfc exp2 frac isfinite isinf isnan isneginf isposinf log2 mT median "
-    "nonzero numel numpy_T rad2deg ravel signbit sinc",
+    "self": """_conj all angle any deg2rad erfc exp2 frac isfinite isinf isnan isneginf isposinf log2 mT
+        median nonzero numel numpy_T rad2deg ravel signbit sinc""",
     "self other": "copysign fmax fmin hypot xlogy",
     "self dim": "count_nonzero",
     "self dim keepdim": "all aminmax any median",
@@ -51,6 +57,9 @@ _SIGNATURES = {
     "self boundaries out_int32 right": "bucketize",
     "self n dim prepend append": "diff",
     "self output_size align_corners scales_h scales_w": "_upsample_bicubic2d_aa _upsample_bilinear2d_aa",
+    "self kernel_size stride padding dilation ceil_mode": "max_pool2d max_pool2d_with_indices",
+    "self kernel_size stride padding ceil_mode count_include_pad divisor_override": "avg_pool2d",
+    "input weight bias running_mean running_var use_input_stats momentum eps cudnn_enabled": "instance_norm",
     "x1 x2 dim eps": "cosine_similarity",
     "x1 x2 p compute_mode": "cdist",
     "v g dim": "_weight_norm",
@@ -79,7 +88,8 @@ def _max_pool(op_type: str, results: str, indices: str) -> Pattern:
     return Pattern(
         f'{results} = "{op_type}"(%x, %kernel_size, %stride, %padding, %dilation, %ceil_mode)',
         f"""{results} = MaxPool2D(%x, window_size=%window_size, strides=%strides, dilations=%dilations,
-            padding_before=%padding_before, padding_after=%padding_after, rounding=%rounding, indices={indices})""",
+            padding_before=%padding_before, padding_after=%padding_after, rounding=%rounding,
+            indices={indices})""",
         compute=_geometry,
         name=op_type,
     )
@@ -89,3 +99,22 @@ PATTERNS = {
     "aten::max_pool2d": _max_pool("aten::max_pool2d", "%y", "None"),
     "aten::max_pool2d_with_indices": _max_pool("aten::max_pool2d_with_indices", "%y, %where", '"plane"'),
 }
+
+
+def lower_by_pattern(b: TorchBuilder, op_type: str, inputs: Sequence[Any]) -> list[Value] | None:
+    """The op is rewritten at once, in a graph of its own, since what follows it needs its type."""
+    x, *window, ceil_mode = inputs
+    if not isinstance(x, Value) or x.rank != 4:
+        return None
+    if not all(isinstance(number, int) for each in (*window, ceil_mode) for number in listed(each)):
+        return None
+    alone = Graph()
+    operands = [alone.typed_input("x", x.type), *(alone.constant(listed(each), "int64") for each in window)]
+    types = (UNKNOWN,) * (2 if op_type.endswith("_with_indices") else 1)
+    foreign = ops.Foreign(*operands, alone.constant(ceil_mode), op_type=op_type, result_types=types)
+    alone.add(foreign)
+    for result in foreign.outputs:
+        alone.output(result)
+    if not apply_rules(alone, [PATTERNS[op_type]]).fired:
+        return None
+    return list(b.add_all(alone.operations[-1].copy_with_inputs([x])))

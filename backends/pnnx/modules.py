@@ -40,11 +40,9 @@ DESCRIPTIVE = frozenset(
 )
 """Arguments of a layer's constructor that its weights already tell."""
 
-_SAME_NAME = (
-    "CELU ELU Embedding Fold GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Linear LogSigmoid Mish PReLU ReLU "
-    "ReLU6 RReLU SELU Sigmoid SiLU Softmax Softmin Softplus Softshrink Softsign Tanh Tanhshrink Threshold Unfold "
-    "Upsample"
-)
+_SAME_NAME = """CELU ELU Embedding Fold GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Linear LogSigmoid
+    Mish PReLU ReLU ReLU6 RReLU SELU Sigmoid SiLU Softmax Softmin Softplus Softshrink Softsign Tanh Tanhshrink
+    Threshold Unfold Upsample"""
 FUNCTION_OF = {name: name.lower() for name in _SAME_NAME.split()} | {
     "AlphaDropout": "dropout",
     "ChannelShuffle": "channel_shuffle",

@@ -17,17 +17,12 @@ from mir.core.value import Value
 from mir.core.weights import MissingArray
 from mir.importing.attributes import UnsupportedError
 from mir.importing.source import ReadOptions, check_model_file
-from mir.rewrite import Rewriter
-from mir.rewrite.rewriter import Declined
 
 from ..pytorch.functions import Complex, TorchBuilder
 from ..pytorch.functions.values import as_property, complex_output, free_name, tensors_in, weight_constant
 from ..pytorch.zips import TensorZip
-from .calls import call_operator
+from .calls import call_operator, operator_types
 from .expression import evaluate
-from .functional import PYTHON_API
-from .leftovers import PATTERNS, SIGNATURES
-from .modules import FUNCTION_OF, MODULES
 from .param import Operator, StoredType, read_operators
 
 _PACKING = ("prim::TupleConstruct", "prim::ListConstruct")
@@ -43,25 +38,6 @@ _STRUCTURE = (
 )
 _LIST_MAKERS = ("split", "chunk", "unbind", "meshgrid", "broadcast_tensors", "aten::where")
 
-_SHARED_WITH_ATEN = {
-    "F": "avg_pool1d avg_pool2d avg_pool3d batch_norm celu conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
-    "conv_transpose3d elu gelu glu group_norm hardshrink hardsigmoid hardswish hardtanh instance_norm layer_norm "
-    "leaky_relu linear log_softmax max_pool1d max_pool2d max_pool3d mish pad pairwise_distance pixel_shuffle "
-    "pixel_unshuffle prelu relu relu6 rms_norm rrelu scaled_dot_product_attention selu sigmoid silu softmax "
-    "softplus softshrink tanh threshold",
-    "Tensor": "clone contiguous copy expand expand_as fill index_put masked_fill new_empty new_ones new_zeros "
-    "permute repeat reshape reshape_as select to type_as unflatten view",
-    "torch": "addmm amax amin arange argmax argmin baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or "
-    "bitwise_right_shift bitwise_xor bmm cat chunk clamp clone complex cross cumprod cumsum diag einsum empty "
-    "empty_like eq fft.fft fft.fft2 fft.fftn fft.ifft fft.ifft2 fft.ifftn fft.irfft fft.irfft2 fft.irfftn fft.rfft "
-    "fft.rfft2 fft.rfftn flatten flip full full_like gather ge gt imag index_select le logical_and logical_not "
-    "logical_or logical_xor logsumexp lt masked_select matmul max mean min mm mv narrow ne norm ones ones_like "
-    "permute positive prod randn randn_like real repeat_interleave roll scatter_add slice_scatter split squeeze "
-    "stack std sum t tensor_split tile topk transpose unbind unsqueeze var view_as_complex view_as_real zeros "
-    "zeros_like",
-}
-"""The ones that pnnx is known to write. Any other of the PyTorch reader's functions is read too."""
-
 
 def read(source: Path, options: ReadOptions) -> Graph:
     operators = read_operators(source)
@@ -76,13 +52,7 @@ def read(source: Path, options: ReadOptions) -> Graph:
 
 
 def supported_ops() -> list[str]:
-    shared = (
-        f"{namespace}.{name}" for namespace, names in _SHARED_WITH_ATEN.items() for name in names.split()
-    )
-    layers = (f"nn.{name}" for name in (*FUNCTION_OF, *MODULES))
-    return sorted(
-        {*_STRUCTURE, *shared, *layers, *PYTHON_API, *PATTERNS, *(f"aten::{name}" for name, _ in SIGNATURES)}
-    )
+    return sorted({*_STRUCTURE, *operator_types()})
 
 
 class _Importer:
@@ -183,7 +153,7 @@ class _Importer:
         packed_count = self._unpacked.get(op.outputs[0]) if len(op.outputs) == 1 else None
         b.result_count = packed_count or len(op.outputs)
         b.needs_all_results = b.result_count > 1
-        results = self._rewrite(op, inputs) if op.type in PATTERNS else call_operator(b, op, inputs, weights)
+        results = call_operator(b, op, inputs, weights)
         is_list = op.type.endswith(_LIST_MAKERS)
         if packed_count is not None or (is_list and len(op.outputs) == 1 < len(results)):
             return [results]
@@ -192,25 +162,6 @@ class _Importer:
                 f"it has {len(op.outputs)} results here, of which mir gives {len(results)}"
             )
         return results if is_list else results[: len(op.outputs)]
-
-    def _rewrite(self, op: Operator, inputs: list[Any]) -> list[Value]:
-        """Add the op as the file has it, and let its pattern lower it now, so that what follows is typed."""
-        b = self.b
-        if not inputs or not isinstance(inputs[0], Value):
-            raise UnsupportedError("its first operand is no tensor")
-
-        def lowered(x: Value) -> list[Value]:
-            operands = [each if isinstance(each, Value) else _sizes_operand(b, each) for each in inputs[1:]]
-            types = (UNKNOWN,) * (2 if op.type.endswith("_with_indices") else 1)
-            foreign = ops.Foreign(x, *operands, op_type=op.type, properties=op.parameters, result_types=types)
-            readers = [b.add(ops.Identity(result)).producer for result in b.add_all(foreign)]
-            try:
-                PATTERNS[op.type].match_and_rewrite(foreign, Rewriter(b.graph, foreign))
-            except Declined as declined:
-                raise UnsupportedError(str(declined)) from None
-            return [reader.output for reader in readers if reader is not None]
-
-        return b.batched(inputs[0], 2, lowered)
 
     def _keep_foreign(
         self, op: Operator, inputs: list[Any], weights: dict[str, Any], reason: str
@@ -255,7 +206,3 @@ class _Importer:
     def _check_new(self, name: str) -> None:
         if name in self._operands:
             raise MirError(f"the operand '{name}' is made twice. Convert the model again.")
-
-
-def _sizes_operand(b: TorchBuilder, sizes: Any) -> Value:
-    return b.constant(sizes) if isinstance(sizes, int) else b.ints(sizes or [])

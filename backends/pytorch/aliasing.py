@@ -1,4 +1,4 @@
-"""In-place ops. A graph's values never change, so a write makes a new value of each tensor that it reaches."""
+"""In-place ops. Values never change, so a write makes a new value for each tensor that it reaches."""
 
 from __future__ import annotations
 
@@ -145,7 +145,8 @@ class Tensor:
         """What a write would make of this tensor and of those that it is a view of. See `commit`."""
         if self.storage.doubt is not None:
             raise UnsupportedError(
-                f"it writes to memory that {self.storage.doubt}. Call `run_decompositions()` on the program first"
+                f"it writes to memory that {self.storage.doubt}. "
+                "Call `run_decompositions()` on the program first"
             )
         changes, tensor = [(self, content)], self
         while tensor.source is not None:

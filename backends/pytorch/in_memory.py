@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from mir.core.errors import MirError
@@ -32,6 +33,7 @@ def describe(exported: Any) -> Program:
         "schema_version": {"major": SCHEMA_MAJOR},
     }
     tensors = {**exported.state_dict, **exported.constants}
+    model = json.loads(json.dumps(model))  # its keys and enums are classes of PyTorch's until now
     return Program(model, {key: _weight(key, x) for key, x in tensors.items() if isinstance(x, torch.Tensor)})
 
 

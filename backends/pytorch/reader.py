@@ -30,7 +30,7 @@ def read(source: object, options: ReadOptions) -> Graph:
     program = read_archive(source) if isinstance(source, Path) else describe(source)
     if (major := program.model["schema_version"]["major"]) != SCHEMA_MAJOR:
         raise MirError(
-            f"the program has schema version {major}, and mir reads {SCHEMA_MAJOR}. Export it with PyTorch 2.13."
+            f"its schema has version {major}, and mir reads {SCHEMA_MAJOR}. Export it with PyTorch 2.13."
         )
     module = program.model["graph_module"]
     graph = Graph(source.stem if isinstance(source, Path) else "")
@@ -39,8 +39,7 @@ def read(source: object, options: ReadOptions) -> Graph:
     _add_inputs(translator, [decode(spec["arg"]) for kind, spec in specs if kind == "user_input"], options)
     _add_weights(translator, program, [(spec, kind) for kind, spec in specs if kind in _WEIGHT_KINDS])
     translator.symbols.require_ranges(program.model["range_constraints"])
-    for guard in program.model.get("guards_code", ()):
-        graph.constraint_set.add(translator.symbols.condition(guard), "A guard of the export")
+    translator.symbols.require_guards(program.model.get("guards_code", ()))
     translator.run()
     for spec in module["signature"]["output_specs"]:
         if returned := spec.get("user_output") or spec.get("loss_output"):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mir.core import dim
-from mir.core.condition import TRUE, Condition, any_of, at_least, divisible, equal
+from mir.core.condition import FALSE, TRUE, Condition, any_of, at_least, divisible, equal
 from mir.core.dim import Dim, Size
+from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.types import MAX_DIM, Shape
 
@@ -68,7 +69,7 @@ class Symbols:
         self._graph = graph
         self._sizes: dict[str, Size] = {}
         self._input_shapes: dict[str, Shape] = {}
-        self._is_resized = False  # whether a dim that was exported as fixed has been given another size
+        self.is_resized = False  # whether a dim that was exported as fixed has been given another size
 
     def declared_shape(self, name: str, sizes: list[Json]) -> Shape:
         """An input's dims. A derived one, such as `2 * s0`, gets a symbol of its own."""
@@ -86,7 +87,7 @@ class Symbols:
             if "as_expr" in size
         ]
         self._input_shapes = {name: shape for name, (_, shape) in inputs.items()}
-        self._is_resized = any(
+        self.is_resized = any(
             size.get("as_int", actual) != actual for pair in inputs.values() for size, actual in zip(*pair)
         )
         for label, size, actual in sorted(dims, key=lambda each: _lone_symbol(each[1]) is None):
@@ -124,9 +125,18 @@ class Symbols:
             # That of a derived size follows from its symbol's.
             least, most = bounds.get("min_val"), bounds.get("max_val")
             if least is not None and least > 2 and text.isidentifier():
-                self._graph.constraint_set.add(at_least(size, least), "The exported range")
+                self._require(at_least(size, least), "The exported range", f"{text} >= {least}")
             if most is not None and most < MAX_DIM:
-                self._graph.constraint_set.add(at_least(most, size), "The exported range")
+                self._require(at_least(most, size), "The exported range", f"{text} <= {most}")
+
+    def require_guards(self, guards: Sequence[str]) -> None:
+        for text in guards:
+            self._require(self.condition(text), "A guard of the export", text)
+
+    def _require(self, condition: Condition, label: str, text: str) -> None:
+        if condition == FALSE:
+            raise MirError(f"{label} needs {text}, which the given shapes break. Export it for those sizes.")
+        self._graph.constraint_set.add(condition, label)
 
     def condition(self, text: str) -> Condition:
         """A guard or an assertion, or TRUE where it is not about the inputs' sizes."""
@@ -140,7 +150,7 @@ class Symbols:
     def shape(self, sizes: list[Json]) -> Shape | None:
         """A stored shape, where it still holds and is made of the inputs' sizes."""
         dims = [each for each in map(self.size, sizes) if each is not None]
-        return tuple(dims) if len(dims) == len(sizes) and not self._is_resized else None
+        return tuple(dims) if len(dims) == len(sizes) and not self.is_resized else None
 
     def _read(self, text: str, unbound: Callable[[str], Size] | None = None) -> Size | Condition | None:
         try:

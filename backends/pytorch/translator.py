@@ -235,9 +235,14 @@ class Translator:
             or content.shape is None
         ):
             return
-        dtype, rank = dtype_of(self._stored(name)["dtype"]), len(self._stored(name)["sizes"])
-        if (content.dtype, content.rank) != (dtype, rank):
-            raise UnsupportedError(f"PyTorch gives {dtype.name} of rank {rank} here, but mir {content.type}")
+        dtype, sizes = dtype_of(self._stored(name)["dtype"]), self._stored(name)["sizes"]
+        fixed = [None if self.symbols.is_resized else size.get("as_int") for size in sizes]
+        differs = any(
+            isinstance(dim, int) and size not in (None, dim) for dim, size in zip(content.shape, fixed)
+        )
+        if differs or (content.dtype, content.rank) != (dtype, len(sizes)):
+            dims = ", ".join("?" if size is None else str(size) for size in fixed)
+            raise UnsupportedError(f"PyTorch gives {dtype.name}[{dims}] here, but mir {content.type}")
 
     def _define_all(
         self, names: Sequence[Name], contents: Sequence[Any], operands: Sequence[Any] = ()

@@ -57,7 +57,7 @@ class TensorZip:
         strides: Sequence[int] | None = None,
         offset: int = 0,
     ) -> Array | LazyArray:
-        """A view of a member, with strides and offset in elements. Without strides, it is all of the member."""
+        """A view of a member, with strides and offset in elements. Without strides, all of it."""
         as_shape(shape)
         if 0 in shape:
             return np.zeros(shape, dtype)

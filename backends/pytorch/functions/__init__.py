@@ -18,7 +18,8 @@ __all__ = ["ATEN", "COMPLEX", "Complex", "Lowering", "TorchBuilder", "apply", "c
 
 
 def find(name: str, overload: str = "default") -> Lowering | None:
-    return ATEN.get(f"{name}.{overload}") or ATEN.get(name) or COMPLEX.get(name)
+    keys = (f"{name}.{overload}", name)
+    return next((table[key] for table in (ATEN, COMPLEX) for key in keys if key in table), None)
 
 
 def apply(b: TorchBuilder, name: str, overload: str, arguments: dict[str, Any]) -> list[Any]:

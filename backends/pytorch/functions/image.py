@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.dim import exact_div
+from mir.core.dim import Size, exact_div
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
@@ -67,12 +67,10 @@ def interpolate(
         ]
     if align_corners or (scales and all(float(scale).is_integer() for scale in scales)):
         scales = None
+    if scales:
+        scales = _after_shortcuts(x.dims[2:], [b.as_dim(size) for size in sizes], scales, mode, antialias)
     if mode.startswith("nearest"):
         return _nearest(b, x, sizes, scales, centred=mode == "nearest-exact")
-    if scales and mode == "linear" and not antialias:  # an axis that keeps its size is copied
-        scales = [
-            1.0 if b.as_dim(size) == dim else scale for size, dim, scale in zip(sizes, x.dims[2:], scales)
-        ]
     if antialias and align_corners:
         raise UnsupportedError("antialias with align_corners is not supported")
     filtering = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5} if antialias else {}
@@ -80,6 +78,22 @@ def interpolate(
     coordinates = "align_corners" if align_corners else "half_pixel"
     make: Any = functools.partial(ops.Resize, axes=axes, mode=mode, coordinates=coordinates, **filtering)
     return b.add(make(x, target))
+
+
+def _after_shortcuts(
+    lengths: Sequence[Size], sizes: Sequence[Size | None], scales: Sequence[float], mode: str, antialias: bool
+) -> list[float]:
+    """Some of PyTorch's kernels disregard the scale of an axis that keeps its size, or doubles it."""
+    is_small_image = (
+        len(sizes) == 2 and sum(size if isinstance(size, int) else math.inf for size in sizes) <= 128
+    )
+    factors = (
+        (1,) if mode == "linear" or antialias else (1, 2) if mode == "nearest" and is_small_image else ()
+    )
+    return [
+        next((float(factor) for factor in factors if size == length * factor), scale)
+        for length, size, scale in zip(lengths, sizes, scales, strict=True)
+    ]
 
 
 def scaled_size(b: TorchBuilder, size: Integer, scale: float) -> Integer:
@@ -94,7 +108,7 @@ def scaled_size(b: TorchBuilder, size: Integer, scale: float) -> Integer:
 def _nearest(
     b: TorchBuilder, x: Value, sizes: Sequence[Integer], scales: Sequence[float] | None, centred: bool
 ) -> Value:
-    """PyTorch finds the source pixel in float32, so it may take the one before. Resize serves where it does not."""
+    """PyTorch finds the source pixel in float32, so may take the one before. Resize serves if not."""
     dims = x.dims[2:]
     if not scales and all(_rounds_exactly(dim, b.as_dim(size), centred) for dim, size in zip(dims, sizes)):
         rule = (
@@ -113,7 +127,7 @@ def _nearest(
     return x
 
 
-def _rounds_exactly(length: Any, size: Any, centred: bool) -> bool:
+def _rounds_exactly(length: Size, size: Size | None, centred: bool) -> bool:
     if size is None or length == 0:
         return False
     if exact_div(size, length) in range(1, 9):

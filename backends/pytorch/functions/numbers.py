@@ -11,12 +11,15 @@ import numpy as np
 from mir import ops
 from mir.core.types import DType
 from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
 
 from .builder import Scalar, TorchBuilder, wrap_axis
 from .layout import memory_order
 from .promotion import BOOL, FLOAT64, INT64, category
 from .table import ATEN, Lowering, aten
+
+_CONTIGUOUS_FORMAT = 1
 
 PYTHON: dict[str, Lowering] = {}
 """Python's operators and `math` functions by their own names. They take their arguments by position."""
@@ -107,6 +110,14 @@ def sym_stride(b: TorchBuilder, input: Value, dim: int) -> Integer:
 def sym_storage_offset(b: TorchBuilder, input: Value) -> int:
     memory_order(b)  # known only for a tensor that starts its storage
     return 0
+
+
+@aten()
+def sym_is_contiguous(b: TorchBuilder, input: Value, memory_format: int = _CONTIGUOUS_FORMAT) -> bool:
+    if memory_format != _CONTIGUOUS_FORMAT:
+        raise UnsupportedError("only the plain memory format is supported")
+    order = [axis for axis in memory_order(b) if input.dims[axis] != 1]
+    return order == sorted(order)
 
 
 aten("sym_numel", "numel")(lambda b, input: b.count(input))

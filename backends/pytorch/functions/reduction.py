@@ -226,6 +226,8 @@ def linalg_norm(
 def topk(
     b: TorchBuilder, input: Value, k: Integer, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Value]:
+    if input.rank == 0:
+        return [input, b.scalar(0)]
     return list(b.add_all(ops.TopK(input, b.scalar(k), axis=dim, largest=largest)))
 
 
@@ -233,7 +235,7 @@ def topk(
 def sort(
     b: TorchBuilder, input: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> list[Value]:
-    return topk(b, input, b.size(input, dim), dim, descending)
+    return topk(b, input, b.size(input, dim) if input.rank else 1, dim, descending)
 
 
 aten("argsort")(lambda b, input, dim=-1, descending=False, stable=None: sort(b, input, dim, descending)[1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -246,7 +247,7 @@ def fft_c2r(
     return _transform(b, input, dim, [*[None] * (len(dim) - 1), last_dim_size], normalization / 2, True, True)
 
 
-@on_complex()
+@on_complex("stft.center")
 def stft(
     b: TorchBuilder,
     input: Value,
@@ -254,7 +255,7 @@ def stft(
     hop_length: int | None = None,
     win_length: int | None = None,
     window: Value | None = None,
-    center: bool = False,
+    center: bool = True,
     pad_mode: str = "reflect",
     normalized: bool = False,
     onesided: bool | None = None,
@@ -269,3 +270,6 @@ def stft(
     frames = transpose(b, b.times(unfold(b, x, -1, n_fft, hop_length or n_fft // 4), weights), -2, -1)
     spectrum = _transform(b, frames, [-2], [None], 0.5 if normalized else 0, False, onesided is not False)
     return spectrum if return_complex else view_as_real(b, spectrum)
+
+
+on_complex("stft.default")(functools.partial(stft, center=False))

@@ -1,0 +1,181 @@
+"""Against PyTorch itself: op by op, and on whole models."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import mir
+from mir.backends.pytorch.functions import ATEN, COMPLEX, parameters
+from mir.backends.pytorch.functions.promotion import promote_types
+from mir.backends.pytorch.reader import supported_ops
+from mir.core.types import as_dtype
+from tests.support.models import example_inputs, torch_model
+
+from .support import assert_agrees, foreign_ops
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+torch = pytest.importorskip("torch")
+
+from .architectures import ARCHITECTURES
+from .cases import CASES
+
+
+class Call(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def overloads(name):
+    packet = getattr(torch.ops.aten, name)
+    return [getattr(packet, each) for each in packet.overloads()]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_ops_agree_as_exported_and_decomposed(name):
+    case = CASES[name]
+    program = case.export()
+    for form in (program, program.run_decompositions()):
+        assert_agrees(mir.load(form), case.example().values(), case.expected())
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architectures_agree_at_sizes_other_than_the_traced_ones(name):
+    torch.manual_seed(0)
+    module, traced, other, axes = ARCHITECTURES[name]()
+    module.eval().requires_grad_(False)
+    shapes = torch.export.ShapesCollection()
+    for x in traced:
+        shapes[x] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    program = torch.export.export(module, traced, dynamic_shapes=shapes)
+    assert_agrees(mir.load(program), other, [module(*other)])
+    if name in ("llama", "unet"):
+        assert_agrees(mir.load(program.run_decompositions()), other, [module(*other)])
+
+
+@pytest.mark.parametrize("name", ["resnet50", "mobilenetv2", "vit", "whisper_encoder"])
+def test_named_models_agree(name):
+    module, inputs = torch_model(name), tuple(map(torch.from_numpy, example_inputs(name).values()))
+    assert_agrees(mir.load(torch.export.export(module, inputs)), inputs, [module(*inputs)])
+
+
+def test_distilgpt2_from_an_archive_takes_any_length_in_its_range(tmp_path):
+    module = torch_model("distilgpt2")
+    length = torch.export.Dim("length", max=512)
+    program = torch.export.export(
+        module, (torch.ones(1, 8, dtype=torch.int64),), dynamic_shapes=({1: length},)
+    )
+    torch.export.save(program, tmp_path / "model.pt2")
+    graph = mir.load(tmp_path / "model.pt2")
+    assert graph.outputs[0].shape == (*graph.inputs[0].shape, 50257)
+    for count in (1, 13):
+        ids = torch.from_numpy(example_inputs("distilgpt2", length=count)["input_ids"])
+        assert_agrees(graph, [ids], [module(ids)])
+    with pytest.raises(mir.MirError, match="512"):
+        mir.run(graph, {"input_ids": np.ones((1, 513), np.int64)})
+
+
+def test_a_program_in_memory_lends_its_weights():
+    layer = torch.nn.Linear(3, 2)
+    graph = mir.load(torch.export.export(layer, (torch.ones(3),)))
+    assert np.shares_memory(graph.value("weight").constant, layer.weight.detach().numpy())
+
+
+def test_a_model_on_the_meta_device_has_a_graph_but_no_weights(tmp_path):
+    program = torch.export.export(torch.nn.Linear(3, 2, device="meta"), (torch.ones(3, device="meta"),))
+    graph = mir.load(program)
+    assert graph.outputs[0].shape == (2,)
+    with pytest.raises(mir.MirError, match="'weight' was a fake or meta tensor"):
+        mir.run(graph, {"input": np.ones(3, np.float32)})
+
+
+def test_nearest_takes_the_pixel_that_pytorch_rounds_to():
+    """In float32, 2 / 82 * 41 is just below 1: exact arithmetic would take the next pixel."""
+    pairs = [(2, 82), (14, 46), (26, 22), (20, 6), (26, 64), (6, 9), (9, 27)]
+
+    def resize(x):
+        interpolate = torch.nn.functional.interpolate
+        modes = ("nearest", "nearest-exact")
+        return [interpolate(x[..., :length], size, mode=mode) for length, size in pairs for mode in modes]
+
+    x = torch.arange(26.0).view(1, 1, -1)
+    assert_agrees(mir.load(torch.export.export(Call(resize), (x,))), [x], resize(x))
+
+
+def test_scales_that_pytorchs_kernels_disregard():
+    def resize(x):
+        options = [{"mode": mode} for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")]
+        options += [{"mode": "bicubic", "antialias": True}]
+        return [torch.nn.functional.interpolate(x, scale_factor=(1.05, 2.05), **each) for each in options]
+
+    x = torch.arange(42.0).view(1, 1, 6, 7).sin()
+    assert_agrees(mir.load(torch.export.export(Call(resize), (x,))), [x], resize(x))
+
+
+def test_checkpoints_and_torchscript_get_directions(tmp_path):
+    layer = torch.nn.Linear(3, 2)
+    torch.save(layer.state_dict(), tmp_path / "weights.pth")
+    torch.jit.trace(layer, torch.ones(3)).save(tmp_path / "traced.pt")
+    with pytest.raises(mir.MirError, match=r"checkpoint.*torch\.export\.save"):
+        mir.load(tmp_path / "weights.pth")
+    with pytest.raises(mir.MirError, match="TorchScript.*pnnx"):
+        mir.load(tmp_path / "traced.pt")
+
+
+def test_promotion_is_pytorchs():
+    names = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+    for a in names:
+        for b in names:
+            expected = torch.promote_types(getattr(torch, a), getattr(torch, b))
+            assert f"torch.{promote_types(as_dtype(a), as_dtype(b))}" == str(expected)
+
+
+def test_every_core_aten_function_is_known():
+    known = set(supported_ops())
+    names = {each.removeprefix("aten::").partition(".")[0] for each in torch._C._dispatch_get_all_op_names()}
+    core = {
+        name
+        for name in names
+        if hasattr(torch.ops.aten, name) and any(torch.Tag.core in op.tags for op in overloads(name))
+    }
+    assert len(core) > 150
+    assert {
+        name for name in core if f"aten.{name.rstrip('_')}" not in known and "backward" not in name
+    } == set()
+
+
+def test_defaults_are_those_of_atens_schemas():
+    """An archive leaves defaulted arguments out, so a wrong default here would go unseen."""
+    synonyms = {("value", None, 0), ("padding_idx", None, -1), ("padding", 0, "valid")}
+    wrong = []
+    for key, lowering in (COMPLEX | ATEN).items():
+        name, _, overload = key.partition(".")
+        for op in overloads(name) if hasattr(torch.ops.aten, name) else ():
+            if overload not in ("", op._overloadname):
+                continue
+            for argument in op._schema.arguments:
+                ours, theirs = parameters(lowering).get(argument.name), argument.default_value
+                if ours is None or not argument.has_default_value() or theirs in (None, []):
+                    continue
+                if argument.name in ("dtype", "memory_format"):  # enums, numbered otherwise in an archive
+                    continue
+                if any((argument.name, ours.default, theirs) == each for each in synonyms):
+                    continue
+                if ours.default is inspect.Parameter.empty or np.any(np.asarray(ours.default) != theirs):
+                    wrong.append((str(op), argument.name, ours.default, theirs))
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+def test_a_custom_op_stays_foreign_and_typed():
+    @torch.library.custom_op("mir_tests::twice", mutates_args=())
+    def twice(x: torch.Tensor, factor: int) -> torch.Tensor:
+        return x * factor
+
+    twice.register_fake(lambda x, factor: torch.empty_like(x))
+    graph = mir.load(torch.export.export(Call(lambda x: twice(x, 2).sum(0)), (torch.ones(2, 3),)))
+    assert list(foreign_ops(graph)) == ["mir_tests.twice.default"]
+    assert graph.outputs[0].shape == (3,)
