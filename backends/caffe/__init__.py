@@ -1,0 +1,1 @@
+"""Caffe: a .prototxt with its .caffemodel."""

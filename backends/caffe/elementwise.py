@@ -1,0 +1,131 @@
+"""Activations, arithmetic and reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from mir import MirError, Value, ops
+from mir.importing.builder import END, Builder
+
+from .layer import Layer, lowers
+
+for _kind, _op_class in {
+    "AbsVal": ops.Abs,
+    "BNLL": ops.Softplus,
+    "Sigmoid": ops.Sigmoid,
+    "TanH": ops.Tanh,
+}.items():
+    lowers(_kind)(functools.partial(lambda op_class, layer, b: b.add(op_class(layer.x)), _op_class))
+
+
+def _scaled(b: Builder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else b.times(x, factor)
+
+
+def _affine(layer: Layer, b: Builder) -> Value:
+    x, shift = _scaled(b, layer.x, layer.parameters.get("scale", 1)), layer.parameters.get("shift", 0)
+    return b.plus(x, shift) if shift else x
+
+
+def _log_of_base(layer: Layer) -> float:
+    base = layer.parameters.get("base", -1)
+    if base != -1 and (base <= 0 or base == 1):
+        raise MirError(f"its base is {base}. Use a positive one other than 1, or -1 for e.")
+    return 1 if base == -1 else math.log(base)
+
+
+@lowers("ReLU")
+def relu(layer: Layer, b: Builder) -> Value:
+    slope = layer.parameters.get("negative_slope", 0)
+    return b.add(ops.LeakyRelu(layer.x, alpha=slope) if slope else ops.Relu(layer.x))
+
+
+@lowers("ReLU6", block="relu")
+def relu6(layer: Layer, b: Builder) -> Value:
+    return b.add(ops.Clip(layer.x, min=0, max=6))
+
+
+@lowers("Clip")
+def clip(layer: Layer, b: Builder) -> Value:
+    return b.add(ops.Clip(layer.x, min=layer.parameters["min"], max=layer.parameters["max"]))
+
+
+@lowers("ELU")
+def elu(layer: Layer, b: Builder) -> Value:
+    return b.add(ops.Elu(layer.x, alpha=layer.parameters.get("alpha", 1)))
+
+
+@lowers("Swish")
+def swish(layer: Layer, b: Builder) -> Value:
+    x, beta = layer.x, layer.parameters.get("beta", 1)
+    return b.add(ops.Silu(x)) if beta == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, beta))))
+
+
+@lowers("Threshold")
+def threshold(layer: Layer, b: Builder) -> Value:
+    return b.cast(b.binary(ops.Greater, layer.x, layer.parameters.get("threshold", 0)), np.float32)
+
+
+@lowers("Power")
+def power(layer: Layer, b: Builder) -> Value:
+    x, exponent = _affine(layer, b), layer.parameters.get("power", 1)
+    return x if exponent == 1 else b.binary(ops.Pow, x, exponent)
+
+
+@lowers("Exp")
+def exp(layer: Layer, b: Builder) -> Value:
+    return b.add(ops.Exp(_scaled(b, _affine(layer, b), _log_of_base(layer))))
+
+
+@lowers("Log")
+def log(layer: Layer, b: Builder) -> Value:
+    return _scaled(b, b.add(ops.Log(_affine(layer, b))), 1 / _log_of_base(layer))
+
+
+@lowers("Dropout")
+def dropout(layer: Layer, b: Builder) -> Value:
+    """Caffe scales while it trains. Faster R-CNN's fork can scale at test time instead."""
+    kept = 1 - layer.parameters.get("dropout_ratio", 0.5)
+    return _scaled(b, layer.x, 1 if layer.parameters.get("scale_train", True) else kept)
+
+
+@lowers("Eltwise")
+def eltwise(layer: Layer, b: Builder) -> Value:
+    op_class = layer.parameters.choice("operation", {"SUM": ops.Add, "PROD": ops.Mul, "MAX": ops.Max}, "SUM")
+    terms = [layer.x, layer.bottom(1), *layer.bottoms[2:]]
+    if coefficients := layer.parameters.get("coeff"):
+        if len(coefficients) != len(terms) or op_class is not ops.Add:
+            raise MirError("coeff needs the operation SUM, and one value for each bottom.")
+        terms = [_scaled(b, term, factor) for term, factor in zip(terms, coefficients, strict=True)]
+    return functools.reduce(functools.partial(b.binary, op_class), terms)
+
+
+@lowers("Softmax")
+def softmax(layer: Layer, b: Builder) -> Value:
+    return b.add(ops.Softmax(layer.x, axis=layer.axis(1)))
+
+
+@lowers("Reduction")
+def reduction(layer: Layer, b: Builder) -> Value:
+    operation, x = layer.parameters.get("operation", "SUM"), layer.x
+    x = b.add(ops.Abs(x)) if operation == "ASUM" else b.times(x, x) if operation == "SUMSQ" else x
+    op_class = ops.ReduceMean if operation == "MEAN" else ops.ReduceSum
+    return _scaled(b, b.add(op_class(x, axes=range(layer.axis(0), x.rank))), layer.parameters.get("coeff", 1))
+
+
+@lowers("ArgMax")
+def arg_max(layer: Layer, b: Builder) -> Value:
+    """Of equal maxima Caffe takes the last, so the axis is searched in reverse."""
+    parameters = layer.parameters
+    has_axis, wants_values = "axis" in parameters, parameters.get("out_max_val", False)
+    x, axis = (layer.x, layer.axis(0)) if has_axis else (b.add(ops.Flatten(layer.x, first=1)), 1)
+    backwards = b.slice(x, axis, -1, -END, -1)
+    values, places = b.add_all(ops.TopK(backwards, b.ints([parameters.get("top_k", 1)]), axis=axis))
+    indices = b.cast(b.minus(b.minus(b.scalar(b.size(x, axis)), 1), places), np.float32)
+    if has_axis:
+        return values if wants_values else indices
+    rows = b.stack([indices, values] if wants_values else [indices], 1)
+    return b.unsqueeze(rows, range(3, layer.x.rank))

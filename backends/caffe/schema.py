@@ -1,0 +1,117 @@
+"""The parts of Caffe's protobuf messages that inference needs, and those of its common forks."""
+
+from __future__ import annotations
+
+from mir.importing.protobuf_schema import message_classes
+
+_BLOB_SHAPE = "dim:int64*=1"
+
+# Of a .caffemodel only the blobs are read. Their numbers are packed, so they can be taken as bytes.
+StoredNet = message_classes(
+    {
+        "Net": "layers:V1Layer*=2 layer:Layer*=100",
+        "Layer": "name:string=1 blobs:Blob*=7",
+        "V1Layer": "name:string=4 blobs:Blob*=6",
+        "Blob": "num:int32=1 channels:int32=2 height:int32=3 width:int32=4 data:bytes*=5 shape:BlobShape=7 "
+        "double_data:bytes*=8",
+        "BlobShape": _BLOB_SHAPE,
+    },
+    {},
+)["Net"]
+
+V1_TYPES = {
+    "ABSVAL": "AbsVal", "ACCURACY": "Accuracy", "ARGMAX": "ArgMax", "BNLL": "BNLL", "CONCAT": "Concat",
+    "CONTRASTIVE_LOSS": "ContrastiveLoss", "CONVOLUTION": "Convolution", "DATA": "Data",
+    "DECONVOLUTION": "Deconvolution", "DROPOUT": "Dropout", "DUMMY_DATA": "DummyData", "ELTWISE": "Eltwise",
+    "EUCLIDEAN_LOSS": "EuclideanLoss", "EXP": "Exp", "FLATTEN": "Flatten", "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output", "HINGE_LOSS": "HingeLoss", "IM2COL": "Im2col", "IMAGE_DATA": "ImageData",
+    "INFOGAIN_LOSS": "InfogainLoss", "INNER_PRODUCT": "InnerProduct", "LRN": "LRN", "MEMORY_DATA": "MemoryData",
+    "MULTINOMIAL_LOGISTIC_LOSS": "MultinomialLogisticLoss", "MVN": "MVN", "POOLING": "Pooling", "POWER": "Power",
+    "RELU": "ReLU", "SIGMOID": "Sigmoid", "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
+    "SILENCE": "Silence", "SLICE": "Slice", "SOFTMAX": "Softmax", "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "SPLIT": "Split", "TANH": "TanH", "THRESHOLD": "Threshold", "WINDOW_DATA": "WindowData",
+}  # fmt: skip
+
+_PLANAR = "kernel_h:uint32 kernel_w:uint32 stride_h:uint32 stride_w:uint32 pad_h:uint32 pad_w:uint32"
+_LEARNED = "num_output:uint32 bias_term:bool weight_filler:Filler bias_filler:Filler"
+_EXPONENTIAL = "base:float scale:float shift:float"
+
+# The fields of each `NAME_param` block.
+_PARAMETERS = {
+    "argmax": "out_max_val:bool top_k:uint32 axis:int32",
+    "batch_norm": "use_global_stats:bool moving_average_fraction:float eps:float",
+    "bias": "axis:int32 num_axes:int32 filler:Filler",
+    "clip": "min:float max:float",
+    "concat": "axis:int32 concat_dim:uint32",
+    "convolution": f"{_LEARNED} {_PLANAR} kernel_size:uint32* stride:uint32* pad:uint32* dilation:uint32* "
+    "group:uint32 axis:int32 engine:Engine force_nd_im2col:bool",
+    "crop": "axis:int32 offset:uint32*",
+    "dropout": "dropout_ratio:float scale_train:bool",
+    "eltwise": "operation:EltwiseOperation coeff:float* stable_prod_grad:bool",
+    "elu": "alpha:float",
+    "embed": f"{_LEARNED} input_dim:uint32",
+    "exp": _EXPONENTIAL,
+    "flatten": "axis:int32 end_axis:int32",
+    "inner_product": f"{_LEARNED} axis:int32 transpose:bool",
+    "input": "shape:BlobShape*",
+    "log": _EXPONENTIAL,
+    "lrn": "local_size:uint32 alpha:float beta:float k:float norm_region:NormRegion engine:Engine",
+    "mvn": "normalize_variance:bool across_channels:bool eps:float",
+    "norm": "across_spatial:bool channel_shared:bool eps:float scale_filler:Filler",
+    "permute": "order:uint32*",
+    "pooling": f"{_PLANAR} pool:PoolMethod kernel_size:uint32 stride:uint32 pad:uint32 global_pooling:bool "
+    "round_mode:RoundMode ceil_mode:bool engine:Engine",
+    "power": "power:float scale:float shift:float",
+    "prelu": "channel_shared:bool filler:Filler",
+    "reduction": "operation:ReductionOperation axis:int32 coeff:float",
+    "relu": "negative_slope:float engine:Engine",
+    "reshape": "shape:BlobShape axis:int32 num_axes:int32",
+    "scale": "axis:int32 num_axes:int32 bias_term:bool filler:Filler bias_filler:Filler",
+    "shuffle_channel": "group:uint32",
+    "sigmoid": "engine:Engine",
+    "slice": "axis:int32 slice_dim:uint32 slice_point:uint32*",
+    "softmax": "axis:int32 engine:Engine",
+    "swish": "beta:float",
+    "tanh": "engine:Engine",
+    "threshold": "threshold:float",
+    "tile": "axis:int32 tiles:int32",
+}
+
+WITHOUT_EFFECT = (
+    "weight_filler", "bias_filler", "scale_filler", "filler", "engine", "force_nd_im2col",
+    "moving_average_fraction", "stable_prod_grad",
+)  # fmt: skip
+"""Fields that only training reads, or that choose between implementations."""
+
+_LAYER = (
+    "name:string bottom:string* top:string* phase:Phase include:Rule* exclude:Rule* loss_weight:float* "
+    + " ".join(f"{name}_param:{name}" for name in _PARAMETERS)
+)
+
+TextNet = message_classes(
+    {
+        "Net": "name:string input:string* input_dim:int32* input_shape:BlobShape* layer:Layer* layers:V1Layer* "
+        "state:State force_backward:bool debug_info:bool",
+        "Layer": f"{_LAYER} type:string param:Training* propagate_down:bool*",
+        "V1Layer": f"{_LAYER} type:V1Type param:string* blobs_lr:float* weight_decay:float* blob_share_mode:Sharing*",
+        "State": "phase:Phase level:int32 stage:string*",
+        "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
+        "Training": "name:string share_mode:Sharing lr_mult:float decay_mult:float",
+        "Filler": "type:string value:float min:float max:float mean:float std:float sparse:int32 variance_norm:Fan",
+        "BlobShape": _BLOB_SHAPE,
+        **_PARAMETERS,
+    },
+    {
+        "EltwiseOperation": "PROD SUM MAX",
+        "Engine": "DEFAULT CAFFE CUDNN",
+        "Fan": "FAN_IN FAN_OUT AVERAGE",
+        "NormRegion": "ACROSS_CHANNELS WITHIN_CHANNEL",
+        "Phase": "TRAIN TEST",
+        "PoolMethod": "MAX AVE STOCHASTIC",
+        "ReductionOperation": "SUM=1 ASUM SUMSQ MEAN",
+        "RoundMode": "CEIL FLOOR",
+        "Sharing": "STRICT PERMISSIVE",
+        # Far from Caffe's own numbers, so that a type given as a number is refused and not misread.
+        "V1Type": " ".join(f"{name}={1000 + number}" for number, name in enumerate(V1_TYPES)),
+    },
+)["Net"]

@@ -1,0 +1,172 @@
+import random
+
+import numpy as np
+import pytest
+
+import mir
+from tests.backends.caffe.nets import layer, write_net
+from tests.support.checks import assert_close, run_onnxruntime
+from tests.support.models import shared_model
+
+
+def result(tmp_path, x, layers, blobs=None, **options):
+    x = np.asarray(x, np.float32)
+    return mir.run(mir.load(write_net(tmp_path, x.shape, layers, blobs, **options)), {"x": x})["y"]
+
+
+@pytest.mark.parametrize(
+    ("size", "fields", "expected"),
+    [
+        (10, "kernel_size: 3 stride: 2", 5),
+        (64, "kernel_size: 3 stride: 2 pad: 1", 33),
+        (4, "kernel_size: 1 stride: 2", 3),
+        (10, "kernel_size: 3 stride: 2 round_mode: FLOOR", 4),
+    ],
+)
+def test_pooling_rounds_as_caffe_does(tmp_path, size, fields, expected):
+    graph = mir.load(
+        write_net(tmp_path, (1, 1, size, size), layer("Pooling", f"pooling_param {{ {fields} }}"))
+    )
+    assert graph.outputs[0].shape == (1, 1, expected, expected)
+
+
+def test_the_average_counts_padding_but_not_the_overhang(tmp_path):
+    def pooled(pad):
+        fields = f"pooling_param {{ pool: AVE kernel_size: 3 stride: 2 pad: {pad} }}"
+        return result(tmp_path, np.ones((1, 1, 4, 4)), layer("Pooling", fields))[0, 0]
+
+    assert pooled(0)[-1, -1] == 1
+    assert pooled(1)[0, 0] == pytest.approx(4 / 9)
+    assert pooled(1)[-1, -1] == pytest.approx(1 / 4)
+
+
+X = [[[[1, -2]], [[3, 3]]]]
+# By the formulas in Caffe's layer documentation, for the layers that OpenCV lacks or computes otherwise.
+BY_FORMULA = [
+    ("Threshold", "threshold_param { threshold: 1 }", [], [[[[0, 0]], [[1, 1]]]]),
+    ("Log", "log_param { base: 2 shift: 3 }", [], [[[[2, 0]], [[np.log2(6)] * 2]]]),
+    ("Clip", "clip_param { min: 0 max: 2 }", [], [[[[1, 0]], [[2, 2]]]]),
+    ("Reduction", "reduction_param { operation: ASUM axis: 2 coeff: 2 }", [], [[6, 12]]),
+    ("Reduction", "reduction_param { operation: SUMSQ }", [], 23),
+    ("ArgMax", "argmax_param { axis: 3 }", [], [[[[0]], [[1]]]]),
+    ("ArgMax", "argmax_param { top_k: 2 out_max_val: true }", [], [[[[3], [2]], [[3], [3]]]]),
+    ("Tile", "tile_param { axis: 2 tiles: 2 }", [], [[[[1, -2]] * 2, [[3, 3]] * 2]]),
+    ("Bias", "bias_param { axis: 3 }", [[10, 20]], [[[[11, 18]], [[13, 23]]]]),
+    ("Dropout", "dropout_param { dropout_ratio: 0.75 scale_train: false }", [], np.divide(X, 4)),
+    (
+        "InnerProduct",
+        "inner_product_param { num_output: 1 axis: 3 transpose: true }",
+        [[[2], [1]], [5]],
+        [[[[5]], [[14]]]],
+    ),
+    ("BatchNorm", "batch_norm_param { eps: 0 }", [[2, 4], [8, 2], [2]], [[[[0, -1.5]], [[1, 1]]]]),
+    ("MVN", "mvn_param { eps: 0.5 }", [], [[[[0.75, -0.75]], [[0, 0]]]]),
+    ("Swish", "swish_param { beta: 0 }", [], np.divide(X, 2)),
+    ("Reshape", "reshape_param { axis: 1 num_axes: 2 shape { dim: -1 } }", [], [[[1, -2], [3, 3]]]),
+]
+
+
+@pytest.mark.parametrize(("kind", "parameters", "blobs", "expected"), BY_FORMULA)
+def test_layer_by_its_formula(tmp_path, kind, parameters, blobs, expected):
+    assert_close(result(tmp_path, X, layer(kind, parameters), {"y": blobs}), np.array(expected, np.float32))
+
+
+def test_embed(tmp_path):
+    text = layer("Embed", "embed_param { input_dim: 3 num_output: 1 }")
+    assert result(tmp_path, [2, 0], text, {"y": [[[5], [6], [7]], [1]]}).tolist() == [[8], [6]]
+
+
+def test_v1_layers_with_four_dimensional_blobs(tmp_path):
+    text = """layers { name: "fc" type: INNER_PRODUCT bottom: "x" top: "y" blobs_lr: 1 weight_decay: 0
+                       inner_product_param { num_output: 2 weight_filler { type: "xavier" } } }
+              layers { name: "relu" type: RELU bottom: "y" top: "y" }"""
+    blobs = {"fc": [[[1, 1, 0, 0], [0, 0, 1, 1]], [0, 1]]}
+    assert result(tmp_path, X, text, blobs, legacy=True).tolist() == [[0, 7]]
+
+
+def test_an_in_place_blob_has_its_last_contents_and_the_earlier_have_names(tmp_path):
+    text = layer("Power", "power_param { scale: 2 }", name="double") + layer(
+        "ReLU", bottoms=["y"], name="relu"
+    )
+    graph = mir.load(write_net(tmp_path, (2,), text))
+    results = mir.run(graph, {"x": np.float32([1, -1])}, ["y@double", "y"])
+    assert [array.tolist() for array in results.values()] == [[2, -2], [2, 0]]
+
+
+def test_only_the_test_phase_is_read(tmp_path):
+    text = (
+        layer("AbsVal", "include { phase: TRAIN }")
+        + layer("TanH", "exclude { phase: TEST }")
+        + layer("Sigmoid", 'include { stage: "other" }')
+        + layer("ReLU", "include { phase: TEST }")
+    )
+    assert [op.type_name for op in mir.load(write_net(tmp_path, (2,), text)).operations] == ["Relu"]
+
+
+def test_a_field_of_a_fork_spoils_only_its_layer(tmp_path):
+    text = layer("ReLU", tops=["a"], name="a") + layer("ReLU", "relu_param { threshold: 6 }", bottoms=["a"])
+    graph = mir.load(write_net(tmp_path, (2,), text))
+    assert [type(op).__name__ for op in graph.operations] == ["Relu", "Foreign"]
+    with pytest.raises(mir.MirError, match="threshold"):
+        mir.run(graph, {"x": np.float32([1, 9])})
+
+
+def test_weights_of_another_network_are_refused(tmp_path):
+    text = layer("InnerProduct", "inner_product_param { num_output: 2 bias_term: false }")
+    with pytest.raises(mir.MirError, match=r"InnerProduct 'y'.*\(4, 2\).*belong together"):
+        result(tmp_path, X, text, {"y": [np.ones((4, 2))]})
+
+
+def test_a_syntax_error_has_its_line(tmp_path):
+    with pytest.raises(mir.MirError, match="line 5"):
+        mir.load(write_net(tmp_path, (2,), layer("ReLU") + "layer {\n name: }"))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("bvlc_alexnet", (10, 1000)), ("bvlc_googlenet", (10, 1000)), ("mobilenet_v2_deploy", (1, 1000, 1, 1))],
+)
+def test_a_prototxt_alone_has_shapes_and_a_picture_but_does_not_run(tmp_path, name, shape):
+    graph = mir.load(shared_model(f"caffe/prototxt_only/{name}.prototxt"))
+    assert graph.outputs[0].shape == shape
+    mir.save(graph, tmp_path / "net.dot")
+    with pytest.raises(mir.MirError, match="caffemodel is absent"):
+        mir.run(graph, {"data": np.zeros(graph.inputs[0].shape, np.float32)})
+
+
+def test_a_windows_copy_in_another_script_is_the_same(tmp_path):
+    source = shared_model("caffe/mtcnn_det1.prototxt")
+    (tmp_path / "网 络.PROTOTXT").write_text(source.read_text(), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "网 络.CaffeModel").write_bytes(source.with_suffix(".caffemodel").read_bytes())
+    feeds = {"data": np.ones((1, 3, 12, 12), np.float32)}
+    assert_close(mir.run(mir.load(tmp_path / "网 络.PROTOTXT"), feeds), mir.run(mir.load(source), feeds))
+
+
+def test_ultraface_agrees_with_its_onnx_form():
+    graph = mir.load(shared_model("caffe/ultraface_RFB-320.prototxt"))
+    image = np.random.default_rng(0).uniform(-1, 1, (1, 3, 240, 320)).astype(np.float32)
+    expected = run_onnxruntime(shared_model("onnx/ultraface_RFB-320.onnx"), {"input": image})["scores"]
+    assert_close(mir.run(graph, {graph.inputs[0].name: image})["scores"], expected)
+
+
+def test_damaged_files_get_one_error(tmp_path):
+    source, rng = shared_model("caffe/mtcnn_det1.prototxt"), random.Random(0)
+    refused = 0
+    for _ in range(150):
+        files = {
+            suffix: bytearray(source.with_suffix(suffix).read_bytes())
+            for suffix in (".prototxt", ".caffemodel")
+        }
+        data = rng.choice(list(files.values()))
+        start = rng.randrange(len(data))
+        data[start : start + rng.choice([0, 1, 20, len(data)])] = rng.choice(
+            [b"", b"0", b"99999", b"-", b"}", b"\xff"]
+        )
+        for suffix, content in files.items():
+            (tmp_path / f"net{suffix}").write_bytes(content)
+        try:
+            mir.load(tmp_path / "net.prototxt").verify()
+        except mir.MirError as error:
+            refused += 1
+            assert "does not expect" not in str(error)
+    assert refused > 50
