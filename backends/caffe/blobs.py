@@ -52,7 +52,7 @@ class Blobs:
         if self._layers is None:
             reason = f"the weights file {self._path} is absent. Put it there, or name it with --weights."
         else:
-            reason = f"{self._path} lacks weights of the layer '{layer}'. Check that the two files belong together."
+            reason = f"{self._path} lacks weights of '{layer}'. Check that the two files belong together."
         return MissingArray(np.dtype(np.float32), sizes, reason)
 
 

@@ -118,7 +118,7 @@ class _Translator:
             )
 
     def _name_for(self, top: str, layer: LayerText) -> str:
-        """A blob's name goes to its last contents, as in Caffe. What in-place layers overwrite is `blob@layer`."""
+        """A blob's name goes to its last contents. What in-place layers overwrite is `blob@layer`."""
         graph = self._builder.graph
         name = top if self._last_writers[top] is layer and not graph.has_name(top) else f"{top}@{layer.name}"
         while graph.has_name(name):  # layers may share a name

@@ -20,17 +20,46 @@ StoredNet = message_classes(
 )["Net"]
 
 V1_TYPES = {
-    "ABSVAL": "AbsVal", "ACCURACY": "Accuracy", "ARGMAX": "ArgMax", "BNLL": "BNLL", "CONCAT": "Concat",
-    "CONTRASTIVE_LOSS": "ContrastiveLoss", "CONVOLUTION": "Convolution", "DATA": "Data",
-    "DECONVOLUTION": "Deconvolution", "DROPOUT": "Dropout", "DUMMY_DATA": "DummyData", "ELTWISE": "Eltwise",
-    "EUCLIDEAN_LOSS": "EuclideanLoss", "EXP": "Exp", "FLATTEN": "Flatten", "HDF5_DATA": "HDF5Data",
-    "HDF5_OUTPUT": "HDF5Output", "HINGE_LOSS": "HingeLoss", "IM2COL": "Im2col", "IMAGE_DATA": "ImageData",
-    "INFOGAIN_LOSS": "InfogainLoss", "INNER_PRODUCT": "InnerProduct", "LRN": "LRN", "MEMORY_DATA": "MemoryData",
-    "MULTINOMIAL_LOGISTIC_LOSS": "MultinomialLogisticLoss", "MVN": "MVN", "POOLING": "Pooling", "POWER": "Power",
-    "RELU": "ReLU", "SIGMOID": "Sigmoid", "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
-    "SILENCE": "Silence", "SLICE": "Slice", "SOFTMAX": "Softmax", "SOFTMAX_LOSS": "SoftmaxWithLoss",
-    "SPLIT": "Split", "TANH": "TanH", "THRESHOLD": "Threshold", "WINDOW_DATA": "WindowData",
-}  # fmt: skip
+    "ABSVAL": "AbsVal",
+    "ACCURACY": "Accuracy",
+    "ARGMAX": "ArgMax",
+    "BNLL": "BNLL",
+    "CONCAT": "Concat",
+    "CONTRASTIVE_LOSS": "ContrastiveLoss",
+    "CONVOLUTION": "Convolution",
+    "DATA": "Data",
+    "DECONVOLUTION": "Deconvolution",
+    "DROPOUT": "Dropout",
+    "DUMMY_DATA": "DummyData",
+    "ELTWISE": "Eltwise",
+    "EUCLIDEAN_LOSS": "EuclideanLoss",
+    "EXP": "Exp",
+    "FLATTEN": "Flatten",
+    "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output",
+    "HINGE_LOSS": "HingeLoss",
+    "IM2COL": "Im2col",
+    "IMAGE_DATA": "ImageData",
+    "INFOGAIN_LOSS": "InfogainLoss",
+    "INNER_PRODUCT": "InnerProduct",
+    "LRN": "LRN",
+    "MEMORY_DATA": "MemoryData",
+    "MULTINOMIAL_LOGISTIC_LOSS": "MultinomialLogisticLoss",
+    "MVN": "MVN",
+    "POOLING": "Pooling",
+    "POWER": "Power",
+    "RELU": "ReLU",
+    "SIGMOID": "Sigmoid",
+    "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
+    "SILENCE": "Silence",
+    "SLICE": "Slice",
+    "SOFTMAX": "Softmax",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "SPLIT": "Split",
+    "TANH": "TanH",
+    "THRESHOLD": "Threshold",
+    "WINDOW_DATA": "WindowData",
+}
 
 _PLANAR = "kernel_h:uint32 kernel_w:uint32 stride_h:uint32 stride_w:uint32 pad_h:uint32 pad_w:uint32"
 _LEARNED = "num_output:uint32 bias_term:bool weight_filler:Filler bias_filler:Filler"
@@ -90,14 +119,16 @@ _LAYER = (
 
 TextNet = message_classes(
     {
-        "Net": "name:string input:string* input_dim:int32* input_shape:BlobShape* layer:Layer* layers:V1Layer* "
-        "state:State force_backward:bool debug_info:bool",
+        "Net": "name:string input:string* input_dim:int32* input_shape:BlobShape* layer:Layer* "
+        "layers:V1Layer* state:State force_backward:bool debug_info:bool",
         "Layer": f"{_LAYER} type:string param:Training* propagate_down:bool*",
-        "V1Layer": f"{_LAYER} type:V1Type param:string* blobs_lr:float* weight_decay:float* blob_share_mode:Sharing*",
+        "V1Layer": f"{_LAYER} type:V1Type param:string* blobs_lr:float* weight_decay:float* "
+        "blob_share_mode:Sharing*",
         "State": "phase:Phase level:int32 stage:string*",
         "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
         "Training": "name:string share_mode:Sharing lr_mult:float decay_mult:float",
-        "Filler": "type:string value:float min:float max:float mean:float std:float sparse:int32 variance_norm:Fan",
+        "Filler": "type:string value:float min:float max:float mean:float std:float sparse:int32 "
+        "variance_norm:Fan",
         "BlobShape": _BLOB_SHAPE,
         **_PARAMETERS,
     },

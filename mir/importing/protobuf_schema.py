@@ -14,8 +14,8 @@ def message_classes(messages: Mapping[str, str], enums: Mapping[str, str]) -> di
     """The proto2 class of each message.
 
     A message is its fields as `name:type=number`, with `*` after the type of a repeated one. A type is a
-    scalar's name, a message or an enum. An enum is its values as `NAME=number`. Numbers count on from the last
-    where they are left out, which suits what is only ever read as text.
+    scalar's name, a message or an enum. An enum is its values as `NAME=number`. Numbers that are left out
+    count on from the last, which suits what is only ever read as text.
     """
     file = descriptor_pb2.FileDescriptorProto(name="schema.proto")
     for name, values in enums.items():

@@ -33,7 +33,8 @@ CASES = [
     (
         layer(
             "Convolution",
-            "convolution_param { num_output: 6 kernel_h: 3 kernel_w: 2 stride: 2 pad_h: 1 pad_w: 0 group: 2 }",
+            "convolution_param { num_output: 6 kernel_h: 3 kernel_w: 2 stride: 2 "
+            "pad_h: 1 pad_w: 0 group: 2 }",
         ),
         [(6, 2, 3, 2), (6,)],
     ),
