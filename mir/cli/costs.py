@@ -53,7 +53,7 @@ def json_size(size: Size | None) -> int | str | None:
 
 def cost_report(graph: Graph, cost: GraphCost, each_op: bool) -> dict[str, Any]:
     groups = _by_type(cost)
-    report = {
+    report: dict[str, Any] = {
         "parameters": cost.parameters,
         "weight_bytes": cost.weight_bytes,
         "flops": json_size(cost.flops),

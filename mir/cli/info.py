@@ -9,17 +9,18 @@ import click
 from mir import ops
 from mir.analysis.cost import cost_of
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
-from mir.cli.options import Reading, model_argument, reading_options
-from mir.cli.terminal import counted, echo, echo_json, harmless, heading, table
+from mir.cli.options import Reading, json_option, model_argument, reading_options
+from mir.cli.terminal import counted, echo, echo_json, heading, table
 from mir.core.constraint_text import PlainConstraint
 from mir.core.dim import symbols_in
 from mir.core.graph import Graph
 from mir.core.value import Value
+from mir.text.literals import harmless
 
 
 @click.command("info")
 @model_argument
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with a size that is not a number as text.")
+@json_option
 @click.option("--each-op", is_flag=True, help="Also give the cost of every single op.")
 @reading_options
 def command(model: Path, as_json: bool, each_op: bool, reading: Reading) -> None:
