@@ -6,8 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from mir import ops
+from mir.analysis.cost import is_parameter
 from mir.core.attributes import hashable
 from mir.core.operation import Operation, declared_attributes
 from mir.core.types import is_float
@@ -15,9 +17,18 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.ops.window import Spatial, Window
 
-from .boxes import Box, Item, nodes_of
+from .boxes import Box, Item
 from .flow import Node
-from .wording import attribute_text, contents_text, counted, quantization_text, scaled, shape_text, type_text
+from .wording import (
+    attribute_text,
+    contents_text,
+    counted,
+    quantization_text,
+    scaled,
+    shape_text,
+    shortened,
+    type_text,
+)
 
 Row = tuple[str, str]
 """A key and a value. A row without a key spans the node."""
@@ -33,6 +44,13 @@ class Caption:
     family: str
     rows: list[Row] = field(default_factory=list)
 
+    def shortened(self) -> Caption:
+        """Printable, and small enough for a node."""
+        rows = [(shortened(key, 24), shortened(value, 56)) for key, value in self.rows]
+        if len(rows) > _MOST_ROWS:
+            rows[_MOST_ROWS - 1 :] = [("", f"and {len(rows) - _MOST_ROWS + 1:,} more")]
+        return Caption(shortened(self.title, 48), shortened(self.name, 28), self.family, rows)
+
 
 class Captioner(Visitor[Caption]):
     """A family's method adds to what its base class shows, or spells it better."""
@@ -44,9 +62,9 @@ class Captioner(Visitor[Caption]):
             caption = Caption(item.subject.name, "", "port")
         else:
             caption = self.visit(item.subject)
+            if item.frame == caption.name:
+                caption.name = ""
         caption.rows += [row for role, value in item.inline for row in _operand_rows(role, value)]
-        if len(caption.rows) > _MOST_ROWS:
-            caption.rows[_MOST_ROWS - 1 :] = [("", f"and {len(caption.rows) - _MOST_ROWS + 1:,} more")]
         return caption
 
     def visit_Operation(self, op: Operation, *arguments: object) -> Caption:
@@ -112,12 +130,10 @@ def family_of(op: Operation) -> str:
 
 
 def parameter_count(nodes: Iterable[Node]) -> int:
-    weights = {value.producer for node in nodes for _, value in node.inline if value.dtype != "int64"}
-    return sum(math.prod(op.data.shape) for op in weights if isinstance(op, ops.Constant) and op.data.shape)
-
-
-def operations_in(item: Item) -> list[Operation]:
-    return [node.op for node in nodes_of(item) if node.op]
+    weights = {
+        value for node in nodes for _, value in node.inline if isinstance(value.producer, ops.Constant)
+    }
+    return sum(math.prod(cast("tuple[int, ...]", value.dims)) for value in weights if is_parameter(value))
 
 
 def _caption(op: Operation, rows: list[Row]) -> Caption:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,18 +20,13 @@ from .boxes import Box, Item
 from .captions import Caption, Captioner
 from .columns import assign_columns
 from .flow import Link, Node, users_of
-from .palette import Colours
 from .picture import Options, Picture
 from .view import View
-from .wording import counted, quantization_text, shortened, type_text
+from .wording import counted, edge_lines, shortened
 
-BUDGET = 160
-"""The most nodes that a picture gets unless more are asked for."""
-
-_FONT = "Helvetica"
+_FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _MANY_NODES = 400
 _MOST_TYPES = 3
-_MOST_NOTE_LINES = 8
 
 
 class DotDumper(Captioner):
@@ -40,7 +35,7 @@ class DotDumper(Captioner):
     def dump(self, graph: Graph, **options: Any) -> graphviz.Digraph:
         """The picture as DOT. The options are those of `mir.save`."""
         picture = Picture(graph, Options(**options))
-        return self.draw(picture, picture.view(BUDGET))
+        return self.draw(picture, picture.view())
 
     def draw(self, picture: Picture, view: View) -> graphviz.Digraph:
         return _Drawing(self, picture, view).digraph()
@@ -54,13 +49,13 @@ class _Drawing:
         self._view = view
         self._drawn, self._edges = view.stand_ins()
         self._ids = {item: f"n{index}" for index, item in enumerate(view.items())}
-        self._captions = {item: captioner.caption(item) for item in self._ids}
-        self._members: dict[Item, list[Node]] = defaultdict(list)
+        self._captions = {item: captioner.caption(item).shortened() for item in self._ids}
+        members: dict[Item, list[Node]] = defaultdict(list)
         for node, item in self._drawn.items():
-            self._members[item].append(node)
-        overlay = picture.overlay
-        self._amounts = {item: overlay.amount(self._members[item]) for item in self._ids} if overlay else {}
-        self._largest = max(self._amounts.values(), default=0) or 1
+            members[item].append(node)
+        self._tints = {item: picture.tint(members[item], self._captions[item].family) for item in self._ids}
+        self._largest = max((tint.amount for tint in self._tints.values()), default=0)
+        self._labelled: set[Value] = set()
         self._numbers = itertools.count()
 
     def digraph(self) -> graphviz.Digraph:
@@ -82,9 +77,9 @@ class _Drawing:
 
     def _heading(self) -> str:
         picture = self._picture
-        lines = [_text(picture.options.title, 12, limit=120, bold=True)] if picture.options.title else []
+        lines = [_text(picture.options.title, 12, bold=True)] if picture.options.title else []
         notes = [picture.overlay.legend if picture.overlay else "", picture.describe(self._view)]
-        lines += [_text(note, 9, palette.FAINT_TEXT, limit=160) for note in notes if note]
+        lines += [_text(note, 9, palette.FAINT_TEXT) for note in notes if note]
         return _table([f'<td align="left">{line}</td>' for line in lines]) if lines else ""
 
     # Nodes and boxes
@@ -100,7 +95,7 @@ class _Drawing:
 
     def _cluster(self, box: Box) -> graphviz.Digraph:
         cluster = graphviz.Digraph(f"cluster{next(self._numbers)}")
-        label = _text(box.name, 10, palette.FAINT_TEXT, bold=True)
+        label = _text(shortened(box.name, 60), 10, palette.FAINT_TEXT, bold=True)
         stroke, style, width = palette.FRAME.stroke, "rounded,filled", 0.8
         if box.kind == "body":
             stroke, style = palette.FAMILIES["control"].stroke, "rounded,filled,dashed"
@@ -113,10 +108,11 @@ class _Drawing:
         return cluster
 
     def _add_node(self, dot: graphviz.Digraph, item: Item) -> None:
-        caption = self._captions[item]
-        colours, note = self._colours(item, caption)
-        mark = self._picture.worst_mark(self._members[item])
-        stands_out = caption.family == "foreign" or item in self._picture.centres or (mark and mark.pinned)
+        caption, tint = self._captions[item], self._tints[item]
+        colours = (
+            palette.heat_colours(math.sqrt(tint.amount / self._largest)) if tint.amount else tint.colours
+        )
+        stands_out = caption.family == "foreign" or item in self._picture.centres or tint.is_pinned
         looks = {"color": colours.stroke, "fillcolor": colours.fill, "penwidth": "2.4" if stands_out else "1"}
         if isinstance(item, Box):
             looks |= {"shape": "box3d" if item.copies else "tab", "style": "filled", "margin": "0.12,0.07"}
@@ -124,19 +120,7 @@ class _Drawing:
             looks["style"] = "rounded,filled,dashed"
         elif caption.family == "port":
             looks |= {"shape": "box", "style": "filled", "penwidth": "2.4" if stands_out else "1.3"}
-        dot.node(self._ids[item], f"<{_label(caption, note)}>", **looks)
-
-    def _colours(self, item: Item, caption: Caption) -> tuple[Colours, str]:
-        """With an overlay or marks, colour says only that; the note says it in words."""
-        picture, members = self._picture, self._members[item]
-        if caption.family == "port" or not (picture.overlay or picture.marks):
-            return palette.FAMILIES.get(caption.family, palette.FAMILIES["extension"]), ""
-        if picture.overlay and (amount := self._amounts[item]):
-            return palette.heat_colours(math.sqrt(amount / self._largest)), picture.overlay.text(amount)
-        if mark := picture.worst_mark(members):
-            prefix = "worst: " if len(members) > 1 and mark.note and mark.kind != "fine" else ""
-            return palette.mark_colours(mark), prefix + mark.note
-        return palette.UNMARKED, ""
+        dot.node(self._ids[item], f"<{_label(caption, tint.notes)}>", **looks)
 
     # Edges
 
@@ -145,15 +129,18 @@ class _Drawing:
         column = assign_columns(self._view, self._edges, heights, self._picture.options.columns)
         letters: dict[Item, str] = {}
         continued: dict[tuple[Item, int], str] = {}
-        for (source, target), links in self._edges.items():
+        order = {item: index for index, item in enumerate(self._ids)}
+        for (source, target), links in sorted(self._edges.items(), key=lambda edge: order[edge[0][1]]):
             tail, head = self._ids[source], self._ids[target]
-            looks = {"label": _edge_label(links, target)}
+            looks = {"label": _edge_label(links, target, self._labelled)}
             if any(link.leaves_body for link in links):
                 looks["style"] = "dashed"
             if column[source] != column[target]:
                 if source not in letters:
                     letters[source] = _letter(len(letters))
-                    dot.edge(tail, self._add_connector(dot, letters[source]), **looks)
+                    dot.edge(
+                        tail, self._add_connector(dot, letters[source]), label=_edge_label(links, None, set())
+                    )
                 if (source, column[target]) not in continued:
                     continued[source, column[target]] = self._add_connector(dot, letters[source])
                 tail = continued[source, column[target]]
@@ -170,12 +157,12 @@ class _Drawing:
         users = users_of(self._picture.flow.nodes)
         for node in self._drawn:
             if links := [link for link in node.links if link.source not in self._drawn]:
-                label = _edge_label(links, node)
+                label = _edge_label(links, node, set())
                 dot.edge(self._add_ellipsis(dot, "…"), self._ids[node], label=label, style="dotted")
             if outside := {user for user in users[node] if user not in self._drawn}:
                 links = [link for user in users[node] for link in user.links if link.source is node]
                 end = self._add_ellipsis(dot, f"{len(outside):,} more")
-                dot.edge(self._ids[node], end, label=_edge_label(links, None), style="dotted")
+                dot.edge(self._ids[node], end, label=_edge_label(links, None, self._labelled), style="dotted")
 
     def _add_ellipsis(self, dot: graphviz.Digraph, text: str) -> str:
         name = f"e{next(self._numbers)}"
@@ -183,54 +170,48 @@ class _Drawing:
         return name
 
 
-def edge_lines(value: Value) -> list[str]:
-    lines = [type_text(value.type, limit=24)]
-    return lines if value.quantization is None else [*lines, quantization_text(value.quantization)]
-
-
-def tells_operands_apart(target: Item | None) -> bool:
+def _tells_operands_apart(target: Item | None) -> bool:
     """Whether the reader needs to know which operand an edge is."""
     if not isinstance(target, Node) or target.op is None or target.op.is_commutative:
         return False
     return len(target.links) > 1 or isinstance(target.op, ops.ControlFlow)
 
 
-def _edge_label(links: Sequence[Link], target: Item | None) -> str:
-    kinds: dict[tuple[str, ...], list[Link]] = defaultdict(list)
-    for link in links:
-        kinds[type_text(link.value.type), link.role if tells_operands_apart(target) else ""].append(link)
+def _edge_label(links: Sequence[Link], target: Item | None, labelled: set[Value]) -> str:
+    """A tensor's type is written on one of its edges only. `labelled` holds those that have theirs."""
+    fresh = list(dict.fromkeys(link.value for link in links if link.value not in labelled))
+    labelled.update(fresh)
     lines = []
-    for (_, role), alike in list(kinds.items())[:_MOST_TYPES]:
-        first, *rest = edge_lines(alike[0].value)
-        count = len({link.value for link in alike})
-        if count > 1 and isinstance(target, Box):
-            first, rest = f"{count} × {first}", []
-        lines += [f"{role}: {first}" if role else first, *rest]
-    if len(kinds) > _MOST_TYPES:
-        lines.append(f"and {counted(len(kinds) - _MOST_TYPES, 'other')}")
-    cells = [
-        f'<td align="left">{_text(" " + line, 8.5, palette.FAINT_TEXT, limit=72)}</td>' for line in lines
-    ]
-    return f"<{_table(cells)}>"
+    types = Counter(value.type for value in fresh)
+    for type, count in types.most_common(_MOST_TYPES):
+        first, *rest = edge_lines(type)
+        lines += [first if count == 1 else f"{count} × {first}", *rest]
+    if len(types) > _MOST_TYPES:
+        lines.append(f"and {counted(len(types) - _MOST_TYPES, 'other type')}")
+    if _tells_operands_apart(target):
+        roles = shortened(", ".join(dict.fromkeys(link.role for link in links)), 24)
+        lines[:1] = [f"{roles}: {lines[0]}" if lines else roles]
+    cells = [f'<td align="left">{_text(" " + line, 8.5, palette.FAINT_TEXT)}</td>' for line in lines]
+    return f"<{_table(cells)}>" if cells else ""
 
 
-def _label(caption: Caption, note: str) -> str:
-    head = _text(caption.title or " ", 11, limit=44, bold=True)
+def _label(caption: Caption, notes: Sequence[str]) -> str:
+    head = _text(caption.title, 11, bold=True)
     if caption.name:
-        head += _text("  " + shortened(caption.name, 26), 9, palette.FAINT_TEXT)
-    if not caption.rows and not note:
+        head += _text("  " + caption.name, 9, palette.FAINT_TEXT)
+    if not caption.rows and not notes:
         return _table([f"<td>{head}</td>"])
-    rows = [f'<td colspan="2" align="left">{head}</td>']
+    rows = [f'<td align="left" colspan="2">{head}</td>']
     for key, value in caption.rows:
-        text = _text(value or " ", 9, limit=52)
         if key:
-            key_text = _text(shortened(key, 24) + " ", 9, palette.FAINT_TEXT)
-            rows.append(f'<td align="left">{key_text}</td><td align="left">{text}</td>')
+            rows.append(_left(_text(key + " ", 9, palette.FAINT_TEXT)) + _left(_text(value, 9)))
         else:
-            rows.append(f'<td colspan="2" align="left">{text}</td>')
-    for line in filter(None, note.split("\n")[:_MOST_NOTE_LINES]):
-        rows.append(f'<td colspan="2" align="left">{_text(line, 9, limit=72, bold=True)}</td>')
-    return _table(rows)
+            rows.append(f'<td align="left" colspan="2">{_text(value, 9)}</td>')
+    return _table(rows + [f'<td align="left" colspan="2">{_text(note, 9, bold=True)}</td>' for note in notes])
+
+
+def _left(content: str) -> str:
+    return f'<td align="left">{content}</td>'
 
 
 def _table(rows: Sequence[str]) -> str:
@@ -238,9 +219,9 @@ def _table(rows: Sequence[str]) -> str:
     return f'<table border="0" cellspacing="0" cellpadding="1">{body}</table>'
 
 
-def _text(text: str, size: float, colour: str = palette.TEXT, *, limit: int = 48, bold: bool = False) -> str:
+def _text(text: str, size: float, colour: str = palette.TEXT, *, bold: bool = False) -> str:
     # Graphviz reads \N, \G and the like even in an HTML label.
-    text = html.escape(shortened(text, limit)).replace("\\", "\\\\")
+    text = html.escape(shortened(text, 160) or " ").replace("\\", "\\\\")
     return f'<font point-size="{size}" color="{colour}">{f"<b>{text}</b>" if bold else text}</font>'
 
 

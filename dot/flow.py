@@ -1,7 +1,7 @@
 """The graph as it is drawn: one flat, acyclic list of nodes.
 
 Weights and arithmetic on shapes get no nodes; they sit inside the node that reads them. The body of an If,
-Loop or Scan comes before its op, reads what it captures straight from outside, and feeds its results to the op.
+Loop or Scan comes before its op, reads what it captures from outside, and feeds its results to the op.
 """
 
 from __future__ import annotations
@@ -47,6 +47,8 @@ class Node:
     links: list[Link] = field(default_factory=list)
     inline: list[tuple[str, Value]] = field(default_factory=list)
     """The operands that have no node of their own, by role."""
+    frame: str | None = None
+    """The name of the scope, if that has a box which the node lies directly in."""
 
     @property
     def op(self) -> Operation | None:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from .boxes import Box, Item
@@ -16,12 +15,12 @@ _DEEPEST = 40
 _FEW_PORTS = 6
 
 
-def outline(nodes: Sequence[Node]) -> Box:
+def outline(nodes: Sequence[Node], most_children: int) -> Box:
     """The box of the whole model."""
     inputs, outputs = ([node for node in nodes if node.kind == kind] for kind in ("input", "output"))
     inner = [node for node in nodes if node.kind not in ("input", "output")]
-    root = Box("scope", [*_ports(inputs), *_by_scope(inner, 0, Structure()), *_ports(outputs)])
-    _name(root, "", itertools.count(1))
+    root = Box("scope", [*_ports(inputs), *_by_scope(inner, 0, Structure(most_children)), *_ports(outputs)])
+    _name(root)
     return root
 
 
@@ -39,6 +38,9 @@ def _by_scope(nodes: Sequence[Node], level: int, structure: Structure) -> list[I
             items.append(Box("body", children, step.name))
         elif len(children) > 1 or (isinstance(first, Box) and first.kind in ("repeat", "part")):
             items.append(Box("scope", children, step))
+            for node in members:
+                if len(node.scope) == level + 1:
+                    node.frame = step
         else:
             if isinstance(first, Box) and first.kind == "scope":
                 first.name = f"{step}/{first.name}"
@@ -47,7 +49,7 @@ def _by_scope(nodes: Sequence[Node], level: int, structure: Structure) -> list[I
 
 
 def _runs(nodes: Sequence[Node], level: int) -> Iterator[tuple[str | Body | None, list[Node]]]:
-    """The scopes of one level in an order that could run. One that is left and entered again comes in pieces."""
+    """The scopes of one level, in an order that could run. One that is entered twice comes in pieces."""
     position = {node: index for index, node in enumerate(nodes)}
     group = {node: node.scope[level] if len(node.scope) > level else node for node in nodes}
     users: dict[Node, list[Node]] = defaultdict(list)
@@ -98,17 +100,20 @@ def _ports(nodes: Sequence[Node]) -> list[Item]:
     return in_parts(items, "ports")
 
 
-def _name(box: Box, prefix: str, numbers: Iterator[int]) -> None:
-    for child in box.children:
-        if not isinstance(child, Box):
-            continue
-        if child.kind == "scope":
-            child.path = prefix + child.name
-            _name(child, child.path + "/", numbers)
-            continue
-        child.path = f"{child.kind}{next(numbers)}"
-        _name(child, prefix, numbers)
-        child.name = child.name or _name_of_run(child) or child.path
+def _name(root: Box) -> None:
+    """Boxes without a scope are numbered level by level."""
+    numbers: Counter[str] = Counter()
+    pending = deque([(root, "")])
+    while pending:
+        box, prefix = pending.popleft()
+        for child in box.children:
+            if not isinstance(child, Box):
+                continue
+            numbers[child.kind] += 1
+            is_scope = child.kind == "scope"
+            child.path = prefix + child.name if is_scope else f"{child.kind}{numbers[child.kind]}"
+            child.name = child.name or _name_of_run(child) or child.path
+            pending.append((child, child.path + "/" if is_scope else prefix))
 
 
 def _name_of_run(box: Box) -> str:

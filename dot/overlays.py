@@ -1,30 +1,125 @@
-"""Amounts that colour a picture."""
+"""Amounts that colour a picture. An If, Loop or Scan carries the cost of its bodies."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from mir.core.errors import MirError
+import mir
+from mir import ops
+from mir.analysis.cost import GraphCost, cost_of
+from mir.analysis.sample_sizes import sample_sizes
+from mir.analysis.samples import random_inputs
+from mir.core.dim import Dim, Size
+from mir.core.errors import MirError, located
 from mir.core.graph import Graph
 from mir.core.operation import Operation
+from mir.core.types import Array
 
 from .flow import Node
+from .wording import counted, scaled
+
+_MOST_RUNS = 5
+_RUN_SECONDS = 3  # No run is started that would end later.
 
 
 @dataclass(frozen=True)
 class Overlay:
-    legend: str
+    meaning: str
     amounts: Mapping[Operation, float]
     spell: Callable[[float], str]
+    combine: Callable[[list[float]], float]
     total: float
+    caveats: Sequence[str]
+
+    @property
+    def legend(self) -> str:
+        return "; ".join([f"{self.meaning} {self.spell(self.total)}", *filter(None, self.caveats)])
 
     def amount(self, nodes: Iterable[Node]) -> float:
-        return sum(self.amounts.get(node.op, 0) for node in nodes if node.op)
+        return self.combine([0, *(self.amounts.get(node.op, 0) for node in nodes if node.op)])
 
     def text(self, amount: float) -> str:
-        return f"{self.spell(amount)} ({amount / self.total:.1%})" if amount else ""
+        return f"{self.spell(amount)} ({amount / self.total:.1%})"
 
 
 def measure(graph: Graph, kind: str) -> Overlay:
-    raise MirError(f"there is no overlay '{kind}'.")
+    overlays = {"flops": _flops, "memory": _memory, "time": _time}
+    if kind not in overlays:
+        raise MirError(f"there is no overlay '{kind}'. Use one of: {', '.join(overlays)}.")
+    with located(f"the {kind} overlay"):
+        return overlays[kind](graph)
+
+
+def _flops(graph: Graph) -> Overlay:
+    def spell(count: float) -> str:
+        return scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
+
+    amounts, caveats = _counted(graph, lambda cost, op: cost.by_op[op].flops)
+    return Overlay("Work: in all", amounts, spell, sum, sum(amounts.values()), caveats)
+
+
+def _memory(graph: Graph) -> Overlay:
+    def spell(count: float) -> str:
+        return scaled(count, ("B", "KiB", "MiB", "GiB", "TiB"), base=1024)
+
+    amounts, caveats = _counted(graph, lambda cost, op: cost.by_op[op].live_bytes)
+    peak = max(amounts.values(), default=0)
+    return Overlay("Activations alive while each op runs: at the peak", amounts, spell, max, peak, caveats)
+
+
+def _counted(
+    graph: Graph, figure: Callable[[GraphCost, Operation], Size | None]
+) -> tuple[dict[Operation, float], list[str]]:
+    sizes = sample_sizes(graph)
+    cost = cost_of(graph, sizes | _data_dependent_sizes(graph))
+    figures = {op: figure(cost, op) for op in cost.by_op}
+    amounts: dict[Operation, float] = {op: each for op, each in figures.items() if isinstance(each, int)}
+    unknown = {*cost.uncounted, *(figures.keys() - amounts.keys())}
+    return amounts, [_sizes_text(sizes), f"{counted(len(unknown), 'op')} not counted" if unknown else ""]
+
+
+def _data_dependent_sizes(graph: Graph) -> dict[str, int]:
+    """What one run makes of them. Those that it does not reach stay unknown."""
+    sizes: dict[str, int] = {}
+
+    def note(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        for value, array in zip(op.outputs, results, strict=True) if op.fresh_symbols else ():
+            for dim, size in zip(value.shape or (), getattr(array, "shape", ()), strict=False):
+                if isinstance(dim, Dim) and str(dim) in op.fresh_symbols:
+                    sizes[str(dim)] = size
+
+    if graph.symbol_sources:
+        with contextlib.suppress(MirError):  # The legend then says how many ops are not counted.
+            mir.compile(graph, "interpreter").run(random_inputs(graph), hook=note)
+    return sizes
+
+
+def _time(graph: Graph) -> Overlay:
+    feeds, executor = random_inputs(graph), mir.compile(graph, "interpreter")
+    best: dict[Operation, float] = {}
+    previous = started = time.perf_counter()
+
+    def note(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> None:
+        nonlocal previous
+        seconds = time.perf_counter() - previous
+        if not isinstance(op, ops.Constant):
+            best[op] = min(best.get(op, seconds), seconds)
+        previous = time.perf_counter()
+
+    def spell(seconds: float) -> str:
+        return scaled(seconds * 1e6, ("µs", "ms", "s"))
+
+    for runs in range(1, _MOST_RUNS + 1):
+        previous = time.perf_counter()
+        executor.run(feeds, hook=note)
+        if (time.perf_counter() - started) * (runs + 1) / runs > _RUN_SECONDS:
+            break
+    caveats = [f"best of {counted(runs, 'run')}", _sizes_text(sample_sizes(graph))]
+    return Overlay("Time in the interpreter: in all", best, spell, sum, sum(best.values()), caveats)
+
+
+def _sizes_text(sizes: Mapping[str, int]) -> str:
+    return "with " + ", ".join(f"{name} = {size}" for name, size in sizes.items()) if sizes else ""

@@ -46,7 +46,7 @@ FAMILIES = {
 }
 
 UNMARKED = Colours("#fafbfc", "#b4bdc7")
-FRAME = Colours("#8593a80d", "#b4bdc7")
+FRAME = Colours("#8593a809", "#b4bdc7")
 
 _MARKS = {
     "fault": Colours("#ffb8b8", "#c00d0d"),
@@ -56,6 +56,10 @@ _MARKS = {
     "fine": Colours("#e8f6ea", "#7ab585"),
 }
 HEAT = ("#fffdf2", "#ffeda8", "#fdc070", "#f88d68")
+
+
+def family_colours(family: str) -> Colours:
+    return FAMILIES.get(family, FAMILIES["extension"])
 
 
 def heat_colours(heat: float) -> Colours:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import logging
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mir import ops
 from mir.analysis.marks import Mark, MarkKind
@@ -14,14 +15,21 @@ from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
 
+from . import palette
 from .boxes import Box
 from .flow import Flow, Node
 from .outline import outline
 from .overlays import measure
-from .view import Chooser, View, neighbourhood
-from .wording import counted
+from .structure import MOST_CHILDREN
+from .view import WHOLE, Chooser, View, neighbourhood
+from .wording import counted, shortened
 
 log = logging.getLogger("mir.dot")
+
+_SMALL_MODEL = 200  # Up to so many nodes, only repeats are folded.
+_BUDGET = 72  # The most nodes for a larger one.
+_SKETCH = 18
+_MOST_NOTE_LINES = 10
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,18 @@ class Options:
             raise MirError("a picture is coloured by an overlay or by marks. Give one of them.")
 
 
+class Tint(NamedTuple):
+    """How a node or a box is coloured, and why in words."""
+
+    colours: palette.Colours
+    notes: Sequence[str] = ()
+    amount: float = 0
+    """Of the overlay. Its colour depends on what else is visible."""
+    is_pinned: bool = False
+
+
 class Picture:
-    def __init__(self, graph: Graph, options: Options) -> None:
+    def __init__(self, graph: Graph, options: Options, *, most_children: int = MOST_CHILDREN) -> None:
         self.graph = graph
         self.options = options
         self.marks = options.marks or {}
@@ -61,20 +79,21 @@ class Picture:
         keep = {*pinned, *(each for each in focus if isinstance(each, Operation))}
         self.flow = Flow(graph, shape_ops=options.shape_ops, keep=keep)
         self.centres = [node for node in self.flow.nodes if node.subject in focus and node.kind != "output"]
-        self.root: Box = outline(self.flow.nodes)
+        self.root: Box = outline(self.flow.nodes, most_children)
 
         self._chooser = Chooser(self.root)
         for name in options.expand:
             self._chooser.expand(name)
         nodes = {node.subject: node for node in self.flow.nodes}
-        self._left_out = self._chooser.pin([*self.centres, *(nodes[op] for op in pinned)])
+        self.pinned = [nodes[op] for op in pinned]
+        self._left_out = self._chooser.pin([*self.centres, *self.pinned])
         self.overlay = None if options.overlay is None else measure(graph, options.overlay)
 
-    def view(self, budget: int) -> View:
-        """What was asked for; by default, the level that has at most `budget` nodes."""
+    def view(self) -> View:
+        """What was asked for; by default, the deepest level that fits."""
         if self.centres:
             return neighbourhood(self.flow.nodes, self.centres, self.options.depth)
-        return self.folded(budget)
+        return self.folded(_SMALL_MODEL if len(self.flow.nodes) <= _SMALL_MODEL else _BUDGET)
 
     def folded(self, budget: int) -> View:
         if not self.options.fold:
@@ -83,15 +102,34 @@ class Picture:
             return self._chooser.at_depth(self.options.depth)
         return self._chooser.fitting(budget)
 
+    def first_view(self) -> View:
+        """What the viewer opens with."""
+        if self.options.depth is not None or not self.options.fold:
+            return self.folded(_BUDGET)
+        if len(self.flow.nodes) <= _SMALL_MODEL and not any(node.scope for node in self.flow.nodes):
+            return self._chooser.whole()
+        return self._chooser.whole() if len(self.flow.nodes) <= WHOLE else self._chooser.sketch(_SKETCH)
+
     def overview(self, budget: int) -> View:
         """A view of this size, whatever was asked for."""
         if self.centres:
             return neighbourhood(self.flow.nodes, self.centres, None)
         return Chooser(self.root).fitting(budget)
 
-    def worst_mark(self, nodes: Iterable[Node]) -> Mark | None:
-        marks = (self.marks[node.op] for node in nodes if node.op in self.marks)
-        return min(marks, key=urgency, default=None)
+    def tint(self, nodes: Sequence[Node], family: str) -> Tint:
+        """With an overlay or marks, colour stands for nothing else."""
+        if family == "port" or not (self.overlay or self.marks):
+            return Tint(palette.family_colours(family))
+        if self.overlay and (amount := self.overlay.amount(nodes)):
+            return Tint(palette.heat_colours(0.5), [self.overlay.text(amount)], amount)
+        marks = [self.marks[node.op] for node in nodes if node.op in self.marks]
+        if not marks:
+            return Tint(palette.UNMARKED)
+        mark = min(marks, key=urgency)
+        notes = [shortened(line, 72) for line in mark.note.split("\n")[:_MOST_NOTE_LINES] if line]
+        if len(nodes) > 1:
+            notes = [f"worst: {line}" for line in notes[:1] if mark.kind != "fine"]
+        return Tint(palette.mark_colours(mark), notes, is_pinned=mark.pinned)
 
     def describe(self, view: View) -> str:
         """What this view leaves out, or nothing."""

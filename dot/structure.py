@@ -13,7 +13,7 @@ from mir.core.value import Value
 from .boxes import Box, Item, nodes_in, nodes_of
 from .flow import Node
 
-_MOST_CHILDREN = 32
+MOST_CHILDREN = 32
 _MOST_PARTS = 12
 _PART_SIZE = 10
 _PERIODS_TRIED = 16
@@ -24,7 +24,8 @@ _WORK_PER_NODE = 12
 class Structure:
     """Folds the items of one box after another. Things that look alike get the same number."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_children: int) -> None:
+        self._most_children = most_children
         self._numbers: dict[Hashable, int] = {}
         self._looks: dict[Item, int] = {}
 
@@ -38,7 +39,7 @@ class Structure:
             end = start + period * count
             blocks = [items[at : at + period] for at in range(start, end, period)]
             folded.append(_repeat([self._block(block) for block in blocks]))
-        return in_parts(folded + items[end:], "part")
+        return self._thinned(folded + items[end:])
 
     def look(self, item: Item) -> int:
         if item not in self._looks:
@@ -58,8 +59,20 @@ class Structure:
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
+    def _thinned(self, items: list[Item]) -> list[Item]:
+        """Where a few scopes stand among many loose ops, the ops fold, so that the names stay in sight."""
+        scopes = sum(isinstance(item, Box) and item.kind == "scope" for item in items)
+        if len(items) > MOST_CHILDREN and 0 < scopes <= _MOST_PARTS:
+            runs = itertools.groupby(items, key=lambda item: isinstance(item, Node))
+            items = []
+            for is_loose, group in runs:
+                run = list(group)
+                is_long = is_loose and len(run) >= _PART_SIZE
+                items += [Box("part", in_parts(run, "part", self._most_children))] if is_long else run
+        return in_parts(items, "part", self._most_children)
+
     def _block(self, items: list[Item]) -> Item:
-        return items[0] if len(items) == 1 else Box("part", in_parts(items, "part"))
+        return items[0] if len(items) == 1 else Box("part", self._thinned(items))
 
 
 class _RepeatSearch:
@@ -127,9 +140,9 @@ class _RepeatSearch:
         return (start, period, equal) if (equal - 1) * len(previous) >= _FEWEST_SAVED else None
 
 
-def in_parts(items: list[Item], kind: Literal["part", "ports"]) -> list[Item]:
+def in_parts(items: list[Item], kind: Literal["part", "ports"], most: int = MOST_CHILDREN) -> list[Item]:
     """Too many items for one box become a few parts of similar size, cut where the fewest tensors pass."""
-    if len(items) <= _MOST_CHILDREN:
+    if len(items) <= most:
         return items
     count = min(_MOST_PARTS, len(items) // _PART_SIZE)
     widths, step = cut_widths(items), len(items) / count
@@ -141,7 +154,7 @@ def in_parts(items: list[Item], kind: Literal["part", "ports"]) -> list[Item]:
 
     cuts = [0, *(best_cut(step * index) for index in range(1, count)), len(items)]
     runs = [items[start:end] for start, end in itertools.pairwise(cuts)]
-    return [run[0] if len(run) == 1 else Box(kind, in_parts(run, kind)) for run in runs]
+    return [run[0] if len(run) == 1 else Box(kind, in_parts(run, kind, most)) for run in runs]
 
 
 def cut_widths(items: Sequence[Item]) -> list[int]:
@@ -157,7 +170,7 @@ def cut_widths(items: Sequence[Item]) -> list[int]:
 
 
 def _repeat(copies: list[Item]) -> Box:
-    if len(copies) <= _MOST_CHILDREN:
+    if len(copies) <= MOST_CHILDREN:
         return Box("repeat", copies, copies=copies)
     step = math.ceil(len(copies) / _MOST_PARTS)
     runs = [copies[at : at + step] for at in range(0, len(copies), step)]

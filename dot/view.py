@@ -172,17 +172,25 @@ class Chooser:
         while (deeper := self.at_depth(depth + 1)).opened != view.opened and deeper.size() <= budget:
             view, depth = deeper, depth + 1
         if view.size() < _SPARSE:
-            self._open_largest(view, budget)
+            self._open_largest(view, budget // 2)
+        return view
+
+    def sketch(self, budget: int) -> View:
+        """The bulk of the model opened, and its small boxes closed."""
+        view = self.at_depth(0)
+        self._open_largest(view, budget)
         return view
 
     def _open_largest(self, view: View, budget: int) -> None:
-        """Where one level says too little and the next is too large, open a part of the next."""
         size = view.size()
-        closed = [item for item in view.items() if isinstance(item, Box) and _has_inside(item)]
-        for box in sorted(closed, key=lambda box: -len(box.nodes)):
-            if (grown := size + len(view.children(box)) - 1) <= budget:
+        closed = [item for item in view.items() if isinstance(item, Box)]
+        while closed:
+            closed.remove(box := max(closed, key=lambda box: len(box.nodes)))
+            children = view.children(box)
+            if _has_inside(box) and size + len(children) - 1 <= budget:
                 view.opened.add(box)
-                view.depth, size = None, grown
+                view.depth, size = None, size + len(children) - 1
+                closed += [child for child in children if isinstance(child, Box)]
 
 
 def neighbourhood(nodes: Sequence[Node], centres: Sequence[Node], steps: int | None) -> View:

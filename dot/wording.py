@@ -63,6 +63,11 @@ def quantization_text(quantization: Quantization) -> str:
     return text if quantization.axis is None else f"{text}, axis {quantization.axis}"
 
 
+def edge_lines(type: TensorType) -> list[str]:
+    lines = [shortened(type_text(type, limit=28), 72)]
+    return lines if type.quantization is None else [*lines, quantization_text(type.quantization)]
+
+
 def attribute_text(value: Any, digits: int = 6) -> str:
     match value:
         case float() | np.floating():

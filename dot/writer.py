@@ -9,7 +9,8 @@ from mir.analysis.marks import Mark
 from mir.core.graph import Graph
 from mir.core.operation import Operation
 
-from .dumper import BUDGET, DotDumper
+from .dumper import DotDumper
+from .page import page
 from .picture import Options, Picture, log
 from .render import LayoutError, render
 from .view import View
@@ -17,6 +18,7 @@ from .view import View
 _LAYOUT_SECONDS = 8
 _MOST_NODES = 2500  # Graphviz is not even tried on more.
 _OVERVIEW = 40
+_SHARP_NODES = 100
 
 
 def write(
@@ -34,9 +36,13 @@ def write(
     title: str = "",
 ) -> None:
     """Draw the graph as .dot, .svg, .png, .pdf or .html. docs/pictures.md explains the options."""
-    picture = Picture(graph, Options(depth, expand, around, fold, shape_ops, overlay, columns, marks, title))
+    options = Options(depth, expand, around, fold, shape_ops, overlay, columns, marks, title)
     format = path.suffix.lower().removeprefix(".")
-    view = picture.view(BUDGET)
+    if format == "html":
+        path.write_text(page(graph, options, path.stem), encoding="utf-8", newline="\n")
+        return
+    picture = Picture(graph, options)
+    view = picture.view()
     try:
         path.write_bytes(_drawn(picture, view, format))
     except LayoutError as error:
@@ -56,6 +62,7 @@ def _drawn(picture: Picture, view: View, format: str) -> bytes:
         )
     dot = DotDumper().draw(picture, view)
     if format == "png":
-        dot.attr(dpi="144", size="220,220")  # inches: Cairo stops at 32,767 pixels
+        # Inches. Cairo stops at 32,767 pixels a side, and a wide picture takes long to compress.
+        dot.attr(dpi="144" if view.size() <= _SHARP_NODES else "96", size="60,220")
     source: str = dot.source
     return source.encode() if format == "dot" else render(source, format, _LAYOUT_SECONDS)

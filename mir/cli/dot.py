@@ -20,12 +20,19 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
     "--depth",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Fold scopes deeper than this into boxes.  [default: what fits]",
+    help="Fold scopes deeper than this into boxes; with --around, the distance.  [default: what fits]",
 )
 @click.option("--expand", multiple=True, metavar="SCOPE", help="Open this box. Repeat it for more.")
 @click.option("--around", metavar="NAME", help="Draw only the neighbourhood of this op or tensor.")
+@click.option(
+    "--fold/--no-fold", default=None, help="With --no-fold, draw every op and every repeated block."
+)
 @click.option("--shape-ops", is_flag=True, default=None, help="Also draw the arithmetic on shapes.")
-@click.option("--overlay", metavar="KIND", help="Colour the ops by flops, memory or time.")
+@click.option(
+    "--overlay", type=click.Choice(["flops", "memory", "time"]), help="Colour the ops by their cost."
+)
+@click.option("--columns", type=click.IntRange(min=1), metavar="N", help="Wrap a tall picture into columns.")
+@click.option("--title", metavar="TEXT", help="A line above the picture.")
 @reading_options
 def command(model: Path, output: Path, reading: Reading, **view: Any) -> None:
     """Draw MODEL. An .html picture can be panned, zoomed, searched and clicked."""
