@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mir import ops
 from mir.core.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
@@ -79,7 +80,10 @@ def call_operator(
         return functions.apply(b, name, "default", arguments)
     if "subscript" not in arguments and any(isinstance(each, functions.Complex) for each in inputs):
         raise UnsupportedError("it is not supported on complex tensors")
-    return functions.call(b, own, arguments)
+    results = functions.call(b, own, arguments)
+    if op.type == "Tensor.index":
+        _check_index(op, results[0])
+    return results
 
 
 def _call_leftover(b: TorchBuilder, op: Operator, inputs: Sequence[Any]) -> list[Any]:
@@ -128,12 +132,16 @@ def _bind(
         arguments["subscript"] = {key: arguments.pop(key) for key in SUBSCRIPT_KEYS & arguments.keys()}
 
     operands = [value for _, value in free]
+    if op.type.startswith("nn.") and len(operands) > 1:  # a weight that layers share is listed here too
+        operands = [x for x in operands if not _repeats_a_weight(x, weights)]
     if gathering := next(
         (key for key in ("tensors", "inputs") if key in known and key not in arguments), None
     ):
         arguments[gathering] = operands[0] if operands and isinstance(operands[0], list) else operands
     else:
         places = [key for key in known if key not in arguments]
+        if op.type.startswith("nn."):
+            places = [key for key in places if key == "input"]
         if len(operands) > len(places):
             raise UnsupportedError(f"it has {len(inputs)} inputs, which is too many")
         arguments |= zip(places, operands)
@@ -141,6 +149,18 @@ def _bind(
         if isinstance(arguments.get(key), list):
             arguments[key] = [_whole(b, size) for size in arguments[key]]
     return arguments
+
+
+def _repeats_a_weight(x: Any, weights: dict[str, Value]) -> bool:
+    is_constant = isinstance(x, Value) and isinstance(x.producer, ops.Constant)
+    return is_constant and any(x.type == weight.type for weight in weights.values())
+
+
+def _check_index(op: Operator, result: Value) -> None:
+    """pnnx writes a constant index of several dims as a flat list, which picks other elements."""
+    stored = op.types.get(op.outputs[0])
+    if stored is not None and len(stored.dims) != result.rank:
+        raise UnsupportedError("pnnx lost the shape of a constant index. Use `torch.export` for this model")
 
 
 def _spelling(key: str, known: dict[str, Any]) -> str:

@@ -60,6 +60,9 @@ _SIGNATURES = {
     "self kernel_size stride padding dilation ceil_mode": "max_pool2d max_pool2d_with_indices",
     "self kernel_size stride padding ceil_mode count_include_pad divisor_override": "avg_pool2d",
     "input weight bias running_mean running_var use_input_stats momentum eps cudnn_enabled": "instance_norm",
+    """src embed_dim num_heads qkv_weight qkv_bias proj_weight proj_bias use_gelu norm_first eps norm_weight_1
+        norm_bias_1 norm_weight_2 norm_bias_2 ffn_weight_1 ffn_bias_1 ffn_weight_2 ffn_bias_2 mask
+        mask_type""": "_transformer_encoder_layer_fwd",
     "x1 x2 dim eps": "cosine_similarity",
     "x1 x2 p compute_mode": "cdist",
     "v g dim": "_weight_norm",

@@ -165,7 +165,7 @@ class _Importer:
 
     def _keep_foreign(
         self, op: Operator, inputs: list[Any], weights: dict[str, Any], reason: str
-    ) -> Sequence[Value]:
+    ) -> list[Value]:
         properties = {key: as_property(value) for key, value in op.parameters.items()}
         operands = []
         for slot, item in enumerate([*inputs, *weights.values()]):
@@ -180,7 +180,7 @@ class _Importer:
             result_types=tuple(self._stored_type(op, name) for name in op.outputs),
             reason=reason,
         )
-        return self.b.add_all(foreign)
+        return list(self.b.add_all(foreign))
 
     def _stored_type(self, op: Operator, name: str) -> TensorType:
         if name not in op.types:

@@ -176,8 +176,8 @@ class Symbols:
             case ast.Subscript(
                 value=ast.Call(func=ast.Attribute(value=source, attr="size")),
                 slice=ast.Constant(value=int(axis)),
-            ) if (name := _input_name(source)) in self._input_shapes:
-                return self._input_shapes[name][axis]
+            ) if (tensor := _input_name(source)) in self._input_shapes:
+                return self._input_shapes[tensor][axis]
             case ast.Call(func=ast.Name(id=function), args=operands):
                 pass
             case (
@@ -204,7 +204,7 @@ def _lone_symbol(size: Json) -> str | None:
     return text.split("'")[1] if text.startswith("Symbol('") else None
 
 
-def _input_name(source: ast.expr) -> str | None:
+def _input_name(source: ast.expr) -> str:
     """A guard's `L['past'][0]` is the input `past_0`."""
     match source:
         case ast.Subscript(value=ast.Name(id="L"), slice=ast.Constant(value=key)):
@@ -213,4 +213,4 @@ def _input_name(source: ast.expr) -> str | None:
             ast.Subscript(value=holder, slice=ast.Constant(value=key)) | ast.Attribute(value=holder, attr=key)
         ):
             return f"{_input_name(holder)}_{key!s}".lower()
-    return None
+    return ""

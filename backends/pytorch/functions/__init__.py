@@ -9,7 +9,7 @@ import numpy as np
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from . import convolution, normalization, numbers, pooling, recurrent  # noqa: F401  (they fill the table)
+from . import convolution, numbers, pooling, recurrent, transformer  # noqa: F401  (they fill the table)
 from .builder import TorchBuilder, listed
 from .spectral import COMPLEX, LINEAR, Complex, on_each_part
 from .table import ATEN, Lowering, call, parameters

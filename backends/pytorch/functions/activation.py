@@ -21,8 +21,6 @@ aten("silu")(lambda b, input: b.add(ops.Silu(input)))
 aten("hardswish")(lambda b, input: b.add(ops.HardSwish(input)))
 aten("hardsigmoid")(lambda b, input: b.add(ops.HardSigmoid(input)))
 aten("mish")(lambda b, input: b.times(input, b.add(ops.Tanh(b.add(ops.Softplus(input))))))
-aten("selu")(lambda b, input: elu(b, input, 1.6732632423543772, 1.0507009873554805))
-aten("celu")(lambda b, input, alpha=1.0: elu(b, input, alpha, 1, 1 / alpha))
 
 
 @aten()
@@ -146,3 +144,7 @@ def dropout(b: TorchBuilder, input: Value, p: float, train: bool | None) -> Valu
 def native_dropout(b: TorchBuilder, input: Value, p: float, train: bool | None) -> list[Value]:
     kept = dropout(b, input, p, train)
     return [kept, b.full(b.dims_of(input), True, BOOL)] if b.needs_all_results else [kept]
+
+
+aten("selu")(lambda b, input: elu(b, input, 1.6732632423543772, 1.0507009873554805))
+aten("celu")(lambda b, input, alpha=1.0: elu(b, input, alpha, 1, 1 / alpha))

@@ -69,7 +69,6 @@ _register(lambda b, input: b.add(ops.Not(b.cast(input, BOOL))), "logical_not")
 _register(lambda b, input: b.times(input, input), "square")
 _register(lambda b, input: b.binary(ops.Pow, 2, b.floating(input)), "exp2 special_exp2")
 _register(lambda b, input: b.minus(1, ATEN["erf"](b, input)), "erfc special_erfc")
-_register(lambda b, input: b.minus(input, trunc(b, input)), "frac")
 
 _register(_promoted(ops.Equal), "eq")
 _register(_promoted(ops.Less), "lt less")
@@ -346,3 +345,6 @@ def xlogy(b: TorchBuilder, input: Scalar, other: Scalar) -> Value:
 def sinc(b: TorchBuilder, input: Value) -> Value:
     angle = b.times(b.floating(input), math.pi)
     return b.select(b.binary(ops.Equal, angle, 0), 1, b.divide(ATEN["sin"](b, angle), angle))
+
+
+_register(lambda b, input: b.minus(input, trunc(b, input)), "frac")

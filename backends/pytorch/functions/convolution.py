@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from mir import ops
 from mir.core.value import Value
@@ -33,7 +34,7 @@ def convolution(
     rank = weight.rank - 2
     if rank not in _CONV:
         raise UnsupportedError(f"a weight of rank {weight.rank} is not supported")
-    attributes: dict[str, object] = {
+    attributes: dict[str, Any] = {
         "strides": b.per_axis(stride, rank, "stride"),
         "dilations": b.per_axis(dilation, rank, "dilation"),
         "groups": b.static(groups, "number of groups"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -23,6 +22,7 @@ from .promotion import FLOAT32, FLOAT64, INT64
 from .table import Lowering, aten
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_ANTIALIASED: dict[str, Any] = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5}
 _LONGEST_CHECKED_AXIS = 1 << 20
 
 
@@ -73,11 +73,10 @@ def interpolate(
         return _nearest(b, x, sizes, scales, centred=mode == "nearest-exact")
     if antialias and align_corners:
         raise UnsupportedError("antialias with align_corners is not supported")
-    filtering = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5} if antialias else {}
+    filtering = _ANTIALIASED if antialias else {}
     target = b.constant(scales, FLOAT64) if scales else b.ints(sizes)
     coordinates = "align_corners" if align_corners else "half_pixel"
-    make: Any = functools.partial(ops.Resize, axes=axes, mode=mode, coordinates=coordinates, **filtering)
-    return b.add(make(x, target))
+    return b.add(ops.Resize(x, target, axes=axes, mode=mode, coordinates=coordinates, **filtering))
 
 
 def _after_shortcuts(
@@ -111,11 +110,10 @@ def _nearest(
     """PyTorch finds the source pixel in float32, so may take the one before. Resize serves if not."""
     dims = x.dims[2:]
     if not scales and all(_rounds_exactly(dim, b.as_dim(size), centred) for dim, size in zip(dims, sizes)):
-        rule = (
+        rule: dict[str, Any] = (
             {"nearest": "round_prefer_ceil"} if centred else {"coordinates": "asymmetric", "nearest": "floor"}
         )
-        make: Any = functools.partial(ops.Resize, axes=range(2, x.rank), **rule)
-        return b.add(make(x, b.ints(sizes)))
+        return b.add(ops.Resize(x, b.ints(sizes), axes=range(2, x.rank), **rule))
     for index, size in enumerate(sizes):
         length = b.size(x, 2 + index)
         step: Scalar = (

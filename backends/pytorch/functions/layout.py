@@ -17,18 +17,6 @@ from .table import aten
 
 MAX_PIECES = 100_000
 
-aten("view", "_unsafe_view")(lambda b, input, size: reshape(b, input, size))
-aten("view_as", "reshape_as")(lambda b, input, other: b.reshape_like(input, other))
-aten("expand_as")(lambda b, input, other: b.expand_like(input, other))
-aten("flatten")(lambda b, input, start_dim=0, end_dim=-1: b.flatten(input, start_dim, end_dim))
-aten("ravel")(lambda b, input: b.flatten(input))
-aten("unsqueeze")(lambda b, input, dim: b.unsqueeze(input, listed(dim)))
-aten("t", "numpy_T", "matrix_H")(lambda b, input: b.transpose(input, range(input.rank)[::-1]))
-aten("mT", "mH", "adjoint")(lambda b, input: transpose(b, input, -2, -1))
-aten("swapaxes")(lambda b, input, axis0, axis1: transpose(b, input, axis0, axis1))
-aten("fliplr")(lambda b, input: flip(b, input, 1))
-aten("flipud")(lambda b, input: flip(b, input, 0))
-
 
 @aten()
 def reshape(b: TorchBuilder, input: Value, shape: Ints) -> Value:
@@ -347,3 +335,16 @@ def pixel_unshuffle(b: TorchBuilder, input: Value, downscale_factor: int) -> Val
 @aten("channel_shuffle", "native_channel_shuffle")
 def channel_shuffle(b: TorchBuilder, input: Value, groups: int) -> Value:
     return b.flatten(transpose(b, unflatten(b, input, 1, (groups, -1)), 1, 2), 1, 2)
+
+
+aten("view", "_unsafe_view")(lambda b, input, size: reshape(b, input, size))
+aten("view_as", "reshape_as")(lambda b, input, other: b.reshape_like(input, other))
+aten("expand_as")(lambda b, input, other: b.expand_like(input, other))
+aten("flatten")(lambda b, input, start_dim=0, end_dim=-1: b.flatten(input, start_dim, end_dim))
+aten("ravel")(lambda b, input: b.flatten(input))
+aten("unsqueeze")(lambda b, input, dim: b.unsqueeze(input, listed(dim)))
+aten("t", "numpy_T", "matrix_H")(lambda b, input: b.transpose(input, range(input.rank)[::-1]))
+aten("mT", "mH", "adjoint")(lambda b, input: transpose(b, input, -2, -1))
+aten("swapaxes")(lambda b, input, axis0, axis1: transpose(b, input, axis0, axis1))
+aten("fliplr")(lambda b, input: flip(b, input, 1))
+aten("flipud")(lambda b, input: flip(b, input, 0))

@@ -51,7 +51,7 @@ def _layer(
         bias = b.concat([stacked(2), stacked(3)], 1)
     else:
         bias = b.full([len(directions), b.compute(ops.Mul, b.size(weight, 1), 2)], 0, x.known_dtype)
-    attributes = cell.attributes | {
+    attributes: dict[str, Any] = cell.attributes | {
         "direction": "bidirectional" if len(directions) == 2 else "forward",
         "activations": (cell.activation,) * len(directions) if cell.activation else (),
     }

@@ -88,7 +88,6 @@ on_complex("imag")(lambda b, input: _complex(b, input).imag)
 on_complex("abs")(lambda b, input: arithmetic.hypot(b, *_pair(b, input)))
 on_complex("angle")(lambda b, input: b.add(ops.Atan2(*_pair(b, input)[::-1])))
 on_complex("sym_size")(lambda b, input, dim: b.size(_complex(b, input).real, dim))
-on_complex("exp")(lambda b, input: polar(b, b.add(ops.Exp(_pair(b, input)[0])), input.imag))
 on_complex("resolve_conj")(lambda b, input: input)
 on_complex("cat")(lambda b, tensors, dim=0: _joined(b, cat, tensors, dim))
 on_complex("stack")(lambda b, tensors, dim=0: _joined(b, stack, tensors, dim))
@@ -273,3 +272,6 @@ def stft(
 
 
 on_complex("stft.default")(functools.partial(stft, center=False))
+
+
+on_complex("exp")(lambda b, input: polar(b, b.add(ops.Exp(_pair(b, input)[0])), input.imag))

@@ -72,10 +72,8 @@ class Expressions(Case):
 class Activations(cases.Activations):
     def __init__(self):
         super().__init__()
-        names = (
-            "ReLU ReLU6 SiLU GELU Mish SELU CELU ELU Hardswish Hardsigmoid Hardtanh LeakyReLU Softplus Softsign "
-            "LogSigmoid Hardshrink Softshrink Tanhshrink GLU Sigmoid Tanh RReLU Dropout Identity"
-        )
+        names = """ReLU ReLU6 SiLU GELU Mish SELU CELU ELU Hardswish Hardsigmoid Hardtanh LeakyReLU Softplus
+            Softsign LogSigmoid Hardshrink Softshrink Tanhshrink GLU Sigmoid Tanh RReLU Dropout Identity"""
         others = [nn.GELU("tanh"), nn.Threshold(0.5, 2), nn.Softmax(0), nn.LogSoftmax(1), nn.Softmin(1)]
         self.layers = nn.ModuleList(each(names, source=nn) + others)
         self.planes = nn.Softmax2d()

@@ -1,4 +1,4 @@
-"""Whole architectures with small random weights: each gives its module, inputs at two sizes, and dynamic axes."""
+"""Architectures with small random weights. Each gives a module, inputs of two sizes, and dynamic axes."""
 
 import torch
 import torch.nn.functional as F

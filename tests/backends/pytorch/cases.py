@@ -455,7 +455,7 @@ class Recurrent(Case):
         return [
             [network(x) for network in self.networks],
             [self.gru(x.transpose(0, 1), state[None]), self.rnn(x[:, 0])],
-            [self.cells[0](x[0], (state, -state)), self.cells[1](x[0], state), self.cells[2](x[0])],
+            [self.cells[0](x[0], (state, -state)), self.cells[1](x[0], state), self.cells[2](x[0], state)],
         ]
 
 
