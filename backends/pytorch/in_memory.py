@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any
 
@@ -21,6 +22,7 @@ def describe(exported: Any) -> Program:
         serializer = serialize.GraphModuleSerializer(exported.graph_signature, exported.module_call_graph)
         # How inputs and outputs nest is of no use here, and fails for classes without a serialised name.
         serializer.serialize_module_call_graph = lambda _: []
+        serializer.serialize_sym_op_inputs = functools.partial(_operands, serializer)
         module = serializer.serialize(exported.graph_module)
     except Exception as error:
         cause = str(error.__cause__ or error).strip().splitlines()
@@ -35,6 +37,15 @@ def describe(exported: Any) -> Program:
     tensors = {**exported.state_dict, **exported.constants}
     model = json.loads(json.dumps(model))  # its keys and enums are classes of PyTorch's until now
     return Program(model, {key: _weight(key, x) for key, x in tensors.items() if isinstance(x, torch.Tensor)})
+
+
+def _operands(serializer: Any, function: Any, arguments: Any) -> list[Any]:
+    """Those of an operation on numbers. PyTorch's own method refuses some, such as `math.floor`."""
+    from torch._export.serde.schema import NamedArgument
+
+    is_aten = hasattr(function, "_schema")
+    names = [each.name for each in function._schema.arguments] if is_aten else [""] * len(arguments)
+    return [NamedArgument(name, serializer.serialize_input(each)) for name, each in zip(names, arguments)]
 
 
 def _weight(key: str, tensor: Any) -> Weight:

@@ -12,7 +12,7 @@ from mir import ops
 from mir.core.types import DType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Integer
+from mir.importing.builder import END, Integer
 
 from .builder import Scalar, TorchBuilder, wrap_axis
 from .layout import memory_order
@@ -35,10 +35,12 @@ def _register(name: str, tensor_form: str, exact: Callable[..., Any] | None, at_
 
     def lowering(b: TorchBuilder, *numbers: Scalar) -> Any:
         if exact is not None and not any(isinstance(x, Value) for x in numbers):
-            return exact(*numbers)
+            if abs(result := exact(*numbers)) > END and isinstance(result, int):
+                raise UnsupportedError("its result does not fit in 64 bits")
+            return result
         dtype = _widest(*numbers, at_least=at_least)
-        # As plain tensors: the default precision of Python's floats is single once they meet one.
         operands = [b.tensor(x, dtype) for x in numbers]
+        # Among themselves, numbers keep double precision, so they must promote as tensors do.
         outer, b.numbers = b.numbers, set()
         try:
             return ATEN[tensor_form](b, *operands)
@@ -69,7 +71,12 @@ _register("sym_float", "positive", float, FLOAT64)
 
 
 def _to_integer(rounding: str) -> Lowering:
-    return lambda b, x: b.cast(ATEN[rounding](b, b.tensor(x, _widest(x))), INT64)
+    def lowering(b: TorchBuilder, x: Scalar, digits: int | None = None) -> Value:
+        if digits is not None:
+            raise UnsupportedError("rounding to digits is not supported")
+        return b.cast(ATEN[rounding](b, b.tensor(x, _widest(x))), INT64)
+
+    return lowering
 
 
 PYTHON |= {name: _to_integer(name) for name in ("floor", "ceil", "round", "trunc")}

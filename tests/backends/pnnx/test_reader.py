@@ -132,6 +132,7 @@ def test_the_calls_that_pnnx_writes_without_brackets(load):
         ("nn.Shiny op 1 1 x y", "no lowering"),
         ("nn.ReLU op 1 1 x y slope=2", "unknown arguments: slope"),
         ("pnnx.Expression op 1 1 x y expr=gamma(@0)", "'gamma'"),
+        ("pnnx.Expression op 0 1 y expr=mul(9000000000,9000000000)", "64 bits"),
         ("F.pad op 1 1 x y pad=(1,1) mode=fancy", "mode='fancy'"),
     ],
 )

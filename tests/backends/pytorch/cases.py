@@ -160,7 +160,7 @@ class Creation(Case):
                 torch.sym_max(n, 3),
                 x.numel(),
             ],
-            [x * torch.sym_float(n), x * (n / 2), x + math.floor(n * 0.7), x + math.ceil(n / 4), i * -n],
+            [x * torch.sym_float(n), x * (n / 2), x + math.trunc(n * 0.7), x + torch.sym_min(n, 9), i * -n],
             [x * j[0].item(), i.half() * (n / 4)],
         ]
 
@@ -229,7 +229,7 @@ class Indexing(Case):
                 F.embedding_bag(k[:3, 0], y, torch.tensor([0, 2, 2]), mode=mode)
                 for mode in ("sum", "mean", "max")
             ],
-            [F.embedding_bag(k[:3], y, mode="sum", per_sample_weights=y[:3], padding_idx=1)],
+            [F.embedding_bag(k[:3], x[0], mode="sum", per_sample_weights=y[:3], padding_idx=1)],
         ]
 
 

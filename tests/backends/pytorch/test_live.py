@@ -1,6 +1,7 @@
 """Against PyTorch itself: op by op, and on whole models."""
 
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -77,6 +78,17 @@ def test_distilgpt2_from_an_archive_takes_any_length_in_its_range(tmp_path):
         assert_agrees(graph, [ids], [module(ids)])
     with pytest.raises(mir.MirError, match="512"):
         mir.run(graph, {"input_ids": np.ones((1, 513), np.int64)})
+
+
+def test_a_program_in_memory_may_round_sizes_though_no_archive_can():
+    def rounded(x):
+        return [x[: math.floor(x.shape[0] * 0.7)], x + math.ceil(x.shape[0] / 4), x * round(x.shape[0] / 4)]
+
+    program = torch.export.export(
+        Call(rounded), (torch.ones(8),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
+    x = torch.arange(10.0)
+    assert_agrees(mir.load(program), [x], rounded(x))
 
 
 def test_a_program_in_memory_lends_its_weights():
