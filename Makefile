@@ -27,8 +27,9 @@ test: $(VENVS)/test/ready
 
 test-all: test test-frameworks
 
-test-frameworks: $(VENVS)/frameworks/ready $(VENVS)/paddle/ready
-	$(ONE_THREAD) MIR_PADDLE_PYTHON="$(CURDIR)/$(VENVS)/paddle/bin/python" $(<D)/bin/$(PYTEST) -m frameworks
+test-frameworks: $(VENVS)/frameworks/ready $(VENVS)/paddle/ready $(VENVS)/paddle2/ready
+	$(ONE_THREAD) MIR_PADDLE_PYTHON="$(CURDIR)/$(VENVS)/paddle/bin/python" \
+		MIR_PADDLE2_PYTHON="$(CURDIR)/$(VENVS)/paddle2/bin/python" $(<D)/bin/$(PYTEST) -m frameworks
 
 lint: $(VENVS)/test/ready
 	$(<D)/bin/ruff check .
@@ -47,6 +48,8 @@ PACKAGES_frameworks := -e ".[test,frameworks]"
 PACKAGES_bench := -e ".[test,frameworks,bench]"
 # Paddle pins versions that the other frameworks cannot share, so tests run it as a separate process.
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
+# Paddle 3 can no longer write most ops in the legacy form.
+PACKAGES_paddle2 := paddlepaddle==2.6.2 "numpy<2" setuptools
 
 $(VENVS)/%/ready: setup.cfg
 	$(PYTHON) -m venv --clear $(@D)

@@ -2,36 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 
 from mir import ops
 from mir.core.types import TensorType
 from mir.core.value import Value
-from mir.importing.builder import END, Builder, Integer
+from mir.importing.builder import Builder
+from mir.importing.patches import Geometry, deformable_conv, tap_positions
 
 from .node import Lowered, Node, lowers, static_dim
 
 
-def _tap_positions(
-    b: Builder, node: Node, window: Sequence[Integer], sizes: Sequence[Integer]
-) -> list[Value]:
-    """For each axis, where taps lie in the padded image. They broadcast to (*window, *window positions)."""
-    rank = len(sizes)
-    strides, dilations = node.get("strides", [1] * rank), node.get("dilations", [1] * rank)
-    pads = node.get("pads", [0] * 2 * rank)
-    positions = []
-    for axis in range(rank):
-        taps = b.times(b.arange(0, window[axis]), dilations[axis])
-        reach = b.times(b.minus(b.scalar(window[axis]), 1), dilations[axis])
-        padded = b.plus(b.scalar(sizes[axis]), pads[axis] + pads[axis + rank])
-        starts = b.arange(0, b.minus(padded, reach), strides[axis])
-        positions.append(
-            b.plus(b.along_axis(taps, axis, 2 * rank), b.along_axis(starts, rank + axis, 2 * rank))
-        )
-    return positions
+def _geometry(node: Node, rank: int) -> Geometry:
+    return Geometry(
+        node.get("strides", [1] * rank), node.get("dilations", [1] * rank), node.get("pads", [0] * 2 * rank)
+    )
 
 
 @lowers("Col2Im")
@@ -41,7 +26,7 @@ def col2im(b: Builder, node: Node) -> Lowered:
     pads = node.get("pads", [0] * 2 * rank)
     padded = [b.plus(size, pads[axis] + pads[axis + rank]) for axis, size in enumerate(sizes)]
     cells, area, patch = b.scalar(0), b.scalar(1), b.scalar(1)
-    for positions, size, taps in zip(_tap_positions(b, node, window, sizes), padded, window):
+    for positions, size, taps in zip(tap_positions(b, _geometry(node, rank), window, sizes), padded, window):
         cells, area, patch = (
             b.plus(b.times(cells, size), positions),
             b.times(area, size),
@@ -59,34 +44,10 @@ def col2im(b: Builder, node: Node) -> Lowered:
 
 @lowers("DeformConv")
 def deform_conv(b: Builder, node: Node) -> Lowered:
-    """Samples every shifted tap with GridSample, then multiplies by the weights."""
     x, weight, offsets, bias, mask = node[0], node[1], node[2], node.optional(3), node.optional(4)
-    rank, groups, offset_groups = x.rank - 2, node.get("group", 1), node.get("offset_group", 1)
-    batch, _, *sizes = b.sizes(x)
-    outputs, group_inputs, *window = (static_dim(weight, axis) for axis in range(weight.rank))
-    node.attributes.expect("kernel_shape", tuple(window))
-    taps, positions = math.prod(window), b.sizes(offsets)[2:]
-    planes = b.times(b.scalar(batch), offset_groups)
-
-    places = [b.broadcast(each, [*window, *positions]) for each in _tap_positions(b, node, window, sizes)]
-    regular = b.minus(
-        b.reshape(b.stack(places, 2 * rank), [taps, -1, rank]), b.ints(node.get("pads", [0] * rank)[:rank])
-    )
-    shifts = b.transpose(b.reshape(offsets, [planes, taps, rank, -1]), (0, 1, 3, 2))
-    pixels = b.plus(b.cast(regular, np.float64), b.cast(shifts, np.float64))
-    grid = b.minus(b.divide(b.plus(b.times(pixels, 2), 1), b.cast(b.ints(sizes), np.float64)), 1)
-    grid = b.reshape(
-        b.slice(grid, 3, -1, -END, -1), [planes, *([taps, *[1] * (rank - 2)] if rank > 1 else []), -1, rank]
-    )
-
-    images = b.reshape(x, [planes, group_inputs * groups // offset_groups, *sizes])
-    samples = b.cast(b.add(ops.GridSample(b.cast(images, np.float64), grid)), x.known_dtype)
-    samples = b.reshape(samples, [planes, b.size(images, 1), taps, -1])
-    if mask is not None:
-        samples = b.times(samples, b.reshape(mask, [planes, 1, taps, -1]))
-    columns = b.reshape(samples, [batch, groups, group_inputs * taps, -1])
-    products = b.add(ops.MatMul(b.reshape(weight, [groups, outputs // groups, -1]), columns))
-    result = b.reshape(products, [batch, outputs, *positions])
+    node.attributes.expect("kernel_shape", tuple(static_dim(weight, axis) for axis in range(2, weight.rank)))
+    groups = {"groups": node.get("group", 1), "offset_groups": node.get("offset_group", 1)}
+    result = deformable_conv(b, x, weight, offsets, mask, geometry=_geometry(node, x.rank - 2), **groups)
     return result if bias is None else b.plus(result, b.along_axis(bias, 1, x.rank))
 
 

@@ -1,0 +1,151 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mir import ops
+from mir.core.value import Value
+
+from .table import Node, PaddleBuilder, Scalar, lowers, wrapped
+
+
+@lowers("relu6")
+def relu6(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Clip(x, min=0, max=node.get("threshold", 6)))
+
+
+@lowers("hardtanh")
+def hardtanh(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Clip(x, min=node.get("t_min", 0), max=node.get("t_max", 24)))
+
+
+@lowers("clip")
+def clip(b: PaddleBuilder, node: Node, x: Value, low: Scalar, high: Scalar) -> Value:
+    low, high, dtype = b.number(low), b.number(high), x.known_dtype
+    if isinstance(low, Value) or isinstance(high, Value):
+        return b.add(ops.Min(b.add(ops.Max(x, b.typed(low, dtype))), b.typed(high, dtype)))
+    if dtype.kind == "i":  # a bound that was left out is the largest integer, rounded up to a float
+        limit = 2 ** (8 * dtype.itemsize - 1)
+        return b.add(ops.Clip(x, min=int(max(low, -limit)), max=int(min(high, limit - 1))))
+    return b.add(ops.Clip(x, min=low, max=high))
+
+
+@lowers("leaky_relu")
+def leaky_relu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.LeakyRelu(x, alpha=node.get("negative_slope", 0.02)))
+
+
+@lowers("prelu")
+def prelu(b: PaddleBuilder, node: Node, x: Value, slopes: Value) -> Value:
+    mode = node.choice("mode", {name: name for name in ("all", "channel", "element")}, "all")
+    is_channels_first = node.data_format() == "NCHW"
+    if mode != "element":
+        slopes = slopes if slopes.rank == 1 else b.reshape(slopes, [-1])
+        slopes = b.along_axis(slopes, 1, x.rank) if mode == "channel" and is_channels_first else slopes
+    return b.add(ops.PRelu(x, slopes))
+
+
+@lowers("elu")
+def elu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Elu(x, alpha=node.get("alpha", 1.0)))
+
+
+@lowers("selu")
+def selu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.times(b.add(ops.Elu(x, alpha=node["alpha"])), node["scale"])
+
+
+@lowers("celu")
+def celu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    alpha = node.get("alpha", 1.0)
+    return b.select(b.binary(ops.Less, x, 0), b.times(b.add(ops.Expm1(b.divide(x, alpha))), alpha), x)
+
+
+@lowers("gelu")
+def gelu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Gelu(x, approximate=node.get("approximate", False)))
+
+
+@lowers("hardsigmoid")
+def hardsigmoid(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.HardSigmoid(x, alpha=node.get("slope", 0.2), beta=node.get("offset", 0.5)))
+
+
+@lowers("hardswish")
+def hardswish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    offset, threshold, scale = node.get("offset", 3), node.get("threshold", 6), node.get("scale", 6)
+    if (offset, threshold, scale) == (3, 6, 6):
+        return b.add(ops.HardSwish(x))
+    return b.divide(b.times(x, b.add(ops.Clip(b.plus(x, offset), min=0, max=threshold))), scale)
+
+
+@lowers("swish")
+def swish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    beta = node.get("beta", 1)
+    return b.add(ops.Silu(x)) if beta == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, beta))))
+
+
+def _softplus(b: PaddleBuilder, x: Value, beta: float, threshold: float) -> Value:
+    scaled = x if beta == 1 else b.times(x, beta)
+    smooth = b.add(ops.Softplus(scaled))
+    smooth = smooth if beta == 1 else b.divide(smooth, beta)
+    # From 20 up, the curve and the line are the same in float32.
+    return smooth if threshold >= 20 else b.select(b.binary(ops.Greater, scaled, threshold), x, smooth)
+
+
+@lowers("softplus")
+def softplus(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return _softplus(b, x, node.get("beta", 1), node.get("threshold", 20))
+
+
+@lowers("mish")
+def mish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    threshold = node.get("lambda", node.get("threshold", 20))
+    return b.times(x, b.add(ops.Tanh(_softplus(b, x, 1, threshold))))
+
+
+@lowers("stanh")
+def stanh(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.times(b.add(ops.Tanh(b.times(x, node["scale_a"]))), node["scale_b"])
+
+
+@lowers("thresholded_relu")
+def thresholded_relu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.select(b.binary(ops.Greater, x, node.get("threshold", 1)), x, node.get("value", 0))
+
+
+@lowers("hardshrink")
+def hardshrink(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.select(b.binary(ops.LessEqual, b.add(ops.Abs(x)), node.get("threshold", 0.5)), 0, x)
+
+
+@lowers("softshrink")
+def softshrink(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    threshold = node.get("threshold", 0.5)
+    return b.minus(x, b.add(ops.Clip(x, min=-threshold, max=threshold)))
+
+
+@lowers("maxout")
+def maxout(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    axis, sizes, groups = wrapped(node.get("axis", 1), x.rank), b.sizes(x), node["groups"]
+    grouped = b.reshape(x, [*sizes[:axis], -1, groups, *sizes[axis + 1 :]])
+    return b.add(ops.ReduceMax(grouped, axes=(axis + 1,)))
+
+
+_FORMULAS: dict[str, Callable[[PaddleBuilder, Value], Value]] = {
+    "logsigmoid": lambda b, x: b.add(ops.Neg(b.add(ops.Softplus(b.add(ops.Neg(x)))))),
+    "softsign": lambda b, x: b.divide(x, b.plus(b.add(ops.Abs(x)), 1)),
+    "tanh_shrink": lambda b, x: b.minus(x, b.add(ops.Tanh(x))),
+}
+
+
+@lowers(*_FORMULAS)
+def formula(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return _FORMULAS[node.op_type](b, x)
+
+
+@lowers("softmax", "log_softmax")
+def softmax(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    op_class = ops.Softmax if node.op_type == "softmax" else ops.LogSoftmax
+    return b.add(op_class(x, axis=node.get("axis", -1)))

@@ -1,0 +1,233 @@
+"""Arithmetic, comparison and logic."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, get_args, get_type_hints
+
+import numpy as np
+
+from mir import ops
+from mir.core.types import is_float
+from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
+
+from .table import Node, PaddleBuilder, Scalar, lowers
+
+_UNARY: dict[str, type[ops.Unary]] = {
+    "abs": ops.Abs,
+    "bitwise_not": ops.Not,
+    "relu": ops.Relu,
+    "sign": ops.Sign,
+}
+_REAL: dict[str, type[ops.Unary]] = {
+    "erf": ops.Erf,
+    "exp": ops.Exp,
+    "expm1": ops.Expm1,
+    "log": ops.Log,
+    "log1p": ops.Log1p,
+    "reciprocal": ops.Reciprocal,
+    "rsqrt": ops.Rsqrt,
+    "sigmoid": ops.Sigmoid,
+    "silu": ops.Silu,
+    "sqrt": ops.Sqrt,
+    "tanh": ops.Tanh,
+}
+_ROUNDING: dict[str, type[ops.Unary]] = {"ceil": ops.Ceil, "floor": ops.Floor, "rint": ops.Round}
+_BINARY: dict[str, type[ops.Binary]] = {
+    "add": ops.Add,
+    "atan2": ops.Atan2,
+    "bitwise_and": ops.And,
+    "bitwise_or": ops.Or,
+    "bitwise_xor": ops.Xor,
+    "divide": ops.Div,
+    "elementwise_pow": ops.Pow,
+    "equal": ops.Equal,
+    "floor_divide": ops.FloorDiv,
+    "greater_equal": ops.GreaterEqual,
+    "greater_than": ops.Greater,
+    "less_equal": ops.LessEqual,
+    "less_than": ops.Less,
+    "maximum": ops.Max,
+    "minimum": ops.Min,
+    "multiply": ops.Mul,
+    "remainder": ops.Mod,
+    "subtract": ops.Sub,
+}
+_LOGICAL: dict[str, type[ops.Binary]] = {"logical_and": ops.And, "logical_or": ops.Or, "logical_xor": ops.Xor}
+
+
+def _real(b: PaddleBuilder, x: Value) -> Value:
+    return x if is_float(x.known_dtype) else b.cast(x, np.float32)
+
+
+@lowers(*_UNARY)
+def unary(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(_UNARY[node.op_type](x))
+
+
+@lowers(*_REAL)
+def real_function(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(_REAL[node.op_type](_real(b, x)))
+
+
+@lowers(*get_args(get_type_hints(ops.Trigonometric)["function"]))
+def trigonometric(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    function: Any = node.op_type
+    return b.add(ops.Trigonometric(_real(b, x), function=function))
+
+
+@lowers("log2", "log10")
+def logarithm(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.divide(b.add(ops.Log(_real(b, x))), math.log(int(node.op_type.removeprefix("log"))))
+
+
+@lowers(*_ROUNDING)
+def rounding(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(_ROUNDING[node.op_type](x)) if is_float(x.known_dtype) else x
+
+
+@lowers("round")
+def round_(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    node.expect("decimals", 0)
+    if not is_float(x.known_dtype):
+        return x
+    nearest = b.add(ops.Round(x))
+    if "decimals" in node:
+        return nearest
+    # Paddle 2, which had no `decimals`, rounds ties away from zero.
+    is_tie = b.binary(ops.Equal, b.add(ops.Abs(b.minus(x, nearest))), 0.5)
+    return b.select(is_tie, b.plus(x, b.times(b.add(ops.Sign(x)), 0.5)), nearest)
+
+
+@lowers("square")
+def square(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.times(x, x)
+
+
+@lowers("isnan")
+def isnan(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.IsNaN(_real(b, x)))
+
+
+@lowers("isinf", "isfinite")
+def against_infinity(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.binary(ops.Equal if node.op_type == "isinf" else ops.Less, b.add(ops.Abs(_real(b, x))), math.inf)
+
+
+@lowers("cast")
+def cast(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.cast(x, node.dtype(None))
+
+
+@lowers("assign", "assign_out", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")
+def copy(b: PaddleBuilder, node: Node, x: Value, target: Value | None = None) -> Value:
+    node.ignore("dst_place_type")
+    return x
+
+
+@lowers("dropout")
+def dropout(b: PaddleBuilder, node: Node, x: Value, seed: Value | None = None, rate: Any = None) -> Value:
+    node.ignore("seed", "fix_seed")
+    rate = b.number(node.get("p", 0.5) if rate is None else rate)
+    if not node.get("is_test", False) and rate != 0:
+        raise UnsupportedError("it was exported in training mode; call `eval()` before exporting")
+    modes = {"upscale_in_train": False, "downgrade_in_infer": True, "downscale_in_infer": True}
+    if not node.choice("mode", modes, "downgrade_in_infer"):
+        return x
+    return b.times(x, b.typed(b.minus(1, rate) if isinstance(rate, Value) else 1 - rate, x.known_dtype))
+
+
+@lowers("scale")
+def scale(b: PaddleBuilder, node: Node, x: Value, factor: Scalar) -> Value:
+    factor, bias, dtype = b.number(factor), node.get("bias", 0), x.known_dtype
+    steps = [(ops.Mul, factor, 1), (ops.Add, bias, 0)]
+    for op_class, number, neutral in steps if node.get("bias_after_scale", True) else steps[::-1]:
+        if number != neutral:
+            x = b.add(op_class(x, b.typed(number, dtype)))
+    return x
+
+
+@lowers("increment")
+def increment(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.plus(x, b.typed(node.get("value", node.get("step", 1)), x.known_dtype))
+
+
+@lowers("pow")
+def power(b: PaddleBuilder, node: Node, x: Value, exponent: Scalar | None = None) -> Value:
+    return b.add(ops.Pow(x, b.typed(node["y"] if exponent is None else exponent, x.known_dtype)))
+
+
+def _aligned(b: PaddleBuilder, node: Node, x: Value, y: Value) -> tuple[Value, Value]:
+    """A legacy `axis` says where the dims of the shorter operand start among the other's."""
+    if (axis := node.get("axis", -1)) != -1 and x.rank != y.rank:
+        missing = abs(x.rank - y.rank) - axis
+        if axis < 0 or missing < 0:
+            raise UnsupportedError(f"axis={axis} is not supported on ranks {x.rank} and {y.rank}")
+        if x.rank > y.rank:
+            y = b.unsqueeze(y, range(y.rank, y.rank + missing))
+        else:
+            x = b.unsqueeze(x, range(x.rank, x.rank + missing))
+    if x.dtype is None or y.dtype is None or x.dtype == y.dtype:
+        return x, y
+    dtype = max(x.dtype, y.dtype, key=lambda each: (is_float(each), each.itemsize, each.kind != "b"))
+    return b.cast(x, dtype), b.cast(y, dtype)
+
+
+@lowers(*_BINARY)
+def binary(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    x, y = _aligned(b, node, x, y)
+    declared = node.declared[0].dtype
+    if node.op_type == "divide" and declared is not None and is_float(declared):
+        x, y = _real(b, x), _real(b, y)  # older versions divide integers as C does
+    return b.add(_BINARY[node.op_type](x, y))
+
+
+@lowers("not_equal")
+def not_equal(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.add(ops.Not(b.add(ops.Equal(*_aligned(b, node, x, y)))))
+
+
+@lowers(*_LOGICAL)
+def logical(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.add(_LOGICAL[node.op_type](b.cast(x, bool), b.cast(y, bool)))
+
+
+@lowers("logical_not")
+def logical_not(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Not(b.cast(x, bool)))
+
+
+@lowers("add_n")
+def add_n(b: PaddleBuilder, node: Node, terms: list[Value]) -> Value:
+    return functools.reduce(b.plus, terms)
+
+
+@lowers("where")
+def where(b: PaddleBuilder, node: Node, condition: Value, x: Value, y: Value) -> Value:
+    return b.select(condition, x, y)
+
+
+@lowers("masked_fill")
+def masked_fill(b: PaddleBuilder, node: Node, x: Value, mask: Value, fill: Value) -> Value:
+    return b.select(mask, b.cast(fill, x.known_dtype), x)
+
+
+@lowers("lerp")
+def lerp(b: PaddleBuilder, node: Node, x: Value, y: Value, weight: Value) -> Value:
+    return b.plus(x, b.times(weight, b.minus(y, x)))
+
+
+@lowers("trunc")
+def trunc(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    if not is_float(x.known_dtype):
+        return x
+    return b.select(b.binary(ops.Less, x, 0), b.add(ops.Ceil(x)), b.add(ops.Floor(x)))
+
+
+@lowers("logit")
+def logit(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    if margin := node.get("eps", 1e-6):
+        x = b.add(ops.Clip(x, min=margin, max=1 - margin))
+    return b.add(ops.Log(b.divide(x, b.minus(1, x))))

@@ -1,0 +1,53 @@
+"""Products of matrices."""
+
+from __future__ import annotations
+
+from mir import ops
+from mir.core.value import Value
+
+from .layout import as_matrix
+from .table import Node, PaddleBuilder, lowers
+
+
+def _transposed_if(b: PaddleBuilder, x: Value, wanted: bool) -> Value:
+    return b.move_axis(x, -1, -2) if wanted and x.rank > 1 else x
+
+
+def _scaled(b: PaddleBuilder, x: Value, factor: float) -> Value:
+    return x if factor == 1 else b.times(x, factor)
+
+
+@lowers("matmul", "bmm", "mv")
+def matmul(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    node.expect("head_number", 1)
+    x = _transposed_if(b, x, node.get("transpose_x", False))
+    y = _transposed_if(b, y, node.get("transpose_y", False))
+    return _scaled(b, b.add(ops.MatMul(x, y)), node.get("alpha", 1))
+
+
+@lowers("matmul_with_flatten")
+def matmul_with_flatten(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    rows, depth = node.get("x_num_col_dims", 1), node.get("y_num_col_dims", 1)
+    product = b.add(ops.MatMul(as_matrix(b, x, rows), as_matrix(b, y, depth)))
+    sizes = [*b.sizes(x)[:rows], *b.sizes(y)[depth:]]
+    return product if len(sizes) == 2 else b.reshape(product, sizes)
+
+
+@lowers("linear_v2")
+def linear(b: PaddleBuilder, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+    return b.plus(b.add(ops.MatMul(x, _transposed_if(b, weight, node.get("transpose_weight", False)))), bias)
+
+
+@lowers("addmm")
+def addmm(b: PaddleBuilder, node: Node, addend: Value, x: Value, y: Value) -> Value:
+    return b.plus(matmul(b, node, x, y), _scaled(b, addend, node.get("beta", 1)))
+
+
+@lowers("dot")
+def dot(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    return b.add(ops.ReduceSum(b.times(x, y), axes=(-1,)))
+
+
+@lowers("einsum")
+def einsum(b: PaddleBuilder, node: Node, operands: list[Value]) -> Value:
+    return b.add(ops.Einsum(*operands, equation=node["equation"]))

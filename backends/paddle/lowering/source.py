@@ -1,0 +1,122 @@
+"""Ops that make tensors from sizes and numbers."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import ops
+from mir.core.types import DType
+from mir.core.value import Value
+
+from .table import IntArray, Node, PaddleBuilder, Scalar, converted, lowers
+
+_SMALL = 64
+"""Up to this many equal elements make a Constant, which can serve as an attribute."""
+
+
+def _filled(b: PaddleBuilder, shape: IntArray, fill: Scalar, dtype: DType) -> Value:
+    sizes, fill = b.items(shape), b.number(fill)
+    fixed = [size for size in sizes if isinstance(size, int) and 0 <= size <= _SMALL]
+    if len(fixed) == len(sizes) and math.prod(fixed) <= _SMALL and not isinstance(fill, Value):
+        return b.constant(np.full(fixed, converted(fill, dtype)))
+    return b.broadcast(b.typed(fill, dtype), b.vector(shape))
+
+
+@lowers("full")
+def full(b: PaddleBuilder, node: Node, target: Value | None = None) -> Value:
+    return _filled(b, node["shape"], node["value"], node.dtype())
+
+
+@lowers("full_with_tensor")
+def full_with_tensor(b: PaddleBuilder, node: Node, fill: Scalar, shape: IntArray) -> Value:
+    return _filled(b, shape, fill, node.dtype())
+
+
+@lowers("full_like")
+def full_like(b: PaddleBuilder, node: Node, x: Value, fill: Scalar = 0) -> Value:
+    return b.broadcast(b.typed(fill, node.dtype(x.dtype)), b.shape(x))
+
+
+@lowers("full_batch_size_like")
+def full_batch_size_like(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    sizes = list(node["shape"])
+    sizes[node.get("output_dim_idx", 0)] = b.size(x, node.get("input_dim_idx", 0))
+    return _filled(b, sizes, node.get("value", 0), node.dtype())
+
+
+@lowers("empty")
+def empty(b: PaddleBuilder, node: Node, shape: IntArray) -> Value:
+    return _filled(b, shape, 0, node.dtype())
+
+
+@lowers("full_int_array")
+def full_int_array(b: PaddleBuilder, node: Node) -> Value:
+    return b.constant(converted(node["value"], node.dtype("int64")))
+
+
+@lowers("assign_value")
+def assign_value(b: PaddleBuilder, node: Node, target: Value | None = None) -> Value:
+    return b.constant(converted(node.get("values", ()), node.dtype()).reshape(node["shape"]))
+
+
+@lowers("shape", "shape64")
+def shape(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.cast(b.shape(x), np.int32 if node.op_type == "shape" else np.int64)
+
+
+@lowers("numel")
+def numel(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.ReduceProd(b.shape(x), axes=(0,)))
+
+
+@lowers("arange")
+def arange(b: PaddleBuilder, node: Node, start: Value, stop: Value, step: Value) -> Value:
+    dtype = node.dtype(start.dtype)
+    # Fractional bounds decide the length before the elements are truncated.
+    working = next((each.dtype for each in (start, stop, step) if each.known_dtype.kind == "f"), None)
+    working = dtype if working is None or dtype.kind == "f" else working
+    return b.cast(b.add(ops.Range(*(b.typed(each, working) for each in (start, stop, step)))), dtype)
+
+
+@lowers("linspace")
+def linspace(b: PaddleBuilder, node: Node, start: Value, stop: Value, count: Value) -> Value:
+    dtype, wide = node.dtype(), np.dtype(np.float64)
+    first, last = (b.cast(b.typed(each, dtype), wide) for each in (start, stop))
+    (length,) = b.items(count)
+    gaps = b.binary(ops.Max, b.minus(b.typed(length, wide), 1), 1)
+    offsets = b.divide(b.times(b.cast(b.arange(0, length), wide), b.minus(last, first)), gaps)
+    return b.cast(b.plus(first, offsets), dtype)
+
+
+@lowers("eye")
+def eye(b: PaddleBuilder, node: Node, rows: IntArray, columns: IntArray) -> Value:
+    (height,), (width,) = b.items(rows), b.items(columns)
+    across = b.arange(0, height if width == -1 else width)
+    return b.cast(b.add(ops.Equal(b.unsqueeze(b.arange(0, height), [1]), across)), node.dtype())
+
+
+@lowers("one_hot")
+def one_hot(b: PaddleBuilder, node: Node, x: Value, depth: IntArray) -> Value:
+    node.expect("allow_out_of_range", False)
+    (count,) = b.items(depth)
+    return b.cast(b.add(ops.Equal(b.unsqueeze(b.cast(x, np.int64), [-1]), b.arange(0, count))), node.dtype())
+
+
+@lowers("uniform")
+def uniform(b: PaddleBuilder, node: Node, shape: IntArray, low: Scalar, high: Scalar) -> Value:
+    dtype = node.dtype()
+    draws = b.add(
+        ops.Random(b.vector(shape), distribution="uniform", dtype=dtype, seed=node.get("seed") or None)
+    )
+    start = b.typed(low, dtype)
+    return b.plus(b.times(draws, b.minus(b.typed(high, dtype), start)), start)
+
+
+@lowers("gaussian")
+def gaussian(b: PaddleBuilder, node: Node, shape: IntArray) -> Value:
+    draws = ops.Random(
+        b.vector(shape), distribution="normal", dtype=node.dtype(), seed=node.get("seed") or None
+    )
+    return b.plus(b.times(b.add(draws), node.get("std", 1)), node.get("mean", 0))

@@ -1,0 +1,159 @@
+"""Finding a model's files, and what happens when they are incomplete or damaged."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+import mir
+from mir import ops
+from tests.backends.paddle.support import FIXTURES, assert_matches_paddle, recorded
+
+GRAPH_FILES = {"pir": "model.json", "legacy": "model.pdmodel"}
+
+
+@pytest.fixture(params=GRAPH_FILES)
+def graph_file(request, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"recognizer.{request.param}", tmp_path / "модель 1")
+    return folder / GRAPH_FILES[request.param]
+
+
+def edited(tmp_path, op_type, edit):
+    """The segmenter, after `edit` has changed its first op of a type."""
+    folder = shutil.copytree(FIXTURES / "segmenter.pir", tmp_path / "edited")
+    document = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    edit(next(op for op in document["program"]["regions"][0]["blocks"][0]["ops"] if op["#"] == op_type))
+    (folder / "model.json").write_text(json.dumps(document), encoding="utf-8")
+    return folder
+
+
+def set_attribute(name, value):
+    def edit(op):
+        op["A"] = [each for each in op["A"] if each["N"] != name]
+        op["A"].append({"N": name, "AT": {"#": "0.a_str", "D": value}})
+
+    return edit
+
+
+def test_any_of_its_paths_loads_a_model(graph_file):
+    folder = graph_file.parent
+    (folder / "config.json").write_text("{}", encoding="utf-8")
+    for source in (graph_file, folder, folder / "model.pdiparams"):
+        assert_matches_paddle(mir.load(source), folder)
+
+
+def test_suffixes_in_capitals(graph_file):
+    for file in graph_file.parent.glob("model.*"):
+        file.rename(file.with_suffix(file.suffix.upper()))
+    assert_matches_paddle(mir.load(graph_file.parent), graph_file.parent)
+
+
+def test_paddle_1_file_names(tmp_path):
+    folder = FIXTURES / "segmenter.legacy"
+    shutil.copy(folder / "model.pdmodel", tmp_path / "__model__")
+    shutil.copy(folder / "model.pdiparams", tmp_path / "__params__")
+    assert_matches_paddle(mir.load(tmp_path), folder)
+
+
+def test_json_as_an_editor_saves_it(tmp_path):
+    folder = shutil.copytree(FIXTURES / "segmenter.pir", tmp_path / "copy")
+    text = json.dumps(json.loads((folder / "model.json").read_bytes()), indent=2)
+    (folder / "model.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert_matches_paddle(mir.load(folder), folder)
+
+
+def test_graph_without_weights_is_inspected_but_not_run(graph_file, tmp_path):
+    complete = mir.load(FIXTURES / "recognizer.pir")
+    moved = graph_file.with_suffix(".pdiparams").rename(tmp_path / "elsewhere.bin")
+    graph = mir.load(graph_file)
+    assert graph.outputs[0].shape == complete.outputs[0].shape
+    assert "LSTM" in str(graph)
+    mir.save(graph, tmp_path / "model.dot")
+    with pytest.raises(mir.MirError, match=r"model\.pdiparams' is missing"):
+        mir.run(graph, recorded(graph_file.parent)[0])
+    assert_matches_paddle(mir.load(graph_file, weights=moved), graph_file.parent)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: data[:-1], "ends within"),
+        (lambda data: data + data, "holds more"),
+        (lambda data: (FIXTURES / "text_model.pir/model.pdiparams").read_bytes(), "should be float32"),
+        (lambda data: b"\x80\x04\x95" + data, "checkpoint"),
+    ],
+)
+def test_wrong_weights(graph_file, change, message):
+    weights = graph_file.with_suffix(".pdiparams")
+    weights.write_bytes(change(weights.read_bytes()))
+    with pytest.raises(mir.MirError, match=message):
+        mir.load(graph_file)
+
+
+def test_folders_with_no_model_or_several(graph_file, tmp_path):
+    with pytest.raises(mir.MirError, match="holds no Paddle model"):
+        mir.load(tmp_path)
+    shutil.copy(graph_file, graph_file.with_stem("other"))
+    with pytest.raises(mir.MirError, match="several Paddle models"):
+        mir.load(graph_file.parent)
+
+
+def test_other_json(tmp_path):
+    (tmp_path / "config.json").write_text('{"layers": 2}', encoding="utf-8")
+    with pytest.raises(mir.MirError, match="not a Paddle program"):
+        mir.load(tmp_path / "config.json")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "edit", "reason"),
+    [
+        ("1.conv2d", lambda op: op.update({"#": "3.my_conv"}), "no lowering"),
+        ("1.conv2d", set_attribute("novel", "yes"), "unknown attributes: novel"),
+        ("1.conv2d", set_attribute("padding_algorithm", "FULL"), "FULL' is not supported"),
+    ],
+)
+def test_what_cannot_be_lowered_stays_foreign(tmp_path, op_type, edit, reason):
+    folder = edited(tmp_path, op_type, edit)
+    graph = mir.load(folder)
+    (foreign,) = [op for op in graph.operations if isinstance(op, ops.Foreign)]
+    assert foreign.outputs[0].shape[1] == 4
+    with pytest.raises(mir.MirError, match=reason):
+        mir.run(graph, recorded(folder)[0])
+
+
+def mutated_json(data, chance):
+    document = json.loads(data)
+    holder = document["program"]["regions"][0]["blocks"][0]["ops"]
+    while True:
+        key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if not holder[key] or not isinstance(holder[key], dict | list) or chance.random() < 0.1:
+            break
+        holder = holder[key]
+    holder[key] = chance.choice([0, -1, -7, 3, 2**31, 2**62, 2**70, 1e30, None, "", "1.if", [], {}, [[1]]])
+    return json.dumps(document).encode()
+
+
+def mutated_bytes(data, chance):
+    if chance.random() < 0.1:
+        return data[: chance.randrange(len(data))]
+    data = bytearray(data)
+    data[chance.randrange(len(data))] = chance.choice([0, 1, 2, 127, 255, chance.randrange(256)])
+    return bytes(data)
+
+
+@pytest.mark.parametrize("name", ["model.json", "model.pdmodel", "model.pdiparams"])
+@pytest.mark.parametrize("case", ["recognizer", "segmenter"])
+def test_damage_gives_a_graph_or_one_deliberate_error(tmp_path, case, name):
+    form = "legacy" if name == "model.pdmodel" else "pir"
+    file = shutil.copytree(FIXTURES / f"{case}.{form}", tmp_path / "copy") / name
+    original, chance, messages = file.read_bytes(), random.Random(0), []
+    for _ in range(60):
+        file.unlink()  # an earlier graph may still have it mapped
+        file.write_bytes((mutated_json if name == "model.json" else mutated_bytes)(original, chance))
+        try:
+            mir.load(file.with_name(GRAPH_FILES[form])).verify()
+        except mir.MirError as error:
+            messages.append(str(error))
+    assert messages
+    assert not [message for message in messages if "does not expect" in message]
