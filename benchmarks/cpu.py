@@ -104,9 +104,10 @@ def chart(results: Results) -> str:
     unit = 420 / max(1.0, *map(ratio, results.values()))
     bottom, colours = top + row * len(names), dict(zip(THREADS, ("#1f5fa8", "#8fb8e3")))
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{bottom + 30}" font-family="sans-serif" font-size="12">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{bottom + 30}"',
+        '     font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20" font-weight="bold">Time relative to ONNX Runtime (int8: LiteRT). Shorter is faster.</text>',
+        '<text x="10" y="20" font-weight="bold">Time relative to ONNX Runtime (int8: LiteRT)</text>',
     ]
     for at, threads in enumerate(THREADS):
         parts.append(f'<rect x="{left + 90 * at}" y="29" width="11" height="11" fill="{colours[threads]}"/>')

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from mir.core.errors import MirError
 from mir.core.executor import Executor, Feeds, Hook, Timing
@@ -10,8 +14,9 @@ from mir.core.feeds import assumes_too_much, bind_inputs
 from mir.core.graph import Graph
 
 from .plan import has_unknown_ops, interpreter, make_plan, prepare
-from .program import Call, Program
-from .runtime import GaveUpError, Workspace, build, runtime_for
+from .program import Program
+from .runtime import Workspace, build, runtime_for
+from .stage import Call, GaveUpError
 from .toolchain import find_toolchain, usable_cores
 from .views import Array
 
@@ -28,11 +33,17 @@ class CpuExecutor(Executor):
             raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
-        self._programs = {self._names: self._compile(self.graph)}
+        self._programs = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
         self._runtime = runtime_for(self._toolchain)
         self._idle_workspaces: list[Workspace] = []
+        self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
-    def _compile(self, graph: Graph) -> Program:
+    def _compile(self, names: Sequence[str]) -> Program:
+        """A program that gives the graph's outputs, and then the rest of the named tensors."""
+        inner = [name for name in names if name not in self._names]
+        graph = self.graph.copy() if inner else self.graph
+        for name in inner:
+            graph.output(graph.value(name))
         if has_unknown_ops(graph):
             interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
         program = Program(make_plan(prepare(graph), self._toolchain.target))
@@ -62,29 +73,26 @@ class CpuExecutor(Executor):
         self._run(feeds, self._names, timings)
         return timings
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is compiled anew, for whatever machine unpickles it."""
+        return functools.partial(CpuExecutor, threads=self._threads), (self.graph,)
+
     def _run(self, feeds: Feeds, names: tuple[str, ...], timings: list[Timing] | None) -> dict[str, Array]:
-        computed = self._names + tuple(name for name in dict.fromkeys(names) if name not in self._names)
-        if computed not in self._programs:
-            graph = self.graph.copy()
-            for name in computed[len(self._names) :]:
-                graph.output(graph.value(name))
-            self._programs[computed] = self._compile(graph)
-        arrays, bindings = bind_inputs(self.graph, feeds)
-        if not assumes_too_much(self.graph, bindings):
-            try:
-                workspace = self._idle_workspaces.pop()
-            except IndexError:
-                workspace = Workspace()
-            try:
-                call = Call(self._runtime, self._threads, workspace, timings)
-                results = dict(
-                    zip(computed, self._programs[computed].run(call, list(arrays.values()), bindings))
-                )
-                return {name: results[name] for name in names}
-            except GaveUpError:
-                pass
-            finally:
-                self._idle_workspaces.append(workspace)
+        computed = tuple(dict.fromkeys(self._names + names))
+        program = self._programs.get(computed) or self._programs.setdefault(computed, self._compile(computed))
+        try:
+            workspace = self._idle_workspaces.pop()
+        except IndexError:
+            workspace = Workspace()
+        try:
+            results = program.run(Call(self._runtime, self._threads, workspace, timings), *self._bind(feeds))
+        except GaveUpError:
+            pass
+        else:
+            by_name = dict(zip(self._names + computed[len(set(self._names)) :], results))
+            return {name: by_name[name] for name in names}
+        finally:
+            self._idle_workspaces.append(workspace)
         # An empty input, an infinity in a Winograd patch, an index out of range: the reference decides.
         reference = interpreter()(self.graph, threads=self.threads)
         if timings is not None:
@@ -93,3 +101,17 @@ class CpuExecutor(Executor):
                 timing._replace(kernel="interpreter", fallback=why) for timing in reference.profile(feeds)
             ]
         return reference(feeds, names)
+
+    def _bind(self, feeds: Feeds) -> tuple[list[Any], Mapping[str, int]]:
+        """The inputs in order, and the symbols. Arrays typed like the last call's need no second check."""
+        is_plain = isinstance(feeds, dict) and all(type(array) is np.ndarray for array in feeds.values())
+        signature = [(name, array.dtype, array.shape) for name, array in feeds.items()] if is_plain else None
+        last_signature, symbols = self._last_binding
+        if signature is not None and signature == last_signature:
+            return [feeds[value.name] for value in self.graph.inputs], symbols
+        arrays, symbols = bind_inputs(self.graph, feeds)
+        if assumes_too_much(self.graph, symbols):
+            raise GaveUpError
+        if all(array is feeds[name] for name, array in arrays.items()):
+            self._last_binding = signature, symbols
+        return list(arrays.values()), symbols

@@ -14,10 +14,10 @@ from mir.core.graph import Graph
 from mir.core.value import Value
 
 from .emission import C_TYPES, header_text, number
-from .plan import Compiled, Interpreted, Plan, make_plan, prepare, symbols_of
-from .runtime import Stage
+from .plan import Compiled, Interpreted, Plan, make_plan, prepare
+from .stage import Stage
 from .toolchain import Target
-from .views import FLOAT, Array, Buffer
+from .views import FLOAT, Array, Buffer, symbols_of
 
 _TARGET = Target(lanes=16, registers=16, exported=True)
 _NUMBERS_IN_A_LINE = 12

@@ -10,7 +10,7 @@ import numpy as np
 
 import mir
 from mir import ops, registry
-from mir.core.dim import Dim, Size, evaluate
+from mir.core.dim import Dim, Size, evaluate, product
 from mir.core.errors import MirError
 from mir.core.executor import Executor
 from mir.core.graph import Graph
@@ -23,7 +23,7 @@ from .lowering import Lowering
 from .lowering.builder import NoKernelError
 from .steps import Step
 from .toolchain import Target
-from .views import Array, Buffer, View
+from .views import Array, Buffer, View, symbols_of
 
 _PASSES = (
     *("dead_code", "shapes", "constants", "identities", "common_subexpressions"),
@@ -50,6 +50,8 @@ class Interpreted:
     operands: tuple[Place, ...]
     results: tuple[Place, ...]
     reason: str
+    finds_sizes: bool
+    """Whether the shapes of its results give values to symbols."""
     branches: tuple[Plan, ...] = ()
     """For an If: the plans of its two subgraphs."""
 
@@ -81,10 +83,6 @@ def prepare(graph: Graph) -> Graph:
     Nothing is folded into weights: that would copy them, and fusion applies it for free.
     """
     return mir.optimize(graph, passes=_PASSES)
-
-
-def symbols_of(sizes: Sequence[Size | None]) -> set[str]:
-    return {name for size in sizes if isinstance(size, Dim) for name in size.symbols}
 
 
 def make_plan(graph: Graph, target: Target, bound: Collection[str] | None = None) -> Plan:
@@ -133,7 +131,7 @@ def _fused(
 
 class _Planner:
     def __init__(self, target: Target, bound: set[str]) -> None:
-        self.lowering = Lowering(target)
+        self.lowering = Lowering(target, bound)
         self.views = self.lowering.views
         self.opaque: dict[Value, Opaque] = {}
         self.bound = bound
@@ -210,7 +208,7 @@ class _Planner:
         if not all(self._is_plain(value) and not symbols_of(value.dims) for value in op.outputs):
             return None
         operands = [array for value in op.inputs if (array := self.views[value].array()) is not None]
-        size = sum(np.prod(value.dims) for value in op.outputs)  # type: ignore[arg-type]
+        size = sum(evaluate(product(value.dims), {}) for value in op.outputs)
         if len(operands) < len(op.inputs) or size > max(
             _ALWAYS_FOLDED, sum(array.size for array in operands)
         ):
@@ -239,13 +237,14 @@ class _Planner:
             branches = tuple(
                 make_plan(g, self.lowering.target, self.bound) for g in (op.then_branch, op.else_branch)
             )
-        operands = tuple(map(self.place, op.inputs))
+        operands, known = tuple(map(self.place, op.inputs)), len(self.bound)
         for value in op.outputs:
             if not value.type.containers:
                 self.bound.update(
                     size.name for size in value.shape or () if isinstance(size, Dim) and size.name
                 )
-        self.items.append(Interpreted(op, operands, tuple(map(self.receive, op.outputs)), reason, branches))
+        results = tuple(map(self.receive, op.outputs))
+        self.items.append(Interpreted(op, operands, results, reason, len(self.bound) > known, branches))
 
 
 def _evaluated(sizes: Sequence[Size], symbols: Mapping[str, int]) -> Array:

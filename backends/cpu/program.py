@@ -1,35 +1,30 @@
-"""A plan, built and ready to run."""
+"""A plan, built and ready to run: stages of C, and between them ops in the interpreter."""
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mir.core.dim import Dim, evaluate
+from mir.core.constraints import ConstraintSet
+from mir.core.dim import Dim
+from mir.core.errors import MirError
 from mir.core.executor import Timing
 
 from .plan import Compiled, Interpreted, Opaque, Place, Plan, interpreter
-from .runtime import GaveUpError, Runtime, Stage, Workspace
+from .stage import Call, GaveUpError, Sizes, Stage
 from .views import Buffer
 
+_REMEMBERED_SIZES = 32
 
-@dataclass(frozen=True)
-class Call:
-    """What one run has to itself."""
-
-    runtime: Runtime
-    threads: int
-    workspace: Workspace
-    timings: list[Timing] | None = None
+Symbols = tuple[tuple[str, int], ...]
 
 
 class Program:
     def __init__(self, plan: Plan) -> None:
-        self._constraints = plan.graph.constraint_set
         self._inputs, self._outputs = plan.inputs, plan.outputs
         self._items = [
             Stage(item.steps, item.outliving) if isinstance(item, Compiled) else item for item in plan.items
@@ -43,6 +38,9 @@ class Program:
             buffer for item in self._items if isinstance(item, Stage) for buffer in item.results
         }
         self._dead_after = self._last_uses()
+        self._sizes = functools.lru_cache(_REMEMBERED_SIZES)(
+            functools.partial(_checked_sizes, plan.graph.constraint_set)
+        )
 
     def stages(self) -> Iterator[Stage]:
         """Every stage, those of branches included."""
@@ -56,99 +54,87 @@ class Program:
         dead = []
         for item in reversed(self._items):
             used = (
-                item.passed if isinstance(item, Stage) else {p.buffer for p in item.operands + item.results}
+                item.passed if isinstance(item, Stage) else [p.buffer for p in item.operands + item.results]
             )
             dead.append([buffer for buffer in used if buffer not in seen])
             seen.update(used)
         return dead[::-1]
 
-    def run(self, call: Call, inputs: Sequence[Any], bindings: Mapping[str, int]) -> list[Any]:
-        symbols = dict(bindings)
-        arrays: dict[Buffer, Any] = {
-            place.buffer: _stored(place, x) for place, x in zip(self._inputs, inputs)
-        }
+    def run(self, call: Call, inputs: Sequence[Any], symbols: Mapping[str, int]) -> list[Any]:
+        sizes = self._sizes(tuple(symbols.items()))
+        arrays = {place.buffer: _stored(place, x, sizes) for place, x in zip(self._inputs, inputs)}
         for item, dead in zip(self._items, self._dead_after):
             if isinstance(item, Stage):
-                self._run_stage(item, call, symbols, arrays)
+                item.run(call, sizes, arrays)
             else:
-                self._run_op(item, call, symbols, arrays)
+                results = self._evaluate(item, call, sizes, [_read(p, arrays, sizes) for p in item.operands])
+                if item.finds_sizes:
+                    sizes = self._sizes(tuple(_with_found(sizes.symbols, item, results).items()))
+                arrays.update(
+                    (place.buffer, _stored(place, x, sizes)) for place, x in zip(item.results, results)
+                )
             for buffer in dead:
                 arrays.pop(buffer, None)
-        results = [_read(place, arrays, symbols) for place in self._outputs]
+        results = [_read(place, arrays, sizes) for place in self._outputs]
         return [
-            result.copy() if isinstance(result, np.ndarray) and place.buffer not in self._computed else result
-            for place, result in zip(self._outputs, results)
+            x if place.buffer in self._computed else _owned(x) for place, x in zip(self._outputs, results)
         ]
 
-    def _run_stage(
-        self, stage: Stage, call: Call, symbols: dict[str, int], arrays: dict[Buffer, Any]
-    ) -> None:
-        seconds = None if call.timings is None else np.zeros(len(stage.steps))
-        stage.run(call.runtime, call.threads, call.workspace, symbols, arrays, seconds)
-        if call.timings is not None and seconds is not None:
-            for step, taken in zip(stage.steps, seconds.tolist()):
-                flops = evaluate(step.kernel.flops, symbols) if step.kernel else 0
-                types, names = zip(*step.sources)
-                call.timings.append(
-                    Timing(
-                        types, names[0], taken, flops or None, step.kernel.function if step.kernel else "loop"
-                    )
-                )
-
-    def _run_op(
-        self, item: Interpreted, call: Call, symbols: dict[str, int], arrays: dict[Buffer, Any]
-    ) -> None:
-        op, start = item.op, time.perf_counter()
-        operands = [_read(place, arrays, symbols) for place in item.operands]
+    def _evaluate(self, item: Interpreted, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
+        op = item.op
         if item.branches and np.size(operands[0]) == 1:
-            branch = self._branches[op][0 if operands[0].item() else 1]
-            branch._constraints.check(symbols)
-            results = branch.run(call, operands[1:], symbols)
-        else:
-            results = interpreter().evaluate(op, operands)
-            if call.timings is not None:
-                taken = time.perf_counter() - start
-                call.timings.append(
-                    Timing(
-                        (op.type_name,), op.name or op.output.name, taken, None, "interpreter", item.reason
-                    )
-                )
-
-        known = len(symbols)
-        for value, result in zip(op.outputs, results, strict=True):
-            if value.shape and not value.type.containers:
-                for size, actual in zip(value.shape, result.shape):
-                    if isinstance(size, Dim) and size.name:
-                        symbols.setdefault(size.name, actual)
-        if len(symbols) > known:
-            self._constraints.check(symbols)
-        for place, result in zip(item.results, results):
-            arrays[place.buffer] = _stored(place, result, symbols)
+            return self._branches[op][0 if operands[0].item() else 1].run(call, operands[1:], sizes.symbols)
+        start = time.perf_counter()
+        results = interpreter().evaluate(op, operands)
+        if call.timings is not None:
+            name, taken = op.name or op.output.name, time.perf_counter() - start
+            call.timings.append(Timing((op.type_name,), name, taken, None, "interpreter", item.reason))
+        return results
 
 
-def _stored(place: Place, value: Any, symbols: Mapping[str, int] | None = None) -> Any:
-    """A value as C reads it. With `symbols`, its type is checked too, since C trusts it."""
+def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
+    """C trusts every size, so nothing runs on sizes that the graph does not allow."""
+    try:
+        constraints.check(dict(symbols))
+    except MirError:
+        raise GaveUpError from None
+    return Sizes(dict(symbols))
+
+
+def _with_found(symbols: Mapping[str, int], item: Interpreted, results: Sequence[Any]) -> dict[str, int]:
+    """Adds the sizes that depended on the op's data."""
+    found = dict(symbols)
+    for value, result in zip(item.op.outputs, results, strict=True):
+        if value.shape and not value.type.containers:
+            for size, actual in zip(value.shape, result.shape):
+                if isinstance(size, Dim) and size.name:
+                    found.setdefault(size.name, actual)
+    return found
+
+
+def _stored(place: Place, value: Any, sizes: Sizes) -> Any:
+    """A value as C reads it."""
     if isinstance(place, Opaque):
         return value
     array = np.asarray(value, order="C")
-    if symbols is not None:
-        expected = tuple(evaluate(size, symbols) for size in place.shape)
-        if (array.dtype, array.shape) != (place.dtype, expected):
-            raise GaveUpError
+    if array.shape != sizes.geometry(place).shape or array.dtype != place.buffer.dtype:
+        raise GaveUpError
     return array if array.flags.aligned else array.copy()
 
 
-def _read(place: Place, arrays: Mapping[Buffer, Any], symbols: Mapping[str, int]) -> Any:
+def _read(place: Place, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
     buffer = place.buffer
     if isinstance(place, Opaque):
         return arrays[buffer]
-    shape = [evaluate(size, symbols) for size in place.shape]
+    shape, strides, offset = sizes.geometry(place)
     if 0 in shape:
-        return np.empty(shape, place.dtype)
-    if buffer.derive is not None:
-        data = buffer.derive(symbols).astype(buffer.dtype)
-    else:
-        data = arrays[buffer] if buffer.data is None else buffer.data
-    strides = [evaluate(stride, symbols) * data.itemsize for stride in place.strides]
-    flat = data.reshape(-1).view(np.uint8)  # narrow floats offer no buffer of their own
-    return np.ndarray(shape, place.dtype, flat, evaluate(place.offset, symbols) * data.itemsize, strides)
+        return np.empty(shape, buffer.dtype)
+    data = sizes.contents(buffer) if buffer.is_known else arrays[buffer]
+    # As bytes, since narrow floats offer no buffer of their own.
+    return np.ndarray(shape, buffer.dtype, data.reshape(-1).view(np.uint8), offset, strides)
+
+
+def _owned(content: Any) -> Any:
+    if isinstance(content, list):
+        return [_owned(item) for item in content]
+    return None if content is None else np.array(content, order="C")

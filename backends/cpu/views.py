@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mir.core.dim import Size, exact_div, minimum, product
+from mir.core.dim import Dim, Size, exact_div, minimum, product
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -35,6 +35,10 @@ def estimate(size: Size) -> int:
         return size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL)) or 1
     except ZeroDivisionError:
         return _TYPICAL_SYMBOL
+
+
+def symbols_of(sizes: Sequence[Size | None]) -> set[str]:
+    return {name for size in sizes if isinstance(size, Dim) for name in size.symbols}
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
@@ -107,7 +111,7 @@ class View:
 
     @staticmethod
     def constant(data: Array) -> View:
-        data = np.require(data, requirements="CA")
+        data = np.require(data, requirements=["C", "A"])
         return View.of(Buffer(data.dtype, data.size, data), data.shape)
 
     @property

@@ -122,7 +122,7 @@ KERNEL void product(struct product s, const void *a, const void *b,
         for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
             index_t count = smaller(s.pass_segments, s.segments - at.first_segment);
             at.b = (const float *)b + ((at.group * panels + panel) * s.segments + at.first_segment) * segment_size;
-            struct lookahead ahead = look_ahead(at.b + count * segment_size, s.width, larger(whole_tiles, 1));
+            struct lookahead ahead = look_ahead(at.b + count * segment_size, s.width, ceil_div(end_row - first_row, s.tile_rows));
             at.partial = worker->scratch;
             at.row = first_row;
             for (index_t tile = 0; tile < whole_tiles; tile++, at.row += s.tile_rows) {

@@ -8,8 +8,8 @@
 
 #include "base.h"
 
-/* How long an idle thread keeps looking for work before it sleeps. */
-#define SPIN_SECONDS 300e-6
+/* How long an idle thread keeps looking for work before it sleeps, between runs. */
+#define SPIN_SECONDS 1e-3
 
 /* `buffers` and `sizes` are positions in the tables that mir_run is given. */
 struct step {
@@ -36,7 +36,7 @@ struct pool {
     _Alignas(128) _Atomic index_t unfinished;
     atomic_int gave_up;
     _Alignas(128) _Atomic uint64_t steps_begun;
-    atomic_int sleepers;
+    atomic_int running, sleepers;
     pthread_mutex_t in_use, sleep_lock;
     pthread_cond_t wake;
     struct share shares[];
@@ -84,9 +84,10 @@ static void work(struct pool *pool, int self) {
 }
 
 static void await_step(struct pool *pool, uint64_t seen) {
-    const double deadline = now() + SPIN_SECONDS;
-    for (unsigned turn = 0; turn % 64 || now() < deadline; turn++) {
+    double deadline = now() + SPIN_SECONDS;
+    for (unsigned turn = 1; turn % 64 || now() < deadline; turn++) {
         if (atomic_load(&pool->steps_begun) != seen) return;
+        if (turn % 64 == 0 && atomic_load(&pool->running)) deadline = now() + SPIN_SECONDS;
         relax(turn);
     }
     pthread_mutex_lock(&pool->sleep_lock);
@@ -154,6 +155,7 @@ static int run_shared(struct pool *pool, index_t tasks) {
 int mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
             const index_t *sizes, float *scratch, index_t scratch_size, double *seconds) {
     if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
+    if (pool) atomic_store(&pool->running, 1);
     int gave_up = 0;
     for (index_t i = 0; i < count && !gave_up; i++) {
         const struct step step = steps[i];
@@ -171,6 +173,9 @@ int mir_run(struct pool *pool, const struct step *steps, index_t count, void *co
         }
         if (seconds) seconds[i] = now() - start;
     }
-    if (pool) pthread_mutex_unlock(&pool->in_use);
+    if (pool) {
+        atomic_store(&pool->running, 0);
+        pthread_mutex_unlock(&pool->in_use);
+    }
     return gave_up;
 }

@@ -27,7 +27,10 @@ KERNEL struct lookahead look_ahead(const float *next_block, int width, index_t t
 KERNEL void fetch_ahead(struct lookahead *ahead) {
     if (!ahead) return;
     PREFETCH(ahead->address);
-    if (ahead->step > 64) PREFETCH(ahead->address + 64);
+    if (ahead->step > 64) {
+        PREFETCH(ahead->address + 64);
+        if (ahead->step > 128) PREFETCH(ahead->address + 128), PREFETCH(ahead->address + 192);
+    }
     ahead->address += (uintptr_t)ahead->step;
 }
 
@@ -96,10 +99,18 @@ KERNEL void pack_panel(float *panel, int width, const float *from, index_t depth
             }
         return;
     }
-    if (columns < width) memset(panel, 0, (size_t)(depth * width) * sizeof(float));
-    for (index_t column = 0; column < smaller(columns, width); column++)
-        for (index_t k = 0; k < depth; k++)
-            panel[k * width + column] = from[k * depth_stride + column * column_stride];
+    const index_t in_squares = depth_stride == 1 ? depth / LANES * LANES : 0;
+    ROLLED for (index_t at = 0; at < width; at += LANES)
+        ROLLED for (index_t k = 0; k < in_squares; k += LANES) {
+            vf square[LANES];
+            UNROLL for (int i = 0; i < LANES; i++)
+                square[i] = at + i < columns ? v_load(from + (at + i) * column_stride + k) : v_zero();
+            v_transpose(square);
+            UNROLL for (int i = 0; i < LANES; i++) v_store(panel + (k + i) * width + at, square[i]);
+        }
+    for (index_t k = in_squares; k < depth; k++)
+        ROLLED for (index_t at = 0; at < width; at++)
+            panel[k * width + at] = at < columns ? from[k * depth_stride + at * column_stride] : 0.0f;
 }
 
 #endif

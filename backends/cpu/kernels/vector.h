@@ -229,6 +229,31 @@ KERNEL float v_largest_lane(vf x) {
 #endif
 }
 
+/* Interleaves the lanes of two vectors. */
+KERNEL void v_zip(vf a, vf b, vf *low, vf *high) {
+#if LANES == 16
+    const vi order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    *low = _mm512_permutex2var_ps(a, (__m512i)order, b);
+    *high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
+#elif LANES == 8
+    *low = _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+    *high = _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+#elif LANES == 4
+    *low = (vf){a[0], b[0], a[1], b[1]};
+    *high = (vf){a[2], b[2], a[3], b[3]};
+#else
+    *low = a, *high = b;
+#endif
+}
+
+KERNEL void v_transpose(vf square[LANES]) {
+    UNROLL for (int round = 1; round < LANES; round *= 2) {
+        vf zipped[LANES + 1];
+        UNROLL for (int i = 0; i < LANES / 2; i++) v_zip(square[i], square[i + LANES / 2], &zipped[2 * i], &zipped[2 * i + 1]);
+        UNROLL for (int i = 0; i < LANES; i++) square[i] = zipped[i];
+    }
+}
+
 /* Kernels see their result as a matrix and hand it, `lanes` columns of one row at a time, to a
  * generated function. That applies whatever elementwise ops were fused in, and stores.
  * Called with no lanes, it only prefetches what it would touch. */

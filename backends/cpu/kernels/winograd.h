@@ -59,19 +59,20 @@ KERNEL struct patch winograd_patch(struct winograd s, index_t number) {
     return at;
 }
 
-/* Transforms one patch of the input; the channels are a multiple of LANES. */
+/* Transforms one patch of the input. */
 KERNEL void winograd_input(struct winograd s, const float *input, struct patch at, float *to,
                            index_t point_stride) {
     const int span = s.edge + 2;
     const index_t top = at.y - s.pad_y, left = at.x - s.pad_x;
     const index_t corner = at.image * s.stride_image + top * s.stride_y + left * s.stride_x;
     for (index_t c = 0; c < s.channels; c += LANES) {
+        const int lanes = s.channels % LANES ? lanes_of(s.channels - c) : LANES;
         vf half[6][6], line[6], spread[6];
         UNROLL for (int y = 0; y < span; y++) {
             index_t width = inside(top + y, s.input_y) ? s.input_x : 0;
             UNROLL for (int x = 0; x < span; x++)
                 line[x] = inside(left + x, width)
-                              ? v_load(input + (corner + y * s.stride_y + x * s.stride_x + c))
+                              ? v_load_some(input + (corner + y * s.stride_y + x * s.stride_x + c), lanes)
                               : v_zero();
             winograd_spread(s.edge, line, half[y]);
         }
@@ -108,28 +109,28 @@ KERNEL vf winograd_output(struct winograd s, const float *from, index_t point_st
 
 /* Tasks count (block of patches, panel). Scratch holds the block's transformed input, which
  * serves all its panels, then the products: for each point, block_patches * (channels + width)
- * floats, and 32 more that keep the points out of each other's cache sets. */
+ * floats, in whole vectors, and 32 more that keep the points out of each other's cache sets. */
 KERNEL void winograd(struct winograd s, const float *input, const float *weights, index_t task,
                      struct worker *worker, SINK_PARAMETERS) {
     const int points = (s.edge + 2) * (s.edge + 2);
     const index_t panels = ceil_div(s.columns, s.width), block = task / panels, panel = task % panels;
     const index_t patches = s.images * ceil_div(s.size_y, s.edge) * ceil_div(s.size_x, s.edge);
     const index_t first = block * s.block_patches, count = smaller(s.block_patches, patches - first);
-    const index_t tiles = ceil_div(count, s.tile_rows);
-    const index_t in_stride = s.block_patches * s.channels + 16, out_stride = s.block_patches * s.width + 16;
+    const index_t tiles = ceil_div(count, s.tile_rows), span = ceil_div(s.channels, LANES) * LANES;
+    const index_t in_stride = s.block_patches * span + 16, out_stride = s.block_patches * s.width + 16;
     float *spread = worker->scratch, *products = spread + points * in_stride;
 
     if (worker->held != block) {
         worker->held = block;
         for (index_t i = 0; i < tiles * s.tile_rows; i++) /* the last patch fills the last tile */
             winograd_input(s, input, winograd_patch(s, first + smaller(i, count - 1)),
-                           spread + i * s.channels, in_stride);
+                           spread + i * span, in_stride);
     }
     for (int point = 0; point < points; point++) {
         const float *b = weights + (panel * points + point) * s.channels * s.width;
         struct lookahead ahead = look_ahead(b + s.channels * s.width, s.width, s.block_patches / s.tile_rows);
         for (index_t i = 0; i < tiles * s.tile_rows; i += s.tile_rows)
-            tile_product(s.tile_rows, s.width / LANES, spread + point * in_stride + i * s.channels, s.channels,
+            tile_product(s.tile_rows, s.width / LANES, spread + point * in_stride + i * span, span,
                          b, s.channels, products + point * out_stride + i * s.width, s.width, &ahead);
     }
     vf check = v_zero();

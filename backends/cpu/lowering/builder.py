@@ -17,7 +17,7 @@ from ..formula import Formula, KernelResult, Literal, apply, load
 from ..functions import TO_FLOAT, TRUNCATE
 from ..steps import Kernel, Step
 from ..toolchain import Target
-from ..views import FLOAT, INDEX, INT8, UINT8, Array, Buffer, DType, Shape, View, estimate
+from ..views import FLOAT, INDEX, INT8, UINT8, Array, Buffer, DType, Shape, View, estimate, symbols_of
 
 Lowered: TypeAlias = View | Sequence[View]
 
@@ -29,8 +29,9 @@ class NoKernelError(Exception):
 class Builder(Visitor[Lowered]):
     """A `visit_` method adds the steps of its op, and returns views of the results."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, bound: set[str]) -> None:
         self.target = target
+        self.bound = bound  # the symbols that will have values when the next step runs
         self.views: dict[Value, View] = {}
         self.steps: list[Step] = []
         self.source = ("", "")
@@ -63,7 +64,7 @@ class Builder(Visitor[Lowered]):
         if (array := self.views[value].array()) is not None:
             return tuple(array.reshape(-1).tolist())
         contents = value.type.contents
-        if contents is None or None in contents:
+        if contents is None or None in contents or not symbols_of(contents) <= self.bound:
             raise NoKernelError("its sizes depend on data")
         return tuple(size for size in contents if size is not None)
 

@@ -108,11 +108,7 @@ class ConvolutionLowering(LinearLowering):
     def _winograd_edge(self, batch: Size, axes: Axes, inputs: int, outputs: int) -> int | None:
         """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
         lanes = self.target.lanes
-        if (
-            self.target.exported
-            or inputs % lanes
-            or [(a.window, a.stride, a.dilation) for a in axes] != [(3, 1, 1)] * 2
-        ):
+        if self.target.exported or [(a.window, a.stride, a.dilation) for a in axes] != [(3, 1, 1)] * 2:
             return None
         height, width = (estimate(axis.output) for axis in axes)
         images = batch if isinstance(batch, int) else 1
@@ -123,7 +119,7 @@ class ConvolutionLowering(LinearLowering):
             if edge is None:
                 return 9 * estimate(products) * max(images * height * width, _WEIGHT_COST)
             patches = images * -(-height // edge) * -(-width // edge)
-            transforms = 10 * (inputs + outputs) * patches
+            transforms = 10 * (max(inputs, lanes) + max(outputs, lanes)) * patches
             return (edge + 2) ** 2 * (estimate(products) * max(patches, _WEIGHT_COST) + transforms) * 1.15
 
         return min((None, 2, 4), key=cost)
@@ -167,7 +163,7 @@ class ConvolutionLowering(LinearLowering):
             fields,
             (x, View.constant(tiling.pack_winograd(known, edge, tile.width))),
             tasks=ceil_div(patches, block) * ceil_div(outputs, tile.width),
-            scratch=points * (block * (inputs + tile.width) + 32),
+            scratch=points * (block * (tiling.round_up(inputs, self.target.lanes) + tile.width) + 32),
             flops=2 * 9 * inputs * product(shape),
         )
         return self.launch(kernel, shape)

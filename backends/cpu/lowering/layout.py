@@ -11,7 +11,7 @@ from mir import ops
 from mir.core.dim import Size, bounds, maximum, minimum
 
 from .. import functions as f
-from ..formula import apply, load, lookup
+from ..formula import Formula, apply, load, lookup
 from ..views import INDEX, Array, View, estimate, inverse
 from .builder import Builder, NoKernelError
 from .elementwise import cast
@@ -133,6 +133,30 @@ class LayoutLowering(Builder):
         base = replace(x.sliced(op.axis, 0, 1, 0), shape=shape)
         return self._gathered(base, indices, x.shape[op.axis], x.strides[op.axis])
 
+    def visit_GatherND(self, op: ops.GatherND) -> View:
+        x, indices, shape = self.views[op.x], self.views[op.indices], op.output.dims
+        depth = indices.shape[-1]
+        if not isinstance(depth, int):
+            raise NoKernelError("its number of coordinates is symbolic")
+        moves = []
+        for axis in range(op.batch_dims, op.batch_dims + depth):
+            column = self.reshape(indices.sliced(-1, axis - op.batch_dims, 1), indices.shape[:-1])
+            column = self._checked(column, x.shape[axis])
+            while column.rank < len(shape):
+                column = column.expanded(column.rank)
+            moves.append((_position(column.broadcast(shape), x.shape[axis]), x.strides[axis]))
+        indexed = [0] * (indices.rank - 1 - op.batch_dims)
+        strides = (*x.strides[: op.batch_dims], *indexed, *x.strides[op.batch_dims + depth :])
+        return self.assign(View.new(x.dtype, shape), lookup(replace(x, shape=shape, strides=strides), *moves))
+
+    def visit_Range(self, op: ops.Range) -> View:
+        if op.output.known_dtype.kind != "i":
+            raise NoKernelError("it counts in floats")
+        (start,), (step,), (count,) = self.sizes(op.start), self.sizes(op.step), op.output.dims
+        return self.table(
+            lambda a, b, n: a + b * np.arange(n), (start, step, count), count, op.output.known_dtype
+        )
+
     def _checked(self, indices: View, size: Size) -> View:
         known = indices.array()
         if known is not None and np.all((-bounds(size)[0] <= known) & (known < bounds(size)[0])):
@@ -143,7 +167,7 @@ class LayoutLowering(Builder):
         return indices
 
     def _gathered(self, base: View, indices: View, size: Size, stride: Size) -> View:
-        index = apply(f.WRAP_INDEX, cast(load(indices.broadcast(base.shape)), INDEX), size)
+        index = _position(indices.broadcast(base.shape), size)
         return self.assign(View.new(base.dtype, base.shape), lookup(base, (index, stride)))
 
     def take(self, view: View, tables: dict[int, View]) -> View:
@@ -153,6 +177,10 @@ class LayoutLowering(Builder):
             base = base.sliced(axis, 0, table.shape[0], 0)
         moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
         return self.assign(View.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
+
+
+def _position(indices: View, size: Size) -> Formula:
+    return apply(f.WRAP_INDEX, cast(load(indices), INDEX), size)
 
 
 def along(vector: View, axis: int, like: View) -> View:

@@ -63,7 +63,7 @@ def layout(c):
     c.check(shuffled, c.PixelShuffle(shuffled, factor=2))
     indices = c.data([[2, -3], [0, 1]], "int32")
     c.check(c.Gather(x, indices, axis=1), c.Gather(x, indices, axis=3, batch_dims=1), c.Gather(x, -1, axis=2))
-    c.check(c.GatherElements(c.input(2, 3), indices, axis=1))
+    c.check(c.GatherElements(c.input(2, 3), indices, axis=1), c.GatherND(x, indices, batch_dims=1))
     c.check(c.Resize(x, [33, 7], axes=(2, 3)), c.Resize(x, np.float32([0.6, 2]), axes=(2, 3), mode="linear"))
 
 
@@ -76,7 +76,7 @@ def products(c):
     c.check(
         c.MatMul(c.input(3, 1, 5, 23), x), c.MatMul(c.input(9, 70), c.Transpose(x, permutation=(0, 2, 1)))
     )
-    query, key, value = c.input(2, 4, 29, 10), c.input(2, 2, 35, 10), c.input(2, 2, 35, 19)
+    query, key, value = c.input(2, 4, 29, 18), c.input(2, 2, 35, 18), c.input(2, 2, 35, 19)
     c.check(c.Attention(query, key, value, c.input(2, 1, 1, 35), causal=True))
     hidden = c.rng.random((29, 35)) < np.linspace(0, 1, 29)[:, None]
     for zeros in (False, True):
@@ -84,12 +84,12 @@ def products(c):
 
 
 def convolutions(c):
-    x, same = c.input(2, 32, 13, 18), {"padding_before": (1, 1), "padding_after": (1, 1)}
-    c.check(c.Relu(c.Conv2D(x, c.weights(40, 32, 3, 3), c.weights(40), **same)))
-    c.check(c.Conv2D(c.input(1, 7, 6, 128), c.weights(130, 128, 3, 3), data_format="NHWC", **same))
+    x, same = c.input(2, 34, 13, 18), {"padding_before": (1, 1), "padding_after": (1, 1)}
+    c.check(c.Relu(c.Conv2D(x, c.weights(40, 34, 3, 3), c.weights(40), **same)))
+    c.check(c.Conv2D(c.input(1, 11, 10, 128), c.weights(130, 128, 3, 3), data_format="NHWC", **same))
     c.check(c.Conv2D(c.input(1, 3, 19, 16), c.weights(9, 3, 5, 4), strides=(2, 3), padding="same_lower"))
-    c.check(c.Conv2D(x, c.input(6, 16, 2, 3), groups=2, dilations=(3, 2), padding_after=(2, 0)))
-    c.check(c.Conv2D(x, c.weights(32, 1, 3, 3), c.weights(32), groups=32, strides=(2, 2), **same))
+    c.check(c.Conv2D(x, c.input(6, 17, 2, 3), groups=2, dilations=(3, 2), padding_after=(2, 0)))
+    c.check(c.Conv2D(x, c.weights(34, 1, 3, 3), c.weights(34), groups=34, strides=(2, 2), **same))
     c.check(c.Conv1D(c.input(2, 5, 41), c.weights(10, 1, 4), groups=5, dilations=(3,), padding="same_upper"))
     c.check(c.Conv3D(c.input(2, 3, 4, 5, 6), c.weights(4, 3, 2, 3, 1), padding_before=(1, 0, 1)))
     small = c.input(2, 4, 5, 3)
@@ -204,6 +204,7 @@ def symbolic(c):
     tokens = c.LayerNorm(c.FullyConnected(c.input("N", "L", 12), c.weights(20, 12)), c.weights(20))
     heads = c.Transpose(c.Reshape(tokens, [0, 0, 2, 10], zero_copies=True), permutation=(0, 2, 1, 3))
     c.check(c.Attention(heads, heads, heads, causal=True), c.Softmax(tokens, axis=1))
+    c.check(c.Range(3, c.Gather(c.Shape(tokens), 1), 2))
     c.check(c.Slice(tokens, [-5], [2**62], [2], axes=(1,)), c.Cast(c.Shape(tokens), dtype="float32"))
 
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import mir
-from mir.backends.cpu import program, runtime, tiling
+from mir.backends.cpu import program, runtime, stage, tiling
 from tests.support.random_graphs import random_feeds, random_graph
 
 from . import cases
@@ -14,7 +14,7 @@ from .support import assert_agrees
 
 def main(families, seeds):
     tiling.aligned_empty = runtime.aligned_empty = np.empty
-    program.Stage = type("Unshared", (runtime.Stage,), {"__init__": _without_arena})
+    program.Stage = type("Unshared", (stage.Stage,), {"__init__": _without_arena})
     graph, all_feeds = cases.build(*families)
     compiled = mir.compile(graph, threads=2)
     for feeds in all_feeds:
@@ -25,7 +25,7 @@ def main(families, seeds):
 
 
 def _without_arena(self, steps, outliving):
-    runtime.Stage.__init__(self, steps, {step.target.buffer for step in steps if step.target})
+    stage.Stage.__init__(self, steps, {step.target.buffer for step in steps if step.target})
 
 
 if __name__ == "__main__":

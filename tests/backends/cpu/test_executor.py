@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,11 @@ def test_inner_tensors_can_be_asked_for(layer):
     c, compiled = layer
     feeds = c.feeds(N=3)
     assert_close(compiled(feeds, ["hidden"]), mir.run(c.graph, feeds, ["hidden"]))
+
+
+def test_it_can_be_pickled(layer):
+    c, compiled = layer
+    assert_agrees(pickle.loads(pickle.dumps(compiled)), c.feeds(N=3))
 
 
 def test_results_share_memory_with_nothing():
