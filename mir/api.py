@@ -15,6 +15,7 @@ from mir.core.errors import MirError, located
 from mir.core.executor import Executor, Feeds
 from mir.core.files import atomic_output
 from mir.core.graph import Graph
+from mir.core.progress import progress
 from mir.core.types import Array, ShapeLike
 from mir.importing.source import ReadOptions, check_model_file
 
@@ -35,11 +36,14 @@ def load(
     with located(source if isinstance(source, Path) else type(source).__name__):
         reader = _reader_for(source)
         try:
-            graph: Graph = reader(source, options)
+            with progress(f"Reading {source.name if isinstance(source, Path) else 'the model'}"):
+                graph: Graph = reader(source, options)
         except MirError:
             raise
         except OSError as error:
             raise MirError(f"cannot read {error.filename or 'it'}: {error.strerror or error}.") from error
+        except MemoryError as error:
+            raise MirError(f"there is not enough memory to read it. {error}".strip()) from error
         except Exception as error:
             # Damage can surface anywhere in a format's bindings, as any exception.
             raise MirError(
@@ -66,7 +70,7 @@ def save(graph: Graph, path: PathLike, **options: Any) -> None:
             inspect.signature(writer).bind(graph, path, **options)
         except TypeError as error:
             raise MirError(f"the {path.suffix} writer {error}.") from None
-        with atomic_output(path) as scratch:
+        with progress(f"Writing {path.name}"), atomic_output(path) as scratch:
             writer(graph, scratch, **options)
 
 
@@ -79,7 +83,8 @@ def compile(graph: Graph, backend: str = "cpu", *, threads: int | None = None) -
         )
     if threads is not None and threads < 1:
         raise MirError(f"threads must be 1 or more, but it is {threads}.")
-    executor: Executor = executor_class(graph, threads=threads)
+    with progress(f"Compiling for {backend}"):
+        executor: Executor = executor_class(graph, threads=threads)
     return executor
 
 

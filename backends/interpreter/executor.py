@@ -13,6 +13,7 @@ from mir.core.errors import MirError
 from mir.core.executor import Executor, Feeds, Hook
 from mir.core.feeds import as_operand, assumes_too_much, bind_inputs
 from mir.core.operation import Operation
+from mir.core.progress import progress
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.weights import read_only
@@ -51,8 +52,12 @@ class InterpreterExecutor(Executor):
         } | given
 
         interpreter = Interpreter(Symbols(sizes, is_checked=not assumes_too_much(graph, sizes)))
-        with np.errstate(all="ignore"), _thread_limit(self.threads):
-            values = interpreter.execute(graph, plan, given, hook)
+        with (
+            np.errstate(all="ignore"),
+            _thread_limit(self.threads),
+            progress("Running", len(plan.steps)) as task,
+        ):
+            values = interpreter.execute(graph, plan, given, hook, task)
         returned: set[int] = set()
         try:
             return dict(zip(names, (_owned(values[target], returned) for target in targets), strict=True))

@@ -24,16 +24,28 @@ class Symbols:
     def copy(self) -> Symbols:
         return Symbols(dict(self.sizes), self.is_checked, dict(self.sources))
 
+    def enter(self, graph: Graph, tensors: Iterable[tuple[Value, Any]]) -> None:
+        """Read symbols off a graph's given arrays, and check every constraint whose symbols are known."""
+        self._read(tensors)
+        if self.is_checked and len(graph.constraint_set):
+            graph.constraint_set.check(self.sizes, self.sources)
+
     def bind(self, graph: Graph, tensors: Iterable[tuple[Value, Any]]) -> None:
-        """Read symbols off these arrays, and check the constraints whose symbols are now all known."""
+        """Read symbols off an op's results, and check the constraints that they complete."""
+        names = self._read(tensors)
+        if self.is_checked:
+            graph.constraint_set.check(self.sizes, self.sources, involving=names)
+
+    def _read(self, tensors: Iterable[tuple[Value, Any]]) -> list[str]:
+        names = []
         for value, array in tensors:
             if isinstance(array, np.ndarray) and len(value.shape or ()) == array.ndim:
                 for dim, size in zip(value.shape or (), array.shape, strict=True):
                     if isinstance(dim, Dim) and dim.name is not None:
                         self.sizes[dim.name] = size
                         self.sources[dim.name] = f"'{value.name}' has shape {array.shape}"
-        if self.is_checked and len(graph.constraint_set):
-            graph.constraint_set.check(self.sizes, self.sources)
+                        names.append(dim.name)
+        return names
 
     def size_or_zero(self, size: Size) -> int:
         if isinstance(size, int):

@@ -11,6 +11,7 @@ from mir.core.errors import MirError
 from mir.core.executor import Hook
 from mir.core.graph import Graph
 from mir.core.operation import Operation
+from mir.core.progress import Task
 from mir.core.types import Array
 from mir.core.value import Value
 
@@ -79,12 +80,17 @@ class Interpreter(
             raise MirError(f"{op.label} cannot run on ({given}): {cause}.{_origin_note(op)}") from error
 
     def execute(
-        self, graph: Graph, plan: Plan, given: Mapping[Value, Any], hook: Hook | None = None
+        self,
+        graph: Graph,
+        plan: Plan,
+        given: Mapping[Value, Any],
+        hook: Hook | None = None,
+        task: Task | None = None,
     ) -> dict[Value, Any]:
         """Run the plan from the given values. What is returned holds its targets."""
         outer, self._symbols = self._symbols, self._symbols.copy()
         try:
-            self._symbols.bind(graph, given.items())
+            self._symbols.enter(graph, given.items())
             values = dict(given)
             for op, last_uses in plan.steps:
                 self._step(op, values, hook)
@@ -92,6 +98,8 @@ class Interpreter(
                     self._symbols.bind(graph, ((value, values[value]) for value in op.outputs))
                 for value in last_uses:
                     del values[value]
+                if task is not None:
+                    task.done += 1
             return values
         finally:
             self._symbols = outer

@@ -28,7 +28,8 @@ class ExternalData:
         """A function that gives those bytes of a file."""
         if location not in self._files:
             path = self._find(location)
-            self._files[location] = path.stat().st_size, functools.cache(functools.partial(_map, path))
+            status = path.stat()
+            self._files[location] = status.st_size, functools.cache(functools.partial(_map, path, status))
         size, mapping = self._files[location]
         if offset + length > size:
             raise MirError(
@@ -63,8 +64,13 @@ class ExternalData:
         return path
 
 
-def _map(path: Path) -> Array:
+def _map(path: Path, when_loaded: os.stat_result) -> Array:
     try:
+        now = path.stat()
+        if not os.path.samestat(now, when_loaded) or now.st_mtime_ns != when_loaded.st_mtime_ns:
+            raise MirError(
+                f"the weights file '{path}' has changed since the model was loaded. Load it again."
+            )
         return np.asarray(np.memmap(path, np.uint8, "r"))
     except (OSError, ValueError) as error:
         raise MirError(f"cannot read the weights file '{path}' ({error}). Put it back.") from error

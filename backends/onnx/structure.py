@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
 from mir.core.errors import MirError
-from mir.ops.control import MAX_NESTING
+from mir.core.limits import MAX_NESTING, MAX_OPERATIONS, check_operation_count
 
-MAX_EXPANDED_NODES = 1_000_000
 """How many nodes the calls of a model's own functions may add up to."""
 
 FunctionKey = tuple[str, str, str]
@@ -70,6 +69,7 @@ class Body:
     def __init__(self, proto: GraphProto | FunctionProto, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise MirError(f"its subgraphs nest more than {MAX_NESTING} deep, which is the limit.")
+        check_operation_count(len(proto.node))
         self.proto = proto
         self.name = text(proto.name)
         stored: list[str] = []
@@ -161,6 +161,6 @@ def local_functions(protos: Iterable[FunctionProto], main: Body) -> dict[Functio
             total += sizes[key]
         return total
 
-    if functions and added_nodes(main, ()) > MAX_EXPANDED_NODES:
-        raise MirError(f"its functions expand to more than {MAX_EXPANDED_NODES:,} nodes, which is the limit.")
+    if functions and added_nodes(main, ()) > MAX_OPERATIONS:
+        raise MirError(f"its functions expand to more than {MAX_OPERATIONS:,} nodes, which is the limit.")
     return functions

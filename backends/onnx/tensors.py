@@ -11,13 +11,13 @@ import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from mir.core.errors import MirError
-from mir.core.types import MAX_DIM, Array, DType, as_shape
+from mir.core.limits import MAX_DIM, MAX_SPARSE_ELEMENTS
+from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray, MissingArray
 from mir.importing.attributes import UnsupportedError
 
 from .external import AbsentFileError, ExternalData
 
-MAX_SPARSE_ELEMENTS = 2**31
 _PACKED_BITS = {
     "int2": 2,
     "uint2": 2,

@@ -17,6 +17,7 @@ from mir.analysis.shared_inputs import pair_inputs, shared_feeds
 from mir.api import PathLike, compile, load
 from mir.core.errors import MirError, located
 from mir.core.graph import Graph
+from mir.core.progress import progress
 from mir.core.types import Array, is_float
 from mir.core.value import Value
 
@@ -166,7 +167,7 @@ def trial(
     subject = (b or a).graph
     reference_feeds, subject_feeds = shared_feeds(a.graph, subject, feeds, seed)
     titles = (against, "mir's interpreter") if against is not None else ("A", "B")
-    with new_recording() as recording:
+    with new_recording() as recording, progress("Comparing"):
         if against is None:
             with located(a.path or titles[0]):
                 _record_interpreter(a.graph, reference_feeds, recording)

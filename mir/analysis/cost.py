@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 
 from mir import ops
 from mir.analysis.flops import FlopCounter
-from mir.core.dim import Size, largest, product, substitute, total
+from mir.core.dim import Size, largest, product, size_of, substitute, terms_of, total
+from mir.core.dim_terms import Monomial
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.types import is_float
 from mir.core.value import Value
+
+_MOST_LIVE_TERMS = 100  # Each op pays for the whole formula, and nobody reads a longer one.
 
 
 @dataclass
@@ -66,7 +69,7 @@ class _Accountant:
         self._weights: dict[Value, int] = dict.fromkeys(weight_inputs, 0)
         self._storage: dict[Value, Value] = {}  # A view lives in the memory of what it views.
         self._readers: Counter[Value] = Counter()
-        self._live: Counter[Size] = Counter()  # How many tensors of each size in bytes.
+        self._live: dict[Monomial, int] = {}  # The terms of the bytes in use.
         for value in graph.inputs:
             self._allocate(value, value)
         for op in graph.operations:
@@ -104,8 +107,12 @@ class _Accountant:
                 raise UnknownTypeError
         except MirError:
             self.cost.uncounted.append(op)
-        live = (size * count for size, count in self._live.items())
-        entry.live_bytes = within_limits(total, [*live, inner_bytes])
+        if len(self._live) > _MOST_LIVE_TERMS:
+            entry.live_bytes = None
+        else:
+            entry.live_bytes = within_limits(
+                total, [*(size_of((t,)) for t in self._live.items()), inner_bytes]
+            )
         for operand in op.inputs:
             self._release(operand, 1)
         for result in op.outputs:
@@ -136,7 +143,7 @@ class _Accountant:
         self._storage[value] = storage
         self._readers[storage] += value.use_count
         if storage is value:
-            self._live[self._bytes(value)] += 1
+            self._count_live(value, 1)
 
     def _release(self, value: Value, reads: int) -> None:
         storage = self._storage.get(value)
@@ -145,7 +152,12 @@ class _Accountant:
         self._readers[storage] -= reads
         if self._readers[storage] == 0:
             del self._readers[storage]
-            self._live -= Counter([self._bytes(storage)])
+            self._count_live(storage, -1)
+
+    def _count_live(self, storage: Value, sign: int) -> None:
+        for monomial, coefficient in terms_of(self._bytes(storage)):
+            if remaining := self._live.pop(monomial, 0) + sign * coefficient:
+                self._live[monomial] = remaining
 
     def _simplify(self, size: Size) -> Size:
         return substitute(self._graph.constraint_set.simplify(size), self._sizes)

@@ -19,6 +19,7 @@ from mir.api import PathLike, save
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
+from mir.core.progress import progress
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
 
@@ -117,10 +118,11 @@ def _by_test(graph: Graph, feeds: Mapping[str, Array], fails: Test) -> Reduction
     kept = [
         op for op in graph.operations if not isinstance(op, ops.Constant) and data.intersection(op.outputs)
     ]
-    with new_recording() as recording:
+    with new_recording() as recording, progress("Reducing: parts tried") as task:
         _record(graph, feeds, recording.__setitem__)
 
         def still_fails(operations: Sequence[Operation]) -> bool:
+            task.done += 1
             try:
                 part = _part(graph, operations, recording)
             except _CannotCutError:
@@ -177,7 +179,8 @@ def _part(
     operands = dict.fromkeys(
         operand for op in operations for operand in op.inputs if operand.producer not in chosen
     )
-    sizes = [value for value in operands if value not in data and _depends_on_an_input(value)]
+    varying = _descendants(graph, graph.inputs)
+    sizes = [value for value in operands if value not in data and value in varying]
     given = [value for value in operands if value in data and not isinstance(value.producer, ops.Constant)]
     for value in given + sizes:
         if value not in recording or value.type.containers:
@@ -198,5 +201,9 @@ def _part(
     return part, {value.name: arrays[value] for value in given}
 
 
-def _depends_on_an_input(value: Value) -> bool:
-    return any(each.producer is None for each in ancestors([value], set()))
+def _descendants(graph: Graph, values: Sequence[Value]) -> set[Value]:
+    found = set(values)
+    for op in graph.operations:
+        if not found.isdisjoint(op.inputs):
+            found.update(op.outputs)
+    return found

@@ -31,12 +31,22 @@ def sample_sizes(graph: Graph, given: Mapping[str, tuple[int, ...]] | None = Non
 
     # It is not known which branches will run, so sizes that suit all of them are best.
     in_branches = [c for op in graph.walk() for inner in op.subgraphs.values() for c in inner.constraints]
+    order = {name: index for index, name in enumerate(sizes)}
     for constraints in (required + in_branches, required):
         # What the given inputs alone break is for the run to report, and the rest depends on data.
-        relevant = [c for c in constraints if fixed < c.condition.symbols | fixed <= sizes.keys()]
-        if (found := _search(sizes, fixed, relevant)) is not None:
-            return found
-    broken = next(c for c in relevant if _is_broken(c, sizes))
+        relevant = [
+            c for c in constraints if not c.condition.symbols <= fixed and sizes.keys() >= c.condition.symbols
+        ]
+        chosen = dict(sizes)
+        for group in _independent_groups(relevant):
+            names = frozenset().union(*(constraint.condition.symbols for constraint in group))
+            start = {name: sizes[name] for name in sorted(names, key=order.__getitem__)}
+            if (found := _search(start, fixed, group)) is None:
+                break
+            chosen |= found
+        else:
+            return chosen
+    broken = next(c for c in group if _is_broken(c, sizes))
     raise MirError(f"found no input sizes that the model accepts: {broken}. Choose them with --shape.")
 
 
@@ -54,6 +64,21 @@ def _usual_sizes(graph: Graph) -> dict[str, int]:
                 if len(shape) > 1 and axis == 0:
                     batches.add(name)
     return sizes | dict.fromkeys(batches, _BATCH)
+
+
+def _independent_groups(constraints: Sequence[Constraint]) -> Iterator[list[Constraint]]:
+    """No two groups share a symbol, so each is searched on its own."""
+    by_symbol: dict[str, list[int]] = {}
+    for index, constraint in enumerate(constraints):
+        for name in constraint.condition.symbols:
+            by_symbol.setdefault(name, []).append(index)
+    while by_symbol:
+        members, pending = set(), by_symbol.popitem()[1]
+        while pending:
+            members.add(index := pending.pop())
+            for name in constraints[index].condition.symbols:
+                pending += by_symbol.pop(name, ())
+        yield [constraints[index] for index in sorted(members)]
 
 
 def _search(

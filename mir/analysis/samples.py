@@ -14,10 +14,9 @@ from mir.analysis.sample_sizes import sample_sizes
 from mir.core.dim import Dim, Size, evaluate
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.limits import MAX_RANDOM_ELEMENTS
 from mir.core.types import Array, is_integer
 from mir.core.value import Use, Value
-
-MAX_ELEMENTS = 2**28
 
 _MOVES_ELEMENTS = (
     ops.View,
@@ -45,9 +44,9 @@ def random_inputs(
         graph, {name: array.shape for name, array in feeds.items() if hasattr(array, "shape")}
     )
     shapes = {value: _shape_of(value, sizes) for _, value in missing}
-    if (count := sum(map(math.prod, shapes.values()))) > MAX_ELEMENTS:
+    if (count := sum(map(math.prod, shapes.values()))) > MAX_RANDOM_ELEMENTS:
         raise MirError(
-            f"random inputs would have {count:,} elements, and the limit is {MAX_ELEMENTS:,}. "
+            f"random inputs would have {count:,} elements, and the limit is {MAX_RANDOM_ELEMENTS:,}. "
             "Choose smaller sizes with --shape, or give the inputs."
         )
     for index, value in missing:

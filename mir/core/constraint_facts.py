@@ -27,8 +27,11 @@ class Facts:
     exact: dict[Atom, tuple[Terms, int]] = field(default_factory=dict)
     """Quotients `x // n` that leave no remainder, with their x and n."""
 
+    exact_by_dividend: dict[Terms, tuple[Atom, ...]] = field(default_factory=dict)
+    """Those quotients, by the variable part of what they divide."""
+
     def copy(self) -> Facts:
-        return Facts(dict(self.replacements), dict(self.narrowed), dict(self.originals), dict(self.exact))
+        return Facts(**{name: dict(table) for name, table in vars(self).items()})
 
     def learn(self, relation: Relation) -> None:
         if relation.operator == "==":
@@ -81,6 +84,9 @@ class Facts:
     def _learn_multiple(self, terms: Terms, modulus: int) -> None:
         quotient = rules.floor_divide(terms, poly.constant(modulus))
         if (atom := poly.as_atom(quotient)) is not None and rules.constant_divisor(atom):
+            if atom not in self.exact:
+                variable = poly.variable_part(atom.operands[0])
+                self.exact_by_dividend[variable] = (*self.exact_by_dividend.get(variable, ()), atom)
             self.exact[atom] = (terms, modulus)
 
     def simplify(self, terms: Terms) -> Terms:
@@ -122,9 +128,10 @@ class Facts:
     def _known_residue(self, variable: Terms) -> tuple[int, int]:
         """An n and r for which `variable % n == r`."""
         step, residue = 1, 0
-        for atom, (multiple, modulus) in self.exact.items():
+        for atom in self.exact_by_dividend.get(variable, ()):
+            multiple, modulus = self.exact[atom]
             dividend, divisor = atom.operands[0], poly.constant_part(atom.operands[1])
-            if poly.variable_part(dividend) != variable or divisor % modulus:
+            if divisor % modulus:
                 continue
             # The fact is `(dividend // inner) % modulus == 0`. It fixes the residue only if the
             # inner division is exact, too.

@@ -33,6 +33,7 @@ class ConstraintSet:
         self._constraints: dict[Condition, Constraint] = {}
         self._by_symbol: dict[str, list[Constraint]] = {}
         self._facts = Facts()
+        self._is_shared = False  # whether a copy may hold the three above
         self._simplified: dict[Dim, Size] = {}
         self._reduced: dict[Condition, Condition] = {}
 
@@ -46,11 +47,14 @@ class ConstraintSet:
         return "\n".join(map(str, self)) or "no constraints"
 
     def copy(self) -> ConstraintSet:
+        """In constant time: the two share their tables until one of them learns something."""
         other = ConstraintSet()
-        other._constraints = dict(self._constraints)
-        other._by_symbol = {name: list(each) for name, each in self._by_symbol.items()}
-        other._facts = self._facts.copy()
+        other._constraints, other._by_symbol, other._facts = self._constraints, self._by_symbol, self._facts
+        self._is_shared = other._is_shared = True
         return other
+
+    def has_changed_since(self, copy: ConstraintSet) -> bool:
+        return self._constraints is not copy._constraints
 
     def add(self, condition: Condition, op: str) -> None:
         """Record that `op` needs the condition. Raises if it cannot hold."""
@@ -63,6 +67,8 @@ class ConstraintSet:
             for part in parts:
                 self.add(part, op)
             return
+        if self._is_shared:
+            self._take_own_tables()
         for older in self._related(reduced):
             if older.condition.symbols == reduced.symbols and reduced.implies(older.condition):
                 del self._constraints[older.condition]
@@ -98,13 +104,20 @@ class ConstraintSet:
         """Whether the condition holds wherever the constraints do; None if that is not known."""
         return prove(self._reduce(condition))
 
-    def check(self, bindings: Mapping[str, int], sources: Mapping[str, str] | None = None) -> None:
+    def check(
+        self,
+        bindings: Mapping[str, int],
+        sources: Mapping[str, str] | None = None,
+        *,
+        involving: Iterable[str] | None = None,
+    ) -> None:
         """Raise if a constraint is broken, of those whose symbols are all bound.
 
         `sources` says where a symbol's value came from, as in "input 'x' has shape (1, 33)".
+        `involving` narrows the check to the constraints on some symbols.
         """
-        bound = bindings.keys()
-        checked = [each for each in self._constraints.values() if bound >= each.condition.symbols]
+        chosen = self._constraints.values() if involving is None else self._on_symbols(involving)
+        checked = [each for each in chosen if bindings.keys() >= each.condition.symbols]
         if not all(constraint.condition.holds(bindings) for constraint in checked):
             raise refusal(checked, bindings, sources or {})
 
@@ -124,8 +137,16 @@ class ConstraintSet:
         return [condition for condition in conditions if len(condition.symbols) == 1]
 
     def _related(self, condition: Condition) -> list[Constraint]:
-        names = sorted(condition.symbols)
-        return list(dict.fromkeys(c for name in names for c in self._by_symbol.get(name, ())))
+        return self._on_symbols(condition.symbols)
+
+    def _on_symbols(self, names: Iterable[str]) -> list[Constraint]:
+        return list(dict.fromkeys(c for name in sorted(names) for c in self._by_symbol.get(name, ())))
+
+    def _take_own_tables(self) -> None:
+        self._constraints = dict(self._constraints)
+        self._by_symbol = {name: list(each) for name, each in self._by_symbol.items()}
+        self._facts = self._facts.copy()
+        self._is_shared = False
 
     def _reduce(self, condition: Condition) -> Condition:
         """What is left to ask, given the constraints."""

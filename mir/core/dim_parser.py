@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 
 from mir.core.condition import FALSE, TRUE, Condition, any_of, at_least, equal
 from mir.core.dim import Dim, Size, largest, smallest, symbol
-from mir.core.dim_terms import MAX_DEPTH
 from mir.core.dim_text import PLAIN_NAME, RESERVED_WORDS
 from mir.core.errors import MirError
+from mir.core.limits import MAX_EXPRESSION_DEPTH
 
 MAX_TOKENS = 20_000
 _MAX_DIGITS = 80
-_MAX_NESTING = 3 * MAX_DEPTH
+_MAX_NESTING = 3 * MAX_EXPRESSION_DEPTH
 
 _TOKEN = re.compile(rf'[0-9]+|{PLAIN_NAME}|"(?:[^"\\]|\\.)*"|//|[=<>]=|\S')
 _PRODUCTS = {"*": operator.mul, "//": operator.floordiv, "%": operator.mod}

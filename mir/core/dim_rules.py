@@ -13,6 +13,7 @@ from mir.core import dim_terms as poly
 from mir.core.dim_bounds import interval, lower_bound, quotient_interval
 from mir.core.dim_terms import Atom, Kind, Terms
 from mir.core.errors import MirError
+from mir.core.limits import MAX_EXPRESSION_WEIGHT
 
 _FEWEST_PROBED = 5
 _PROBES = 24
@@ -119,7 +120,7 @@ def _extremum(kind: Kind, operands: tuple[Terms, ...]) -> Terms:
     for operand in sorted(operands, key=lambda each: -sum(probes[each])):
         if not any(beats(other, operand) for other in kept):
             kept = [other for other in kept if not beats(operand, other)] + [operand]
-            if sum(map(poly.weight, kept)) > poly.MAX_WEIGHT:
+            if sum(map(poly.weight, kept)) > MAX_EXPRESSION_WEIGHT:
                 raise poly.too_large()
     kept.sort(key=poly.sort_key)
     if len(kept) == 1:

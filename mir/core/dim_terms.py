@@ -14,6 +14,7 @@ from enum import IntEnum
 from typing import Any, TypeAlias
 
 from mir.core.errors import MirError
+from mir.core.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_WEIGHT
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
@@ -22,8 +23,6 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 Bound: TypeAlias = int | float
 """An integer, or an infinity."""
 
-MAX_WEIGHT = 2000
-MAX_DEPTH = 40
 MAX_COEFFICIENT = 1 << 256
 
 ONE: Terms = (((), 1),)
@@ -61,7 +60,7 @@ class Atom:
         inner = [atom for operand in operands for atom in atoms_of(operand)]
         self.depth: int = 1 + max((atom.depth for atom in inner), default=0)
         self.weight: int = 1 + sum(map(weight, operands))
-        if self.depth > MAX_DEPTH or self.weight > MAX_WEIGHT:
+        if self.depth > MAX_EXPRESSION_DEPTH or self.weight > MAX_EXPRESSION_WEIGHT:
             raise too_large()
         self.symbols: frozenset[str]
         self.key: tuple[Any, ...]
@@ -165,7 +164,7 @@ def collect(pairs: Iterable[tuple[Monomial, int]]) -> Terms:
     for monomial, coefficient in pairs:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     terms = tuple(sorted([term for term in sums.items() if term[1]], key=_term_order))
-    if weight(terms) > MAX_WEIGHT or any(abs(value) > MAX_COEFFICIENT for _, value in terms):
+    if weight(terms) > MAX_EXPRESSION_WEIGHT or any(abs(value) > MAX_COEFFICIENT for _, value in terms):
         raise too_large()
     return terms
 
@@ -202,7 +201,7 @@ def multiply(left: Terms, right: Terms) -> Terms:
         return scale(left, factor)
     if (factor := as_constant(left)) is not None:
         return scale(right, factor)
-    if len(left) * len(right) > 10 * MAX_WEIGHT:
+    if len(left) * len(right) > 10 * MAX_EXPRESSION_WEIGHT:
         raise too_large()
     return collect(
         (tuple(sorted(first + second, key=_atom_order)), a * b) for first, a in left for second, b in right
@@ -228,7 +227,7 @@ def divide(dividend: Terms, divisor: Terms) -> Terms | None:
     while dividend:
         monomial = without(dividend[0][0], leading)
         coefficient, remainder = divmod(dividend[0][1], leading_coefficient)
-        if monomial is None or remainder or len(quotient) > MAX_WEIGHT:
+        if monomial is None or remainder or len(quotient) > MAX_EXPRESSION_WEIGHT:
             return None
         quotient.append((monomial, coefficient))
         dividend = subtract(dividend, multiply(divisor, (quotient[-1],)))

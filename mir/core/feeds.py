@@ -80,15 +80,17 @@ def _converts(array: Array, dtype: DType) -> bool:
 
 
 def _check_names(graph: Graph, feeds: Mapping[str, Any], needed: Sequence[Value]) -> None:
-    names = [value.name for value in graph.inputs]
-    listed = ", ".join(f"'{value.name}' {value.type}" for value in graph.inputs) or "none"
+    def listed() -> str:
+        return ", ".join(f"'{value.name}' {value.type}" for value in graph.inputs) or "none"
+
+    names = {value.name for value in graph.inputs}
     if not isinstance(feeds, Mapping):
-        raise MirError(f"give the inputs as a dict of name to array. The model's are: {listed}.")
+        raise MirError(f"give the inputs as a dict of name to array. The model's are: {listed()}.")
     for name in feeds:
         if name not in names:
             close = difflib.get_close_matches(str(name), names, n=1)
             hint = f" Did you mean '{close[0]}'?" if close else ""
-            raise MirError(f"the model has no input {name!r}.{hint} Its inputs are: {listed}.")
+            raise MirError(f"the model has no input {name!r}.{hint} Its inputs are: {listed()}.")
     missing = [f"'{v.name}' {v.type}" for v in needed if v.name not in feeds]
     if missing:
         raise MirError(f"no array was given for input {', '.join(missing)}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,16 +37,19 @@ class Graph:
         self.symbol_sources: dict[str, str] = {}  # data-dependent symbol -> label of its op
         self._inputs: list[Value] = []
         self._outputs: list[Value] = []
+        self._input_symbols: set[str] = set()
         self._order = OperationOrder()
         self._names = NameTable()
 
     # Reading
 
-    @property
+    # These two are cached, and dropped by any edit to them, so reading them in a loop costs nothing.
+
+    @functools.cached_property
     def inputs(self) -> tuple[Value, ...]:
         return tuple(self._inputs)
 
-    @property
+    @functools.cached_property
     def outputs(self) -> tuple[Value, ...]:
         return tuple(self._outputs)
 
@@ -93,6 +97,8 @@ class Graph:
         else:
             self._names.assign(value, name)
         self._inputs.append(value)
+        vars(self).pop("inputs", None)
+        self._input_symbols.update(*(dim.symbols for dim in type.shape or () if isinstance(dim, Dim)))
         return value
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
@@ -125,9 +131,10 @@ class Graph:
             if not self.can_rename(value):
                 value = self.add(mir.ops.Identity(value))
             self.rename(value, name)
-        value._output_count += 1
+        value._output_slots += (len(self._outputs),)
         value.is_named = True
         self._outputs.append(value)
+        vars(self).pop("outputs", None)
         return value
 
     def subgraph(self, name: str = "") -> Graph:
@@ -141,8 +148,7 @@ class Graph:
         """The symbol for an op's `index`th data-dependent size; asking again gives the same one."""
         while len(op.fresh_symbols) <= index:
             number = len(self.symbol_sources) + 1
-            taken = {s for v in self._inputs for d in v.shape or () if isinstance(d, Dim) for s in d.symbols}
-            while (name := f"{stem}{number}") in self.symbol_sources or name in taken:
+            while (name := f"{stem}{number}") in self.symbol_sources or name in self._input_symbols:
                 number += 1
             self.symbol_sources[name] = op.label
             op.fresh_symbols += (name,)
@@ -272,9 +278,11 @@ class Graph:
             new = self.add(mir.ops.Identity(new))
         if self.can_rename(new) and old.producer is not None:
             self._move_name(old, new)
-        self._outputs = [new if output is old else output for output in self._outputs]
-        new._output_count += old._output_count
-        old._output_count = 0
+        for slot in old._output_slots:
+            self._outputs[slot] = new
+        vars(self).pop("outputs", None)
+        new._output_slots += old._output_slots
+        old._output_slots = ()
 
     def _move_name(self, old: Value, new: Value) -> None:
         name = old.name

@@ -12,15 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from mir.core.dim import Dim, Size, symbol
 from mir.core.errors import MirError
+from mir.core.limits import MAX_DIM as MAX_DIM
+from mir.core.limits import MAX_RANK as MAX_RANK
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[Size, ...]
 ShapeLike = Iterable[Size | str]
 Container = Literal["sequence", "optional"]
-
-MAX_RANK = 32
-MAX_DIM = 2**62
 
 
 def as_dtype(dtype: DTypeLike) -> DType:

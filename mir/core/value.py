@@ -20,7 +20,7 @@ class Use(NamedTuple):
 class Value:
     """A graph input or an operation's result. Only a Graph makes and changes these."""
 
-    __slots__ = ("_name", "_output_count", "_uses", "graph", "is_named", "producer", "type")
+    __slots__ = ("_name", "_output_slots", "_uses", "graph", "is_named", "producer", "type")
 
     def __init__(self, graph: Graph, type: TensorType, producer: Operation | None) -> None:
         self.graph = graph
@@ -29,7 +29,7 @@ class Value:
         self.is_named = False  # True once a file or a person chose the name
         self._name = ""
         self._uses: dict[Use, None] = {}  # an ordered set
-        self._output_count = 0
+        self._output_slots: tuple[int, ...] = ()  # where it stands among the graph's outputs
 
     @property
     def name(self) -> str:
@@ -77,12 +77,12 @@ class Value:
 
     @property
     def is_output(self) -> bool:
-        return self._output_count > 0
+        return bool(self._output_slots)
 
     @property
     def use_count(self) -> int:
         """Operand slots and graph outputs together, in constant time."""
-        return len(self._uses) + self._output_count
+        return len(self._uses) + len(self._output_slots)
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r}: {self.type}>"

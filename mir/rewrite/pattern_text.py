@@ -6,11 +6,10 @@ from typing import Any
 
 from mir.core.dim import Dim
 from mir.core.errors import MirError
+from mir.core.limits import MAX_PATTERN_OPERATIONS
 from mir.rewrite.matching import WILDCARD, kind_name, names_in
 from mir.text.statements import check_attribute_names, map_leaves
 from mir.text.syntax import Body, Name, Statement, SyntaxReader
-
-MAX_STATEMENTS = 200
 
 
 class _Text:
@@ -24,8 +23,8 @@ class _Text:
         self.returned = body.returned or (body.statements[-1].results if body.statements else [])
         if not self.returned:
             raise self._scanner.error("it returns nothing. End it with an op that has results, or `return`.")
-        if len(self.statements) > MAX_STATEMENTS:
-            raise self._scanner.error(f"a pattern may hold {MAX_STATEMENTS} ops.")
+        if len(self.statements) > MAX_PATTERN_OPERATIONS:
+            raise self._scanner.error(f"a pattern may hold {MAX_PATTERN_OPERATIONS} ops.")
         for requirement in body.requirements:
             raise self._scanner.error("a pattern states its conditions in a guard.", requirement.offset)
         self.defined: dict[str, Statement] = {}

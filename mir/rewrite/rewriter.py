@@ -85,7 +85,7 @@ class Rewriter(Builder):
 
     def replace_input(self, op: Operation, slot: int, value: Value) -> None:
         """Point one operand of `op` at another value of the same type."""
-        old = op.inputs[slot]
+        old = op._inputs[slot]
         if old is not value:
             self.graph.replace_input(op, slot, value)
             self.changed = True
@@ -152,6 +152,6 @@ class Rewriter(Builder):
                 self.graph.erase(op)
         # An abandoned op must not narrow the sizes that the graph accepts.
         saved = self._saved_constraints
-        if saved is not None and list(saved) != list(self.graph.constraint_set):
+        if saved is not None and self.graph.constraint_set.has_changed_since(saved):
             self.graph.constraint_set = saved
         self._saved_constraints = None

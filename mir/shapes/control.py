@@ -13,8 +13,8 @@ from mir.core.copying import copy_graph, replay
 from mir.core.dim import Dim, Size, maximum
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.limits import MAX_NESTING
 from mir.core.types import TensorType
-from mir.ops.control import MAX_NESTING
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
 from mir.shapes.rules import Rules, Types

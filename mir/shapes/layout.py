@@ -11,6 +11,7 @@ import numpy as np
 from mir import ops
 from mir.core.condition import any_of, at_least, divisible, equal
 from mir.core.dim import Size, ceil_div, maximum, minimum
+from mir.core.limits import MAX_RESULTS
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.shapes.arithmetic import IntegerArithmetic
@@ -19,8 +20,6 @@ from mir.shapes.rules import Rules, Types, all_static, replaced
 
 _TO_THE_END = 2**31 - 1
 """Exporters write the largest int32 or int64 for a slice that has no end."""
-
-MAX_SPLIT_RESULTS = 1 << 16
 
 
 class LayoutRules(Rules):
@@ -100,8 +99,8 @@ class LayoutRules(Rules):
 
     def split_count(self, op: ops.Split) -> int:
         (count,) = op.sizes.shape if op.sizes.shape and op.sizes.rank == 1 else (None,)
-        if not isinstance(count, int) or not 1 <= count <= MAX_SPLIT_RESULTS:
-            self.refuse(f"'{op.sizes.name}' must be a vector of 1 to {MAX_SPLIT_RESULTS} sizes")
+        if not isinstance(count, int) or not 1 <= count <= MAX_RESULTS:
+            self.refuse(f"'{op.sizes.name}' must be a vector of 1 to {MAX_RESULTS} sizes")
         return count
 
     def visit_Slice(self, op: ops.Slice) -> Types:

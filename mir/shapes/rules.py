@@ -12,8 +12,9 @@ from mir.core.condition import FALSE, Condition, any_of, at_least, equal
 from mir.core.dim import Dim, Size, extremum_operands, largest, smallest
 from mir.core.errors import UnknownTypeError
 from mir.core.graph import Graph
+from mir.core.limits import MAX_RANK
 from mir.core.operation import Operation
-from mir.core.types import MAX_RANK, Array, DType, Shape, TensorType, is_integer
+from mir.core.types import Array, DType, Shape, TensorType, is_integer
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements

@@ -15,11 +15,11 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from mir.core.errors import MirError
+from mir.core.limits import MAX_TEXT_BYTES
 from mir.core.types import Array, DType, TensorType
 from mir.core.weights import LazyArray
 from mir.text.literals import little_endian_bytes
 
-MAX_HEADER_BYTES = 100_000_000  # the limit of safetensors
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 _PIECE_BYTES = 1 << 22
@@ -59,8 +59,8 @@ def write_container(path: Path, metadata: dict[str, str], arrays: Mapping[str, A
         header[key] = _entry(dtype, shape) | {"data_offsets": [start, end]}
     encoded = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     encoded += b" " * (-(_LENGTH_BYTES + len(encoded)) % _ALIGNMENT)
-    if len(encoded) > MAX_HEADER_BYTES:
-        raise MirError(f"the graph's text takes {len(encoded):,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
+    if len(encoded) > MAX_TEXT_BYTES:
+        raise MirError(f"the graph's text takes {len(encoded):,} bytes; the limit is {MAX_TEXT_BYTES:,}.")
     with path.open("wb") as stream:
         stream.write(len(encoded).to_bytes(_LENGTH_BYTES, "little") + encoded)
         for key in keys:

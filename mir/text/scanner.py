@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from mir.core.errors import MirError
+from mir.core.limits import MAX_BRACKET_DEPTH
 from mir.text.literals import BARE_NAME, WORD, harmless
 
 Item = TypeVar("Item")
 
-MAX_NESTING = 64
 
 STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _BLANK = re.compile(r"(?:[\s;]+|#[^\n]*)*+")
@@ -96,8 +96,8 @@ class Scanner:
     def items(self, read: Callable[[], Item], closing: str) -> list[Item]:
         """Items up to and with the closing sign. Commas go between them, and one may follow the last."""
         self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise self.error(f"brackets are nested more than {MAX_NESTING} deep.")
+        if self._depth > MAX_BRACKET_DEPTH:
+            raise self.error(f"brackets are nested more than {MAX_BRACKET_DEPTH} deep.")
         items = []
         while not self.accept(closing):
             items.append(read())

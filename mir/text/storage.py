@@ -7,8 +7,9 @@ from pathlib import Path
 
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.limits import MAX_TEXT_BYTES
 from mir.importing.source import ReadOptions
-from mir.text.container import MAX_HEADER_BYTES, Container, is_container, write_container
+from mir.text.container import Container, is_container, write_container
 from mir.text.parser import parse, parse_stored
 from mir.text.printer import Printer
 from mir.text.resizing import resized
@@ -47,7 +48,7 @@ def _read_container(path: Path) -> Graph:
 
 def _read_text(path: Path) -> Graph:
     problem = "this is neither a .mir container nor the text form in UTF-8. Check the file and its suffix."
-    if path.stat().st_size > MAX_HEADER_BYTES:
+    if path.stat().st_size > MAX_TEXT_BYTES:
         raise MirError(problem)
     try:
         return parse(path.read_text(encoding="utf-8-sig"))

@@ -13,6 +13,7 @@ from mir.core.condition import Condition
 from mir.core.dim import Dim, Size, product
 from mir.core.dim_parser import parse_condition, parse_size
 from mir.core.errors import MirError
+from mir.core.limits import MAX_FILL_BYTES
 from mir.core.types import (
     Array,
     Container,
@@ -31,8 +32,6 @@ from mir.text.scanner import STRING, Scanner
 FindArray = Callable[[str, DType, tuple[int, ...]], Array | LazyArray]
 """Gives the array that a text refers to, from its key, dtype and shape."""
 
-MAX_FILL_BYTES = 1 << 28
-"""What all the arrays of one text that repeat a single element may take together."""
 _MAX_CONTAINERS = 8
 _MAX_BYTES = 1 << 62
 

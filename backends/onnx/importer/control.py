@@ -11,6 +11,7 @@ from mir import ops
 from mir.core.dim import symbol
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.limits import MAX_WIDENED_LOOPS
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
@@ -20,9 +21,6 @@ from mir.shapes.contents import without_elements
 from ..structure import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
 from .scope import LimitError
-
-MAX_WIDENED_LOOPS = 6
-"""Each loop whose variables change shape is built twice, so nesting them takes exponential time."""
 
 _INDEX = TensorType(np.dtype(np.int64), ())
 _TRUTH = TensorType(np.dtype(np.bool_), ())

@@ -13,12 +13,12 @@ from mir import ops
 from mir.core.dim import Size
 from mir.core.errors import MirError, UnknownTypeError, located
 from mir.core.graph import Graph
+from mir.core.limits import MAX_NESTING
 from mir.core.operation import Operation, Origin
 from mir.core.types import UNKNOWN, TensorType, as_shape
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Builder
-from mir.ops.control import MAX_NESTING
 
 from .. import foreign
 from ..external import ExternalData
