@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.limits import check_operation_count
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Builder
@@ -23,6 +24,7 @@ def read(source: Path, options: ReadOptions) -> Graph:
         model = Model(source)
     except (struct.error, ValueError, TypeError):
         damaged("it is cut short, or its tables point outside it")
+    check_operation_count(model.operator_count)
     index = model.entry_point(options.signature())
     graph = Graph(text(model.subgraph(index).name))
     scope = Scope(Program(model, LOWERINGS, trusts_shapes=not options.has_shapes), index, Builder(graph))

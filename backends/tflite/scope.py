@@ -10,12 +10,12 @@ import numpy as np
 
 from mir import ops
 from mir.core.errors import MirError, UnknownTypeError, located
+from mir.core.limits import MAX_NESTING
 from mir.core.operation import Origin
 from mir.core.types import UNKNOWN, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Builder
-from mir.ops.control import MAX_NESTING
 
 from .model import Model, Table, damaged, item, numbers, text
 from .node import Complex, Entry, Handle, Lowering, Node, add_constant, relabeled
