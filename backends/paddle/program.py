@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 from mir.core.errors import MirError
+from mir.core.limits import MAX_NESTING
 from mir.core.types import DType
-from mir.ops.control import MAX_NESTING
 
 
 class Variable(NamedTuple):

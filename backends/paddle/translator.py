@@ -11,6 +11,7 @@ from mir import ops
 from mir.core.dim import Size, symbol
 from mir.core.errors import UnknownTypeError, located
 from mir.core.graph import Graph
+from mir.core.limits import check_operation_count
 from mir.core.operation import Origin
 from mir.core.types import TensorType, tensor_type
 from mir.core.value import Value
@@ -39,6 +40,7 @@ class _Model:
         self.names = program.names
         self.weights = {variable.key: weights[name] for name, variable in program.parameters.items()}
         self.trusts_shapes = trusts_shapes
+        self.step_count = 0
         self.counts: Counter[str] = Counter()
         self._symbols = itertools.count(1)
 
@@ -57,6 +59,8 @@ class _Scope:
         self.values: dict[str, Value] = {}
 
     def run(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        self.model.step_count += len(block.steps)
+        check_operation_count(self.model.step_count)
         self.values.update(zip((variable.key for variable in block.arguments), arguments))
         read = {*block.yields, *(key for step in block.steps for key in step.reads)}
         last_writers = {variable.key: step for step in block.steps for variable in step.writes}

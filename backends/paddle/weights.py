@@ -11,7 +11,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from mir.core.errors import MirError, located
-from mir.core.types import MAX_RANK, Array, DType, as_shape
+from mir.core.limits import MAX_RANK
+from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray, MissingArray
 
 from . import schema

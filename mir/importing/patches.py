@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mir import ops
 from mir.core.value import Value
@@ -48,8 +49,9 @@ def deformable_conv(
     geometry: Geometry,
     groups: int,
     offset_groups: int,
+    precision: DTypeLike = np.float64,
 ) -> Value:
-    """Samples every shifted tap with GridSample, then multiplies by the weights."""
+    """Samples every shifted tap with GridSample in `precision`, then multiplies by the weights."""
     fixed = [dim for dim in weight.dims if isinstance(dim, int)]
     if len(fixed) != weight.rank:
         raise UnsupportedError("the size of its weight is not fixed")
@@ -61,14 +63,14 @@ def deformable_conv(
     places = [b.broadcast(each, [*window, *positions]) for each in tap_positions(b, geometry, window, sizes)]
     regular = b.minus(b.reshape(b.stack(places, 2 * rank), [taps, -1, rank]), b.ints(geometry.pads[:rank]))
     shifts = b.transpose(b.reshape(offsets, [planes, taps, rank, -1]), (0, 1, 3, 2))
-    pixels = b.plus(b.cast(regular, np.float64), b.cast(shifts, np.float64))
-    grid = b.minus(b.divide(b.plus(b.times(pixels, 2), 1), b.cast(b.ints(sizes), np.float64)), 1)
+    pixels = b.plus(b.cast(regular, precision), b.cast(shifts, precision))
+    grid = b.minus(b.divide(b.plus(b.times(pixels, 2), 1), b.cast(b.ints(sizes), precision)), 1)
     grid = b.reshape(
         b.slice(grid, 3, -1, -END, -1), [planes, *([taps, *[1] * (rank - 2)] if rank > 1 else []), -1, rank]
     )
 
     images = b.reshape(x, [planes, group_inputs * groups // offset_groups, *sizes])
-    samples = b.cast(b.add(ops.GridSample(b.cast(images, np.float64), grid)), x.known_dtype)
+    samples = b.cast(b.add(ops.GridSample(b.cast(images, precision), grid)), x.known_dtype)
     samples = b.reshape(samples, [planes, b.size(images, 1), taps, -1])
     if mask is not None:
         samples = b.times(samples, b.reshape(mask, [planes, 1, taps, -1]))

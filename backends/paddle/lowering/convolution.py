@@ -6,6 +6,8 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
+
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
@@ -54,7 +56,8 @@ def deformable(
     node.ignore("im2col_step")
     geometry = Geometry(node["strides"], node["dilations"], node["paddings"] * 2)
     groups = {"groups": node["groups"], "offset_groups": node["deformable_groups"]}
-    return deformable_conv(b, x, weight, offsets, mask, geometry=geometry, **groups)
+    precision = np.promote_types(x.known_dtype, np.float32)  # ONNX Runtime cannot sample in float64
+    return deformable_conv(b, x, weight, offsets, mask, geometry=geometry, precision=precision, **groups)
 
 
 @lowers("unfold")

@@ -54,7 +54,7 @@ def squeeze(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None
     certain = [axis for axis in candidates if x.dims[axis] == 1]
     possible = [axis for axis in candidates if x.dims[axis] == 1 or not isinstance(x.dims[axis], int)]
     declared = node.declared[0].dims
-    is_kept = not named or (declared is not None and len(declared) == x.rank - len(certain) and certain)
+    is_kept = not named or (declared is not None and len(declared) == x.rank - len(certain))
     return b.squeeze(x, certain if is_kept else possible)
 
 

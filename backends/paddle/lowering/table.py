@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mir.core.errors import MirError
-from mir.core.types import MAX_RANK, DType, as_dtype
+from mir.core.limits import MAX_RANK
+from mir.core.types import DType, as_dtype
 from mir.core.value import Value
 from mir.importing.attributes import Attributes, UnsupportedError
 from mir.importing.builder import Builder, Integer
