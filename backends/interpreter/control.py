@@ -9,12 +9,16 @@ import numpy as np
 
 from mir import ops
 from mir.core.graph import Graph
+from mir.core.limits import MAX_ITERATIONS
+from mir.core.progress import progress
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 
 
 class ControlKernels(Visitor[Any]):
+    _iterations_left = MAX_ITERATIONS
+
     def run_subgraph(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
         raise NotImplementedError
 
@@ -32,13 +36,17 @@ class ControlKernels(Visitor[Any]):
         carried, captured = list(arguments[:count]), arguments[count:]
         counter = op.body.inputs[0]
         collected = []
-        for iteration in range(trip_count.item()):
-            if not condition.item():
-                break
-            number = np.array(iteration, counter.dtype, ndmin=len(counter.shape or ()))
-            condition, *results = self.run_subgraph(op.body, [number, condition, *carried, *captured])
-            carried = results[:count]
-            collected.append(results[count:])
+        if condition.item() and op.body.outputs[0].type.contents == (1,):  # Nothing can end it early.
+            self._check_iterations(op, trip_count.item())
+        with progress(f"Iterations of {op.label}") as task:
+            while task.done < trip_count.item() and condition.item():
+                self._check_iterations(op, 1)
+                self._iterations_left -= 1
+                number = np.array(task.done, counter.dtype, ndmin=len(counter.shape or ()))
+                condition, *results = self.run_subgraph(op.body, [number, condition, *carried, *captured])
+                carried = results[:count]
+                collected.append(results[count:])
+                task.done += 1
         return *carried, *self._stack(collected, op.body.outputs[1 + count :])
 
     def visit_Scan(self, op: ops.Scan, *arguments: Any) -> tuple[Any, ...]:
@@ -46,6 +54,8 @@ class ControlKernels(Visitor[Any]):
         carried, scanned, captured = list(arguments[:count]), arguments[count:end], arguments[end:]
         if len({len(each) for each in scanned}) > 1:
             op.reject(f"scans tensors of different lengths: {[len(each) for each in scanned]}.")
+        self._check_iterations(op, len(scanned[0]))
+        self._iterations_left -= len(scanned[0])
         collected = []
         for step in range(len(scanned[0])):
             results = self.run_subgraph(
@@ -54,6 +64,13 @@ class ControlKernels(Visitor[Any]):
             carried = results[:count]
             collected.append(results[count:])
         return *carried, *self._stack(collected, op.body.outputs[count:])
+
+    def _check_iterations(self, op: ops.ControlFlow, count: int) -> None:
+        if count > self._iterations_left:
+            op.reject(
+                f"would take this run past {MAX_ITERATIONS:,} iterations, which is the limit. "
+                "Check its trip count and its condition."
+            )
 
     def _stack(self, iterations: list[list[Array]], values: Sequence[Value]) -> list[Array]:
         if not iterations:

@@ -52,6 +52,7 @@ class InterpreterExecutor(Executor):
         } | given
 
         interpreter = Interpreter(Symbols(sizes, is_checked=not assumes_too_much(graph, sizes)))
+        interpreter.check_sizes(plan)
         with (
             np.errstate(all="ignore"),
             _thread_limit(self.threads),

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from mir.core.errors import MirError
 from mir.core.executor import Hook
 from mir.core.graph import Graph
+from mir.core.limits import MAX_TENSOR_BYTES
 from mir.core.operation import Operation
 from mir.core.progress import Task
-from mir.core.types import Array
+from mir.core.types import Array, TensorType
 from mir.core.value import Value
 
 from .activation import ActivationKernels
@@ -104,6 +106,20 @@ class Interpreter(
         finally:
             self._symbols = outer
 
+    def check_sizes(self, plan: Plan) -> None:
+        """Refuse a result that is known to be too large before any time goes into the run."""
+        if not self._symbols.is_checked:
+            return
+        makers: dict[TensorType, Operation] = {}
+        for op, _ in plan.steps:
+            for value in op.outputs:
+                makers.setdefault(value.type, op)
+        for type, op in makers.items():
+            if type.shape is not None and type.dtype is not None:
+                shape = [self._symbols.size_or_zero(size) for size in type.shape]
+                if math.prod(shape) * type.dtype.itemsize > MAX_TENSOR_BYTES:
+                    _refuse_size(op, shape)
+
     def run_subgraph(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
         plan = self._subgraph_plans.get(graph) or plan_run(graph, graph.outputs)
         if graph.is_subgraph:  # the others are lowerings of Foreign ops, each used once
@@ -127,9 +143,19 @@ def _checked(op: Operation, results: list[Any], verb: str = "gave") -> list[Any]
     if op.outputs and len(results) != len(op.outputs):
         op.reject(f"{verb} {len(results)} results, but has {len(op.outputs)}.")
     for value, result in zip(op.outputs, results, strict=False):
-        if isinstance(result, np.ndarray) and value.dtype is not None and result.dtype != value.dtype:
-            op.reject(f"{verb} {_describe(result)} for a result of {value.type}.")
+        if isinstance(result, np.ndarray):
+            if value.dtype is not None and result.dtype != value.dtype:
+                op.reject(f"{verb} {_describe(result)} for a result of {value.type}.")
+            if result.nbytes > MAX_TENSOR_BYTES:
+                _refuse_size(op, result.shape)
     return results
+
+
+def _refuse_size(op: Operation, shape: Sequence[int]) -> NoReturn:
+    op.reject(
+        f"has a result of shape {tuple(shape)}, and a tensor may take at most {MAX_TENSOR_BYTES >> 30} GiB. "
+        "Check the sizes of the inputs and this op's parameters."
+    )
 
 
 def _describe(content: Any) -> str:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from mir.core.limits import MAX_FILL_BYTES, MAX_PADDING_RATIO, MAX_WINDOW_EXCESS
 from mir.core.types import Array
+from mir.ops.pooling import Pool
 from mir.ops.window import Spatial, Window, WindowAxis
 
 from .numerics import slice_last
@@ -30,6 +33,16 @@ def window_axes(op: Window, x: Array, window: Sequence[int]) -> Axes:
     axes = op.static_geometry(x.shape[2:], window)
     if any(axis.output < 0 for axis in axes):
         op.reject(f"cannot fit a window of {tuple(window)} into {x.shape[2:]}. Use a larger input.")
+    if isinstance(op, Pool) and any(axis.window > axis.input + MAX_WINDOW_EXCESS for axis in axes):
+        op.reject(
+            f"has a window of {tuple(window)} on an input of {x.shape[2:]}. "
+            f"The limit is {MAX_WINDOW_EXCESS:,} more than the input."
+        )
+    cells = math.prod(x.shape[:2]) * math.prod(axis.before + axis.input + axis.after for axis in axes)
+    if cells * x.itemsize > MAX_FILL_BYTES + MAX_PADDING_RATIO * x.nbytes:
+        op.reject(
+            f"pads {x.size:,} elements to {cells:,}, which is past the limit. Check its padding and dilations."
+        )
     return axes
 
 

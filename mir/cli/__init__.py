@@ -9,9 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
-from mir.cli.terminal import notices
 from mir.core.errors import MirError
-from mir.text.literals import harmless
 
 BAD_INPUT = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports death by SIGINT and by SIGPIPE.
@@ -47,6 +45,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Turn every failure into one message. Status 1 is kept for a comparison that found a difference."""
+        from mir.cli.terminal import notices  # It loads numpy, which --help does without.
+
         try:
             with notices():
                 return super().invoke(ctx)
@@ -83,6 +83,8 @@ def _describe(error: Exception) -> str:
 
 
 def _fail(ctx: click.Context, message: str) -> NoReturn:
+    from mir.text.literals import harmless
+
     click.echo("error: " + "\n       ".join(map(harmless, message.split("\n"))), err=True)
     ctx.exit(BAD_INPUT)
 

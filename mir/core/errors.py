@@ -8,6 +8,10 @@ class MirError(Exception):
     """Bad input or usage. The message says what is wrong, where, and what to do."""
 
 
+class LimitError(MirError):
+    """Refuses the whole model, wherever it arises: nothing may try another way round it."""
+
+
 class UnknownTypeError(MirError):
     """A dtype or rank was needed that is only known once the graph runs."""
 

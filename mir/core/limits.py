@@ -29,7 +29,10 @@ MAX_BRACKET_DEPTH = 2 * MAX_NESTING
 MAX_PATTERN_OPERATIONS = 200
 
 MAX_FILL_BYTES = 1 << 28
-"""Arrays that a file describes without storing their elements, and that are made while it is read."""
+"""Arrays that a file describes without storing their elements: filled constants, and padding."""
+
+MAX_PADDING_RATIO = 1024
+"""Beyond MAX_FILL_BYTES, how many times its input the padding around a window op may be."""
 
 MAX_SPARSE_ELEMENTS = 2**31
 """What one sparse weight stands for. It is expanded only when it is used."""
@@ -37,11 +40,14 @@ MAX_SPARSE_ELEMENTS = 2**31
 MAX_RANDOM_ELEMENTS = 2**28
 """All the inputs that are made up for one run."""
 
-MAX_ITERATIONS = 10_000_000
-"""Of one Loop or Scan in the interpreter."""
+MAX_TENSOR_BYTES = 1 << 37
+"""Of one result in the interpreter. A broadcast takes no memory, so no allocation would refuse it."""
 
-MAX_WINDOW_CELLS = 1 << 22
-"""Of one window, and of the padding around it, which cost time but take no room in a file."""
+MAX_ITERATIONS = 10_000_000
+"""Of all loops together, in one run of the interpreter."""
+
+MAX_WINDOW_EXCESS = 1024
+"""How much longer than its input a pooling window may be. It costs time, but no room in a file."""
 
 
 def check_operation_count(count: int) -> None:

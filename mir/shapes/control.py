@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +13,9 @@ from mir import ops
 from mir.core.condition import FALSE, Condition, any_of, at_least, equal
 from mir.core.copying import copy_graph, replay
 from mir.core.dim import Dim, Size, maximum
-from mir.core.errors import MirError
+from mir.core.errors import LimitError, MirError
 from mir.core.graph import Graph
-from mir.core.limits import MAX_NESTING
+from mir.core.limits import MAX_NESTING, MAX_WIDENED_LOOPS
 from mir.core.types import TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
@@ -21,6 +23,7 @@ from mir.shapes.rules import Rules, Types
 from mir.shapes.source import INT64
 
 _BOOL = np.dtype(np.bool_)
+_second_passes = ContextVar("second_passes", default=0)
 
 
 class ControlRules(Rules):
@@ -105,14 +108,16 @@ class ControlRules(Rules):
     ) -> tuple[Graph, list[TensorType]]:
         """Widen the carried types until an iteration gives back what it took."""
         carried = [t if is_empty_container(t) else without_elements(t) for t in initial]
+        is_widened = False
         while True:
-            body, _ = self._retyped(op.body, [*before, *carried, *after])
+            with _second_pass() if is_widened else nullcontext():
+                body, _ = self._retyped(op.body, [*before, *carried, *after])
             returned = [output.type for output in body.outputs[first_output:]]
             widened = [self._widened(body, *pair) for pair in zip(carried, returned, strict=False)]
             if all(map(TensorType.same_knowledge, widened, carried)):
                 op.adopt("body", body)
                 return body, carried
-            carried = widened
+            carried, is_widened = widened, True
 
     def _widened(self, body: Graph, taken: TensorType, returned: TensorType) -> TensorType:
         outer, common = self._outer_symbols(), common_type(taken, returned)
@@ -154,11 +159,16 @@ class ControlRules(Rules):
                     target.constraint_set.add(constraint.condition, constraint.op)
         try:
             return replay(subgraph, target, types), None
+        except LimitError:
+            raise
         except MirError as error:
             failure = error
         vague = [replace(without_elements(type), shape=None) for type in types]
         try:
-            return replay(subgraph, self.graph.subgraph(subgraph.name), vague), failure
+            with _second_pass():
+                return replay(subgraph, self.graph.subgraph(subgraph.name), vague), failure
+        except LimitError:
+            raise
         except MirError:
             return copy_graph(subgraph, self.graph.symbol_sources), failure
 
@@ -182,6 +192,21 @@ class ControlRules(Rules):
             graphs = [g for graph in graphs for each in graph.operations for g in each.subgraphs.values()]
         if graphs:
             op.reject(f"nests subgraphs more than {MAX_NESTING} deep.")
+
+
+@contextmanager
+def _second_pass() -> Iterator[None]:
+    """Inferring a subgraph twice doubles the work on all that it holds, so few such may nest."""
+    if _second_passes.get() >= MAX_WIDENED_LOOPS:
+        raise LimitError(
+            f"loops whose variables change shape, or subgraphs that fail, nest more than {MAX_WIDENED_LOOPS} "
+            "deep, which is the limit."
+        )
+    token = _second_passes.set(_second_passes.get() + 1)
+    try:
+        yield
+    finally:
+        _second_passes.reset(token)
 
 
 def _is_over(size: Size, symbols: set[str]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.dim import symbol
-from mir.core.errors import MirError
+from mir.core.errors import LimitError, MirError
 from mir.core.graph import Graph
 from mir.core.limits import MAX_WIDENED_LOOPS
 from mir.core.types import TensorType
@@ -20,7 +20,6 @@ from mir.shapes.contents import without_elements
 
 from ..structure import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
-from .scope import LimitError
 
 _INDEX = TensorType(np.dtype(np.int64), ())
 _TRUTH = TensorType(np.dtype(np.bool_), ())

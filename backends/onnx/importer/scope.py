@@ -11,7 +11,7 @@ from onnx.shape_inference import InferenceError
 
 from mir import ops
 from mir.core.dim import Size
-from mir.core.errors import MirError, UnknownTypeError, located
+from mir.core.errors import LimitError, MirError, UnknownTypeError, located
 from mir.core.graph import Graph
 from mir.core.limits import MAX_NESTING
 from mir.core.operation import Operation, Origin
@@ -32,10 +32,6 @@ from .origins import module_path
 
 MAX_DEPTH = 2 * MAX_NESTING
 """Of subgraphs and function calls together."""
-
-
-class LimitError(MirError):
-    """Refuses the whole model, wherever it arises."""
 
 
 @dataclass

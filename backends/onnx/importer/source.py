@@ -80,7 +80,7 @@ def eye_like(b: Builder, node: Node) -> Lowered:
 def _draw(b: Builder, node: Node, shape: Value, distribution: str, dtype: DType) -> Value:
     seed = node.get("seed")
     if isinstance(seed, float):
-        seed = int(np.float32(seed).view(np.uint32))
+        seed = int(seed if seed.is_integer() else np.float32(seed).view(np.uint32))
     seed = None if seed is None else seed % 2**63
     return b.add(ops.Random(shape, distribution=distribution, dtype=dtype, seed=seed))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.core.errors import LimitError
 from mir.core.value import Value
 from mir.importing.builder import Builder
 
 from .node import Lowered, Node, lowers
-from .scope import LimitError
 
 MAX_SKIP = 1000
 
