@@ -64,6 +64,11 @@ def _channel_axis(layer: Layer | ops.BatchNorm | ops.GroupNorm) -> int:
     return 1 if isinstance(layer, ops.Spatial) and layer.data_format == "NCHW" else -1
 
 
+def _has_wide_weights(layer: Operation) -> bool:
+    """A norm's may be narrower than what it normalises."""
+    return is_wide_float(layer) and layer.inputs[1].dtype == layer.output.dtype
+
+
 def _array(value: Value, rewriter: Rewriter) -> Array:
     if (array := value.constant) is None or value.quantization is not None:
         rewriter.decline("the layer's weights are not float constants")
@@ -74,6 +79,8 @@ def _scaled_weight(layer: Layer, factors: Array, rewriter: Rewriter, *, of_outpu
     if np.all(factors == 1):
         return layer.weight
     weight = _array(layer.weight, rewriter)
+    if not weight.size:
+        rewriter.decline("the weight is empty")
     if layer.weight.use_count > 1 and weight.nbytes > _COPIED_WEIGHT_BYTES:
         rewriter.decline("another layer shares the weight")
     groups = layer.groups if isinstance(layer, ops.Convolution) else 1
@@ -96,7 +103,7 @@ def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
     layers = [value.producer for value in op.inputs[:2]]
     kinds = ops.Convolution | ops.FullyConnected | ops.BatchNorm | ops.GroupNorm
     layer = next((each for each in layers if isinstance(each, kinds)), None)
-    if not isinstance(layer, kinds) or not is_wide_float(layer):
+    if not isinstance(layer, kinds) or not _has_wide_weights(layer):
         return
     if (affine := _as_affine(op)) is None or affine.x is not layer.output:
         return
@@ -117,7 +124,7 @@ def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
 def fold_into_previous_norm(op: ops.Binary, rewriter: Rewriter) -> None:
     norms = (made_only_for_this_use(value, ops.TrailingNorm) for value in op.inputs)
     norm = next(filter(None, norms), None)
-    if norm is None or not is_wide_float(norm) or (affine := _as_affine(op)) is None:
+    if norm is None or not _has_wide_weights(norm) or (affine := _as_affine(op)) is None:
         return
     shape = [size for size in norm.x.dims[norm.axis :] if isinstance(size, int)]
     parts = affine.scale, affine.shift

@@ -25,6 +25,8 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> None:
         return
     if isinstance(op, ops.Dequantize):
         rewriter.decline("engines look for Dequantize to find the quantized weights")
+    if isinstance(op, ops.Cast) and _widens_an_integer_kernel(op):
+        rewriter.decline("engines convolve the narrow integers")
     operands = [array for operand in op.inputs if (array := operand.constant) is not None]
     if len(operands) < len(op.inputs):
         rewriter.decline("its weights are absent")
@@ -44,6 +46,13 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> None:
             for array, result in zip(results, op.outputs, strict=True)
         ],
     )
+
+
+def _widens_an_integer_kernel(op: ops.Cast) -> bool:
+    users = [user for user, _ in op.output.uses]
+    centred = [user.output for user in users if isinstance(user, ops.Sub) and user.a is op.output]
+    users += [user for value in centred for user, _ in value.uses]
+    return op.dtype == np.int32 and any(isinstance(user, ops.Conv) for user in users)
 
 
 def _byte_count(value: Value) -> float:

@@ -46,6 +46,9 @@ def _convert(graph: Graph, data_format: DataFormat) -> bool:
                 [permuted(builder, op.x, inverse(back)), *op.inputs[1:]], data_format=data_format
             )
             results = [builder.transpose(result, back) for result in builder.add_all(twin)]
+        elif back is not None and isinstance(op, ops.Shape):
+            converted = builder.shape(permuted(builder, op.x, inverse(back)))
+            results = [builder.gather(converted, builder.ints(back), 0)]
         elif back is not None and can_pass(op, back):
             results = with_transpose_behind(builder, op, back)
         else:

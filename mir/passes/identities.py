@@ -10,6 +10,7 @@ from mir.core.value import Value
 from mir.passes.matching import (
     is_near,
     is_quantized,
+    is_soon_rounded,
     is_wide_float,
     made_by,
     made_only_for_this_use,
@@ -94,6 +95,8 @@ def merge_scales(op: ops.Binary, rewriter: Rewriter) -> None:
     x, factor = unscaled(parts[0])
     factor = factor * parts[1] if isinstance(op, ops.Mul) else factor / parts[1]
     if x is not parts[0] and 1e-20 < abs(factor) < 1e20:
+        if is_soon_rounded(op.output):
+            rewriter.decline("the result is rounded, so its last place matters")
         rewriter.replace(op, x if is_near(factor, 1) else rewriter.times(x, factor))
 
 

@@ -14,6 +14,9 @@ from mir.core.value import Value
 
 Op = TypeVar("Op", bound=Operation)
 
+_STEPS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.Mod, ops.Comparison, ops.Range, ops.Quantize)
+_FARTHEST_ROUNDING = 16
+
 
 def made_by(value: Value, op_class: type[Op]) -> Op | None:
     return value.producer if isinstance(value.producer, op_class) else None
@@ -80,6 +83,21 @@ def unscaled(value: Value) -> tuple[Value, float]:
         value, number = parts
         factor = factor * number if isinstance(op, ops.Mul) else factor / number
     return value, factor
+
+
+def is_soon_rounded(value: Value) -> bool:
+    """Whether a step follows within a few ops, which makes an error in the last place a whole one."""
+    pending = [value]
+    for _ in range(_FARTHEST_ROUNDING):
+        if not pending:
+            return False
+        for user, slot in pending.pop().uses:
+            truncates = isinstance(user, ops.Cast) and not is_float(user.dtype)
+            if truncates or isinstance(user, _STEPS) or (isinstance(user, ops.Resize) and slot):
+                return True
+            if isinstance(user, ops.Elementwise | ops.View | ops.Concat | ops.Transpose):
+                pending.insert(0, user.output)
+    return False
 
 
 def is_near(number: float, exact: float) -> bool:

@@ -81,9 +81,15 @@ def skip_flattening_around_transpose(op: ops.View, rewriter: Rewriter) -> None:
         or source.dims[-2:] != transpose.x.dims[-2:]
     ):
         return
-    permutation = _last_two_swapped(source.rank)
-    if op.output.dims == tuple(source.dims[axis] for axis in permutation):
-        rewriter.replace(op, rewriter.transpose(source, permutation))
+    if op.output.dims[-2:] != transpose.output.dims[-2:] or op.fresh_symbols:
+        return
+    unswapped = (*op.output.dims[:-2], *source.dims[-2:])
+    if source.dims != unswapped:
+        is_freed = transpose.output.use_count == transpose.x.use_count == 1
+        if not is_freed or (target := constant_target(source, unswapped)) is None:
+            return
+        source = reshaped(rewriter, source, target, source)
+    rewriter.replace(op, rewriter.transpose(source, _last_two_swapped(source.rank)))
 
 
 def _last_two_swapped(rank: int) -> tuple[int, ...]:

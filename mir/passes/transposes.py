@@ -22,6 +22,7 @@ _FIRST_OPERAND_IS_DATA = (
     ops.Pad,
     ops.Slice,
     ops.Split,
+    ops.Gather,
     ops.Reduce,
     ops.Softmax,
     ops.LogSoftmax,
@@ -50,6 +51,7 @@ def can_pass(op: Operation, permutation: Permutation) -> bool:
         and max(value.rank for value in data_operands(op)) == len(permutation)
         and not any(value.quantization and value.quantization.axis is not None for value in values)
         and not (isinstance(op, ops.LinearQuantization) and op.block_size is not None)
+        and not (isinstance(op, ops.Gather) and (op.batch_dims or len(op.indices.shape or ()) != 1))
         and not op.fresh_symbols
     )
 
@@ -102,6 +104,8 @@ def sink_transpose(op: Operation, rewriter: Rewriter) -> None:
     transposes = [transpose for x in variables if (transpose := made_by(x, ops.Transpose))]
     if not transposes or len(transposes) < len(variables) or len(op.outputs) > 1:
         return
+    if isinstance(op, ops.Resize) and op.mode != "nearest":
+        return  # engines interpolate only along the axes where images have their pixels
     permutation = transposes[0].permutation
     if any(
         each.permutation != permutation or each.x.quantization != each.output.quantization
@@ -123,10 +127,16 @@ def fold_transpose_into_weight(op: ops.FullyConnected, rewriter: Rewriter) -> No
     """A layer on a flattened, transposed tensor can reorder its weight's columns instead."""
     image = as_view(op.x) if op.x.use_count == 1 else None
     transpose = None if image is None else made_only_for_this_use(image, ops.Transpose)
-    if image is None or transpose is None or transpose.permutation[0] != 0 or op.x.rank != 2:
+    if (
+        image is None
+        or transpose is None
+        or image.rank < 2
+        or transpose.permutation[0] != 0
+        or op.x.rank != 2
+    ):
         return
     weight, features = op.weight.constant, [size for size in image.dims[1:] if isinstance(size, int)]
-    if weight is None or op.weight.use_count > 1 or len(features) < image.rank - 1:
+    if weight is None or not weight.size or op.weight.use_count > 1 or len(features) < image.rank - 1:
         return
     if np.prod(features) != weight.shape[1] or transpose.x.quantization != op.x.quantization:
         return

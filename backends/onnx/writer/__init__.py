@@ -39,6 +39,8 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     model = onnx.ModelProto(producer_name="mir", ir_version=ir_version, opset_import=imports)
     if external_data is None:
         external_data = serialiser.weight_bytes > _LARGEST_EMBEDDED_BYTES
+    elif not external_data and serialiser.weight_bytes > onnx.checker.MAXIMUM_PROTOBUF:
+        raise MirError("an ONNX file holds 2 GB at most. Leave `external_data` out, or set it to True.")
     serialiser.fill(
         model.graph, graph.name or "main", path.with_name(f"{path.name}.data") if external_data else None
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.types import is_float, is_integer
+from mir.passes.matching import is_quantized, made_only_for_this_use
 
 from .emitter import Emitter, element_type
 from .nodes import Tensor
@@ -20,6 +21,10 @@ class ElementwiseRules(Emitter):
         """Most have an ONNX op of the same name, with the same attributes."""
         return self.node(_RENAMED.get(op.type_name, op.type_name), *operands, **op.attributes)
 
+    def _require_floats(self, op: ops.Elementwise) -> None:
+        if not is_float(self.dtype_of(op.inputs[0])):
+            self.refuse("this op on integers", "Cast its operands first.")
+
     def visit_Rsqrt(self, op: ops.Rsqrt, x: Tensor) -> Tensor:
         return self.node("Reciprocal", self.node("Sqrt", x))
 
@@ -30,6 +35,7 @@ class ElementwiseRules(Emitter):
 
     def visit_Log1p(self, op: ops.Log1p, x: Tensor) -> Tensor:
         # Near 0, two terms of the series are exact to float32, where 1 + x has lost most of x.
+        self._require_floats(op)
         one = self.number(1, op)
         series = self.node("Mul", x, self.node("Sub", one, self.node("Mul", x, self.number(0.5, op))))
         is_small = self.node("Less", self.node("Abs", x), self.number(3e-3, op))
@@ -68,9 +74,22 @@ class ElementwiseRules(Emitter):
         return self.cast(shifted, dtype)
 
     def visit_FloorDiv(self, op: ops.FloorDiv, a: Tensor, b: Tensor) -> Tensor:
-        if is_integer(self.dtype_of(op.a)):
+        dtype = self.dtype_of(op.a)
+        if dtype.kind == "u":
+            return self.node("Div", a, b)
+        if dtype == np.int64:
             return self._floor_divide(a, b)
-        return self.node("Floor", self.node("Div", a, b))
+        if not is_float(dtype):  # the multiple of b below a may not fit the dtype
+            return self.cast(self._floor_divide(self.cast(a, np.int64), self.cast(b, np.int64)), dtype)
+        # floor(a / b) is one too many where the quotient rounds up to a whole number, as 1 / 0.1 does.
+        remainder = self.node("Mod", a, b, fmod=1)
+        truncated = self.node("Round", self.node("Div", self.node("Sub", a, remainder), b))
+        floored = self.node("Sub", truncated, self.cast(self._are_opposed(remainder, b, op), dtype))
+        return self.node("Where", self.node("Equal", b, self.number(0, op)), self.node("Div", a, b), floored)
+
+    def _are_opposed(self, a: Tensor, b: Tensor, op: ops.Binary) -> Tensor:
+        signs = self.node("Mul", self.node("Sign", a), self.node("Sign", b))
+        return self.node("Less", signs, self.number(0, op))
 
     def _floor_divide(self, a: Tensor, b: Tensor) -> Tensor:
         return self.node("Div", self.node("Sub", a, self.node("Mod", a, b)), b)
@@ -79,11 +98,11 @@ class ElementwiseRules(Emitter):
         if op.sign == "dividend" or not is_float(self.dtype_of(op.a)):
             return self.node("Mod", a, b, fmod=int(op.sign == "dividend"))
         remainder = self.node("Mod", a, b, fmod=1)
-        signs = self.node("Mul", self.node("Sign", remainder), self.node("Sign", b))
-        is_opposed = self.node("Less", signs, self.number(0, op))
+        is_opposed = self._are_opposed(remainder, b, op)
         return self.node("Where", is_opposed, self.node("Add", remainder, b), remainder)
 
     def visit_Atan2(self, op: ops.Atan2, y: Tensor, x: Tensor) -> Tensor:
+        self._require_floats(op)
         zero = self.number(0, op)
 
         def has_minus_sign(value: Tensor) -> Tensor:
@@ -106,16 +125,24 @@ class ElementwiseRules(Emitter):
         dtype = op.a.dtype if op.a.quantization is None else None
         if dtype == np.bool_:
             return self.node("Or" if isinstance(op, ops.Add | ops.Max) else "And", a, b)
-        if dtype is not None and is_integer(dtype) and dtype.itemsize < 4 and not self.since(14):
-            return self.cast(self.node(op.type_name, self.cast(a, np.int32), self.cast(b, np.int32)), dtype)
+        if dtype is not None and is_integer(dtype) and dtype.itemsize < 4:
+            self.since(14)  # before it, they are widened
         return self.node(op.type_name, a, b)
 
-    visit_Add = visit_Sub = visit_Mul = visit_Div = visit_Max = visit_Min = _arithmetic
+    visit_Add = visit_Sub = visit_Div = visit_Max = visit_Min = _arithmetic
+
+    def visit_Mul(self, op: ops.Mul, a: Tensor, b: Tensor) -> Tensor:
+        for x, gate, tensor in ((op.a, op.b, a), (op.b, op.a, b)):
+            tanh = made_only_for_this_use(gate, ops.Tanh)
+            softplus = None if tanh is None else made_only_for_this_use(tanh.x, ops.Softplus)
+            if softplus is not None and softplus.x is x and not is_quantized(op) and self.since(18):
+                return self.node("Mish", tensor)
+        return self._arithmetic(op, a, b)
 
     def visit_Relu(self, op: ops.Relu, x: Tensor) -> Tensor:
-        return (
-            self.node("Relu", x) if is_float(self.dtype_of(op.x)) else self.node("Max", x, self.number(0, op))
-        )
+        if op.x.dtype is None or is_float(self.dtype_of(op.x)):
+            return self.node("Relu", x)
+        return self.node("Max", x, self.number(0, op))
 
     def visit_Clip(self, op: ops.Clip, x: Tensor) -> Tensor:
         dtype = self.dtype_of(op.x)
@@ -148,6 +175,7 @@ class ElementwiseRules(Emitter):
         return self.node("Mul", doubled, self.number(0.5, op))
 
     def visit_PRelu(self, op: ops.PRelu, x: Tensor, slope: Tensor) -> Tensor:
-        if op.output.shape == op.a.shape:  # ONNX broadcasts only the slope
+        is_real = op.a.dtype is None or is_float(self.dtype_of(op.a))
+        if is_real and op.output.shape == op.a.shape:  # ONNX broadcasts only the slope
             return self.node("PRelu", x, slope)
         return self.node("Where", self.node("Less", x, self.number(0, op)), self.node("Mul", x, slope), x)

@@ -35,6 +35,7 @@ class Emitter(Visitor[Written]):
         self.domains: dict[str, int] = {}
         self.body = Body()
         self.node_name = ""
+        self.tensors: dict[Value, Tensor] = {}  # lets a rule write several ops as one node
         self._small_constants: dict[Hashable, Tensor] = {}
 
     # Opsets

@@ -9,17 +9,18 @@ from mir import Graph, MirError, Operation, Value, ops
 from mir.core.errors import located
 from mir.core.types import TensorType
 
+from .attention import AttentionRules
 from .container import ContainerRules
+from .dtypes import Widening
 from .elementwise import ElementwiseRules
 from .emitter import Written
 from .foreign import ForeignRules
 from .image import ImageRules
-from .layout import LayoutRules
+from .integer import IntegerRules
 from .linear import LinearRules
 from .nodes import Body, Tensor
-from .quantization import QuantizationRules, computes_on_real_numbers
+from .quantization import computes_on_real_numbers
 from .reduction import ReductionRules
-from .window import WindowRules
 
 # The opset that brought each family of dtypes; the first prefix that fits counts.
 _DTYPE_OPSETS = {
@@ -34,15 +35,15 @@ _DTYPE_OPSETS = {
 
 
 class OnnxWriter(
+    AttentionRules,
     ContainerRules,
     ElementwiseRules,
     ForeignRules,
     ImageRules,
-    LayoutRules,
+    IntegerRules,
     LinearRules,
-    QuantizationRules,
     ReductionRules,
-    WindowRules,
+    Widening,
 ):
     def write_main(self, graph: Graph) -> Body:
         body = self._write_body(graph, [])
@@ -54,7 +55,8 @@ class OnnxWriter(
         """The graph's last inputs are `captured` outer tensors, which ONNX refers to by name."""
         own_inputs = graph.inputs[: len(graph.inputs) - len(captured)]
         body = Body([(Tensor(value.name), self._stored_type(graph, value)) for value in own_inputs])
-        tensors = dict(zip(graph.inputs, [*(tensor for tensor, _ in body.inputs), *captured], strict=True))
+        tensors = self.tensors
+        tensors.update(zip(graph.inputs, [*(tensor for tensor, _ in body.inputs), *captured], strict=True))
         node_name = self.node_name
         with self.inside(body):
             for op in graph.operations:
@@ -64,15 +66,15 @@ class OnnxWriter(
                     tensors[value] = tensor
                     if not tensor.name and value.is_named:
                         tensor.name = value.name
-            self._write_outputs(graph, tensors)
+            self._write_outputs(graph)
         self.node_name = node_name
         return body
 
-    def _write_outputs(self, graph: Graph, tensors: dict[Value, Tensor]) -> None:
+    def _write_outputs(self, graph: Graph) -> None:
         # Each output needs a node of this body that makes no other output.
         available = {tensor for node in self.body.nodes for tensor in node.outputs}
         for value in graph.outputs:
-            tensor = tensors[value]
+            tensor = self.tensors[value]
             is_model_input = value.producer is None and not graph.is_subgraph
             if tensor not in available and not is_model_input:
                 if value.type.containers:
@@ -89,8 +91,7 @@ class OnnxWriter(
                 operands = [
                     self.dequantized(x, v.quantization) for x, v in zip(operands, op.inputs, strict=True)
                 ]
-            written = self.visit(op, *operands)
-            results = [written] if isinstance(written, Tensor) else written
+            results = self.write_in_a_dtype_that_runs(op, operands)
             if in_qdq_form:
                 results = [
                     self.quantized(y, v.quantization) for y, v in zip(results, op.outputs, strict=True)
@@ -102,7 +103,10 @@ class OnnxWriter(
         if graph.is_subgraph:
             return value.type
         if value.dtype is None:
-            raise MirError(f"the dtype of '{value.name}' is unknown, and ONNX needs it.")
+            raise MirError(
+                f"the dtype of '{value.name}' is unknown, and ONNX needs it. "
+                "Register the unknown ops before it, or store their types in the file."
+            )
         return value.type
 
     def _note_type(self, type: TensorType) -> None:
@@ -117,9 +121,8 @@ class OnnxWriter(
 
     def visit_If(self, op: ops.If, condition: Tensor, *captured: Tensor) -> Written:
         branches = {name: self._write_body(branch, captured) for name, branch in op.subgraphs.items()}
-        for (
-            branch
-        ) in branches.values():  # ONNX infers the shapes, and trips on those of a branch that cannot run
+        # ONNX infers the shapes, and trips on those of a branch that cannot run.
+        for branch in branches.values():
             branch.outputs = [(tensor, replace(type, shape=None)) for tensor, type in branch.outputs]
         return self.nodes("If", len(op.outputs), condition, **branches)
 

@@ -8,9 +8,13 @@ import numpy as np
 
 from mir import Operation, ops
 from mir.core.dim import bounds
+from mir.passes.matching import made_by
+from mir.passes.shapes import constant_target
 
 from .emitter import Emitter, Written, element_type
 from .nodes import Tensor
+
+_SEED_MODULUS = 2**24 - 3  # a prime; a seed is a float32, in which larger neighbours would merge
 
 
 class LayoutRules(Emitter):
@@ -27,7 +31,7 @@ class LayoutRules(Emitter):
         return self.node("Range", *operands)
 
     def visit_Random(self, op: ops.Random, shape: Tensor) -> Tensor:
-        seed = None if op.seed is None else float(op.seed)
+        seed = None if op.seed is None else float(op.seed % _SEED_MODULUS)
         op_type = f"Random{op.distribution.capitalize()}Like"
         return self.node(
             op_type, self.node("ConstantOfShape", shape), dtype=element_type(op.dtype), seed=seed
@@ -40,6 +44,9 @@ class LayoutRules(Emitter):
         )
         if op.zero_copies or has_no_zero:
             return self.node("Reshape", x, shape)
+        is_ranked = op.x.shape is not None and op.output.shape is not None and not op.fresh_symbols
+        if self.opset < 14 and is_ranked and (target := constant_target(op.x, op.output.dims)) is not None:
+            return self.reshape(x, target)  # without allowzero, a computed 0 would copy a dim
         if sizes is not None and 0 in sizes:
             self.require(14, "a Reshape to an empty tensor")
         return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
@@ -63,6 +70,8 @@ class LayoutRules(Emitter):
     visit_Unsqueeze = visit_Squeeze
 
     def visit_Bitcast(self, op: ops.Bitcast, x: Tensor) -> Tensor:
+        if op.x.dtype == op.dtype:  # it only changes the quantization
+            return x
         self.require(26)
         return self.node("BitCast", x, to=element_type(op.dtype))
 
@@ -70,7 +79,12 @@ class LayoutRules(Emitter):
         return self.transpose(x, op.permutation)
 
     def visit_Broadcast(self, op: ops.Broadcast, x: Tensor, shape: Tensor) -> Tensor:
-        if x.array is not None and x.array.ndim == 0 and x.array.dtype.kind in "fib":
+        if (
+            x.array is not None
+            and x.array.ndim == 0
+            and x.array.dtype.isbuiltin == 1
+            and x.array.dtype.kind in "fib"
+        ):
             return self.node("ConstantOfShape", shape, value=x.array.reshape(1))
         return self.node("Expand", x, shape)
 
@@ -86,9 +100,18 @@ class LayoutRules(Emitter):
     def visit_Slice(self, op: ops.Slice, x: Tensor, starts: Tensor, stops: Tensor, steps: Tensor) -> Tensor:
         if not op.axes:
             return x
+        shape = made_by(op.x, ops.Shape)
+        start, end, step = (None if t.array is None else int(t.array[0]) for t in (starts, stops, steps))
+        if shape is not None and self.opset >= 15 and step == 1 and None not in (start, end):
+            return self.node("Shape", self.tensors[shape.x], start=start, end=end)
         if steps.array is not None and stops.array is not None:
             # Going down to the largest integer is empty in Python, but ONNX Runtime reads it as "all".
             stops = self.ints(np.where((steps.array < 0) & (stops.array >= 2**31 - 1), -1, stops.array))
+        if _may_go_down_from_before_the_start(op, starts, steps):
+            # That is empty in Python too, but ONNX gives the first element.
+            is_early = self.node("Less", starts, self.node("Neg", self.dims(x, op.axes)))
+            is_empty = self.node("And", is_early, self.node("Less", steps, self.ints(0)))
+            stops = self.node("Where", is_empty, self.ints(0), stops)
         return self.node("Slice", x, starts, stops, self.ints(op.axes), steps)
 
     def visit_Pad(
@@ -170,3 +193,14 @@ class LayoutRules(Emitter):
 
     def visit_Unique(self, op: ops.Unique, x: Tensor) -> Written:
         return self.nodes("Unique", 4, x, axis=op.axis, sorted=op.sorted)
+
+
+def _may_go_down_from_before_the_start(op: ops.Slice, starts: Tensor, steps: Tensor) -> bool:
+    if steps.array is not None and steps.array.min() > 0:
+        return False
+    if starts.array is None or op.x.shape is None:
+        return True
+    return any(
+        start < -max(bounds(op.x.shape[axis])[0], 1)
+        for start, axis in zip(starts.array, op.axes, strict=True)
+    )

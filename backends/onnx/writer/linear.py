@@ -1,4 +1,4 @@
-"""Products, attention and recurrent layers."""
+"""Products and recurrent layers."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.types import TensorType
+from mir.passes.matching import is_quantized, made_by
 
 from .emitter import Emitter, Written
 from .nodes import Body, Tensor
@@ -21,9 +22,13 @@ class LinearRules(Emitter):
     def visit_FullyConnected(
         self, op: ops.FullyConnected, x: Tensor, weight: Tensor, bias: Tensor | None = None
     ) -> Tensor:
+        transpose = made_by(op.weight, ops.Transpose)
+        is_transposed = transpose is not None and transpose.permutation == (1, 0) and not is_quantized(op)
+        if transpose is not None and is_transposed:
+            weight = self.tensors[transpose.x]
         if op.x.shape is not None and op.x.rank == 2 and self.dtype_of(op.x).kind == "f":
-            return self.node("Gemm", x, weight, bias, transB=1)
-        y = self.node("MatMul", x, self.transpose(weight, [1, 0]))
+            return self.node("Gemm", x, weight, bias, transB=None if is_transposed else 1)
+        y = self.node("MatMul", x, weight if is_transposed else self.transpose(weight, [1, 0]))
         return y if bias is None else self.node("Add", y, bias)
 
     def visit_Einsum(self, op: ops.Einsum, *operands: Tensor) -> Tensor:
@@ -31,61 +36,6 @@ class LinearRules(Emitter):
 
     def visit_Determinant(self, op: ops.Determinant, x: Tensor) -> Tensor:
         return self.node("Det", x)
-
-    def visit_Attention(
-        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
-    ) -> Tensor:
-        same_batch = op.query.dims[0] == op.key.dims[0] == op.value.dims[0]
-        if not (same_batch and (op.scale is None or op.scale > 0) and self.since(23)):
-            return self._plain_attention(op, query, key, value, mask)
-        if mask is not None:
-            mask = self._mask_for_every_pair(op, query, key, mask)
-        return self.node("Attention", query, key, value, mask, scale=op.scale, is_causal=op.causal or None)
-
-    def _mask_for_every_pair(self, op: ops.Attention, query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
-        """ONNX Runtime does not broadcast a mask's last two axes. The layers of a model share the result."""
-        lengths = op.query.dims[2], op.key.dims[2]
-        if op.inputs[3].dims[-2:] == lengths:
-            return mask
-        if (mask, lengths) not in self.body.shared:
-            sizes = [
-                self.ints([length]) if isinstance(length, int) else self.node("Shape", x, start=2, end=3)
-                for x, length in zip((query, key), lengths, strict=True)
-            ]
-            self.body.shared[mask, lengths] = self.node("Expand", mask, self.concat(sizes))
-        return self.body.shared[mask, lengths]
-
-    def _plain_attention(
-        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        if op.key.dims[1] not in (1, op.query.dims[1]):
-            heads = self.dims(query, 1)
-            served_by = self.node("Div", self.arange(heads), self.node("Div", heads, self.dims(key, 1)))
-            key, value = (self.node("Gather", x, served_by, axis=1) for x in (key, value))
-        scores = self.node("MatMul", query, self.transpose(key, [0, 1, 3, 2]))
-        depth = op.query.dims[3]
-        if op.scale is not None:
-            scores = self.node("Mul", scores, self.number(op.scale, op))
-        elif isinstance(depth, int):
-            scores = self.node("Mul", scores, self.number(depth**-0.5, op))
-        else:
-            root = self.node("Sqrt", self.cast(self.dims(query, 3), self.dtype_of(op.query)))
-            scores = self.node("Div", scores, root)
-        hidden = self.number(-np.inf, op)
-        if op.mask is not None:
-            is_boolean = op.mask.dtype == np.bool_
-            scores = (
-                self.node("Where", mask, scores, hidden) if is_boolean else self.node("Add", scores, mask)
-            )
-        if op.causal:
-            rows = self.unsqueeze(self.arange(self.dims(query, 2)), [1])
-            is_past = self.node("LessOrEqual", self.arange(self.dims(key, 2)), rows)
-            scores = self.node("Where", is_past, scores, hidden)
-        weights = self.node("Softmax", scores, axis=-1)
-        if op.zero_masked_rows and op.mask is not None:
-            sees_nothing = self.node("Equal", self.reduce("ReduceMax", scores, [-1]), hidden)
-            weights = self.node("Where", sees_nothing, self.number(0, op), weights)
-        return self.node("MatMul", weights, value)
 
     def visit_Recurrent(self, op: ops.Recurrent, *operands: Tensor) -> Written:
         state_count = len(op.outputs) - 1

@@ -20,6 +20,7 @@ _ON_STORED_INTEGERS = (
     ops.Gather,
     ops.GatherND,
     ops.Cast,
+    ops.Bitcast,
     ops.LinearQuantization,
     ops.ControlFlow,
     ops.Foreign,

@@ -18,7 +18,8 @@ class ReductionRules(Emitter):
         if not op.axes and not op.reduce_all:
             return self.node("Abs", x) if op_type == "ReduceL2" else x
         is_boolean = op.x.dtype == np.bool_
-        x = self.cast(x, np.uint8) if is_boolean else x  # over nothing, its extremes are false and true
+        if is_boolean:  # over nothing, the extremes of uint8 are false and true
+            x = self.cast(x, np.uint8 if isinstance(op, ops.ReduceMax | ops.ReduceMin) else np.int32)
         if op.reduce_all:
             y = self.node(op_type, x, keepdims=int(op.keep_dims))
         else:

@@ -38,7 +38,8 @@ def _fixed_padding(op: ops.Window, window: Sequence[Size]) -> Padding | None:
         if not isinstance(overhang, int):
             overhang = op.overhang_allowed(index) if op.padding == "explicit" else 0
         padding.before.append(axis.before)
-        padding.after.append(axis.after)
+        # Padding wider than the window would add windows that the ceil rules drop.
+        padding.after.append(axis.after + min(op.overhang_allowed(index), 0))
         padding.overhang.append(max(overhang, 0))
     return padding
 
@@ -64,13 +65,7 @@ class WindowRules(Emitter):
 
     def visit_Conv(self, op: ops.Conv, x: Tensor, *parameters: Tensor) -> Tensor:
         x, attributes = self.to_channels_first(op, x), self._convolution_attributes(op)
-        dtype = self.dtype_of(op.x)
-        if is_float(dtype):
-            return self.from_channels_first(op, self.node("Conv", x, *parameters, **attributes))
-        # ONNX's Conv takes floats only. They hold these sums exactly up to 2 ** 24.
-        operands = [self.cast(operand, np.float32) for operand in (x, *parameters)]
-        y = self.node("Round", self.node("Conv", *operands, **attributes))
-        return self.from_channels_first(op, self.cast(y, dtype))
+        return self.from_channels_first(op, self.node("Conv", x, *parameters, **attributes))
 
     def visit_DeConv(self, op: ops.DeConv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         attributes, extra = self._convolution_attributes(op), list(op.output_padding)
@@ -175,6 +170,8 @@ class WindowRules(Emitter):
         is_average = isinstance(op, ops.GlobalAvgPool)
         if op.data_format == "NHWC":
             return self.reduce("ReduceMean" if is_average else "ReduceMax", x, range(1, op.x.rank - 1))
+        if not is_average and op.x.dtype is not None and not is_float(self.dtype_of(op.x)):
+            return self.reduce("ReduceMax", x, range(2, op.x.rank))
         return self.node("GlobalAveragePool" if is_average else "GlobalMaxPool", x)
 
     def _adaptive_taps(self, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:

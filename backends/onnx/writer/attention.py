@@ -1,0 +1,127 @@
+"""Attention, as ONNX's op where ONNX Runtime then computes the same, else written out."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+
+from mir import Value, ops
+from mir.passes.matching import is_quantized, made_by
+
+from .layout import LayoutRules
+from .nodes import Tensor
+
+
+class AttentionRules(LayoutRules):
+    def visit_Attention(
+        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        if not self._is_native(op):
+            return self._plain_attention(op, query, key, value, mask)
+        return self._native_attention(op, [query, key, value], mask, length_axis=2)
+
+    def visit_Squeeze(self, op: ops.Squeeze | ops.Unsqueeze, x: Tensor) -> Tensor:
+        """Attention whose one head is only added and removed again takes ONNX's form of rank 3."""
+        attention = made_by(op.x, ops.Attention)
+        if attention is not None and op.axes == (1,) and op.x.use_count == 1 and not is_quantized(attention):
+            views = [made_by(operand, ops.Unsqueeze) for operand in attention.inputs[:3]]
+            operands = [self.tensors[view.x] for view in views if view is not None and view.axes == (1,)]
+            if len(operands) == 3 and self._is_native(attention):
+                mask = None if attention.mask is None else self.tensors[attention.mask]
+                return self._native_attention(attention, operands, mask, length_axis=1)
+        return super().visit_Squeeze(op, x)
+
+    def _is_native(self, op: ops.Attention) -> bool:
+        same_batch = op.query.dims[0] == op.key.dims[0] == op.value.dims[0]
+        same_heads = op.key.dims[1] == op.value.dims[1]
+        return same_batch and same_heads and (op.scale is None or op.scale > 0) and self.since(23)
+
+    def _native_attention(
+        self, op: ops.Attention, operands: list[Tensor], mask: Tensor | None, *, length_axis: int
+    ) -> Tensor:
+        if mask is not None:
+            lengths = op.query.dims[2], op.key.dims[2]
+            if (mask, lengths) not in self.body.shared:  # by the layers of a model
+                whole = self._above_the_lowest_float(op.inputs[3], mask)
+                if op.inputs[3].dims[-2:] != lengths:  # ONNX Runtime does not broadcast these two axes
+                    sizes = [
+                        self.ints([length])
+                        if isinstance(length, int)
+                        else self.node("Shape", x, start=length_axis, end=length_axis + 1)
+                        for x, length in zip(operands, lengths, strict=False)
+                    ]
+                    whole = self.node("Expand", whole, self.concat(sizes))
+                self.body.shared[mask, lengths] = whole
+            mask = self.body.shared[mask, lengths]
+        heads = 1 if length_axis == 1 else None
+        return self.node(
+            "Attention",
+            *operands,
+            mask,
+            scale=op.scale,
+            is_causal=op.causal or None,
+            q_num_heads=heads,
+            kv_num_heads=heads,
+        )
+
+    def _above_the_lowest_float(self, value: Value, mask: Tensor) -> Tensor:
+        """ONNX Runtime reads that number as -inf, and gives zeros for a row of it, not the values' mean."""
+        if value.dtype == np.bool_ or value.quantization is not None:
+            return mask
+        dtype = value.known_dtype
+        lowest = ml_dtypes.finfo(dtype).min
+        above = np.nextafter(lowest, dtype.type(0))
+
+        def lifted(x: Tensor) -> Tensor:
+            if x.array is not None:
+                return self.constant(np.where(x.array == lowest, above, x.array), dtype)
+            is_lowest = self.node("Equal", x, self.constant(lowest, dtype))
+            return self.node("Where", is_lowest, self.constant(above, dtype), x)
+
+        if (select := made_by(value, ops.Select)) is not None:
+            condition, *sides = (self.tensors[operand] for operand in select.inputs)
+            if all(side.array is not None for side in sides):
+                return self.node("Where", condition, *map(lifted, sides))
+        return lifted(mask)
+
+    def _for_every_head(self, op: ops.Attention, query: Tensor, x: Tensor, shared: Value) -> Tensor:
+        """A key or value with each head repeated for the query heads that it serves."""
+        wanted, given = op.query.dims[1], shared.dims[1]
+        if given in (1, wanted):
+            return x
+        if isinstance(wanted, int) and isinstance(given, int):
+            served_by = self.ints(np.arange(wanted) // (wanted // given))
+        else:
+            heads = self.dims(query, 1)
+            served_by = self.node("Div", self.arange(heads), self.node("Div", heads, self.dims(x, 1)))
+        return self.node("Gather", x, served_by, axis=1)
+
+    def _plain_attention(
+        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        key = self._for_every_head(op, query, key, op.key)
+        value = self._for_every_head(op, query, value, op.value)
+        scores = self.node("MatMul", query, self.transpose(key, [0, 1, 3, 2]))
+        depth = op.query.dims[3]
+        if op.scale is not None:
+            scores = self.node("Mul", scores, self.number(op.scale, op))
+        elif isinstance(depth, int):
+            scores = self.node("Mul", scores, self.number(depth**-0.5, op))
+        else:
+            root = self.node("Sqrt", self.cast(self.dims(query, 3), self.dtype_of(op.query)))
+            scores = self.node("Div", scores, root)
+        hidden = self.number(-np.inf, op)
+        if op.mask is not None:
+            is_boolean = op.mask.dtype == np.bool_
+            scores = (
+                self.node("Where", mask, scores, hidden) if is_boolean else self.node("Add", scores, mask)
+            )
+        if op.causal:
+            rows = self.unsqueeze(self.arange(self.dims(query, 2)), [1])
+            is_past = self.node("LessOrEqual", self.arange(self.dims(key, 2)), rows)
+            scores = self.node("Where", is_past, scores, hidden)
+        weights = self.node("Softmax", scores, axis=-1)
+        if op.zero_masked_rows and op.mask is not None:
+            sees_nothing = self.node("Equal", self.reduce("ReduceMax", scores, [-1]), hidden)
+            weights = self.node("Where", sees_nothing, self.number(0, op), weights)
+        return self.node("MatMul", weights, value)
