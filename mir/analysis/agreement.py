@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ QUANTIZATION_TOLERANCE = 0.25
 """Of the root mean square, where the two sides round differently at every op."""
 _DRIFT_GROWTH, _MOST_DRIFT = 10, 2e-3  # how rounding errors may grow, from op to op and in all
 _NOISE = 1e-6  # what engines' fast exp and sigmoid leave, however small the result
+_ROUNDING = 1e-5  # what adding in another order leaves
+_MOST_TIES = 0.25  # as many averages of four integers lie halfway
 _CHUNK = 1 << 16
 
 
@@ -31,6 +33,14 @@ class Distance:
     rms: float
     """The length of the error, over that of the expected tensor."""
     cosine: float
+    largest: float = 0.0
+    """The largest magnitude of the expected tensor."""
+    unequal: int = 0
+    """How many elements differ at all."""
+
+    def is_from_ties(self, size: int) -> bool:
+        """Whether two roundings to integers differ only as numbers that lie halfway would make them."""
+        return self.absolute <= 1 and self.unequal <= max(_MOST_TIES * size, 1)
 
 
 FAR = Distance(math.inf, math.inf, math.inf, 0.0)
@@ -40,7 +50,7 @@ def distance(actual: Array, expected: Array) -> Distance:
     if actual.shape != expected.shape:
         return FAR
     error = largest = 0.0
-    sums = np.zeros(4)
+    sums, unequal = np.zeros(4), 0
     for ours, theirs in zip(_chunks(actual), _chunks(expected), strict=True):
         a, b = _as_float64(ours), _as_float64(theirs)
         if not (finite := np.isfinite(a) & np.isfinite(b)).all():
@@ -52,10 +62,13 @@ def distance(actual: Array, expected: Array) -> Distance:
             gaps = np.maximum(gaps, ours != theirs)  # float64 cannot tell large integers apart
         error, largest = max(error, gaps.max(initial=0)), max(largest, np.abs(b).max(initial=0))
         sums += a @ b, a @ a, b @ b, gaps @ gaps
+        unequal += int(np.count_nonzero(gaps))
     product, (length_a, length_b, length_gap) = sums[0], np.sqrt(sums[1:])
     cosine = product / (length_a * length_b) if length_a and length_b else float(error == 0)
     rms = _ratio(length_gap, length_b) if math.isfinite(error) else math.inf
-    return Distance(float(error), _ratio(error, largest), rms, float(np.clip(cosine, -1, 1)))
+    return Distance(
+        float(error), _ratio(error, largest), rms, float(np.clip(cosine, -1, 1)), largest, unequal
+    )
 
 
 def _chunks(array: Array) -> Iterator[Array]:
@@ -74,6 +87,27 @@ def _ratio(part: float, whole: float) -> float:
 
 
 @dataclass(frozen=True)
+class Drift:
+    """The harmless error that an op's operands have already."""
+
+    relative: float = 0.0
+    noise: float = _NOISE
+    """The absolute error that passes. It shrinks with the operands, or tiny tensors would always agree."""
+
+    @staticmethod
+    def worst(drifts: Iterable[Drift]) -> Drift:
+        each = list(drifts) or [Drift()]
+        return Drift(max(drift.relative for drift in each), max(drift.noise for drift in each))
+
+    def after(self, gap: Distance, *, is_harmless: bool) -> Drift:
+        """What the readers of a tensor inherit from it."""
+        noise = _NOISE * min(gap.largest or 1, 1)
+        if not is_harmless:
+            return Drift(self.relative, noise)
+        return Drift(gap.relative, max(noise, min(_DRIFT_GROWTH * gap.absolute, _NOISE)))
+
+
+@dataclass(frozen=True)
 class Judge:
     """Decides what counts as agreeing."""
 
@@ -82,11 +116,8 @@ class Judge:
     """Whether one side is quantized in a way that the other is not."""
     has_narrow_floats: bool = False
 
-    def agrees(self, gap: Distance, *, is_exact: bool, drift: float) -> bool:
-        """`is_exact` is for integers that mean the same on both sides.
-
-        `drift` is the relative error that the op's operands had already.
-        """
+    def agrees(self, gap: Distance, drift: Drift, *, is_exact: bool) -> bool:
+        """`is_exact` is for integers that mean the same on both sides."""
         if self.rounds_differently:
             return gap.rms <= (QUANTIZATION_TOLERANCE if self.tolerance is None else self.tolerance)
         if self.tolerance is not None:
@@ -94,7 +125,13 @@ class Judge:
         if is_exact:
             return gap.absolute == 0
         allowed = NARROW_FLOAT_TOLERANCE if self.has_narrow_floats else TOLERANCE
-        return gap.absolute <= _NOISE or gap.relative <= max(allowed, min(_DRIFT_GROWTH * drift, _MOST_DRIFT))
+        grown = min(_DRIFT_GROWTH * drift.relative, _MOST_DRIFT)
+        return gap.absolute <= drift.noise or gap.relative <= max(allowed, grown)
+
+    def is_echo(self, gap: Distance, drift: Drift) -> bool:
+        """Whether an error that passes is still more than float32 rounding, and so may be a damped fault."""
+        is_strict = self == Judge()
+        return is_strict and gap.relative > max(_ROUNDING, _DRIFT_GROWTH * drift.relative)
 
 
 def as_array(content: Any) -> Array:
@@ -129,15 +166,12 @@ def is_whole(dtype: DType) -> bool:
     return not is_float(dtype) and dtype.kind != "c"
 
 
-def layouts(array: Array, shape: tuple[int, ...]) -> Iterator[tuple[Array, bool]]:
-    """The ways to see an array in another shape, and whether each reorders its elements.
-
-    They are a plain reshape, and moving one axis, as between NCHW and NHWC.
-    """
+def layouts(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """The ways to see an array in another shape: a plain reshape, then moving one axis, as to NHWC."""
     if array.size != math.prod(shape):
         return
-    yield array.reshape(shape), False
+    yield array.reshape(shape)
     source, target = array.squeeze(), tuple(size for size in shape if size != 1)
     for old, new in itertools.permutations(range(source.ndim), 2):
         if new != old - 1 and (moved := np.moveaxis(source, old, new)).shape == target:
-            yield moved.reshape(shape), True
+            yield moved.reshape(shape)

@@ -11,6 +11,7 @@ from typing import Any
 from mir import ops, registry
 from mir.analysis.agreement import QUANTIZATION_TOLERANCE, Judge, as_array
 from mir.analysis.comparison import Comparison
+from mir.analysis.outputs import check_outputs
 from mir.analysis.pairing import Pair, Pairing
 from mir.analysis.recording import Recording, data_values, has_nan, new_recording, watch
 from mir.analysis.shared_inputs import pair_inputs, shared_feeds
@@ -70,86 +71,71 @@ class Trial:
         titles: tuple[str, str],
     ) -> None:
         self.subject, self.feeds = subject, feeds
-        self.pairing = Pairing(reference, recording, subject, judge, pair_inputs(reference, subject))
-        self._reference, self._recording, self._titles = reference, recording, titles
-        self._data = data_values(subject)
-        self._judge = judge
+        self._inputs = pair_inputs(reference, subject)
+        self.pairing = Pairing(reference, recording, subject, judge, self._inputs)
+        self._reference, self._recording, self._judge, self._titles = reference, recording, judge, titles
+        self._first_nans: dict[str, str] = {}
+        if source := next((value for value in recording if has_nan(recording[value])), None):
+            self._first_nans[titles[0]] = _source_of(source)
 
     def compare(self, *, isolate: bool) -> Comparison:
-        result = Comparison(self.subject, [], self._titles)
-        if self._judge.rounds_differently:
-            limit = QUANTIZATION_TOLERANCE if self._judge.tolerance is None else self._judge.tolerance
-            result._notes.append(
-                f"As the sides quantize differently, an error of {limit:.0%} of a tensor's length passes."
-            )
-        if source := next((value for value in self._recording if has_nan(self._recording[value])), None):
-            result._first_nans[self._titles[0]] = _source_of(source)
-        failure = self._run(result, self._pair)
-        result._pairs = self.pairing.settled()
+        failure = self._run(self._pair)
+        pairs = self.pairing.settled()
         if isolate:
-            failure = self._isolate(result)
-        if failure is not None:
-            if result.agrees:
-                raise failure
-            result._problems.append(f"After that, the run failed: {failure}")
+            pairs, failure = self._isolate(pairs)
+        if failure is None:
+            problems, notes = check_outputs(self._reference, self.subject, self._inputs, pairs, self._titles)
+        elif all(pair.agrees or _is_random(pair.subject) for pair in pairs):
+            raise failure
         else:
-            self._check_outputs(result)
-        result._pairs = [pair for pair in result._pairs if not _is_random(pair.subject)]
-        return result
+            problems, notes = [f"After that, the run failed: {failure}"], []
+        if is_coarse := self._judge.rounds_differently:
+            limit = QUANTIZATION_TOLERANCE if self._judge.tolerance is None else self._judge.tolerance
+            notes.append(
+                f"As the sides quantize differently, an error of {100 * limit:g}% of a tensor's length passes."
+            )
+        pairs = [pair for pair in pairs if not _is_random(pair.subject)]
+        return Comparison(self.subject, pairs, self._titles, self._first_nans, problems, notes, is_coarse)
 
     def reference_tensor(self, pair: Pair) -> Array:
         return self._recording[pair.reference]
 
     def _pair(self, value: Value, array: Array) -> Array | None:
         pair = self.pairing.see(value, array)
-        return self.pairing.reference_as_subject(pair) if pair and _is_random(value) else None
+        follows_reference = pair is not None and (pair.has_ties or _is_random(value))
+        return self.pairing.reference_as_subject(pair) if pair and follows_reference else None
 
-    def _isolate(self, result: Comparison) -> MirError | None:
-        earlier = {pair.subject: pair for pair in result._pairs}
-        result._pairs = []
+    def _isolate(self, pairs: list[Pair]) -> tuple[list[Pair], MirError | None]:
+        """Run again, going on from each pair with the reference's tensor."""
+        earlier = {pair.subject: pair for pair in pairs}
+        isolated: list[Pair] = []
 
         def measure_and_replace(value: Value, array: Array) -> Array | None:
             if value not in earlier:
                 return None
-            pair = self.pairing.measure(
-                value, array, earlier[value].reference, by_name=earlier[value].by_name, is_isolated=True
-            )
-            result._pairs.append(pair)
-            return self.pairing.reference_as_subject(pair)
+            isolated.append(self.pairing.measure_again(earlier[value], array))
+            return self.pairing.reference_as_subject(isolated[-1])
 
-        return self._run(result, measure_and_replace)
+        return isolated, self._run(measure_and_replace)
 
-    def _run(self, result: Comparison, see: Callable[[Value, Array], Array | None]) -> MirError | None:
+    def _run(self, see: Callable[[Value, Array], Array | None]) -> MirError | None:
+        """Show `see` the subject's results. A failure is returned, as an earlier difference may explain it."""
+        data, title = data_values(self.subject), self._titles[1]
+
         def see_data(value: Value, content: Any) -> Array | None:
-            if value not in self._data:
+            if value not in data:
                 return None
             array = as_array(content)
-            if self._titles[1] not in result._first_nans and has_nan(array):
-                result._first_nans[self._titles[1]] = _source_of(value)
+            if title not in self._first_nans and has_nan(array):
+                self._first_nans[title] = _source_of(value)
             return None if value.producer is None else see(value, array)
 
         try:
-            with located(self._titles[1]):
+            with located(title):
                 watch(self.subject, self.feeds, see_data)
         except MirError as error:
             return error
         return None
-
-    def _check_outputs(self, result: Comparison) -> None:
-        sides = (
-            (self._reference, {pair.reference for pair in result._pairs}),
-            (self.subject, {pair.subject for pair in result._pairs}),
-        )
-        lonely = [
-            [v for v in graph.outputs if v not in paired and v.producer is not None]
-            for graph, paired in sides
-        ]
-        # One model may be a part of the other. If each has outputs of its own, neither was checked in full.
-        remarks = result._problems if all(lonely) else result._notes
-        for title, outputs in zip(self._titles, lonely, strict=True):
-            remarks += [
-                f"Nothing matches the output '{value.name}' ({value.type}) of {title}." for value in outputs
-            ]
 
 
 @contextmanager
@@ -180,18 +166,25 @@ def trial(
 
 def _record_interpreter(graph: Graph, feeds: Mapping[str, Array], recording: Recording) -> None:
     data = data_values(graph)
-    watch(
-        graph, feeds, lambda value, content: recording.__setitem__(value, content) if value in data else None
-    )
+
+    def keep(value: Value, content: Any) -> None:
+        if value in data:
+            recording[value] = content
+
+    watch(graph, feeds, keep)
 
 
 def _record_engine(engine: str, model: Model, feeds: Mapping[str, Array], recording: Recording) -> None:
     graph, data = model.graph, data_values(model.graph)
-    names = [v.name for op in graph.operations for v in op.outputs if v in data and v.is_named]
+    names = [
+        v.name for op in graph.operations for v in op.outputs if v in data and (v.is_named or v.is_output)
+    ]
     if (oracle := registry.find("oracles", engine)) is not None:
         results = oracle(graph, model.path, feeds, names)
     elif engine in registry.names("executors"):
-        results = compile(graph, engine)(feeds, names).items()
+        # Asking for inner tensors undoes fusions, so the outputs come from a run as its users make it.
+        executor = compile(graph, engine)
+        results = (executor(feeds, names) | executor(feeds)).items()
     else:
         known = ", ".join(registry.names("oracles") + registry.names("executors"))
         raise MirError(f"there is no engine '{engine}'. Use one of: {known}.")
@@ -201,15 +194,24 @@ def _record_engine(engine: str, model: Model, feeds: Mapping[str, Array], record
 
 def _judge(reference: Graph, subject: Graph, engine: str | None, tolerance: float | None) -> Judge:
     theirs, ours = _arithmetic(reference), _arithmetic(subject)
-    # ONNX leaves ties and the precision before a Quantize open, so two engines can round apart.
-    rounds_differently = (
-        theirs != ours
-        or (engine is not None and ours == "quantize ops")
-        or (engine == "onnxruntime" and ours != "float")
-    )
-    dtypes = {value.dtype for graph in (reference, subject) for op in graph.walk() for value in op.outputs}
-    has_narrow_floats = any(dtype is not None and is_float(dtype) and dtype.itemsize < 4 for dtype in dtypes)
-    return Judge(tolerance, rounds_differently, has_narrow_floats)
+    # ONNX has no integer kernels like TFLite's, so an export rounds in its own way.
+    rounds_differently = theirs != ours or (engine == "onnxruntime" and ours == "quantized types")
+    return Judge(tolerance, rounds_differently, _has_narrow_floats(reference, subject))
+
+
+def _has_narrow_floats(a: Graph, b: Graph) -> bool:
+    """Weights that both sides only store in a narrow type bring no error."""
+    narrow = [
+        [
+            v
+            for op in graph.walk()
+            for v in op.outputs
+            if v.dtype is not None and is_float(v.dtype) and v.dtype.itemsize < 4
+        ]
+        for graph in (a, b)
+    ]
+    theirs, ours = ({value.dtype for value in side} for side in narrow)
+    return theirs != ours or any(not isinstance(v.producer, ops.Constant) for side in narrow for v in side)
 
 
 def _arithmetic(graph: Graph) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from mir.analysis.alignment import align
 from mir.analysis.describing import attribute_changes, describe, weight_changes
 from mir.analysis.marks import Mark
 from mir.analysis.pairing import Pair
@@ -48,10 +49,12 @@ class Comparison:
     _pairs: list[Pair]
     _titles: tuple[str, str]
     """Of the reference and of the subject."""
-    _first_nans: dict[str, str] = field(default_factory=dict)
-    _notes: list[str] = field(default_factory=list)
-    _problems: list[str] = field(default_factory=list)
+    _first_nans: dict[str, str]
+    _problems: list[str]
     """Differences that belong to no pair of tensors."""
+    _notes: list[str]
+    _is_coarse: bool
+    """Whether errors as large as those of quantization pass."""
 
     @property
     def agrees(self) -> bool:
@@ -75,12 +78,11 @@ class Comparison:
 
         first = None
         if self._first_pair is not None:
-            reference_ops, subject_ops = (
-                list(map(describe, side)) for side in self._suspects(self._first_pair)
-            )
+            theirs, ours = self._suspects(self._first_pair)
             first = row(TensorComparison._of(self._first_pair)) | {
-                "ops": subject_ops,
-                "reference_ops": reference_ops,
+                "ops": list(map(describe, ours)),
+                "reference_ops": list(map(describe, theirs)),
+                "causes": self._causes(theirs, ours),
             }
         return {
             "agrees": self.agrees,
@@ -128,7 +130,8 @@ class Comparison:
         if (first := self.first) is not None:
             return f"The first tensor to diverge is '{shortened(first.name)}', from {first.op}."
         worst = max((pair.distance.relative for pair in self._pairs), default=0)
-        verdict = "The models differ, though" if self._problems else "No difference:"
+        all_is_well = "No difference beyond quantization:" if self._is_coarse else "No difference:"
+        verdict = "The models differ, though" if self._problems else all_is_well
         return f"{verdict} all {len(self._pairs)} paired tensors agree, to a relative error of {worst:.2g}."
 
     def _details(self, pair: Pair) -> list[str]:
@@ -149,13 +152,19 @@ class Comparison:
             lines.append(
                 f"  largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
             )
-        if pair.reference.producer is not None and pair.subject.producer is not None:
-            theirs, ours = pair.reference.producer, pair.subject.producer
-            if type(theirs) is type(ours) and len(sides[0]) == len(sides[1]):
-                lines += [
-                    f"  {change}" for change in attribute_changes(theirs, ours) + weight_changes(theirs, ours)
-                ]
-        return lines
+        return lines + [f"  {cause}" for cause in self._causes(*sides)]
+
+    def _causes(self, theirs: list[Operation], ours: list[Operation]) -> list[str]:
+        """How the suspects differ."""
+        matches = align(theirs, ours)
+        causes = [f"only in {self._titles[0]}: {op.label}" for op in theirs if op not in matches.values()]
+        for op in ours:
+            if op not in matches:
+                causes.append(f"only in {self._titles[1]}: {op.label}")
+                continue
+            changes = attribute_changes(matches[op], op) + weight_changes(matches[op], op)
+            causes += [change if len(ours) == 1 else f"{op.label}: {change}" for change in changes]
+        return causes
 
     def _suspects(self, pair: Pair) -> tuple[list[Operation], list[Operation]]:
         """On each side, the last ops between the tensors that agree and this one."""

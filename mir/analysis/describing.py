@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -72,13 +74,22 @@ def _constant_changes(what: str, old: ops.Constant, new: ops.Constant) -> list[s
         return changes
     if before.size <= _ELEMENTS_SHOWN:
         return [*changes, f"{what}: {_shown(before)} -> {_shown(after)}"]
-    count = np.count_nonzero(before != after)
-    return [*changes, f"{what}: {count:,} of {before.size:,} elements differ, by up to {gap.absolute:.3g}"]
+    if math.isinf(gap.absolute):
+        return [*changes, f"{what}: its NaNs or infinities are in other places"]
+    return [
+        *changes,
+        f"{what}: {gap.unequal:,} of {before.size:,} elements differ, by up to {gap.absolute:.3g}",
+    ]
 
 
 def quantization_change(what: str, old: Value, new: Value) -> list[str]:
     if old.quantization == new.quantization:
         return []
+    a, b = old.quantization, new.quantization
+    if a is not None and b is not None and a.axis == b.axis is not None and len(a.scale) == len(b.scale):
+        steps = (zip(q.scale, q.zero_point, strict=True) for q in (a, b))
+        if count := sum(map(operator.ne, *steps)):
+            return [f"{what}: {count} of {len(a.scale)} scales or zero points differ"]
     before, after = (
         "none"
         if q is None

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from mir import ops
+from mir.analysis.alignment import align, canonical_order, is_weight
 from mir.analysis.compare import Model
-from mir.analysis.describing import attribute_changes, describe, quantization_change, settings, weight_changes
+from mir.analysis.describing import attribute_changes, describe, quantization_change, weight_changes
 from mir.analysis.marks import Mark
 from mir.api import PathLike, save
-from mir.core.attributes import hashable
 from mir.core.dim import Dim, Size, substitute
 from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
+from mir.core.weights import MissingArray
 from mir.text.literals import harmless
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
-_SAMPLED_ELEMENTS = 8
+_RESHAPED_OPS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,18 @@ class Change:
     """Both are None for a change to the graph's inputs or outputs."""
     details: tuple[str, ...] = ()
 
+    @property
+    def _is_only_shape(self) -> bool:
+        return bool(self.details) and all(each.startswith("result") for each in self.details)
+
     def _title(self) -> str:
         op = self.after or self.before
         if op is None:
             return "inputs and outputs"
         return op.label if self.kind == "changed" else describe(op)
+
+    def _lines(self) -> list[str]:
+        return [f"{_SIGNS[self.kind]} {self._title()}", *(f"    {each}" for each in self.details)]
 
 
 @dataclass
@@ -45,10 +51,12 @@ class Diff:
     _after: Graph
     _places: dict[Operation, Operation]
     """For each removed op, the nearest op of the second graph."""
+    _notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "changes": [{"kind": c.kind, "op": c._title(), "details": list(c.details)} for c in self.changes]
+            "changes": [{"kind": c.kind, "op": c._title(), "details": list(c.details)} for c in self.changes],
+            "notes": self._notes,
         }
 
     def save_picture(self, path: PathLike) -> None:
@@ -56,10 +64,9 @@ class Diff:
         marks: dict[Operation, Mark] = {}
         for change in self.changes:
             if change.after is not None:
-                is_only_shape = bool(change.details) and all(
-                    each.startswith("result") for each in change.details
+                marks[change.after] = Mark(
+                    change.kind, "\n".join(change.details), pinned=not change._is_only_shape
                 )
-                marks[change.after] = Mark(change.kind, "\n".join(change.details), pinned=not is_only_shape)
         for removed, place in self._places.items():
             old = marks.get(place, Mark("removed"))
             marks[place] = Mark(old.kind, f"{old.note}\n- {removed.label}".strip())
@@ -70,10 +77,14 @@ class Diff:
         return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count) or "No difference"
 
     def __str__(self) -> str:
-        lines = []
+        lines, reshaped = [], 0
         for change in self.changes:
-            lines += [f"{_SIGNS[change.kind]} {change._title()}", *(f"    {each}" for each in change.details)]
-        return "\n".join(map(harmless, [*lines, f"{self._summary()}."]))
+            reshaped += change._is_only_shape
+            if not change._is_only_shape or reshaped <= _RESHAPED_OPS_SHOWN:
+                lines += change._lines()
+        if reshaped > _RESHAPED_OPS_SHOWN:
+            lines.append(f"~ {reshaped - _RESHAPED_OPS_SHOWN} more, in the types of their results alone")
+        return "\n".join(map(harmless, [*lines, f"{self._summary()}.", *self._notes]))
 
 
 def diff(a: Graph | PathLike, b: Graph | PathLike) -> Diff:
@@ -91,8 +102,8 @@ class _Differ:
             self._link(old, new)
 
     def diff(self) -> Diff:
-        olds, news = _canonical_order(self._before), _canonical_order(self._after)
-        matches = _align(olds, news, _FINGERPRINTS)
+        olds, news = canonical_order(self._before), canonical_order(self._after)
+        matches = align(olds, news)
         for new, old in matches.items():
             for old_result, new_result in zip(old.outputs, new.outputs, strict=False):
                 self._link(old_result, new_result)
@@ -112,7 +123,14 @@ class _Differ:
             elif op is not None and (details := self._changes(matches[op], op)):
                 changes.append(Change("changed", matches[op], op, details))
         places = {old: new or news[-1] for new, group in removed_before.items() for old in group if news}
-        return Diff(changes, self._after, places)
+        return Diff(changes, self._after, places, self._notes())
+
+    def _notes(self) -> list[str]:
+        return [
+            f"Weights of {title} are absent, so only their shapes were compared."
+            for title, graph in (("A", self._before), ("B", self._after))
+            if any(isinstance(op, ops.Constant) and isinstance(op.data, MissingArray) for op in graph.walk())
+        ]
 
     def _link(self, old: Value, new: Value) -> None:
         self._twins[old], self._twins[new] = new, old
@@ -134,7 +152,10 @@ class _Differ:
         for role, (olds, news) in sides.items():
             details += [f"{role} '{value.name}' removed" for value in olds[len(news) :]]
             details += [f"{role} '{value.name}' added" for value in news[len(olds) :]]
-            for old, new in zip(olds, news, strict=False):
+            places = {value.name: index for index, value in enumerate(olds) if value.is_named}
+            for index, (old, new) in enumerate(zip(olds, news, strict=False)):
+                if new.is_named and new.name != old.name and new.name in places:
+                    details.append(f"{role} '{new.name}' moved from place {places[new.name]} to {index}")
                 details += self._type_change(f"{role} '{new.name}'", old, new)
                 details += quantization_change(f"quantization of {role} '{new.name}'", old, new)
                 if self._is_rewired(old, new):
@@ -159,91 +180,11 @@ class _Differ:
             details += self._type_change("result", a, b)
         for name, body in new.subgraphs.items():
             inner = _Differ(old.subgraphs[name], body, self._symbols).diff()
-            details += [f"{name}: {line}" for line in str(inner).splitlines()[:-1]]
+            details += [f"{name}: {line}" for change in inner.changes for line in change._lines()]
         return tuple(details)
 
     def _is_rewired(self, old: Value, new: Value) -> bool:
         """Whether the two come from different places, beyond what added and removed ops explain."""
         if old in self._twins and new in self._twins:
             return self._twins[old] is not new
-        return _is_weight(old) != _is_weight(new) and (old in self._twins or new in self._twins)
-
-
-def _is_weight(value: Value) -> bool:
-    return isinstance(value.producer, ops.Constant) and not value.is_output
-
-
-def _canonical_order(graph: Graph) -> list[Operation]:
-    """Depth first from the outputs, so that the order in the file does not matter."""
-    depths: dict[Operation | None, int] = {None: 0}
-    for op in graph.operations:
-        depths[op] = 1 + max((depths[operand.producer] for operand in op.inputs), default=0)
-    order: dict[Operation, None] = {}
-    seen: set[Operation] = set()
-    roots = [*(value.producer for value in graph.outputs), *graph.operations]
-    stack = [(op, False) for op in reversed(roots)]
-    while stack:
-        current, is_finished = stack.pop()
-        if current is None or (current.outputs and _is_weight(current.output)):
-            continue
-        if is_finished:
-            order[current] = None
-        elif current not in seen:
-            seen.add(current)
-            producers = [operand.producer for operand in current.inputs]
-            if current.is_commutative:
-                producers.sort(key=lambda each: (-depths[each], each.type_name if each else ""))
-            stack += [(current, True), *((each, False) for each in reversed(producers))]
-    return list(order)
-
-
-def _by_weights(op: Operation) -> Hashable:
-    arrays = (operand.constant for operand in op.inputs)
-    samples = frozenset(hashable(array.flat[:_SAMPLED_ELEMENTS]) for array in arrays if array is not None)
-    return _by_attributes(op), samples
-
-
-def _by_attributes(op: Operation) -> Hashable:
-    return (
-        op.type_name,
-        hashable(settings(op)),
-        tuple(value.shape for value in op.inputs if _is_weight(value)),
-    )
-
-
-_FINGERPRINTS: list[Callable[[Operation], Hashable]] = [_by_weights, _by_attributes, lambda op: op.type_name]
-
-
-def _align(
-    olds: Sequence[Operation],
-    news: Sequence[Operation],
-    fingerprints: Sequence[Callable[[Operation], Hashable]],
-) -> dict[Operation, Operation]:
-    """Match the runs that agree in the strictest fingerprint, then what lies between by the next."""
-    if not (olds and news and fingerprints):
-        return {}
-    a, b = (list(map(fingerprints[0], side)) for side in (olds, news))
-    # Equal ends are matched first: difflib is quadratic in how often a fingerprint repeats.
-    head = _common_length(a, b)
-    tail = _common_length(a[head:][::-1], b[head:][::-1])
-    matches = dict(
-        zip([*news[:head], *news[len(b) - tail :]], [*olds[:head], *olds[len(a) - tail :]], strict=True)
-    )
-    olds, news = olds[head : len(a) - tail], news[head : len(b) - tail]
-    matcher = difflib.SequenceMatcher(
-        None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=len(news) > 5000
-    )
-    for tag, old_start, old_stop, new_start, new_stop in matcher.get_opcodes():
-        old_run, new_run = olds[old_start:old_stop], news[new_start:new_stop]
-        matches |= (
-            dict(zip(new_run, old_run, strict=True))
-            if tag == "equal"
-            else _align(old_run, new_run, fingerprints[1:])
-        )
-    return matches
-
-
-def _common_length(a: Sequence[Hashable], b: Sequence[Hashable]) -> int:
-    return next(
-        (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
-    )
+        return is_weight(old) != is_weight(new) and (old in self._twins or new in self._twins)

@@ -52,8 +52,8 @@ class Recording:
         self._file.seek(offset)
         return np.frombuffer(self._file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
-    def size(self, value: Value) -> int:
-        return math.prod(self._entries[value].shape)
+    def shape(self, value: Value) -> tuple[int, ...]:
+        return self._entries[value].shape
 
 
 @contextmanager

@@ -44,7 +44,9 @@ def random_inputs(
         graph, {name: array.shape for name, array in feeds.items() if hasattr(array, "shape")}
     )
     shapes = {value: _shape_of(value, sizes) for _, value in missing}
-    if (count := sum(map(math.prod, shapes.values()))) > MAX_RANDOM_ELEMENTS:
+    if (
+        count := sum(math.prod(size or 1 for size in shape) for shape in shapes.values())
+    ) > MAX_RANDOM_ELEMENTS:
         raise MirError(
             f"random inputs would have {count:,} elements, and the limit is {MAX_RANDOM_ELEMENTS:,}. "
             "Choose smaller sizes with --shape, or give the inputs."
