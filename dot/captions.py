@@ -34,6 +34,7 @@ Row = tuple[str, str]
 """A key and a value. A row without a key spans the node."""
 
 _KINDS_LISTED = 3
+_MOST_JOINED = 4
 _MOST_ROWS = 12
 
 
@@ -64,7 +65,7 @@ class Captioner(Visitor[Caption]):
             caption = self.visit(item.subject)
             if item.frame == caption.name:
                 caption.name = ""
-        caption.rows += [row for role, value in item.inline for row in _operand_rows(role, value)]
+        caption.rows += _joined([row for role, value in item.inline for row in _operand_rows(role, value)])
         return caption
 
     def visit_Operation(self, op: Operation, *arguments: object) -> Caption:
@@ -195,6 +196,13 @@ def _operand_rows(role: str, value: Value) -> list[Row]:
     rows = [(role, text)]
     if value.quantization is not None and role != "bias" and not is_float(value.known_dtype):
         rows.append((" ", quantization_text(value.quantization)))
+    return rows
+
+
+def _joined(rows: list[Row]) -> list[Row]:
+    """Three or more operands of one type, as a BatchNorm has, share a row."""
+    if len(rows) > 2 and len({text for _, text in rows}) == 1 and len(rows) <= _MOST_JOINED:
+        return [("", f"{', '.join(role for role, _ in rows)} {rows[0][1]}")]
     return rows
 
 

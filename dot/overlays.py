@@ -42,7 +42,8 @@ class Overlay:
         return self.combine([0, *(self.amounts.get(node.op, 0) for node in nodes if node.op)])
 
     def text(self, amount: float) -> str:
-        return f"{self.spell(amount)} ({amount / self.total:.1%})"
+        share = amount / self.total
+        return f"{self.spell(amount)} ({share:.1%})" if share >= 0.001 else self.spell(amount)
 
 
 def measure(graph: Graph, kind: str) -> Overlay:

@@ -58,20 +58,18 @@ class View:
         drawn: dict[Node, Item] = {}
         self._assign(self.root, drawn)
         order = {item: index for index, item in enumerate(self.items())}
-        between_copies: set[tuple[Node, Node]] = set()
+        unseen: set[tuple[Node, Node]] = set()  # what the later copies read from within their repeat
         for box in self._repeats_shown_once(self.root):
-            copy_of = {node: copy for copy in box.copies for node in nodes_of(copy)}
-            between_copies.update(
-                (link.source, node)
-                for node, copy in copy_of.items()
-                for link in node.links
-                if copy_of.get(link.source, copy) is not copy
+            inside = set(box.nodes)
+            later = box.nodes[len(nodes_of(box.copies[0])) :]
+            unseen.update(
+                (link.source, node) for node in later for link in node.links if link.source in inside
             )
         edges: dict[tuple[Item, Item], list[Link]] = {}
         for node, target in drawn.items():
             for link in node.links:
                 source = drawn.get(link.source)
-                if source and order[source] < order[target] and (link.source, node) not in between_copies:
+                if source and order[source] < order[target] and (link.source, node) not in unseen:
                     edges.setdefault((source, target), []).append(link)
         return drawn, edges
 

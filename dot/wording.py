@@ -72,6 +72,8 @@ def attribute_text(value: Any, digits: int = 6) -> str:
     match value:
         case float() | np.floating():
             return f"{float(value):.{digits}g}"
+        case int() if abs(value) == 2**63 - 1:  # how exporters write "to the end"
+            return "int64 max" if value > 0 else "-int64 max"
         case tuple() | list():
             return f"({', '.join(attribute_text(item, digits) for item in value)})"
         case Mapping():

@@ -83,10 +83,11 @@ class Camera {
   /** Everything if it can be read so, else the top, from `first` on. */
   start(first) {
     this.fit();
-    if (this.scale >= READABLE_SCALE * 0.8) return;
-    this.scale = clamp((this.size.width - 60) / this.bounds.width, READABLE_SCALE, 1);
-    const fitsAcross = this.bounds.width * this.scale < this.size.width;
-    this.centreOn(fitsAcross ? this.bounds.width / 2 : first.x + first.width / 2, 0);
+    if (this.scale >= READABLE_SCALE * 0.75) return;
+    const { width } = this.bounds;
+    this.scale = clamp((this.size.width - 40) / width, READABLE_SCALE * 0.85, 1);
+    const half = Math.min(this.size.width / this.scale, width) / 2;
+    this.centreOn(clamp(first.x + first.width / 2, half, width - half), 0);
     this.move(0, 12 - this.y);
   }
 

@@ -75,11 +75,12 @@ class Drawing {
     for (const trunk of trunks) this.drawTrunk(trunk, left, top);
   }
 
-  drawFrame(box, { width, height }) {
+  drawFrame(box, { x, y, width, height }) {
     const frame = shape(this.frameLayer, "g", { class: `frame ${box.box}` });
     shape(frame, "rect", { class: "outline", width, height, rx: 8 });
-    const header = shape(frame, "g", { class: "header" });
-    shape(header, "rect", { width, height: HEADER_HEIGHT, rx: 8 });
+    // The header lies above the edges, which would otherwise strike through its title.
+    const header = shape(this.nodeLayer, "g", { class: "header", transform: `translate(${x} ${y})` });
+    shape(header, "rect", { class: "band", width, height: HEADER_HEIGHT, rx: 8 });
     const title = shape(header, "text", { class: "title", x: PADDING_X, y: 16.5 }, titleOf(box));
     if (box.amount) shape(header, "text", { class: "faint", x: width - PADDING_X, y: 16, "text-anchor": "end" }, box.note);
     shape(title, "title", {}, "Click to fold");

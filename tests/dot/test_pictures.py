@@ -75,6 +75,7 @@ def test_names_stay_text(tmp_path):
 def test_equal_blocks_show_once_with_a_count(tmp_path, scopes):
     found = texts(residual_network(30, scopes=scopes), tmp_path)
     assert "×30" in found and found.count("Conv2D") == 5
+    assert not any(" × float32" in text for text in found)  # An edge stands for one tensor of each block.
 
 
 def test_a_block_that_differs_is_not_counted_among_the_repeats(tmp_path):
