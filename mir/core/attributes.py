@@ -23,6 +23,8 @@ Converter = Callable[[Any], Any]
 
 def converter_for(annotation: Any) -> Converter:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if aliased := getattr(origin or annotation, "__value__", None):  # a `type` statement, as NDArray is
+        return converter_for(aliased)
     if origin is Annotated:
         return converter_for(arguments[0])
     if origin is Literal:

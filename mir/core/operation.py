@@ -172,7 +172,7 @@ class Operation:
             try:
                 value = attribute.convert(value)
             except TypeError as expected:
-                self.reject(f"needs {name} to be {expected}, but it is {value!r}.")
+                self.reject(f"needs {name} to be {expected}, but it is {shortened(repr(value))}.")
             if attribute.is_axis and value is not None:
                 value = self._wrap_axes(value) if isinstance(value, tuple) else self._wrap_axes((value,))[0]
             setattr(self, name, value)
