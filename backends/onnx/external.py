@@ -64,10 +64,13 @@ class ExternalData:
         return path
 
 
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def _map(path: Path, when_loaded: os.stat_result) -> Array:
     try:
-        now = path.stat()
-        if not os.path.samestat(now, when_loaded) or now.st_mtime_ns != when_loaded.st_mtime_ns:
+        if _version(path.stat()) != _version(when_loaded):
             raise MirError(
                 f"the weights file '{path}' has changed since the model was loaded. Load it again."
             )

@@ -11,8 +11,6 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 from mir.core.errors import MirError
 from mir.core.limits import MAX_NESTING, MAX_OPERATIONS, check_operation_count
 
-"""How many nodes the calls of a model's own functions may add up to."""
-
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""
 

@@ -37,10 +37,26 @@ def test_data_is_read_at_its_offset(tmp_path, offset):
 
 
 def test_data_is_not_read_before_it_is_needed(tmp_path):
-    (tmp_path / "w.bin").write_bytes(bytes(16))
-    graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
     (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
+    graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
+    (tmp_path / "w.bin").rename(tmp_path / "away")
+    with pytest.raises(mir.MirError, match="cannot read the weights file"):
+        product(graph)
+    (tmp_path / "away").rename(tmp_path / "w.bin")
     assert product(graph) == [[31, 42]]
+
+
+@pytest.mark.parametrize(("data", "delay"), [(bytes(16), 10), (bytes(8), 0), (bytes(32), 0)])
+def test_data_that_changed_after_loading_is_refused(tmp_path, data, delay):
+    """A file system's clock is coarse, so a file can be rewritten and keep its time."""
+    weights = tmp_path / "w.bin"
+    weights.write_bytes(WEIGHT.tobytes())
+    os.utime(weights, (1e9, 1e9))
+    graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
+    weights.write_bytes(data)
+    os.utime(weights, (1e9, 1e9 + delay))
+    with pytest.raises(mir.MirError, match="has changed since"):
+        product(graph)
 
 
 def test_a_model_past_2_gb_is_mapped_not_copied(tmp_path):
