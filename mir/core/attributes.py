@@ -64,7 +64,10 @@ def _integer(value: Any) -> int:
 def _number(value: Any) -> float:
     if not isinstance(value, int | float | np.integer | np.floating):
         raise TypeError("a number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise TypeError("a number that a float holds") from None
 
 
 def _boolean(value: Any) -> bool:

@@ -91,6 +91,8 @@ class Graph:
         return self.typed_input(name, type)
 
     def typed_input(self, name: str | None, type: TensorType) -> Value:
+        with located(f"input '{name}'"):
+            type.check_quantization()
         value = Value(self, type, None)
         if name is None:
             self._names.generate(value)
@@ -102,7 +104,11 @@ class Graph:
         return value
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
-        op = mir.ops.Constant(data=np.asarray(array, None if dtype is None else as_dtype(dtype)))
+        try:
+            data = np.asarray(array, None if dtype is None else as_dtype(dtype))
+        except (ValueError, OverflowError) as error:
+            raise MirError(f"this cannot be a constant: {error}") from None
+        op = mir.ops.Constant(data=data.astype(as_dtype(data.dtype), copy=False))
         self.add(op)
         return op.output
 
@@ -166,6 +172,8 @@ class Graph:
 
     def replace_input(self, op: Operation, slot: int, value: Value) -> None:
         """Point one operand of `op` at another value of the same type."""
+        if not 0 <= slot < len(op._inputs):
+            op.reject(f"has {len(op._inputs)} operands, and so no slot {slot}.")
         self._check_replacement(op._inputs[slot], value, [op])
         self._move_uses(op._inputs[slot], value, [Use(op, slot)])
 
@@ -174,6 +182,7 @@ class Graph:
 
         `new` inherits the name of `old` if it has none of its own, or if `old` is an output.
         """
+        _expect(Value, old, new)
         if old is new:
             return
         uses = [use for use in old._uses if use.operation is not new.producer]
@@ -186,6 +195,7 @@ class Graph:
 
     def erase(self, op: Operation) -> None:
         """Remove an op whose results nothing uses. Its constraints stay: other dims may rely on them."""
+        _expect(Operation, op)
         if op.graph is not self:
             raise MirError(f"{op.label} is not in this graph, so it cannot be erased from it.")
         for result in op.outputs:
@@ -244,8 +254,9 @@ class Graph:
 
         with located(op.label):
             types = list(infer_types(self, op))
-        if op.quantization is not None:
-            types[0] = TensorType(op.quantization.dtype, types[0].shape, op.quantization)
+            if op.quantization is not None:
+                types[0] = TensorType(op.quantization.dtype, types[0].shape, op.quantization)
+                types[0].check_quantization()
         return types
 
     def _infer_again(self, stale: Sequence[Operation]) -> None:
@@ -290,6 +301,7 @@ class Graph:
         self._names.assign(new, name)
 
     def _check_owned(self, value: Value) -> None:
+        _expect(Value, value)
         if value.graph is not self or (value.producer is not None and value.producer.graph is not self):
             raise MirError(
                 f"'{value.name}' is not in this graph: it was erased, or belongs to another. "
@@ -297,6 +309,7 @@ class Graph:
             )
 
     def _check_placement(self, op: Operation, before: Operation | None) -> None:
+        _expect(Operation, op)
         if op.graph is not None or op.outputs:
             op.reject("has been added to a graph already. Add a `copy_with_inputs` of it.")
         if before is not None and before.graph is not self:
@@ -335,3 +348,13 @@ class Graph:
         return len(a.shape) == len(b.shape) and not any(
             self.constraint_set.prove(equal(x, y)) is False for x, y in zip(a.shape, b.shape, strict=True)
         )
+
+
+def _expect(kind: type, *arguments: object) -> None:
+    """An op and its result are easily mixed up."""
+    for argument in arguments:
+        if not isinstance(argument, kind):
+            raise MirError(
+                f"expected {'an op' if kind is Operation else 'a value'}, but got {argument!r}. "
+                "`graph.add(op)` gives an op's value, and `value.producer` a value's op."
+            )

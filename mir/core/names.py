@@ -18,7 +18,7 @@ class NameTable:
 
     def find(self, name: str) -> Value:
         if name not in self._values:
-            close = difflib.get_close_matches(name, self._values, n=3)
+            close = difflib.get_close_matches(str(name), self._values, n=3)
             hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else "`mir show` lists them."
             raise MirError(f"there is no tensor named '{name}'. {hint}")
         return self._values[name]
@@ -34,6 +34,8 @@ class NameTable:
                 return self.assign(value, name, chosen=False)
 
     def assign(self, value: Value, name: str, *, chosen: bool = True) -> None:
+        if not isinstance(name, str):
+            raise MirError(f"a tensor's name must be a string, not {name!r}.")
         holder = self._values.get(name)
         if holder is not None and holder is not value:
             if holder.is_named:

@@ -83,6 +83,8 @@ class Operation:
         self._position = 0
         if self.is_abstract:
             self.reject("is a family of operations. Use one of its subclasses.")
+        if not isinstance(quantization, Quantization | None):
+            self.reject(f"needs a Quantization as its quantization, but it is {quantization!r}.")
         self._check_operands()
         self._set_attributes(attributes)
         self.validate()

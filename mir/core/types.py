@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from mir.core.dim import Dim, Size, symbol
 from mir.core.errors import MirError
 from mir.core.limits import MAX_DIM as MAX_DIM
-from mir.core.limits import MAX_RANK as MAX_RANK
+from mir.core.limits import MAX_RANK
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -32,7 +33,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
         raise MirError(f"{dtype!r} is not a dtype. Use a numpy name such as 'float32'.") from None
     if result.kind in "OSUTMm" or result.type is np.void:
         raise MirError(f"tensors of dtype {result} are not supported; mir holds numbers and booleans.")
-    return result
+    return result if result.isnative else result.newbyteorder("=")
 
 
 def is_float(dtype: DType) -> bool:
@@ -45,6 +46,8 @@ def is_integer(dtype: DType) -> bool:
 
 def as_shape(dims: ShapeLike) -> Shape:
     """A shape from ints, Dims and symbol names."""
+    if isinstance(dims, str) or not isinstance(dims, Iterable):
+        raise MirError(f"{dims!r} is not a shape. Give a tuple, such as ('N', 3).")
     shape = tuple(_as_size(dim) for dim in dims)
     if len(shape) > MAX_RANK:
         raise MirError(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}.")
@@ -74,12 +77,19 @@ class Quantization:
     def __post_init__(self) -> None:
         scale = tuple(np.asarray(self.scale, np.float64).reshape(-1).tolist())
         zero_point = tuple(np.asarray(self.zero_point, np.int64).reshape(-1).tolist())
+        dtype = as_dtype(self.dtype)
+        if not is_integer(dtype):
+            raise MirError(f"a quantization needs an integer dtype, not {dtype.name}.")
+        if not np.array_equal(np.array(zero_point).astype(dtype).tolist(), np.ravel(self.zero_point)):
+            raise MirError(f"a quantization's zero points must be whole numbers that {dtype.name} holds.")
+        if not all(0 <= each < math.inf for each in scale):
+            raise MirError("a quantization's scales must be finite, and not negative.")
         if len(scale) != len(zero_point) or not scale or (self.axis is None and len(scale) > 1):
             raise MirError(
                 f"a quantization has {len(scale)} scales and {len(zero_point)} zero points. "
                 "Give one of each, or one of each for every index of `axis`."
             )
-        object.__setattr__(self, "dtype", as_dtype(self.dtype))
+        object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "scale", scale)
         object.__setattr__(self, "zero_point", zero_point)
 
@@ -126,6 +136,17 @@ class TensorType:
         """Whether they are equal, and agree on what is known of the elements too."""
         mine, theirs = ((each.contents, each.reals, each.span) for each in (self, other))
         return self == other and mine == theirs
+
+    def check_quantization(self) -> None:
+        if (quantization := self.quantization) is None:
+            return
+        if self.dtype is None or quantization.dtype != self.dtype:
+            raise MirError(f"a tensor of {self} cannot have a quantization of {quantization.dtype.name}.")
+        axis, count = quantization.axis, len(quantization.scale)
+        if axis is not None and self.shape is not None:
+            size = self.shape[axis] if 0 <= axis < len(self.shape) else 0
+            if isinstance(size, int) and size != count:
+                raise MirError(f"a tensor of {self} cannot have {count} scales along axis {axis}.")
 
     def __str__(self) -> str:
         dims = "*" if self.shape is None else ", ".join(map(str, self.shape))

@@ -55,6 +55,8 @@ class RuleIndex:
     """Finds the rules for an op in constant time."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
+        if isinstance(rules, Rule):
+            raise MirError(f"give the rules as a list, even if '{rules}' is the only one.")
         self._rules = list(rules)
         for each in self._rules:
             if not isinstance(each, Rule):

@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mir import ops
 from mir.core.condition import equal
 from mir.core.dim import Dim, Size
@@ -32,7 +34,7 @@ def parse(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
             return absent(key, dtype, shape)
         if key not in weights:
             raise MirError(f"the weights hold no array '{key}'.")
-        array = weights[key]
+        array = np.asarray(weights[key])
         if (array.dtype, array.shape) != (dtype, shape):
             given, wanted = TensorType(array.dtype, array.shape), TensorType(dtype, shape)
             raise MirError(f"the array '{key}' is {given}, but the text says {wanted}.")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from mir.core.condition import Condition
 from mir.core.dim import symbol
 from mir.core.dim_text import PLAIN_NAME
+from mir.core.limits import check_operation_count
 from mir.core.operation import OPERATION_CLASSES, Operation, Origin
 from mir.core.types import Array, TensorType
 from mir.core.weights import LazyArray
@@ -75,6 +76,7 @@ class SyntaxReader:
         self._tensors = TensorReader(self.scanner, find_array)
         self._body = Body()
         self._owner = ""
+        self._statement_count = 0
 
     def read_graph(self) -> Body:
         """A whole text: symbols, then one graph."""
@@ -189,6 +191,8 @@ class SyntaxReader:
         scanner.expect("(")
         scanner.items(lambda: self._argument(statement), ")")
         self._body.statements.append(statement)
+        self._statement_count += 1
+        check_operation_count(self._statement_count)
         return statement
 
     def _op_class(self) -> type[Operation]:

@@ -151,3 +151,49 @@ def test_weights_are_read_only_and_the_callers_array_is_not():
     array = np.zeros(3)
     assert not mir.Graph().constant(array).constant.flags.writeable
     assert array.flags.writeable
+
+
+def int8(scale=0.5, zero_point=0, axis=None):
+    return mir.Quantization("int8", scale, zero_point, axis)
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda g, x: g.input("y", "float32", ("batch")), "'batch' is not a shape"),
+        (lambda g, x: g.input("y", "float32", (4)), "4 is not a shape"),
+        (lambda g, x: g.rename(x, None), "must be a string"),
+        (lambda g, x: g.add(ops.Relu), "expected an op"),
+        (lambda g, x: g.erase(x), "expected an op.*value.producer"),
+        (lambda g, x: g.output(ops.Relu(x)), "expected a value.*graph.add"),
+        (lambda g, x: g.replace_all_uses(x, ops.Relu(x)), "expected a value"),
+        (lambda g, x: g.replace_input(g.add(ops.Relu(x)).producer, -1, x), "no slot -1"),
+        (lambda g, x: g.constant(300, "int8"), "cannot be a constant"),
+        (lambda g, x: ops.LeakyRelu(x, alpha=10**350), "a number that a float holds"),
+        (lambda g, x: int8(zero_point=1.7), "whole numbers that int8 holds"),
+        (lambda g, x: int8(zero_point=128), "whole numbers that int8 holds"),
+        (lambda g, x: int8(scale=float("nan")), "must be finite"),
+        (lambda g, x: mir.Quantization("float32", 1, 0), "needs an integer dtype"),
+        (lambda g, x: g.input("q", "uint8", (3,), quantization=int8()), "a quantization of int8"),
+        (
+            lambda g, x: g.input("q", "int8", (3,), quantization=int8((1, 2), (0, 0), 0)),
+            "2 scales along axis 0",
+        ),
+        (
+            lambda g, x: g.input("q", "int8", (2,), quantization=int8((1, 2), (0, 0), 1)),
+            "2 scales along axis 1",
+        ),
+    ],
+)
+def test_a_slip_in_building_is_named(slip, message):
+    graph = mir.Graph()
+    with pytest.raises(mir.MirError, match=message):
+        slip(graph, graph.input("x", "float32", (2,)))
+
+
+def test_byte_order_is_no_part_of_a_dtype():
+    graph = mir.Graph()
+    x = graph.input("x", ">f4", (2,))
+    graph.output(graph.add(ops.Add(x, graph.constant(np.array([1, 2], ">f4")))), "y")
+    assert x.dtype == np.float32
+    assert mir.run(graph, {"x": np.array([10, 20], ">f4")})["y"].tolist() == [11, 22]
