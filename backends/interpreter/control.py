@@ -36,7 +36,7 @@ class ControlKernels(Visitor[Any]):
         carried, captured = list(arguments[:count]), arguments[count:]
         counter = op.body.inputs[0]
         collected = []
-        if condition.item() and op.body.outputs[0].type.contents == (1,):  # Nothing can end it early.
+        if condition.item() and not _can_end_early(op):
             self._check_iterations(op, trip_count.item())
         with progress(f"Iterations of {op.label}") as task:
             while task.done < trip_count.item() and condition.item():
@@ -76,3 +76,11 @@ class ControlKernels(Visitor[Any]):
         if not iterations:
             return [self.empty_stack(value) for value in values]
         return [np.stack(slices) for slices in zip(*iterations, strict=True)]
+
+
+def _can_end_early(op: ops.Loop) -> bool:
+    """A counted loop's body gives True as its condition, or hands on the one that it got."""
+    condition = op.body.outputs[0]
+    while isinstance(condition.producer, ops.Identity):
+        condition = condition.producer.inputs[0]
+    return condition is not op.body.inputs[1] and condition.type.contents != (1,)

@@ -16,7 +16,7 @@ from mir.core.visitor import Visitor
 from mir.ops.pooling import IndexBase
 
 from .numerics import along_axis, convert, divide, extremes, finite_range, slice_axis, widen, widened
-from .window import Axes, channels_first, in_format_of, padded, tap_positions, tap_slice, taps, window_axes
+from .window import Axes, channels_first, in_format_of, padded, tap_slice, taps, taps_before, window_axes
 
 Bins = list[tuple[int, int]]
 """The start and stop of each adaptive window along one axis."""
@@ -34,8 +34,7 @@ def cell_counts(axes: Axes, *, include_pad: bool = False) -> Array:
     counts = []
     for axis in axes:
         start, stop = (-axis.before, axis.input + axis.after) if include_pad else (0, axis.input)
-        positions = tap_positions(axis)
-        counts.append(((positions >= start) & (positions < stop)).sum(axis=1))
+        counts.append(taps_before(axis, stop) - taps_before(axis, start))
     return _outer_product(counts)
 
 

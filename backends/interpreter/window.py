@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from mir.core.errors import MirError
 from mir.core.limits import MAX_FILL_BYTES, MAX_PADDING_RATIO, MAX_WINDOW_EXCESS
 from mir.core.types import Array
 from mir.ops.pooling import Pool
@@ -38,11 +39,6 @@ def window_axes(op: Window, x: Array, window: Sequence[int]) -> Axes:
             f"has a window of {tuple(window)} on an input of {x.shape[2:]}. "
             f"The limit is {MAX_WINDOW_EXCESS:,} more than the input."
         )
-    cells = math.prod(x.shape[:2]) * math.prod(axis.before + axis.input + axis.after for axis in axes)
-    if cells * x.itemsize > MAX_FILL_BYTES + MAX_PADDING_RATIO * x.nbytes:
-        op.reject(
-            f"pads {x.size:,} elements to {cells:,}, which is past the limit. Check its padding and dilations."
-        )
     return axes
 
 
@@ -50,10 +46,10 @@ def output_sizes(axes: Axes) -> tuple[int, ...]:
     return tuple(axis.output for axis in axes)
 
 
-def tap_positions(axis: WindowAxis[int]) -> Array:
-    """Where each tap of each window lies in the input, as (output, window)."""
+def taps_before(axis: WindowAxis[int], position: int) -> Array:
+    """For each window, how many of its taps lie before a position in the input."""
     starts = np.arange(axis.output) * axis.stride - axis.before
-    return starts[:, None] + np.arange(axis.window) * axis.dilation
+    return np.clip(-((starts - position) // axis.dilation), 0, axis.window)
 
 
 def tap_slice(axis: WindowAxis[int], tap: int) -> slice:
@@ -68,6 +64,10 @@ def padded(x: Array, axes: Axes, fill: Any = 0) -> Array:
     sizes = [max(reach, axis.before + axis.input) for reach, axis in zip(reaches, axes, strict=True)]
     if tuple(sizes) == x.shape[2:]:
         return x
+    if math.prod((*x.shape[:2], *sizes)) * x.itemsize > MAX_FILL_BYTES + MAX_PADDING_RATIO * x.nbytes:
+        raise MirError(
+            f"it pads {x.shape[2:]} to {tuple(sizes)}, which is past the limit. Check its padding and dilations."
+        )
     result = np.full_like(x, fill, shape=(*x.shape[:2], *sizes))
     slice_last(result, (slice(axis.before, axis.before + axis.input) for axis in axes))[...] = x
     return result

@@ -46,7 +46,7 @@ MAX_TENSOR_BYTES = 1 << 37
 MAX_ITERATIONS = 10_000_000
 """Of all loops together, in one run of the interpreter."""
 
-MAX_WINDOW_EXCESS = 1024
+MAX_WINDOW_EXCESS = 1 << 16
 """How much longer than its input a pooling window may be. It costs time, but no room in a file."""
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import mir
 from mir import ops
+from mir.backends.interpreter.control import ControlKernels
 
 from .support import counting, floats
 
@@ -80,3 +81,35 @@ def test_editing_a_sequence_leaves_the_original_alone():
     ]
     with pytest.raises(mir.MirError, match="position 3 in a sequence of 3"):
         results(graph, joined, x=counting(5), position=3)
+
+
+def counted_loop(goes_on):
+    graph = mir.Graph()
+    trips, x = graph.input("trips", "int64", ()), graph.input("x", "float32", ())
+    body = body_of(
+        graph,
+        [("int64", ()), ("bool", ()), ("float32", ())],
+        lambda body, index, condition, x: (goes_on(body, index, condition), body.add(ops.Neg(x))),
+    )
+    graph.output(graph.add(ops.Loop(trips, graph.constant(True), x, body=body, carried_count=1)), "y")
+    return graph
+
+
+@pytest.mark.parametrize(
+    "goes_on", [lambda body, *_: body.constant(True), lambda body, _, given: body.add(ops.Identity(given))]
+)
+def test_an_endless_loop_is_refused_before_it_starts(goes_on):
+    assert mir.run(counted_loop(goes_on), {"trips": 3, "x": 1.0})["y"] == -1
+    with pytest.raises(mir.MirError, match="past 10,000,000 iterations"):
+        mir.run(counted_loop(goes_on), {"trips": 2**63 - 1, "x": 1.0})
+
+
+def test_a_while_loop_is_judged_by_the_iterations_that_it_makes(monkeypatch):
+    """Exporters give it the largest trip count."""
+    graph = counted_loop(lambda body, index, _: body.add(ops.Less(index, body.constant(4))))
+    monkeypatch.setattr(ControlKernels, "_iterations_left", 5)
+    for _ in range(2):
+        assert mir.run(graph, {"trips": 2**63 - 1, "x": 1.0})["y"] == -1
+    monkeypatch.setattr(ControlKernels, "_iterations_left", 4)
+    with pytest.raises(mir.MirError, match="iterations, which is the limit"):
+        mir.run(graph, {"trips": 2**63 - 1, "x": 1.0})

@@ -178,7 +178,7 @@ def test_a_failure_names_the_op_and_its_origin():
 def test_an_output_too_large_for_any_memory_is_an_error():
     graph = mir.Graph()
     graph.output(graph.add(ops.Broadcast(graph.constant(1.0), graph.input("shape", "int64", (2,)))))
-    with pytest.raises(mir.MirError, match="do not fit in memory"):
+    with pytest.raises(mir.MirError, match=r"Broadcast has a result of shape \(536870912, .* 128 GiB"):
         mir.run(graph, {"shape": [2**29, 2**29]})
 
 
