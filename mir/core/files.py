@@ -66,4 +66,6 @@ def _swap_in(moves: list[tuple[Path, Path]]) -> None:
             for staged, destination in moves[:-1]:
                 if staged.with_name("old").exists():
                     staged.with_name("old").replace(destination)
+                elif not staged.exists():
+                    destination.unlink()
         raise
