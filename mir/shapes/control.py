@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,15 +13,15 @@ from mir.core.copying import copy_graph, replay
 from mir.core.dim import Dim, Size, maximum
 from mir.core.errors import LimitError, MirError
 from mir.core.graph import Graph
-from mir.core.limits import MAX_NESTING, MAX_WIDENED_LOOPS
+from mir.core.limits import MAX_NESTING
 from mir.core.types import TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
+from mir.shapes.repetition import subgraph_pass
 from mir.shapes.rules import Rules, Types
 from mir.shapes.source import INT64
 
 _BOOL = np.dtype(np.bool_)
-_second_passes = ContextVar("second_passes", default=0)
 
 
 class ControlRules(Rules):
@@ -108,16 +106,16 @@ class ControlRules(Rules):
     ) -> tuple[Graph, list[TensorType]]:
         """Widen the carried types until an iteration gives back what it took."""
         carried = [t if is_empty_container(t) else without_elements(t) for t in initial]
-        is_widened = False
+        number = 1
         while True:
-            with _second_pass() if is_widened else nullcontext():
+            with subgraph_pass(number):
                 body, _ = self._retyped(op.body, [*before, *carried, *after])
             returned = [output.type for output in body.outputs[first_output:]]
             widened = [self._widened(body, *pair) for pair in zip(carried, returned, strict=False)]
             if all(map(TensorType.same_knowledge, widened, carried)):
                 op.adopt("body", body)
                 return body, carried
-            carried, is_widened = widened, True
+            carried, number = widened, number + 1
 
     def _widened(self, body: Graph, taken: TensorType, returned: TensorType) -> TensorType:
         outer, common = self._outer_symbols(), common_type(taken, returned)
@@ -165,7 +163,7 @@ class ControlRules(Rules):
             failure = error
         vague = [replace(without_elements(type), shape=None) for type in types]
         try:
-            with _second_pass():
+            with subgraph_pass(2):
                 return replay(subgraph, self.graph.subgraph(subgraph.name), vague), failure
         except LimitError:
             raise
@@ -192,21 +190,6 @@ class ControlRules(Rules):
             graphs = [g for graph in graphs for each in graph.operations for g in each.subgraphs.values()]
         if graphs:
             op.reject(f"nests subgraphs more than {MAX_NESTING} deep.")
-
-
-@contextmanager
-def _second_pass() -> Iterator[None]:
-    """Inferring a subgraph twice doubles the work on all that it holds, so few such may nest."""
-    if _second_passes.get() >= MAX_WIDENED_LOOPS:
-        raise LimitError(
-            f"loops whose variables change shape, or subgraphs that fail, nest more than {MAX_WIDENED_LOOPS} "
-            "deep, which is the limit."
-        )
-    token = _second_passes.set(_second_passes.get() + 1)
-    try:
-        yield
-    finally:
-        _second_passes.reset(token)
 
 
 def _is_over(size: Size, symbols: set[str]) -> bool:

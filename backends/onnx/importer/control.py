@@ -9,14 +9,14 @@ import numpy as np
 
 from mir import ops
 from mir.core.dim import symbol
-from mir.core.errors import LimitError, MirError
+from mir.core.errors import MirError
 from mir.core.graph import Graph
-from mir.core.limits import MAX_WIDENED_LOOPS
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
 from mir.shapes.contents import without_elements
+from mir.shapes.repetition import subgraph_pass
 
 from ..structure import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
@@ -35,9 +35,7 @@ def _captured(node: Node) -> dict[str, Value]:
     }
 
 
-def _build(
-    node: Node, body: Body, types: Sequence[TensorType], is_widened: bool = False
-) -> tuple[Builder, list[Value]]:
+def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder, list[Value]]:
     """A subgraph that takes `types` and then the captured values; and its results, not yet outputs."""
     if len(body.inputs) != len(types):
         raise MirError(
@@ -55,11 +53,7 @@ def _build(
         constant = node.scope.values[name]
         if constant is not None and isinstance(constant.producer, ops.Constant):
             inputs[name] = b.named(b.constant(constant.producer.data), name)
-    scope = node.scope.inner(b)
-    scope.widened_loops += is_widened
-    if scope.widened_loops > MAX_WIDENED_LOOPS:
-        raise LimitError(f"loops whose variables change shape nest more than {MAX_WIDENED_LOOPS} deep.")
-    results = scope.run(body, inputs)
+    results = node.scope.inner(b).run(body, inputs)
     b.origin = node.scope.builder.origin
     return b, results
 
@@ -75,13 +69,14 @@ def _build_loop_body(
     node: Node, before: Sequence[TensorType], carried: Sequence[TensorType], after: Sequence[TensorType]
 ) -> tuple[Builder, list[Value]]:
     """Lowerings rely on the dims that they see, so these must hold in every iteration, not just the first."""
-    body, is_widened = node.attributes["body"], False
+    body, number = node.attributes["body"], 1
     symbols = node.scope.builder.graph.symbol_sources
     types = [without_elements(type) for type in carried]
     first_result = 1 if before else 0  # A Loop's body gives its condition first.
     while True:
         symbol_count = len(symbols)
-        b, results = _build(node, body, [*before, *types, *after], is_widened)
+        with subgraph_pass(number):
+            b, results = _build(node, body, [*before, *types, *after])
         if len(results) < first_result + len(types):
             raise MirError("its body gives fewer values than it carries. Export the model again.")
         widened = [
@@ -90,7 +85,7 @@ def _build_loop_body(
         ]
         if widened == types:
             return b, results
-        types, is_widened = widened, True
+        types, number = widened, number + 1
         while len(symbols) > symbol_count:
             symbols.popitem()
 

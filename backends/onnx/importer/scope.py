@@ -70,8 +70,6 @@ class Scope:
     is_definition: bool = False
     """Whether this is the spec's body of an op, whose nodes the user never wrote."""
     depth: int = 0
-    widened_loops: int = 0
-    """How many of the loops around it are being built again, for variables that change shape."""
     values: dict[str, Value | None] = field(default_factory=dict)
     stored_types: dict[str, TypeProto] = field(default_factory=dict)
 
@@ -117,6 +115,8 @@ class Scope:
     def expand(self, node: Node) -> Lowered:
         """Inline the spec's definition of the node's op."""
         schema = schemas.schema_for(domain_of(node.step.proto), node.op_type, node.opset)
+        if node.step.proto.domain == "com.microsoft.nchwc":
+            raise UnsupportedError("its layout is for one kind of CPU; optimise with ORT_ENABLE_EXTENDED")
         if schema is None:
             raise UnsupportedError("mir does not know this op")
         given = attributes.resolve(node.step, self.arguments)
