@@ -14,6 +14,8 @@ from . import (  # noqa: F401  (each records its lowerings)
     microsoft,
     microsoft_attention,
     microsoft_quantization,
+    microsoft_recurrent,
+    microsoft_weights,
     normalization,
     packed,
     patches,

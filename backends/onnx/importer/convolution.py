@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from mir import ops
 from mir.core.errors import MirError
@@ -19,10 +20,10 @@ def _check_kernel_shape(node: Node, weight: Value) -> None:
         raise MirError(f"its kernel_shape is {stated}, but its weight's is {actual}. Export the model again.")
 
 
-def convolve(b: Builder, node: Node, x: Value, weight: Value, *bias: Value) -> Value:
+def convolve(b: Builder, node: Node, x: Value, weight: Value, *bias: Value, **keywords: Any) -> Value:
     _check_kernel_shape(node, weight)
     op_class = for_rank([ops.Conv1D, ops.Conv2D, ops.Conv3D], weight.rank - 2)
-    return b.add(op_class(x, weight, *bias, groups=node.get("group", 1), **geometry(node)))
+    return b.add(op_class(x, weight, *bias, groups=node.get("group", 1), **geometry(node), **keywords))
 
 
 @lowers("Conv")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mir import ops
@@ -45,12 +47,18 @@ def skip_layer_norm(b: Builder, node: Node) -> Lowered:
 
 @lowers("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_norm(b: Builder, node: Node) -> Lowered:
+    positions = node.optional(8) or b.arange(0, b.size(node[0], 1))
+    return embedded(b, node, positions, lambda _, weights: weights)
+
+
+def embedded(b: Builder, node: Node, positions: Value, real: Callable[[int, Value], Value]) -> Lowered:
+    """`real` takes an input's position and some of its weights, and gives the floats that they stand for."""
     tokens, segments, mask = node[0], node.optional(1), node.optional(7)
-    positions = node.optional(8) or b.arange(0, b.size(tokens, 1))
-    total = b.plus(b.gather(node[2], tokens, 0), b.gather(node[3], positions, 0))
+    total = b.plus(real(2, b.gather(node[2], tokens, 0)), real(3, b.gather(node[3], positions, 0)))
     if segments is not None:
-        total = b.plus(total, b.gather(node[4], segments, 0))
-    result = b.add(ops.LayerNorm(total, node[5], node[6], epsilon=node.get("epsilon", 1e-12)))
+        total = b.plus(total, real(4, b.gather(node[4], segments, 0)))
+    scale, bias = real(5, node[5]), real(6, node[6])
+    result = b.add(ops.LayerNorm(total, scale, bias, epsilon=node.get("epsilon", 1e-12)))
     node.attributes.ignore("mask_index_type")  # It only says whether the next output is wanted.
     if mask is None:
         return [result, b.full([b.size(tokens, 0)], 0, np.int32), total]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mir import ops
@@ -12,6 +14,7 @@ from mir.importing.builder import Builder
 
 from .attention import after_past, lookback, merge_heads, restrict, rotate, split_heads
 from .microsoft import plus_optional
+from .microsoft_quantization import real_product
 from .node import MICROSOFT, Lowered, Node, as_scalar, lowers, static_dim
 
 
@@ -26,9 +29,11 @@ def _visible_keys(b: Builder, mask: Value, query: Value, key: Value) -> Value:
     return b.binary(ops.Less, b.arange(0, b.size(key, 2)), lengths)
 
 
-def _attend(b: Builder, node: Node, query: Value, key: Value, value: Value, past: Value | None) -> Value:
-    """Attention and MultiHeadAttention, once their heads are apart. Masked keys get a finite penalty."""
-    mask, bias = node.optional(3 if node.op_type == "Attention" else 4), node.optional(5)
+def _attend(
+    b: Builder, node: Node, heads: Sequence[Value], past: Value | None, mask: Value | None, bias: Value | None
+) -> Value:
+    """Attends with the query, key and value in `heads`. Masked keys get a finite penalty."""
+    query, key, value = heads
     penalty = node.get("mask_filter_value", -10000.0)
     if mask is not None:
         bias = plus_optional(b, b.select(_visible_keys(b, mask, query, key), b.like(0, query), penalty), bias)
@@ -45,20 +50,29 @@ def _attend(b: Builder, node: Node, query: Value, key: Value, value: Value, past
 
 @lowers("Attention", domain=MICROSOFT)
 def attention(b: Builder, node: Node) -> Lowered:
+    projected = plus_optional(b, b.add(ops.MatMul(node[0], node[1])), node.optional(2))
+    return _self_attention(b, node, projected, node.optional(4), node.optional(3), node.optional(5))
+
+
+@lowers("QAttention", domain=MICROSOFT)
+def quantized_attention(b: Builder, node: Node) -> Lowered:
+    product = real_product(b, node[0], node[1], (node[3], node[4]), (node.optional(6), node.optional(7)))
+    return _self_attention(b, node, b.plus(product, node[2]), node.optional(8), node.optional(5), None)
+
+
+def _self_attention(
+    b: Builder, node: Node, projected: Value, past: Value | None, mask: Value | None, bias: Value | None
+) -> Lowered:
     node.attributes.expect("do_rotary", 0)
     node.attributes.expect("past_present_share_buffer", 0)
     node.attributes.ignore("rotary_embedding_dim")
-    projected = plus_optional(b, b.add(ops.MatMul(node[0], node[1])), node.optional(2))
     widths = node.get("qkv_hidden_sizes") or [static_dim(projected, 2) // 3] * 3
     parts = b.add_all(ops.Split(projected, b.ints(widths), axis=2))
     query, key, value = (split_heads(b, part, node.attributes["num_heads"]) for part in parts)
-    past = node.optional(4)
     past_key, past_value = (None if past is None else b.gather(past, index, 0) for index in (0, 1))
     key, value = after_past(b, past_key, key), after_past(b, past_value, value)
-    return [
-        _attend(b, node, query, key, value, past_key),
-        b.stack([key, value], 0) if node.wants(1) else None,
-    ]
+    result = _attend(b, node, (query, key, value), past_key, mask, bias)
+    return [result, b.stack([key, value], 0) if node.wants(1) else None]
 
 
 @lowers("MultiHeadAttention", domain=MICROSOFT)
@@ -78,7 +92,8 @@ def multi_head_attention(b: Builder, node: Node) -> Lowered:
             )
         key, value = split_heads(b, key, heads), split_heads(b, value, heads)
     key, value = after_past(b, node.optional(6), key), after_past(b, node.optional(7), value)
-    return [_attend(b, node, query, key, value, node.optional(6)), key, value]
+    result = _attend(b, node, (query, key, value), node.optional(6), node.optional(4), node.optional(5))
+    return [result, key, value]
 
 
 @lowers("RotaryEmbedding", domain=MICROSOFT)

@@ -2,65 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mir import ops
-from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.builder import Builder
 
-from .microsoft import plus_optional
+from .microsoft import embedded, plus_optional
 from .node import MICROSOFT, Lowered, Node, as_scalar, lowers
 from .pooling import averaged
 from .quantization import integer_product, per_column, requantize
+from .window import data_format
 
 
-def _unpacked(b: Builder, packed: Value, rows: int, columns: int, bits: int) -> Value:
-    """Each row starts on a byte, and each byte holds its first number in the lowest bits."""
-    numbers = b.reshape(packed, [rows, -1, 1])
-    if bits < 8:
-        shifts = b.constant(range(0, 8, bits), np.uint8)
-        numbers = b.binary(ops.And, b.binary(ops.Shift, numbers, shifts, direction="right"), 2**bits - 1)
-    numbers = b.add(ops.Flatten(numbers, first=1))
-    return numbers if numbers.dims[1] == columns else b.slice(numbers, 1, 0, columns)
+def real_product(
+    b: Builder, left: Value, right: Value, scales: Sequence[Value], zero_points: Sequence[Value | None]
+) -> Value:
+    """The product of the real matrices that two quantized ones stand for."""
+    sums = integer_product(b, left, right, *zero_points)
+    return b.times(b.cast(sums, scales[0].known_dtype), b.times(*scales))
 
 
-@lowers("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(b: Builder, node: Node) -> Lowered:
-    inputs, outputs, block_size = (node.attributes[name] for name in ("K", "N", "block_size"))
-    bits = node.attributes.choice("bits", {2: 2, 4: 4, 8: 8}, 4)
-    node.attributes.ignore("accuracy_level")  # It permits coarser arithmetic, and does not demand it.
-    blocks = -(-inputs // block_size)
-    weight, scales = _unpacked(b, node[1], outputs, inputs, bits), b.reshape(node[2], [outputs, blocks])
-    zero_points = node.optional(3)
-    if zero_points is not None and is_float(zero_points.known_dtype):
-        block_of = b.binary(ops.FloorDiv, b.arange(0, inputs), block_size)
-        centred = b.minus(
-            b.cast(weight, scales.known_dtype),
-            b.gather(b.reshape(zero_points, [outputs, blocks]), block_of, 1),
-        )
-        weight = b.times(centred, b.gather(scales, block_of, 1))
-    else:
-        if zero_points is None:
-            zero_points = b.full([outputs, blocks], 2 ** (bits - 1), np.uint8)
-        else:
-            zero_points = _unpacked(b, zero_points, outputs, blocks, bits)
-        weight = b.add(ops.Dequantize(weight, scales, zero_points, axis=1, block_size=block_size))
-    return ops.FullyConnected(node[0], weight, *node.operands(5))
+def dynamic_product(b: Builder, x: Value, weight: Value, scale: Value, zero_point: Value | None) -> Value:
+    integers, own_scale, own_zero_point = b.add_all(ops.DynamicQuantize(x))
+    return real_product(b, integers, weight, (own_scale, scale), (own_zero_point, zero_point))
 
 
 @lowers("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(b: Builder, node: Node) -> Lowered:
-    sums = integer_product(b, node[0], node[1], node.optional(4), node.optional(5))
-    real = b.times(b.cast(sums, node[2].known_dtype), b.times(node[2], node[3]))
-    return plus_optional(b, real, node.optional(6))
+    product = real_product(b, node[0], node[1], (node[2], node[3]), (node.optional(4), node.optional(5)))
+    return plus_optional(b, product, node.optional(6))
 
 
 @lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_matmul(b: Builder, node: Node) -> Lowered:
-    x, scale, zero_point = b.add_all(ops.DynamicQuantize(node[0]))
-    sums = integer_product(b, x, node[1], zero_point, node.optional(3))
-    return plus_optional(b, b.times(b.cast(sums, np.float32), b.times(scale, node[2])), node.optional(4))
+    product = dynamic_product(b, node[0], node[1], node[2], node.optional(3))
+    return plus_optional(b, product, node.optional(4))
+
+
+@lowers("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_norm(b: Builder, node: Node) -> Lowered:
+    def real(index: int, integers: Value) -> Value:
+        return b.add(ops.Dequantize(integers, as_scalar(b, node[index + 6]), as_scalar(b, node[index + 11])))
+
+    return embedded(b, node, b.arange(0, b.size(node[0], 1)), real)
 
 
 @lowers("QGemm", domain=MICROSOFT)
@@ -93,6 +80,12 @@ def qlinear_binary(b: Builder, node: Node) -> Lowered:
     )
 
 
+@lowers("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(b: Builder, node: Node) -> Lowered:
+    chosen = b.select(node[0], _real(b, node, 1), _real(b, node, 4))
+    return ops.Quantize(chosen, *_parameters(b, node, 7, node[1]))
+
+
 @lowers("QLinearSigmoid", "QLinearLeakyRelu", "QLinearGlobalAveragePool", domain=MICROSOFT)
 def qlinear_unary(b: Builder, node: Node) -> Lowered:
     x = _real(b, node, 0)
@@ -101,13 +94,13 @@ def qlinear_unary(b: Builder, node: Node) -> Lowered:
     elif node.op_type == "QLinearLeakyRelu":
         x = b.add(ops.LeakyRelu(x, alpha=node.get("alpha", 0.01)))
     else:
-        x = b.add(ops.GlobalAvgPool(x, data_format="NHWC" if node.flag("channels_last") else "NCHW"))
+        x = b.add(ops.GlobalAvgPool(x, data_format=data_format(node)))
     return ops.Quantize(x, *_parameters(b, node, 3, node[0]))
 
 
 @lowers("QLinearAveragePool", domain=MICROSOFT)
 def qlinear_average_pool(b: Builder, node: Node) -> Lowered:
-    pool = averaged(node, _real(b, node, 0), data_format="NHWC" if node.flag("channels_last") else "NCHW")
+    pool = averaged(node, _real(b, node, 0), data_format=data_format(node))
     return ops.Quantize(b.add(pool), *_parameters(b, node, 3, node[0]))
 
 

@@ -10,10 +10,11 @@ from mir.core.value import Value
 from mir.importing.builder import Builder
 from mir.importing.pooling import truncating
 
-from .node import Lowered, Node, lowers
+from .node import MICROSOFT, Lowered, Node, lowers
 from .window import for_rank, geometry
 
 _AVERAGE_POOLS = (ops.AvgPool1D, ops.AvgPool2D, ops.AvgPool3D)
+_MAX_POOLS = (ops.MaxPool1D, ops.MaxPool2D, ops.MaxPool3D)
 
 
 def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attributes: Any) -> ops.WindowPool:
@@ -36,8 +37,12 @@ def average_pool(b: Builder, node: Node) -> Lowered:
 @lowers("MaxPool")
 def max_pool(b: Builder, node: Node) -> Lowered:
     indices = node.attributes.choice("storage_order", {0: "tensor", 1: "tensor_column_major"}, 0)
-    classes = (ops.MaxPool1D, ops.MaxPool2D, ops.MaxPool3D)
-    return _pool(node, classes, node[0], indices=indices if node.wants(1) else None)
+    return _pool(node, _MAX_POOLS, node[0], indices=indices if node.wants(1) else None)
+
+
+@lowers("NhwcMaxPool", domain=MICROSOFT)
+def channels_last_max_pool(b: Builder, node: Node) -> Lowered:
+    return _pool(node, _MAX_POOLS, node[0], data_format="NHWC")
 
 
 @lowers("GlobalAveragePool")

@@ -14,6 +14,7 @@ from mir.importing.builder import Builder
 from ..tensors import dtype_of
 from .convolution import convolve
 from .node import MICROSOFT, Lowered, Node, as_scalar, lowers
+from .window import data_format
 
 
 def _is_single(parameter: Value) -> bool:
@@ -126,7 +127,11 @@ def conv_integer(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("QLinearConv")
+@lowers("QLinearConv", domain=MICROSOFT)
 def qlinear_conv(b: Builder, node: Node) -> Lowered:
-    sums = convolve(b, node, _centred(b, node[0], node[2]), _centred(b, node[3], node[5]), *node.operands(8))
-    sum_scale = b.times(as_scalar(b, node[1]), _per_slice(b, node[4], 1, sums.rank))
+    x, weight, layout = _centred(b, node[0], node[2]), _centred(b, node[3], node[5]), data_format(node)
+    sums = convolve(b, node, x, weight, *node.operands(8), data_format=layout)
+    sum_scale = b.times(
+        as_scalar(b, node[1]), _per_slice(b, node[4], 1 if layout == "NCHW" else -1, sums.rank)
+    )
     return requantize(b, sums, sum_scale, node[6], node[7])

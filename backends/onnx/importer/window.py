@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from mir.core.errors import MirError
 from mir.importing.attributes import UnsupportedError
@@ -27,6 +27,11 @@ def for_rank(choices: Sequence[Item], spatial_rank: int) -> Item:
     if spatial_rank > len(choices):
         raise UnsupportedError(f"a window over {spatial_rank} dims is not supported")
     return choices[spatial_rank - 1]
+
+
+def data_format(node: Node) -> Literal["NCHW", "NHWC"]:
+    """Only the ops of com.microsoft can have their channels last."""
+    return "NHWC" if node.flag("channels_last") else "NCHW"
 
 
 def geometry(node: Node) -> dict[str, Any]:

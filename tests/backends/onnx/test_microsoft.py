@@ -1,12 +1,13 @@
 """The domain com.microsoft, against ONNX Runtime, which defines it."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import mir
 from tests.support.checks import run_onnxruntime
 
-from .models import check_node, floats, i64, one_node, run_node
+from .models import check_model, check_node, floats, i64, one_node, run_node
 
 X = floats(2, 3, 8)
 VECTORS = [floats(8, seed=seed) for seed in range(3)]
@@ -128,6 +129,7 @@ RESULT = [np.float32(0.043), np.uint8(100)]
     [
         ("QLinearAdd", A + B + RESULT, {}),
         ("QLinearMul", A + B + RESULT, {}),
+        ("QLinearWhere", [random_bytes(4, 5) > 99, *A, *B, *RESULT], {}),
         ("QLinearSigmoid", A + RESULT, {}),
         ("QLinearLeakyRelu", A + RESULT, {"alpha": 0.2}),
         ("QLinearGlobalAveragePool", A + RESULT, {"channels_last": 1}),
@@ -147,6 +149,79 @@ def test_qlinear_ops_are_within_one_step(op_type, inputs, keywords):
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     assert abs(ours.astype(int) - theirs).max() <= 1
     assert (ours != theirs).mean() < 0.03
+
+
+@pytest.mark.parametrize("channels_last", [0, 1])
+def test_qlinear_conv_in_either_layout(channels_last):
+    x = [random_bytes(2, 4, 5, 4), *A[1:]]
+    weight = [random_bytes(6, 2, 3, 2), abs(floats(6)) / 500, np.full(6, 128, np.uint8)]
+    inputs = [*x, *weight, *RESULT, np.arange(6, dtype=np.int32) * 99]
+    check("QLinearConv", inputs, group=2, pads=[1, 0, 0, 1], channels_last=channels_last)
+
+
+def test_channels_last_max_pool():
+    check("NhwcMaxPool", [random_bytes(2, 7, 6, 3)], kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1)
+
+
+def test_quantized_attention():
+    scales, zero_points = [np.float32(0.01), abs(floats(24)) / 200], [np.uint8(120), random_bytes(24)]
+    mask, past = np.int32([[1, 1, 1, 1, 0], [0, 1, 1, 1, 1]]), floats(2, 2, 2, 2, 4)
+    inputs = [random_bytes(2, 3, 8), random_bytes(8, 24), floats(24), *scales, mask, *zero_points, past]
+    check("QAttention", inputs, num_heads=2, unidirectional=1, outputs=2)
+
+
+def test_quantized_embed_layer_normalization():
+    tokens, segments = np.int32([[3, 0, 6], [1, 1, 2]]), np.int32([[0, 0, 1], [0, 1, 1]])
+    weights = [random_bytes(7, 8), random_bytes(5, 8), random_bytes(2, 8), *random_bytes(2, 8)[::-1]]
+    mask = np.int32([[1, 1, 0], [1, 1, 1]])
+    inputs = [tokens, segments, *weights, mask, *abs(floats(5)) / 99, *random_bytes(5)]
+    check("QEmbedLayerNormalization", inputs, epsilon=0.01, outputs=2)
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+@pytest.mark.parametrize("per_column", [(), (16,)])
+def test_dynamically_quantized_lstm(direction, count, per_column):
+    """An LSTM in floats on the dequantized weights is off by about 1e-2."""
+    weights = [random_bytes(count, 8, 16), random_bytes(count, 4, 16)]
+    states = [floats(count, 3, 4), floats(count, 3, 4, seed=1)] if per_column else [None, None]
+    scales = [abs(floats(count, *per_column, seed=seed)) / 200 for seed in range(2)]
+    zero_points = np.full((count, *per_column), 120, np.uint8)
+    parameters = [scales[0], zero_points, scales[1], zero_points + 9]
+    inputs = [floats(5, 3, 8), *weights, floats(count, 32), None, *states, None, *parameters]
+    check("DynamicQuantizeLSTM", inputs, hidden_size=4, direction=direction, outputs=3)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_bitsandbytes_product(quant_type):
+    inputs = [floats(2, 33), random_bytes(83), abs(floats(11))]
+    check("MatMulBnb4", inputs, K=33, N=5, block_size=16, quant_type=quant_type)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_gather_from_packed_bytes(bits, has_zero_points):
+    zero_points = [random_bytes(5, -(-3 * bits // 8))] * has_zero_points
+    inputs = [random_bytes(5, 6 * bits), i64([4, 0], [-2, 1]), floats(5, 3), *zero_points]
+    check("GatherBlockQuantized", inputs, bits=bits, block_size=16)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize(("axis", "block_axis"), [(0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_gather_from_nibbles(dtype, axis, block_axis, has_zero_points):
+    blocks = (20, 2) if block_axis else (2, 20)
+    zero_points = [random_bytes(*blocks).astype(dtype)] * has_zero_points
+    inputs = [random_bytes(20, 20).astype(dtype), i64([17, 0], [-2, 1]), floats(*blocks), *zero_points]
+    keywords = {"gather_axis": axis, "quantize_axis": block_axis, "block_size": 16}
+    weights = [0, *range(2, len(inputs))]
+    check_model(
+        *one_node("GatherBlockQuantized", 21, inputs, constant=weights, domain="com.microsoft", **keywords)
+    )
+
+
+def test_a_layout_for_one_cpu_is_refused_with_the_remedy():
+    with pytest.raises(mir.MirError, match="ORT_ENABLE_EXTENDED"):
+        run_node("ReorderInput", 17, [floats(1, 8, 2, 2)], domain="com.microsoft.nchwc")
 
 
 def test_an_option_that_we_lack_is_refused_by_name():

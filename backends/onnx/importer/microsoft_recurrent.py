@@ -1,0 +1,61 @@
+"""The LSTM that ONNX Runtime's dynamic quantizer writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mir import ops
+from mir.core.types import TensorType
+from mir.core.value import Value
+from mir.importing.builder import END, Builder
+
+from .microsoft_quantization import dynamic_product
+from .node import MICROSOFT, Lowered, Node, lowers, static_dim
+
+_GOES_BACK = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(b: Builder, node: Node) -> Lowered:
+    """A Scan for each direction, because the hidden state is quantized afresh at every step."""
+    node.attributes.expect("input_forget", 0)
+    node.attributes.ignore("hidden_size")
+    x, bias, size = node[0], node.optional(3), static_dim(node[2], 1)
+    results = []
+    for index, goes_back in enumerate(node.attributes.choice("direction", _GOES_BACK, "forward")):
+        weight, recurrence = (
+            [b.gather(node[place], index, 0) for place in places] for places in ((1, 8, 9), (2, 10, 11))
+        )
+        sums = dynamic_product(b, x, *weight)
+        if bias is not None:
+            halves = b.reshape(b.gather(bias, index, 0), [2, 4 * size])
+            sums = b.plus(sums, b.add(ops.ReduceSum(halves, axes=(0,))))
+        states = [
+            b.full([b.size(x, 1), size], 0, np.float32) if given is None else b.gather(given, index, 0)
+            for given in (node.optional(5), node.optional(6))
+        ]
+        if goes_back:
+            sums = b.slice(sums, 0, -1, -END, -1)
+        hidden, cell, history = _scan_steps(b, states, sums, recurrence, size)
+        results.append((b.slice(history, 0, -1, -END, -1) if goes_back else history, hidden, cell))
+    return [b.stack(parts, axis) for parts, axis in zip(zip(*results), (1, 0, 0))]
+
+
+def _scan_steps(
+    outer: Builder, states: Sequence[Value], sums: Value, recurrence: Sequence[Value], size: int
+) -> Sequence[Value]:
+    """The last hidden and cell states, and every hidden state. `sums` is the input's share of the gates."""
+    b = Builder(outer.graph.subgraph("step"), origin=outer.origin)
+    hidden, cell = (b.graph.typed_input(None, state.type) for state in states)
+    row = b.graph.typed_input(None, TensorType(sums.dtype, sums.dims[1:]))
+    captured = [b.graph.typed_input(None, part.type) for part in recurrence]
+    total = b.plus(row, dynamic_product(b, hidden, *captured))
+    *gates, candidate = b.add_all(ops.Split(total, b.ints([size] * 4), axis=1))
+    admit, show, keep = (b.add(ops.Sigmoid(gate)) for gate in gates)
+    cell = b.plus(b.times(keep, cell), b.times(admit, b.add(ops.Tanh(candidate))))
+    hidden = b.times(show, b.add(ops.Tanh(cell)))
+    for result in (hidden, cell, hidden):
+        b.graph.output(result)
+    return outer.add_all(ops.Scan(*states, sums, *recurrence, body=b.graph, carried_count=2, scanned_count=1))
