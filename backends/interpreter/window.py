@@ -66,7 +66,7 @@ def padded(x: Array, axes: Axes, fill: Any = 0) -> Array:
         return x
     if math.prod((*x.shape[:2], *sizes)) * x.itemsize > MAX_FILL_BYTES + MAX_PADDING_RATIO * x.nbytes:
         raise MirError(
-            f"it pads {x.shape[2:]} to {tuple(sizes)}, which is past the limit. Check its padding and dilations."
+            f"it pads {x.shape[2:]} to {tuple(sizes)}, past the limit. Check its padding and dilations."
         )
     result = np.full_like(x, fill, shape=(*x.shape[:2], *sizes))
     slice_last(result, (slice(axis.before, axis.before + axis.input) for axis in axes))[...] = x

@@ -65,11 +65,8 @@ def test_a_full_disk_leaves_the_old_results(tmp_path):
 def test_an_interrupt_between_two_files_changes_neither(
     graph, tmp_path, monkeypatch, suffix, options, had_files
 ):
-    before, path, replace = (
-        old_files(tmp_path, suffix) if had_files else {},
-        tmp_path / f"model{suffix}",
-        os.replace,
-    )
+    before = old_files(tmp_path, suffix) if had_files else {}
+    path, replace = tmp_path / f"model{suffix}", os.replace
 
     def replace_until_the_main_file(source, destination):
         if Path(destination) == path:

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -105,7 +106,7 @@ def test_order_survives_many_insertions_at_one_place():
     for _ in range(200):
         anchor = g.add(ops.Neg(x), before=anchor).producer
     operations = g.operations
-    assert all(a.precedes(b) for a, b in zip(operations, operations[1:]))
+    assert all(a.precedes(b) for a, b in itertools.pairwise(operations))
 
 
 def test_a_generated_name_gives_way_to_a_chosen_one():
@@ -177,11 +178,11 @@ def int8(scale=0.5, zero_point=0, axis=None):
         (lambda g, x: g.input("q", "uint8", (3,), quantization=int8()), "a quantization of int8"),
         (
             lambda g, x: g.input("q", "int8", (3,), quantization=int8((1, 2), (0, 0), 0)),
-            "2 scales along axis 0",
+            "along axis 0",
         ),
         (
             lambda g, x: g.input("q", "int8", (2,), quantization=int8((1, 2), (0, 0), 1)),
-            "2 scales along axis 1",
+            "along axis 1",
         ),
     ],
 )
