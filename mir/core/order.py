@@ -6,6 +6,7 @@ from mir.core.operation import Operation
 
 # Positions are spread so widely that renumbering almost never happens.
 _GAP = 1 << 256
+_LEAST_GAP = 1 << 64
 
 
 class OperationOrder:
@@ -35,8 +36,7 @@ class OperationOrder:
             # A small step leaves room for the next op, which usually goes right after this one.
             op._position = previous._position + step
         else:
-            for index, each in enumerate(self.snapshot()):
-                each._position = index * _GAP
+            _spread(op, previous._position)
 
     def remove(self, op: Operation) -> None:
         self._link(op._previous, op._next)
@@ -52,3 +52,14 @@ class OperationOrder:
             self._last = earlier
         else:
             later._previous = earlier
+
+
+def _spread(first: Operation, floor: int) -> None:
+    """Renumber from `first` on. A longer stretch must have wider gaps, so long ones are seldom needed."""
+    crowd, end = [first], first._next
+    while end is not None and end._position - floor < len(crowd) ** 2 * _LEAST_GAP:
+        crowd.append(end)
+        end = end._next
+    gap = _GAP if end is None else (end._position - floor) // (len(crowd) + 1)
+    for index, op in enumerate(crowd, 1):
+        op._position = floor + index * gap

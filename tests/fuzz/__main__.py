@@ -1,4 +1,4 @@
-"""A long run, under a cap on memory and time. The input of each distinct fault is kept, with its traceback."""
+"""A long run, under a cap on memory and time. Each distinct fault keeps its input and its traceback."""
 
 import argparse
 import faulthandler
