@@ -8,14 +8,13 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from mir.core.errors import MirError
+from mir.core.progress import progress
 
 # Contraction into fused multiply-adds is the only liberty taken with floats. Integers wrap.
 _FLAGS = (
@@ -28,7 +27,6 @@ _FLAGS = (
     "-fPIC",
 )
 _NATIVE = (("-march=native",), ("-mcpu=native",), ())
-_QUIET_SECONDS = 2.0
 
 _INSTALL = (
     "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
@@ -61,15 +59,9 @@ class Toolchain:
         for file, source in zip(files, sources):
             file.write_text(source, encoding="utf-8")
         objects = [str(file.with_suffix(".o")) for file in files]
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            jobs = [pool.submit(self._run, "-c", str(file), "-o", out) for file, out in zip(files, objects)]
-            if pending := wait(jobs, _QUIET_SECONDS).not_done:
-                with _progress(len(jobs)) as show:
-                    while pending:
-                        show(len(jobs) - len(pending))
-                        pending = wait(pending, return_when=FIRST_COMPLETED).not_done
-            for job in jobs:
-                job.result()
+        with progress("Building C (once)", len(files)) as task, ThreadPoolExecutor(usable_cores()) as pool:
+            for _ in pool.map(lambda file, out: self._run("-c", str(file), "-o", out), files, objects):
+                task.done += 1
         self._run("-shared", "-pthread", *objects, "-o", str(library), "-lm")
 
     def _run(self, *arguments: str) -> None:
@@ -129,19 +121,3 @@ def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
         )
     except OSError as error:
         raise MirError(f"The C compiler '{command[0]}' could not be started: {error}. {_INSTALL}") from error
-
-
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and one line elsewhere."""
-    title = "Compiling for this CPU (the result is cached)"
-    if not sys.stderr.isatty():
-        print(f"{title} ...", file=sys.stderr, flush=True)
-        yield lambda done: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.update(task, completed=done)
