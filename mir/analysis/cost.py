@@ -16,6 +16,7 @@ from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.types import is_float
 from mir.core.value import Value
+from mir.shapes.repetition import iteration_count
 
 _MOST_LIVE_TERMS = 100  # Each op pays for the whole formula, and nobody reads a longer one.
 
@@ -131,7 +132,8 @@ class _Accountant:
         if isinstance(op, ops.If) and op.condition.type.contents in ((0,), (1,)):
             del inner[op.condition.type.contents == (1,)]
         self.cost.uncounted += [each for cost in inner for each in cost.uncounted]
-        flops, repeats = within_limits(largest, (cost.flops for cost in inner)), _repeats(op)
+        flops = within_limits(largest, (cost.flops for cost in inner))
+        repeats = iteration_count(op) if isinstance(op, ops.Loop | ops.Scan) else 1
         if flops is None or repeats is None:
             raise UnknownTypeError
         entry.flops = self._simplify(flops * repeats)
@@ -166,17 +168,6 @@ class _Accountant:
         if value.shape is None or value.dtype is None or value.type.containers:
             return 0
         return self._simplify(product(value.shape) * value.dtype.itemsize)
-
-
-def _repeats(op: Operation) -> Size | None:
-    """How often an op runs a subgraph."""
-    if isinstance(op, ops.Scan):
-        return op.arguments[op.carried_count].dims[0]
-    if not isinstance(op, ops.Loop):
-        return 1
-    (trips,) = op.trip_count.type.contents or (None,)
-    never_stops = op.condition.type.contents == op.body.outputs[0].type.contents == (1,)
-    return largest([trips, 0]) if never_stops and trips is not None else None
 
 
 def is_parameter(constant: Value) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from mir.core.graph import Graph
-from mir.core.limits import MAX_NESTING as MAX_NESTING
 from mir.core.operands import Operand, Operands
 from mir.core.operation import Operation
 

@@ -9,12 +9,17 @@ import numpy as np
 
 from mir import ops
 from mir.core.condition import divisible
-from mir.core.dim import Size, ceil_div, minimum
+from mir.core.dim import Size, ceil_div, minimum, symbols_in
+from mir.core.operation import Operation
 from mir.core.types import Container, TensorType
 from mir.core.value import Value
-from mir.shapes.contents import with_elements, without_elements
+from mir.shapes.contents import symbols_of, with_elements, without_elements
+from mir.shapes.repetition import body_results, iteration_count
 from mir.shapes.rules import Rules, Types, replaced
 from mir.shapes.source import INT64
+
+_GROWTH: dict[type[Operation], int] = {ops.SequenceInsert: 1, ops.SequenceErase: -1, ops.Identity: 0}
+_MAX_EDITS_FOLLOWED = 1024
 
 
 def is_empty_container(type: TensorType) -> bool:
@@ -38,6 +43,43 @@ def common_type(a: TensorType, b: TensorType) -> TensorType:
 
 def _wrapped(type: TensorType, container: Container) -> TensorType:
     return replace(without_elements(type), containers=(container, *type.containers))
+
+
+def _origin(sequence: Value) -> tuple[Value, Size]:
+    """The earliest sequence that this one is known to have grown from, and by how many tensors."""
+    growth: Size = 0
+    for _ in range(_MAX_EDITS_FOLLOWED):
+        op = sequence.producer
+        if op is not None and type(op) in _GROWTH:
+            sequence, growth = op.inputs[0], growth + _GROWTH[type(op)]
+            continue
+        if not isinstance(op, ops.Loop) or (index := op.outputs.index(sequence)) >= op.carried_count:
+            break
+        initial, taken = op.arguments[index], op.body.inputs[2 + index]
+        (source, step), count = _origin(body_results(op, op.body)[index]), iteration_count(op)
+        outer = set().union(*(symbols_of(value.type) for value in op.inputs))
+        if source is not taken or count is None or not outer >= symbols_in(step).keys():
+            break
+        sequence, growth = initial, growth + count * step
+    return sequence, growth
+
+
+def _length(sequence: Value) -> Size | None:
+    sequence, growth = _origin(sequence)
+    source = sequence.producer
+    if isinstance(source, ops.SequenceConstruct):
+        return len(source.values) + growth
+    count = _piece_count(source) if isinstance(source, ops.SplitToSequence) else None
+    return None if count is None else count + growth
+
+
+def _piece_count(op: ops.SplitToSequence) -> Size | None:
+    if op.sizes is not None and op.sizes.shape != ():
+        return op.sizes.shape[0] if op.sizes.shape else None
+    (size,) = (1,) if op.sizes is None else op.sizes.type.contents or (None,)
+    if op.x.shape is None or not isinstance(size, int) or not size:
+        return None
+    return ceil_div(op.x.dims[op.axis], size)
 
 
 class ContainerRules(Rules):
@@ -81,20 +123,7 @@ class ContainerRules(Rules):
 
     def visit_SequenceLength(self, op: ops.SequenceLength) -> Types:
         self._item(op.sequence, "sequence")
-        return [with_elements(TensorType(INT64, ()), [self._length(op.sequence)])]
-
-    def _length(self, sequence: Value) -> Size | None:
-        source = sequence.producer
-        if isinstance(source, ops.SequenceConstruct):
-            return len(source.values)
-        if not isinstance(source, ops.SplitToSequence) or source.x.shape is None:
-            return None
-        if source.sizes is None:
-            return source.x.dims[source.axis]
-        if source.sizes.shape != ():
-            return source.sizes.shape[0] if source.sizes.shape else None
-        size = self.scalar(source.sizes)
-        return ceil_div(source.x.dims[source.axis], size) if isinstance(size, int) and size else None
+        return [with_elements(TensorType(INT64, ()), [_length(op.sequence)])]
 
     def visit_SplitToSequence(self, op: ops.SplitToSequence) -> Types:
         shape = None
@@ -109,7 +138,7 @@ class ContainerRules(Rules):
         return [TensorType(op.x.dtype, shape, op.x.quantization, ("sequence",))]
 
     def visit_ConcatSequence(self, op: ops.ConcatSequence) -> Types:
-        item, length = self._item(op.sequence, "sequence"), self._length(op.sequence)
+        item, length = self._item(op.sequence, "sequence"), _length(op.sequence)
         if item.shape is None:
             return [item]
         rank = len(item.shape) + op.stack

@@ -10,14 +10,14 @@ import numpy as np
 from mir import ops
 from mir.core.condition import FALSE, Condition, any_of, at_least, equal
 from mir.core.copying import copy_graph, replay
-from mir.core.dim import Dim, Size, maximum
+from mir.core.dim import Dim, Size
 from mir.core.errors import LimitError, MirError
 from mir.core.graph import Graph
 from mir.core.limits import MAX_NESTING
 from mir.core.types import TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
-from mir.shapes.repetition import subgraph_pass
+from mir.shapes.repetition import body_results, iteration_count, subgraph_pass
 from mir.shapes.rules import Rules, Types
 from mir.shapes.source import INT64
 
@@ -74,13 +74,10 @@ class ControlRules(Rules):
         types = [value.type for value in op.arguments]
         # The body runs only while its condition is true.
         counters = [TensorType(INT64, ()), TensorType(_BOOL, (), contents=(1,))]
-        body, carried = self._settled(op, counters, types[: op.carried_count], types[op.carried_count :], 1)
-        is_counted = trips is not None and goes_on == 1 and body.outputs[0].type.contents == (1,)
-        count = maximum(trips, 0) if trips is not None and is_counted else None
+        carried = self._settled(op, counters, types[: op.carried_count], types[op.carried_count :])
         if trips is not None and goes_on is not None:
-            self._lift_constraints(body, any_of(at_least(0, trips), equal(goes_on, 0)))
-        collected = [output.type for output in body.outputs[1 + op.carried_count :]]
-        return self._loop_results(carried, collected, count)
+            self._lift_constraints(op.body, any_of(at_least(0, trips), equal(goes_on, 0)))
+        return self._loop_results(op, carried)
 
     def visit_Scan(self, op: ops.Scan) -> Types:
         self._check_nesting(op)
@@ -95,26 +92,23 @@ class ControlRules(Rules):
                 slices.append(self.moved(value, dims))
         count = self.same("the scanned lengths", *lengths) if lengths else None
         types = [value.type for value in op.arguments]
-        body, carried = self._settled(op, [], types[: op.carried_count], slices + types[end:], 0)
+        carried = self._settled(op, [], types[: op.carried_count], slices + types[end:])
         if count is not None:
-            self._lift_constraints(body, equal(count, 0))
-        collected = [output.type for output in body.outputs[op.carried_count :]]
-        return self._loop_results(carried, collected, count)
+            self._lift_constraints(op.body, equal(count, 0))
+        return self._loop_results(op, carried)
 
-    def _settled(
-        self, op: ops.Loop | ops.Scan, before: Types, initial: Types, after: Types, first_output: int
-    ) -> tuple[Graph, list[TensorType]]:
+    def _settled(self, op: ops.Loop | ops.Scan, before: Types, initial: Types, after: Types) -> Types:
         """Widen the carried types until an iteration gives back what it took."""
         carried = [t if is_empty_container(t) else without_elements(t) for t in initial]
         number = 1
         while True:
             with subgraph_pass(number):
                 body, _ = self._retyped(op.body, [*before, *carried, *after])
-            returned = [output.type for output in body.outputs[first_output:]]
+            returned = [output.type for output in body_results(op, body)]
             widened = [self._widened(body, *pair) for pair in zip(carried, returned, strict=False)]
             if all(map(TensorType.same_knowledge, widened, carried)):
                 op.adopt("body", body)
-                return body, carried
+                return carried
             carried, number = widened, number + 1
 
     def _widened(self, body: Graph, taken: TensorType, returned: TensorType) -> TensorType:
@@ -129,19 +123,35 @@ class ControlRules(Rules):
         ]
         return replace(common, shape=tuple(shape))
 
-    def _loop_results(self, carried: Types, collected: Types, count: Size | None) -> Types:
-        outer = self._outer_symbols()
-
-        def seen_from_outside(type: TensorType, *leading: Size) -> TensorType:
-            if type.shape is None:
-                return type if is_empty_container(type) else without_elements(type)
-            dims = [dim if _is_over(dim, outer) else self.fresh() for dim in type.shape]
-            return replace(without_elements(type), shape=(*leading, *dims))
-
-        results = [seen_from_outside(type) for type in carried]
+    def _loop_results(self, op: ops.Loop | ops.Scan, carried: Types) -> Types:
+        count = iteration_count(op)
+        returned = [output.type for output in body_results(op, op.body)]
+        stages = zip((value.type for value in op.arguments), carried, returned)
+        results = [self._seen_from_outside(self._after(count, *types)) for types in stages]
+        collected = returned[op.carried_count :]
         if any(type.shape is not None for type in collected):
             count = self.or_fresh(count)
-        return results + [seen_from_outside(type, count or 0) for type in collected]
+        return results + [self._seen_from_outside(type, count or 0) for type in collected]
+
+    def _after(
+        self, count: Size | None, initial: TensorType, taken: TensorType, returned: TensorType
+    ) -> TensorType:
+        """A dim that every iteration changes by the same amount needs no symbol of its own."""
+        if count is None or taken.containers or not (initial.shape and taken.shape and returned.shape):
+            return taken
+        outer = self._outer_symbols()
+        shape = (
+            first + count * (new - old) if not _is_over(old, outer) and _is_over(new - old, outer) else old
+            for first, old, new in zip(initial.shape, taken.shape, returned.shape, strict=True)
+        )
+        return replace(taken, shape=tuple(shape))
+
+    def _seen_from_outside(self, type: TensorType, *leading: Size) -> TensorType:
+        if type.shape is None:
+            return type if is_empty_container(type) else without_elements(type)
+        outer = self._outer_symbols()
+        dims = [dim if _is_over(dim, outer) else self.fresh() for dim in type.shape]
+        return replace(without_elements(type), shape=(*leading, *dims))
 
     def _retyped(self, subgraph: Graph, types: Sequence[TensorType]) -> tuple[Graph, MirError | None]:
         """A copy of the subgraph for these inputs, and the error if it cannot run on them.

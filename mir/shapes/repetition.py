@@ -1,4 +1,4 @@
-"""Bounds the work on subgraphs that must be typed more than once."""
+"""How often a subgraph runs, and how often it may be typed."""
 
 from __future__ import annotations
 
@@ -6,11 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from mir import ops
+from mir.core.dim import Size, maximum
 from mir.core.errors import LimitError
+from mir.core.graph import Graph
 from mir.core.limits import MAX_WIDENED_LOOPS
+from mir.core.value import Value
 
 _MOST_PASSES = 2**MAX_WIDENED_LOOPS
 _passes = ContextVar("passes", default=1)
+
+
+def body_results(op: ops.Loop | ops.Scan, body: Graph) -> tuple[Value, ...]:
+    """The outputs that are carried, and then those that are collected."""
+    return body.outputs[1:] if isinstance(op, ops.Loop) else body.outputs
+
+
+def iteration_count(op: ops.Loop | ops.Scan) -> Size | None:
+    """None where it depends on data."""
+    if isinstance(op, ops.Scan):
+        scanned = op.arguments[op.carried_count : op.carried_count + op.scanned_count]
+        return next((value.shape[0] for value in scanned if value.shape), None)
+    (trips,) = op.trip_count.type.contents or (None,)
+    never_stops = op.condition.type.contents == op.body.outputs[0].type.contents == (1,)
+    return maximum(trips, 0) if never_stops and trips is not None else None
 
 
 @contextmanager

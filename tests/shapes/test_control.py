@@ -124,3 +124,31 @@ def test_a_size_that_depends_on_data_is_still_checked_after_an_edit():
     assert found.shape[1].name in b.graph.symbol_sources
     with pytest.raises(mir.MirError, match="Concat needs"):
         mir.run(b.graph, {"x0": [0.0, 1.0], "x1": [[0, 0]]})
+
+
+@pytest.mark.parametrize("trips", [3, "T"])
+def test_a_carried_value_that_grows_evenly_needs_no_fresh_symbol(trips):
+    b = Sketch()
+    trips = b.dim(trips) if trips == "T" else b.scalar(trips)
+    append = lambda s, v, piece: [s.concat([v, piece], 0)]  # noqa: E731
+    (grown,) = loop(b, trips, [b.tensor("A", 2)], [b.tensor("B", 2)], append)
+    assert grown.shape == (A + trips.type.contents[0] * symbol("B"), 2)
+    assert_exact(b.graph, size_grid(b.graph, 3))
+
+
+def test_a_sequence_filled_in_nested_counted_loops_has_a_known_length():
+    b = Sketch()
+
+    def fill(s, sequence, item):
+        sequence = s.add(ops.SequenceInsert(sequence, item))
+        return loop(s, s.size(item, 0), [sequence], [item], lambda t, *v: [t.add(ops.SequenceInsert(*v))])
+
+    x = b.tensor("A")
+    operands = [b.dim("T"), b.constant(True), b.add(ops.SequenceConstruct(x, dtype="float32")), x]
+    inner = Builder(b.graph.subgraph())
+    _, goes_on, *rest = (inner.graph.typed_input(None, value.type) for value in operands)
+    for result in (goes_on, *fill(inner, *rest)):
+        inner.graph.output(result)
+    filled = b.add(ops.Loop(*operands, body=inner.graph, carried_count=1))
+    assert b.add(ops.ConcatSequence(filled, axis=0, stack=True)).shape == (symbol("T") * (A + 1) + 1, A)
+    assert_exact(b.graph, size_grid(b.graph, 3))
