@@ -9,8 +9,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from mir.core.errors import MirError
+from mir.core.errors import MirError, located
 from mir.core.types import Array
+from mir.importing.source import check_model_file
 
 
 class AbsentFileError(MirError):
@@ -32,6 +33,8 @@ class ExternalData:
             self._files[location] = status.st_size, functools.cache(functools.partial(_map, path, status))
         size, mapping = self._files[location]
         if offset + length > size:
+            with located(f"its data file '{location}'"):
+                check_model_file(self._find(location))
             raise MirError(
                 f"its data ends at byte {offset + length} of '{location}', which has only {size}. "
                 "Download or copy that file again."

@@ -53,6 +53,16 @@ def elu(b: Builder, node: Node) -> Lowered:
     return ops.Elu(node[0], alpha=node.get("alpha", 1.0))
 
 
+@lowers("Celu")
+def celu(b: Builder, node: Node) -> Lowered:
+    """The spec's body agrees with its formula only for a positive alpha."""
+    x, alpha = node[0], node.get("alpha", 1.0)
+    if alpha > 0:
+        return node.scope.expand(node)
+    curve = b.times(b.add(ops.Expm1(b.divide(x, alpha))), alpha)
+    return b.select(b.binary(ops.Greater, x, 0), x, curve)
+
+
 @lowers("Selu")
 def selu(b: Builder, node: Node) -> Lowered:
     curve = b.add(ops.Elu(node[0], alpha=node.get("alpha", 1.6732631921768188)))

@@ -16,6 +16,7 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
 from mir.shapes.contents import without_elements
+from mir.shapes.emptiness import may_change_when_empty
 from mir.shapes.repetition import subgraph_pass
 
 from ..structure import Body
@@ -104,7 +105,7 @@ def _widen(assumed: TensorType, found: TensorType, stem: str) -> TensorType:
 @lowers("If")
 def if_(b: Builder, node: Node) -> Lowered:
     branches = node.attributes["then_branch"], node.attributes["else_branch"]
-    if (known := node.known(node[0])) is not None:
+    if (known := node.known(node[0])) is not None and not may_change_when_empty(node[0]):
         # Exporters branch on ranks and static dims. The other branch may not even fit these shapes.
         taken = branches[0 if known.item() else 1]
         return node.scope.inner().run(taken, {name: node.scope.values[name] for name in taken.captured})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,10 @@ def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attri
 
 
 def averaged(node: Node, x: Value, **attributes: Any) -> ops.WindowPool:
-    return _pool(node, _AVERAGE_POOLS, x, include_pad=node.flag("count_include_pad"), **attributes)
+    op = _pool(node, _AVERAGE_POOLS, x, include_pad=node.flag("count_include_pad"), **attributes)
+    if op.rounding == "truncate" and node.flag("count_include_pad"):  # What overhangs counts, too.
+        return op.copy_with_inputs(op.inputs, divisor=math.prod(op.window_size))
+    return op
 
 
 @lowers("AveragePool")

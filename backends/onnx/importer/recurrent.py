@@ -87,4 +87,8 @@ def recurrent(b: Builder, node: Node) -> Lowered:
         lengths = b.broadcast(b.cast(b.scalar(b.size(x, 0)), np.int32), [b.size(x, 1)])
     operands += [operand for operand in (lengths, peephole) if operand is not None]
     steps, *states = b.add_all(cell(*operands, **keywords))
+    if node.optional(4) is not None and (node.optional(5) or node.optional(6)):
+        # The spec is silent on a sequence of no steps. ONNX Runtime ends it in zeros, not as it began.
+        has_steps = b.unsqueeze(b.binary(ops.Greater, node[4], 0), [1])
+        states = [b.select(has_steps, each, 0) for each in states]
     return [b.transpose(steps, (2, 0, 1, 3)) if batch_first else steps, *map(swapped, states)]

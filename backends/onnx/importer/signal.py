@@ -41,7 +41,8 @@ def stft(b: Builder, node: Node) -> Lowered:
             raise MirError("it needs a window or a frame_length. Export the model again.")
         length = b.scalar(b.size(window, 0))
     step, length = (b.cast(as_scalar(b, number), np.int64) for number in (node[1], length))
-    starts = b.arange(0, b.plus(b.minus(b.size(signal, 1), length), 1), step)
+    room = b.binary(ops.Max, b.minus(b.size(signal, 1), length), 0)  # The first frame must fit.
+    starts = b.arange(0, b.plus(room, 1), step)
     frames = b.gather(signal, b.plus(b.unsqueeze(starts, [1]), b.arange(0, length)), 1)
     if window is not None:
         frames = b.times(frames, b.unsqueeze(window, [1]))

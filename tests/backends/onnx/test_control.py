@@ -214,3 +214,33 @@ def test_nested_loops_that_grow_have_a_limit():
         nodes = f'w{k - 1} = Loop (n, "", v{k - 1}) <body = {body}>'
     with pytest.raises(mir.MirError, match="change shape nest more than 6 deep"):
         mir.load(parse(f"g (int64 n, float[1] v0) => (w0) {{ {nodes} }}"))
+
+
+def test_nested_loops_that_hand_a_shape_from_variable_to_variable_have_a_limit():
+    """Each needs five passes, so six of them would need 15,625."""
+    nodes = "y6 = Relu (x)"
+    for k in range(5, -1, -1):
+        nodes += f" w{k} = Concat <axis = 0> (p{k}, y{k + 1})"
+        body = f"b (i{k}, c{k}, p{k}, q{k}, r{k}, s{k}) => (c{k}, w{k}, p{k}, q{k}, r{k}) {{ {nodes} }}"
+        nodes = f'y{k}, t{k}, u{k}, v{k} = Loop (n, "", x, x, x, x) <body = {body}>'
+    with pytest.raises(mir.MirError, match="more than 64 passes"):
+        mir.load(parse(f"g (int64 n, float[1] x) => (y0) {{ {nodes} }}"))
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "c = Greater (n, zero)",
+        "e = Equal (n, zero) c = Not (e)",
+        "c = Cast <to = 9> (n)",
+        "f = Cast <to = 1> (n) c = Cast <to = 9> (f)",
+        "m = Min (n, one) c = Equal (m, one)",
+    ],
+)
+@pytest.mark.parametrize("length", [0, 2])
+def test_a_branch_for_an_empty_input_is_kept(question, length):
+    model = parse(f"""g (float[N] past, float[1] x) => (y) <int64 zero = {{0}}, int64 one = {{1}}> {{
+        n = Size (past) {question}
+        y = If (c) <then_branch = a () => (t) {{ t = Neg (x) }}, else_branch = b () => (u) {{ u = Abs (x) }}>
+    }}""")
+    check_model(model, {"past": np.ones(length, np.float32), "x": f32(3)})

@@ -147,3 +147,9 @@ def test_data_must_be_a_plain_file(tmp_path):
     os.mkfifo(tmp_path / "w.bin")
     with pytest.raises(mir.MirError, match="not a plain file"):
         mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
+
+
+def test_a_pointer_in_place_of_the_data_is_named(tmp_path):
+    (tmp_path / "w.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(mir.MirError, match="'w.bin': this is a Git LFS pointer"):
+        mir.load(write_model(tmp_path / "m.onnx", "w.bin", shape=(8, 8)))

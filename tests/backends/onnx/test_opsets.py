@@ -272,3 +272,28 @@ def test_a_pool_truncates_only_where_its_input_can_be_shorter_than_the_window(
     window = {"kernel_shape": [3], "strides": [2], "pads": [pad, pad]}
     graph = check_model(*one_node("MaxPool", 12, [floats(1, 2, length)], symbolic=symbolic, **window))
     assert graph.outputs[0].producer.rounding == rounding
+
+
+def test_celu_with_a_negative_alpha():
+    check_node("Celu", 12, [floats(9)], alpha=-0.5)
+
+
+@pytest.mark.parametrize(("op_type", "gates", "states"), [("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)])
+def test_a_sequence_of_no_steps_ends_in_zeros(op_type, gates, states):
+    weights = [floats(1, 2 * gates, 3), floats(1, 2 * gates, 2), None]
+    inputs = [floats(4, 2, 3), *weights, np.int32([0, 3]), *[floats(1, 2, 2)] * states]
+    check_node(op_type, 14, inputs, hidden_size=2, outputs=1 + states)
+
+
+def test_an_average_that_counts_padding_counts_what_overhangs_a_short_input():
+    check_node(
+        "AveragePool", 11, [floats(1, 2, 1, 4)], kernel_shape=[2, 3], strides=[4, 1], count_include_pad=1
+    )
+
+
+def test_a_frame_of_an_stft_must_fit():
+    model, _ = one_node("STFT", 17, [floats(2, 9, 1), np.int64(2), floats(6)], constant=[1, 2])
+    graph = mir.load(model, shapes={"x0": (2, "L", 1)})
+    assert [each.text for each in graph.constraint_set.plain()] == ["L >= 6"]
+    assert [graph.outputs[0].shape[1].evaluate({"L": length}) for length in (6, 7, 8)] == [1, 1, 2]
+    assert "max" not in str(graph.outputs[0].shape)
