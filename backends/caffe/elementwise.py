@@ -8,17 +8,17 @@ import math
 import numpy as np
 
 from mir import MirError, Value, ops
+from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
 
 from .layer import Layer, lowers
 
-for _kind, _op_class in {
-    "AbsVal": ops.Abs,
-    "BNLL": ops.Softplus,
-    "Sigmoid": ops.Sigmoid,
-    "TanH": ops.Tanh,
-}.items():
-    lowers(_kind)(functools.partial(lambda op_class, layer, b: b.add(op_class(layer.x)), _op_class))
+_PLAIN = {"AbsVal": ops.Abs, "BNLL": ops.Softplus, "Sigmoid": ops.Sigmoid, "TanH": ops.Tanh}
+
+
+@lowers(*_PLAIN)
+def plain(layer: Layer, b: Builder) -> Value:
+    return b.add(_PLAIN[layer.type](layer.x))
 
 
 def _scaled(b: Builder, x: Value, factor: float) -> Value:
@@ -64,6 +64,11 @@ def swish(layer: Layer, b: Builder) -> Value:
     return b.add(ops.Silu(x)) if beta == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, beta))))
 
 
+@lowers("Mish")
+def mish(layer: Layer, b: Builder) -> Value:
+    return b.times(layer.x, b.add(ops.Tanh(b.add(ops.Softplus(layer.x)))))
+
+
 @lowers("Threshold")
 def threshold(layer: Layer, b: Builder) -> Value:
     return b.cast(b.binary(ops.Greater, layer.x, layer.parameters.get("threshold", 0)), np.float32)
@@ -88,6 +93,8 @@ def log(layer: Layer, b: Builder) -> Value:
 @lowers("Dropout")
 def dropout(layer: Layer, b: Builder) -> Value:
     """Caffe scales while it trains. Faster R-CNN's fork can scale at test time instead."""
+    if layer.is_training:
+        raise UnsupportedError("it is held in the TRAIN phase, where it drops at random")
     kept = 1 - layer.parameters.get("dropout_ratio", 0.5)
     return _scaled(b, layer.x, 1 if layer.parameters.get("scale_train", True) else kept)
 
@@ -96,11 +103,20 @@ def dropout(layer: Layer, b: Builder) -> Value:
 def eltwise(layer: Layer, b: Builder) -> Value:
     op_class = layer.parameters.choice("operation", {"SUM": ops.Add, "PROD": ops.Mul, "MAX": ops.Max}, "SUM")
     terms = [layer.x, layer.bottom(1), *layer.bottoms[2:]]
-    if coefficients := layer.parameters.get("coeff"):
+    if len({term.rank for term in terms if term.shape is not None}) > 1:
+        raise MirError("its bottoms differ in rank. Use a Scale or a Bias layer, which say how they align.")
+    if (coefficients := layer.parameters.get("coeff")) and op_class is not ops.Max:  # which ignores them
         if len(coefficients) != len(terms) or op_class is not ops.Add:
             raise MirError("coeff needs the operation SUM, and one value for each bottom.")
         terms = [_scaled(b, term, factor) for term, factor in zip(terms, coefficients, strict=True)]
     return functools.reduce(functools.partial(b.binary, op_class), terms)
+
+
+@lowers("Axpy")
+def axpy(layer: Layer, b: Builder) -> Value:
+    """SENet's a * x + y, with a factor for each channel of each sample."""
+    factors = b.unsqueeze(layer.x, range(layer.x.rank, layer.bottom(1).rank))
+    return b.plus(b.times(factors, layer.bottom(1)), layer.bottom(2))
 
 
 @lowers("Softmax")

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from mir import MirError, Value
 from mir.core.dim import Size
-from mir.core.types import Array
-from mir.core.weights import MissingArray
 from mir.importing.attributes import Attributes
 from mir.importing.builder import Builder
 
@@ -19,11 +17,13 @@ from .blobs import Blobs
 @dataclass(frozen=True)
 class Layer:
     name: str
+    type: str
     bottoms: list[Value]
     top_count: int
     parameters: Attributes
     builder: Builder
     blobs: Blobs
+    is_training: bool
 
     @property
     def x(self) -> Value:
@@ -34,17 +34,19 @@ class Layer:
             raise MirError(f"it needs {index + 1} bottoms, but has {len(self.bottoms)}.")
         return self.bottoms[index]
 
+    def image(self, index: int) -> Value:
+        if (bottom := self.bottom(index)).rank != 4:
+            raise MirError(f"it needs '{bottom.name}' to have 4 dims, but that has {bottom.rank}.")
+        return bottom
+
     def axis(self, default: int, name: str = "axis") -> int:
         axis: int = self.parameters.get(name, default)
         if not -self.x.rank <= axis < self.x.rank:
             raise MirError(f"its {name} is {axis}, but its bottom has {self.x.rank} dims.")
         return axis % self.x.rank
 
-    def blob(self, index: int, shape: Sequence[Size]) -> Array | MissingArray:
-        return self.blobs.take(self.name, index, shape)
-
     def weight(self, index: int, shape: Sequence[Size]) -> Value:
-        return self.builder.constant(self.blob(index, shape))
+        return self.builder.constant(self.blobs.take(index, shape))
 
 
 Lower = Callable[[Layer, Builder], Value | Sequence[Value]]

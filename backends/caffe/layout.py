@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from mir import MirError, Value, ops
 from mir.core.condition import at_least
 from mir.importing.builder import Builder, Integer
@@ -19,9 +21,8 @@ def copies(layer: Layer, b: Builder) -> list[Value]:
 
 @lowers("Concat")
 def concat(layer: Layer, b: Builder) -> Value:
-    return b.concat(
-        layer.bottoms, layer.axis(1, "concat_dim" if "concat_dim" in layer.parameters else "axis")
-    )
+    axis = layer.axis(1, "concat_dim" if "concat_dim" in layer.parameters else "axis")
+    return b.concat(layer.bottoms, axis)
 
 
 @lowers("Slice")
@@ -85,6 +86,19 @@ def crop(layer: Layer, b: Builder) -> Value:
         size = b.size(model, axis)
         stops.append(size + offset if isinstance(size, int) else b.plus(size, offset))
     return b.add(ops.Slice(x, b.ints(offsets), b.ints(stops), b.ints([1] * len(axes)), axes=axes))
+
+
+@lowers("BatchReindex")
+def batch_reindex(layer: Layer, b: Builder) -> Value:
+    return b.gather(layer.x, b.cast(layer.bottom(1), np.int64), 0)
+
+
+@lowers("Filter")
+def filter_samples(layer: Layer, b: Builder) -> list[Value]:
+    """The last bottom says which samples of the others stay."""
+    selector = b.reshape(layer.bottom(max(len(layer.bottoms) - 1, 1)), [b.size(layer.x, 0)])
+    kept = b.squeeze(b.add(ops.NonZero(selector)), [0])
+    return [b.gather(x, kept, 0) for x in layer.bottoms[:-1]]
 
 
 @lowers("ShuffleChannel", block="shuffle_channel")

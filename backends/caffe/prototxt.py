@@ -27,6 +27,10 @@ class LayerText:
     tops: list[str]
     blocks: dict[str, dict[str, Any]]
     """The fields of each `NAME_param` block, by NAME."""
+    blob_names: list[str]
+    """Layers share the blobs to which they give the same name. An empty one stands for none."""
+    is_training: bool
+    """Whether its own `phase` holds it in training, whatever that of the network."""
     unknown_field: str | None
     """A field that our schema lacks. It may change the result, so the layer cannot be run."""
 
@@ -123,7 +127,16 @@ def _layer_text(layer: Any, unknown_field: str | None) -> LayerText:
         raise MirError(
             f"the layer '{layer.name}' has no type. Run Caffe's upgrade_net_proto_text on a V0 network."
         )
-    return LayerText(layer.name, kind, list(layer.bottom), list(layer.top), blocks, unknown_field)
+    return LayerText(
+        name=layer.name,
+        type=kind,
+        bottoms=list(layer.bottom),
+        tops=list(layer.top),
+        blocks=blocks,
+        blob_names=[each if isinstance(each, str) else each.name for each in layer.param],
+        is_training=fields.get("phase") == "TRAIN",
+        unknown_field=unknown_field,
+    )
 
 
 def _fields(message: Any) -> dict[str, Any]:

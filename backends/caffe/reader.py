@@ -4,21 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from mir import Graph, MirError, Value, ops
 from mir.core.errors import UnknownTypeError, located
+from mir.core.limits import check_operation_count
 from mir.core.operation import Origin
 from mir.core.types import ShapeLike, tensor_type
 from mir.importing.attributes import Attributes, UnsupportedError
 from mir.importing.builder import Builder
 from mir.importing.source import ReadOptions
 
-from . import elementwise, layout, learned  # noqa: F401  (they fill the table of lowerings)
-from .blobs import Blobs
+# Importing a family of layers enters it in the table of lowerings.
+from . import detection, elementwise, layout, learned, normalization, recurrent, window  # noqa: F401
+from .blobs import Blobs, WeightsFile
 from .layer import LOWERINGS, Layer
 from .prototxt import LayerText, NetText, read_prototxt
 
-_DATA_LAYERS = ("AnnotatedData", "Data", "DummyData", "HDF5Data", "ImageData", "MemoryData", "WindowData")
+_SOURCES = (
+    "Input",
+    "AnnotatedData",
+    "Data",
+    "DummyData",
+    "HDF5Data",
+    "ImageData",
+    "MemoryData",
+    "WindowData",
+)
 
 
 def supported_ops() -> list[str]:
@@ -29,7 +41,9 @@ def read(path: Path, options: ReadOptions) -> Graph:
     if path.suffix.lower() == ".caffemodel":
         raise MirError("a .caffemodel holds the weights. Give the .prototxt, and this file as --weights.")
     net = read_prototxt(path)
-    return _Translator(net, Blobs(options.weights_file(_weights_beside(path))), options).translate()
+    check_operation_count(len(net.layers))
+    weights = WeightsFile(options.weights_file(_weights_beside(path)), net.layers)
+    return _Translator(net, weights, options).translate()
 
 
 def _weights_beside(path: Path) -> Path:
@@ -40,9 +54,32 @@ def _weights_beside(path: Path) -> Path:
     )
 
 
+def _source_shapes(layer: LayerText) -> Sequence[ShapeLike | None]:
+    """The shapes of the inputs that a layer's tops become. Most data layers leave them to the data set."""
+    count = len(layer.tops)
+
+    def for_each_top(items: Sequence[Any]) -> list[Any]:
+        if len(items) not in (1, count):
+            raise MirError("it needs one shape, or one for each top.")
+        return [items[index % len(items)] for index in range(count)]
+
+    if layer.type == "MemoryData":
+        block = layer.blocks.get("memory_data", {})
+        shape = [block.get(name, 0) for name in ("batch_size", "channels", "height", "width")]
+        return [shape, *[shape[:1]] * count]
+    if layer.type not in ("Input", "DummyData"):
+        return [("N", "C", "H", "W"), *[None] * count]
+    block = layer.blocks.get("input" if layer.type == "Input" else "dummy_data", {})
+    if "num" in block:
+        return list(
+            zip(*(for_each_top(block.get(name, ())) for name in ("num", "channels", "height", "width")))
+        )
+    return for_each_top(block.get("shape", [None]))
+
+
 class _Translator:
-    def __init__(self, net: NetText, blobs: Blobs, options: ReadOptions) -> None:
-        self._net, self._blobs, self._options = net, blobs, options
+    def __init__(self, net: NetText, weights: WeightsFile, options: ReadOptions) -> None:
+        self._net, self._weights, self._options = net, weights, options
         self._builder = Builder(Graph(net.name))
         self._values: dict[str, Value] = {}
         self._unread: dict[str, None] = {}  # Caffe's outputs are the blobs that no layer reads
@@ -65,29 +102,21 @@ class _Translator:
         )
 
     def _add_layer(self, layer: LayerText) -> None:
-        if layer.type == "Input":
-            shapes = layer.blocks.get("input", {}).get("shape", [None])
-            if len(shapes) not in (1, len(layer.tops)):
-                raise MirError("it needs one shape, or one for each top.")
-            for index, top in enumerate(layer.tops):
-                self._add_input(top, shapes[index % len(shapes)])
-        elif (
-            layer.type in _DATA_LAYERS
-        ):  # their sizes are in the data set, and their preprocessing is the caller's
-            for index, top in enumerate(layer.tops):
-                self._add_input(top, ("N", "C", "H", "W") if index == 0 else None)
-        else:
-            for bottom in layer.bottoms:
-                if bottom not in self._values:
-                    raise MirError(f"no earlier layer makes its bottom '{bottom}'.")
-                self._unread.pop(bottom, None)
-            self._builder.origin = Origin(layer.type, layer.name, tuple(layer.name.split("/")[:-1]))
-            results = self._lower(layer, [self._values[bottom] for bottom in layer.bottoms])
-            if len(results) != len(layer.tops):
-                raise MirError(f"it makes {len(results)} tops, but names {len(layer.tops)}.")
-            for top, result in zip(layer.tops, results, strict=True):
-                self._values[top] = self._builder.named(result, self._name_for(top, layer))
-                self._unread[top] = None
+        if layer.type in _SOURCES:
+            for top, shape in zip(layer.tops, _source_shapes(layer), strict=False):
+                self._add_input(top, shape)
+            return
+        for bottom in layer.bottoms:
+            if bottom not in self._values:
+                raise MirError(f"no earlier layer makes its bottom '{bottom}'.")
+            self._unread.pop(bottom, None)
+        self._builder.origin = Origin(layer.type, layer.name, tuple(layer.name.split("/")[:-1]))
+        results = self._lower(layer, [self._values[bottom] for bottom in layer.bottoms])
+        if len(results) != len(layer.tops):
+            raise MirError(f"it makes {len(results)} tops, but names {len(layer.tops)}.")
+        for top, result in zip(layer.tops, results, strict=True):
+            self._values[top] = self._builder.named(result, self._name_for(top, layer))
+            self._unread[top] = None
 
     def _lower(self, text: LayerText, bottoms: list[Value]) -> Sequence[Value]:
         builder = self._builder
@@ -97,25 +126,24 @@ class _Translator:
             if text.unknown_field is not None:
                 raise UnsupportedError(f"mir does not know its field {text.unknown_field}")
             lower, block = LOWERINGS[text.type]
-            parameters = Attributes(text.blocks.get(block, {}))
+            parameters, blobs = Attributes(text.blocks.get(block, {})), Blobs(self._weights, text)
+            layer = Layer(
+                text.name, text.type, bottoms, len(text.tops), parameters, builder, blobs, text.is_training
+            )
             with builder.attempt():
-                results = lower(
-                    Layer(text.name, bottoms, len(text.tops), parameters, builder, self._blobs), builder
-                )
+                results = lower(layer, builder)
                 parameters.check_all_read()
+            blobs.check_all_taken()
             return [results] if isinstance(results, Value) else results
         except (UnsupportedError, UnknownTypeError) as reason:
-            return builder.add_all(
-                ops.Foreign(
-                    *bottoms,
-                    op_type=text.type,
-                    properties={
-                        name: value for block in text.blocks.values() for name, value in block.items()
-                    },
-                    result_types=[tensor_type("float32", None)] * len(text.tops),
-                    reason=str(reason).rstrip("."),
-                )
+            foreign = ops.Foreign(
+                *bottoms,
+                op_type=text.type,
+                properties={name: value for block in text.blocks.values() for name, value in block.items()},
+                result_types=[tensor_type("float32", None)] * len(text.tops),
+                reason=str(reason).rstrip("."),
             )
+            return builder.add_all(foreign)
 
     def _name_for(self, top: str, layer: LayerText) -> str:
         """A blob's name goes to its last contents. What in-place layers overwrite is `blob@layer`."""

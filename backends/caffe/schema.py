@@ -13,7 +13,7 @@ StoredNet = message_classes(
         "Layer": "name:string=1 blobs:Blob*=7",
         "V1Layer": "name:string=4 blobs:Blob*=6",
         "Blob": "num:int32=1 channels:int32=2 height:int32=3 width:int32=4 data:bytes*=5 shape:BlobShape=7 "
-        "double_data:bytes*=8",
+        "double_data:bytes*=8 raw_data_type:int32=10 raw_data:bytes=12",
         "BlobShape": _BLOB_SHAPE,
     },
     {},
@@ -75,6 +75,11 @@ _PARAMETERS = {
     "convolution": f"{_LEARNED} {_PLANAR} kernel_size:uint32* stride:uint32* pad:uint32* dilation:uint32* "
     "group:uint32 axis:int32 engine:Engine force_nd_im2col:bool",
     "crop": "axis:int32 offset:uint32*",
+    "detection_output": "num_classes:uint32 share_location:bool background_label_id:int32 keep_top_k:int32 "
+    "nms_param:Suppression code_type:BoxCode variance_encoded_in_target:bool confidence_threshold:float "
+    "clip:bool save_output_param:Report visualize:bool visualize_threshold:float save_file:string",
+    "dummy_data": "shape:BlobShape* num:uint32* channels:uint32* height:uint32* width:uint32* "
+    "data_filler:Filler*",
     "dropout": "dropout_ratio:float scale_train:bool",
     "eltwise": "operation:EltwiseOperation coeff:float* stable_prod_grad:bool",
     "elu": "alpha:float",
@@ -83,34 +88,45 @@ _PARAMETERS = {
     "flatten": "axis:int32 end_axis:int32",
     "inner_product": f"{_LEARNED} axis:int32 transpose:bool",
     "input": "shape:BlobShape*",
+    "interp": "height:int32 width:int32 zoom_factor:int32 shrink_factor:int32 pad_beg:int32 pad_end:int32",
     "log": _EXPONENTIAL,
     "lrn": "local_size:uint32 alpha:float beta:float k:float norm_region:NormRegion engine:Engine",
+    "memory_data": "batch_size:uint32 channels:uint32 height:uint32 width:uint32",
     "mvn": "normalize_variance:bool across_channels:bool eps:float",
     "norm": "across_spatial:bool channel_shared:bool eps:float scale_filler:Filler",
+    "parameter": "shape:BlobShape",
     "permute": "order:uint32*",
     "pooling": f"{_PLANAR} pool:PoolMethod kernel_size:uint32 stride:uint32 pad:uint32 global_pooling:bool "
     "round_mode:RoundMode ceil_mode:bool engine:Engine",
     "power": "power:float scale:float shift:float",
     "prelu": "channel_shared:bool filler:Filler",
+    "prior_box": "min_size:float* max_size:float* aspect_ratio:float* flip:bool clip:bool variance:float* "
+    "img_size:uint32 img_h:uint32 img_w:uint32 step:float step_h:float step_w:float offset:float",
+    "recurrent": "num_output:uint32 expose_hidden:bool debug_info:bool weight_filler:Filler "
+    "bias_filler:Filler",
     "reduction": "operation:ReductionOperation axis:int32 coeff:float",
     "relu": "negative_slope:float engine:Engine",
     "reshape": "shape:BlobShape axis:int32 num_axes:int32",
+    "roi_pooling": "pooled_h:uint32 pooled_w:uint32 spatial_scale:float",
     "scale": "axis:int32 num_axes:int32 bias_term:bool filler:Filler bias_filler:Filler",
     "shuffle_channel": "group:uint32",
     "sigmoid": "engine:Engine",
     "slice": "axis:int32 slice_dim:uint32 slice_point:uint32*",
     "softmax": "axis:int32 engine:Engine",
+    "spp": "pyramid_height:uint32 pool:PoolMethod engine:Engine",
     "swish": "beta:float",
     "tanh": "engine:Engine",
     "threshold": "threshold:float",
     "tile": "axis:int32 tiles:int32",
+    "upsample": "scale:float",
 }
 
 WITHOUT_EFFECT = (
     "weight_filler", "bias_filler", "scale_filler", "filler", "engine", "force_nd_im2col",
-    "moving_average_fraction", "stable_prod_grad",
+    "moving_average_fraction", "stable_prod_grad", "debug_info", "save_output_param", "save_file",
+    "visualize", "visualize_threshold",
 )  # fmt: skip
-"""Fields that only training reads, or that choose between implementations."""
+"""Fields that only training reads, that choose between implementations, or that ask for reports."""
 
 _LAYER = (
     "name:string bottom:string* top:string* phase:Phase include:Rule* exclude:Rule* loss_weight:float* "
@@ -129,12 +145,16 @@ TextNet = message_classes(
         "Training": "name:string share_mode:Sharing lr_mult:float decay_mult:float",
         "Filler": "type:string value:float min:float max:float mean:float std:float sparse:int32 "
         "variance_norm:Fan",
+        "Suppression": "nms_threshold:float top_k:int32 eta:float",
+        "Report": "output_directory:string output_name_prefix:string output_format:string "
+        "label_map_file:string name_size_file:string num_test_image:uint32",
         "BlobShape": _BLOB_SHAPE,
         **_PARAMETERS,
     },
     {
+        "BoxCode": "CORNER=1 CENTER_SIZE CORNER_SIZE",
         "EltwiseOperation": "PROD SUM MAX",
-        "Engine": "DEFAULT CAFFE CUDNN",
+        "Engine": "DEFAULT CAFFE CUDNN MKL2017 MKLDNN",
         "Fan": "FAN_IN FAN_OUT AVERAGE",
         "NormRegion": "ACROSS_CHANNELS WITHIN_CHANNEL",
         "Phase": "TRAIN TEST",

@@ -1,9 +1,16 @@
-"""Pooling for frameworks that round a negative number of steps toward zero."""
+"""Kinds of pooling that several formats have, and that are no op of their own."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from mir import ops
 from mir.core.dim import bounds
+from mir.core.types import TensorType
+from mir.core.value import Value
+from mir.importing.builder import Builder
 
 
 def truncating(op: ops.WindowPool) -> ops.WindowPool:
@@ -18,3 +25,35 @@ def truncating(op: ops.WindowPool) -> ops.WindowPool:
         if op.strides[axis] > 1 and padded <= (op.window_size[axis] - 1) * op.dilations[axis]:
             return op.copy_with_inputs(op.inputs, rounding="truncate")
     return op
+
+
+def max_roi_pool(b: Builder, x: Value, boxes: Value, bins: Sequence[int], scale: float) -> Value:
+    """A scan over the boxes (sample, x1, y1, x2, y2), each of which masks its image bin by bin.
+
+    An empty bin gives 0.
+    """
+    inner = Builder(b.graph.subgraph(), origin=b.origin)
+    box = inner.graph.typed_input(None, TensorType(boxes.dtype, (5,)))
+    images = inner.graph.typed_input(None, x.type)
+    image = inner.gather(images, inner.cast(inner.gather(box, 0, 0), np.int64), 0)
+    scaled = inner.times(inner.cast(box, np.float32), scale)
+    corners = inner.times(
+        inner.add(ops.Sign(scaled)), inner.add(ops.Floor(inner.plus(inner.add(ops.Abs(scaled)), 0.5)))
+    )
+    rows, columns = bins
+    for count, first, last in ((rows, 2, 4), (columns, 1, 3)):
+        image = _max_in_bins(
+            inner, image, count, inner.gather(corners, first, 0), inner.gather(corners, last, 0)
+        )
+    inner.graph.output(inner.select(inner.binary(ops.Equal, image, -np.inf), 0, image))
+    return b.add(ops.Scan(boxes, x, body=inner.graph, carried_count=0, scanned_count=1))
+
+
+def _max_in_bins(b: Builder, image: Value, count: int, first: Value, last: Value) -> Value:
+    """(C, A, B) becomes (C, B, count), with the cells of A from `first` to `last` cut into bins."""
+    width = b.divide(b.binary(ops.Max, b.plus(b.minus(last, first), 1), 1), count)
+    edges = b.times(b.cast(b.arange(0, count + 1), np.float32), width)
+    cells = b.minus(b.unsqueeze(b.cast(b.arange(0, b.size(image, 1)), np.float32), [1, 2]), first)
+    has_begun = b.binary(ops.GreaterEqual, cells, b.add(ops.Floor(b.slice(edges, 0, 0, -1))))
+    is_inside = b.binary(ops.And, has_begun, b.binary(ops.Less, cells, b.add(ops.Ceil(b.slice(edges, 0, 1)))))
+    return b.add(ops.ReduceMax(b.select(is_inside, b.unsqueeze(image, [3]), -np.inf), axes=(1,)))

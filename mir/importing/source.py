@@ -40,11 +40,11 @@ class ReadOptions:
     def weights_file(self, beside_graph: Path) -> Path:
         """The file that the user named, which must exist, else `beside_graph`, which may not."""
         self._unused.discard("weights")
-        if self._weights is None:
-            return beside_graph
-        with located(self._weights):
-            check_model_file(self._weights)
-        return self._weights
+        path = self._weights or beside_graph
+        if self._weights or path.exists():
+            with located(path):
+                check_model_file(path)
+        return path
 
     def signature(self) -> str | None:
         self._unused.discard("signature")

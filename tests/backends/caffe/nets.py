@@ -5,22 +5,21 @@ import numpy as np
 from mir.backends.caffe.schema import StoredNet
 
 
-def write_net(folder, shape, layers, blobs=None, legacy=False):
-    """`layers` is prototxt that reads the input `x`; `blobs` holds arrays by layer name."""
-    dims = " ".join(f"dim: {size}" for size in shape)
+def write_net(folder, shapes, layers, blobs=None, legacy=False):
+    """`shapes` is that of the input `x`, or a dict by name. `blobs` holds arrays by layer name."""
+    shapes = shapes if isinstance(shapes, dict) else {"x": shapes}
+    inputs = [f'input: "{name}"\ninput_shape {{ dim: {list(shape)} }}\n' for name, shape in shapes.items()]
     path = folder / "net.prototxt"
-    path.write_text(f'input: "x"\ninput_shape {{ {dims} }}\n{layers}\n')
+    path.write_text(f"{''.join(inputs)}{layers}\n")
     stored = StoredNet()
-    for name, arrays in (blobs or {"none": []}).items():
+    for name, arrays in blobs if isinstance(blobs, list) else (blobs or {"none": []}).items():
         layer = (stored.layers if legacy else stored.layer).add(name=name)
         for array in arrays:
-            blob = layer.blobs.add(data=[np.asarray(array, "<f4").tobytes()])
+            blob, shape = layer.blobs.add(data=[np.asarray(array, "<f4").tobytes()]), np.shape(array)
             if legacy:
-                blob.num, blob.channels, blob.height, blob.width = (1,) * (4 - np.ndim(array)) + np.shape(
-                    array
-                )
+                blob.num, blob.channels, blob.height, blob.width = (1,) * (4 - len(shape)) + shape
             else:
-                blob.shape.dim.extend(np.shape(array))
+                blob.shape.dim.extend(shape)
     path.with_suffix(".caffemodel").write_bytes(stored.SerializeToString())
     return path
 

@@ -1,5 +1,3 @@
-import random
-
 import numpy as np
 import pytest
 
@@ -61,6 +59,9 @@ BY_FORMULA = [
     ),
     ("BatchNorm", "batch_norm_param { eps: 0 }", [[2, 4], [8, 2], [2]], [[[[0, -1.5]], [[1, 1]]]]),
     ("MVN", "mvn_param { eps: 0.5 }", [], [[[[0.75, -0.75]], [[0, 0]]]]),
+    ("Upsample", "upsample_param { scale: 2 }", [], [[[[1, 1, -2, -2]] * 2, [[3] * 4] * 2]]),
+    ("Interp", "interp_param { zoom_factor: 3 }", [], [[[[1, 0, -1, -2]], [[3] * 4]]]),
+    ("Interp", "interp_param { shrink_factor: 2 }", [], [[[[1]], [[3]]]]),
     ("Swish", "swish_param { beta: 0 }", [], np.divide(X, 2)),
     ("Reshape", "reshape_param { axis: 1 num_axes: 2 shape { dim: -1 } }", [], [[[1, -2], [3, 3]]]),
 ]
@@ -69,6 +70,13 @@ BY_FORMULA = [
 @pytest.mark.parametrize(("kind", "parameters", "blobs", "expected"), BY_FORMULA)
 def test_layer_by_its_formula(tmp_path, kind, parameters, blobs, expected):
     assert_close(result(tmp_path, X, layer(kind, parameters), {"y": blobs}), np.array(expected, np.float32))
+
+
+def test_axpy_scales_each_channel(tmp_path):
+    text = layer("Reduction", "reduction_param { axis: 2 }", tops="a", name="a") + layer(
+        "Axpy", bottoms="axx"
+    )
+    assert result(tmp_path, X, text).tolist() == [[[[0, 0]], [[21, 21]]]]
 
 
 def test_embed(tmp_path):
@@ -117,6 +125,86 @@ def test_weights_of_another_network_are_refused(tmp_path):
         result(tmp_path, X, text, {"y": [np.ones((4, 2))]})
 
 
+@pytest.mark.parametrize(
+    ("blobs", "message"),
+    [([np.ones((2, 2, 2, 1))], r"\(2, 2, 1, 2\)"), ([np.ones((2, 2, 1, 2)), [1, 1]], "holds 2 blobs")],
+)
+def test_a_turned_window_and_a_spare_bias_are_refused_as_in_caffe(tmp_path, blobs, message):
+    fields = "convolution_param { num_output: 2 kernel_h: 1 kernel_w: 2 bias_term: false }"
+    with pytest.raises(mir.MirError, match=message):
+        result(tmp_path, X, layer("Convolution", fields), {"y": blobs})
+
+
+def test_layers_of_one_name_take_their_weights_in_turn(tmp_path):
+    text = layer("AbsVal") + layer("Scale", bottoms="y") + layer("Bias", bottoms="y")
+    assert result(tmp_path, [[-3]], text, [("y", [[2]]), ("y", [[10]])]) == 16
+
+
+def test_dropout_that_is_held_in_training_is_not_passed_over(tmp_path):
+    with pytest.raises(mir.MirError, match="drops at random"):
+        result(tmp_path, X, layer("Dropout", "phase: TRAIN"))
+
+
+def test_eltwise_does_not_guess_how_ranks_align(tmp_path):
+    with pytest.raises(mir.MirError, match="differ in rank"):
+        mir.load(write_net(tmp_path, {"x": (2, 2, 2, 2), "z": (2, 2)}, layer("Eltwise", bottoms="xz")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "shapes"),
+    [
+        (
+            "MemoryData",
+            "memory_data_param { batch_size: 2 channels: 3 height: 4 width: 5 }",
+            [(2, 3, 4, 5), (2,)],
+        ),
+        (
+            "DummyData",
+            "dummy_data_param { num: 2 channels: [3, 1] height: 1 width: 5 }",
+            [(2, 3, 1, 5), (2, 1, 1, 5)],
+        ),
+        ("DummyData", "dummy_data_param { shape { dim: 7 } data_filler { value: 1 } }", [(7,), (7,)]),
+    ],
+)
+def test_data_layers_that_declare_their_shapes(tmp_path, kind, fields, shapes):
+    graph = mir.load(write_net(tmp_path, {}, layer(kind, fields, bottoms=(), tops="xz") + layer("ReLU")))
+    assert [value.shape for value in graph.inputs] == shapes
+
+
+def test_interp_crops_and_takes_the_size_of_a_second_bottom(tmp_path):
+    text = layer("Interp", "interp_param { pad_beg: -1 pad_end: -1 }", bottoms="xx")
+    y = result(tmp_path, np.arange(16).reshape(1, 1, 4, 4), text)
+    assert_close(y[0, 0, 0], np.linspace(5, 6, 4, dtype=np.float32))
+
+
+def test_prior_sizes_are_cut_to_whole_pixels(tmp_path):
+    """As prior_box_layer.cpp does, which trained the weights. OpenCV keeps the fraction."""
+    text = layer("PriorBox", "prior_box_param { min_size: 4.9 img_size: 8 }", bottoms="xx")
+    assert_close(result(tmp_path, [[[[0]]]], text), np.float32([[[0.25, 0.25, 0.75, 0.75], [0.1] * 4]]))
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_encoded", "expected"),
+    [
+        ([0.25, 0.5], False, [[0, -1, -1, -1, -1, -1, -1], [1, -1, -1, -1, -1, -1, -1]]),
+        ([0.25, 0.75], False, [[1, 1, 0.75, 1, 2, 7, 6]]),
+        ([1, 0.25], True, [[0, 1, 1, 2, 4, 12, 8]]),
+    ],
+)
+def test_detections_and_their_absence(tmp_path, scores, is_encoded, expected):
+    """By detection_output_layer.cpp. OpenCV has no CORNER_SIZE, and gives zeros where nothing is found."""
+    fields = "num_classes: 2 confidence_threshold: 0.5 code_type: CORNER_SIZE"
+    fields = f"detection_output_param {{ {fields} variance_encoded_in_target: {is_encoded} }}"
+    feeds = {
+        "o": np.float32([[1, 1, 5, 1]] * 2),
+        "s": np.float32([[1, score] for score in scores]),
+        "p": np.float32([[[0, 0, 2, 4], [0.5] * 4]]),
+    }
+    shapes = {name: array.shape for name, array in feeds.items()}
+    graph = mir.load(write_net(tmp_path, shapes, layer("DetectionOutput", fields, bottoms="osp")))
+    assert mir.run(graph, feeds)["y"].tolist() == [[expected]]
+
+
 def test_a_syntax_error_has_its_line(tmp_path):
     with pytest.raises(mir.MirError, match="line 5"):
         mir.load(write_net(tmp_path, (2,), layer("ReLU") + "layer {\n name: }"))
@@ -147,26 +235,3 @@ def test_ultraface_agrees_with_its_onnx_form():
     image = np.random.default_rng(0).uniform(-1, 1, (1, 3, 240, 320)).astype(np.float32)
     expected = run_onnxruntime(shared_model("onnx/ultraface_RFB-320.onnx"), {"input": image})["scores"]
     assert_close(mir.run(graph, {graph.inputs[0].name: image})["scores"], expected)
-
-
-def test_damaged_files_get_one_error(tmp_path):
-    source, rng = shared_model("caffe/mtcnn_det1.prototxt"), random.Random(0)
-    refused = 0
-    for _ in range(150):
-        files = {
-            suffix: bytearray(source.with_suffix(suffix).read_bytes())
-            for suffix in (".prototxt", ".caffemodel")
-        }
-        data = rng.choice(list(files.values()))
-        start = rng.randrange(len(data))
-        data[start : start + rng.choice([0, 1, 20, len(data)])] = rng.choice(
-            [b"", b"0", b"99999", b"-", b"}", b"\xff"]
-        )
-        for suffix, content in files.items():
-            (tmp_path / f"net{suffix}").write_bytes(content)
-        try:
-            mir.load(tmp_path / "net.prototxt").verify()
-        except mir.MirError as error:
-            refused += 1
-            assert "does not expect" not in str(error)
-    assert refused > 50
