@@ -38,7 +38,7 @@ def read(source: Path, options: ReadOptions) -> Graph:
 
 
 def supported_ops() -> list[str]:
-    return sorted(LOWERINGS)
+    return sorted(op_type.removeprefix("custom:") for op_type in LOWERINGS)
 
 
 def _add_input(scope: Scope, index: int, position: int, options: ReadOptions) -> Value:

@@ -1,18 +1,18 @@
 """TFLite's operators as mir's, one file a family. Importing a family registers it."""
 
 from ..node import LOWERINGS
-from . import control, elementwise, image, indexing, layout, linear, recurrent, reduction, signal, window
+from . import (  # noqa: F401
+    control,
+    detection,
+    elementwise,
+    image,
+    indexing,
+    layout,
+    linear,
+    recurrent,
+    reduction,
+    signal,
+    window,
+)
 
-__all__ = [
-    "LOWERINGS",
-    "control",
-    "elementwise",
-    "image",
-    "indexing",
-    "layout",
-    "linear",
-    "recurrent",
-    "reduction",
-    "signal",
-    "window",
-]
+__all__ = ["LOWERINGS"]

@@ -1,4 +1,4 @@
-"""Resizing and detection."""
+"""Resizing."""
 
 from __future__ import annotations
 
@@ -67,19 +67,3 @@ def _nearest_sources(node: Node, old: Integer, new: Integer, coordinates: str) -
     if coordinates == "align_corners":
         sources = builder.plus(builder.cast(sources, np.float64), 0.5)
     return builder.binary(ops.Min, builder.cast(sources, np.int64), last)
-
-
-@lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def _non_max_suppression(node: Node) -> list[Value]:
-    """The results are padded with zeros to the limit, and the last one counts those that are real."""
-    builder, scores, limit = node.builder, node[1], node.items(2)[0]
-    if node.has(5) and ((sigma := node[5].constant) is None or sigma != 0):
-        raise UnsupportedError("soft suppression is not supported")
-    # TFLite also drops a box whose overlap equals the threshold, so that moves to the float below it.
-    overlap = builder.times(node[3], 1 - 2**-24)
-    operands = builder.unsqueeze(node[0], [0]), builder.unsqueeze(scores, [0, 1]), builder.scalar(limit)
-    kept = builder.gather(builder.add(ops.NonMaxSuppression(*operands, overlap, node[4])), 2, 1)
-    count = builder.size(kept, 0)
-    lists = [kept, builder.gather(scores, kept, 0)] if node.has(5) else [kept]
-    padded = [builder.pad(each, [0], [node.calculate(ops.Sub, limit, count)]) for each in lists]
-    return [*padded, builder.scalar(count)]

@@ -1,6 +1,7 @@
 """Operators that move elements or work with sizes."""
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from .cases import case
 from .cases_arithmetic import ALL, spread
@@ -179,6 +180,25 @@ def non_max_suppression(g, version):
     return g.op(
         f"NON_MAX_SUPPRESSION_V{version}", inputs, [INT32, FLOAT, INT32] if version == 5 else [INT32] * 2
     )
+
+
+@case(dtype=["float32", "uint8"], mode=["fast", "regular", "padded"], background=[0, 1])
+def detection_postprocess(g, dtype, mode, background):
+    """LiteRT leaves the spare rows of the fast mode unset, so that one has none. uint8 scores often tie."""
+    offsets, scores, sizes = (Spec.covering(dtype, *each) for each in ((-3, 3), (0, 255 / 256), (0, 1)))
+    anchors = g.random.uniform(0.2, 0.6, (60, 4)) / (sizes.scale or 1)
+    inputs = [
+        g.input(offsets, (1, 60, 4)),
+        g.input(scores, (1, 60, 3 + background)),
+        g.constant(anchors, sizes),
+    ]
+    outputs = g.op("TFLite_Detection_PostProcess", inputs, [FLOAT] * 4)
+    options = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0, "num_classes": 3}
+    options |= {"max_detections": 40 if mode == "padded" else 6, "max_classes_per_detection": 1}
+    options |= {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.4}
+    options |= {} if mode == "fast" else {"use_regular_nms": True, "detections_per_class": 9}
+    g.table.operators[-1].customOptions = np.frombuffer(flexbuffers.Dumps(options), np.uint8)
+    return outputs
 
 
 @case(rows=[1, 4])

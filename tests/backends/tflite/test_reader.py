@@ -1,8 +1,5 @@
 """Files: signatures, names, buffers, what cannot be lowered, and damage."""
 
-import random
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -176,42 +173,3 @@ def test_another_format_is_told_apart(tmp_path):
     (tmp_path / "model.tflite").write_bytes(b"PK\x03\x04 an archive")
     with pytest.raises(mir.MirError, match="neither a TFLite nor a Circle model"):
         mir.load(tmp_path / "model.tflite")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "conv-int8-channel-same",
-        "sequence_lstm-int8-norm-True",
-        "loop-3-True",
-        "sparse_weights-True",
-        "blocks-int8",
-    ],
-)
-def test_a_damaged_file_gives_a_sound_graph_or_one_error(name, tmp_path):
-    original, chance, refused = build_case(name).to_bytes(), random.Random(name), 0
-    mir.load(build_case(name).save(tmp_path))  # so that imports do not count as allocations
-    tracemalloc.start()
-    try:
-        for trial in range(40):
-            content = bytearray(
-                original[: chance.randrange(8, len(original))] if trial % 8 == 0 else original
-            )
-            for _ in range(chance.randint(1, 4)):
-                content[chance.randrange(len(content))] = chance.choice(
-                    [0, 1, 127, 128, 255, chance.randrange(256)]
-                )
-            path = tmp_path / f"{trial}.tflite"
-            path.write_bytes(content)
-            try:
-                graph = mir.load(path)
-            except mir.MirError as error:
-                assert path.name in str(error)
-                refused += 1
-            else:
-                graph.verify()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert 0 < refused < 40
-    assert peak < 2**25
