@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx
@@ -79,6 +79,15 @@ def read_sparse_tensor(tensor: SparseTensorProto, files: ExternalData) -> LazyAr
 
 def loaded(data: Array | LazyArray) -> Array:
     return data.read() if isinstance(data, LazyArray) else data
+
+
+def derived(
+    data: Array | LazyArray, dtype: DType, shape: tuple[int, ...], change: Callable[[Array], Array]
+) -> LazyArray:
+    """What `change` makes of a weight, once somebody needs it."""
+    if isinstance(data, MissingArray):
+        return MissingArray(dtype, shape, data.reason)
+    return LazyArray(dtype, shape, lambda: change(loaded(data)))
 
 
 def _checked_shape(dims: Iterable[int]) -> tuple[int, ...]:

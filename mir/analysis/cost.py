@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from mir.core.dim_terms import Monomial
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
-from mir.core.types import is_float
+from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.shapes.repetition import iteration_count
 
@@ -85,13 +86,16 @@ class _Accountant:
             count = math.prod(op.data.shape)
             self._weights[op.output] = count if is_parameter(op.output) else 0
             self.cost.parameters += self._weights[op.output]
-            self.cost.weight_bytes += count * op.data.dtype.itemsize
+            self.cost.weight_bytes += _stored_bytes(count, op.data.dtype)
             return
         entry = OpCost()
-        for operand in op.inputs:
+        for slot, operand in enumerate(op.inputs):
             if operand in self._weights:
-                entry.parameters += self._weights[operand]
-                self._weights[operand] = 0
+                count, self._weights[operand] = self._weights[operand], 0
+                if _is_setting(op, slot):  # It showed only now, after a Reshape for instance.
+                    self.cost.parameters -= count
+                else:
+                    entry.parameters += count
         if op.is_pure and not op.subgraphs and all(operand in self._weights for operand in op.inputs):
             self._weights |= dict.fromkeys(op.outputs, 0) | {op.output: entry.parameters}
             return  # It can be computed once, ahead of any run.
@@ -171,8 +175,19 @@ class _Accountant:
 
 
 def is_parameter(constant: Value) -> bool:
-    """Scalars, indices, masks and the scales of a Resize are not learned."""
+    """Scalars, indices, masks, scales and zero points are not learned."""
     dtype = constant.known_dtype
     is_weight = is_float(dtype) or constant.quantization or (dtype.itemsize < 4 and dtype.kind != "b")
-    is_setting = any(isinstance(use.operation, ops.Resize) and use.slot for use in constant.uses)
-    return bool(is_weight) and constant.rank > 0 and not is_setting
+    return bool(is_weight) and constant.rank > 0 and not any(_is_setting(*use) for use in constant.uses)
+
+
+def _is_setting(op: Operation, slot: int) -> bool:
+    if isinstance(op, ops.IntegerMatMul):
+        return slot > 1
+    return isinstance(op, ops.Resize | ops.LinearQuantization) and slot > 0
+
+
+def _stored_bytes(count: int, dtype: DType) -> int:
+    """Files pack the types of fewer than eight bits, to which numpy gives a byte each."""
+    narrow = re.match(r"(?:u?int|float)([246])(?!\d)", dtype.name)
+    return -(-count * int(narrow[1]) // 8) if narrow else count * dtype.itemsize

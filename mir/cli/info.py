@@ -17,6 +17,8 @@ from mir.core.graph import Graph
 from mir.core.value import Value
 from mir.text.literals import harmless
 
+_MOST_SOURCES = 5
+
 
 @click.command("info")
 @model_argument
@@ -43,13 +45,26 @@ def _print(graph: Graph, each_op: bool) -> None:
         table((each.text, f"for {some_of(each.ops)}") for each in shown)
         if hidden := len(constraints) - len(shown):
             echo(f"  {counted(hidden, 'constraint')} on sizes that depend on data; --json has them all")
+    foreign = _foreign_counts(graph)
     if sources := _data_dependent_sizes(graph):
-        heading("Sizes that depend on data")
-        table((name, f"from {op}") for name, op in sources.items())
+        _print_sources(sources, has_foreign_ops=bool(foreign))
     print_costs(graph, cost_of(graph), each_op)
-    if foreign := _foreign_counts(graph):
+    if foreign:
         heading("Foreign ops, which mir does not understand")
         table(((op_type, count, reason) for (op_type, reason), count in foreign.items()), right=(1,))
+
+
+def _print_sources(sources: dict[str, str], has_foreign_ops: bool) -> None:
+    """After an op of unknown shapes nearly every op has symbols of its own, which tell nothing."""
+    names: dict[str, list[str]] = {}
+    for name, op in sources.items():
+        names.setdefault(op, []).append(name)
+    rows = [(", ".join(each), f"from {op}") for op, each in names.items()]
+    heading("Sizes that depend on data" + ", or on foreign ops" * has_foreign_ops)
+    shown = rows[:_MOST_SOURCES] if has_foreign_ops else rows
+    table(shown)
+    if hidden := len(rows) - len(shown):
+        echo(f"  and those of {counted(hidden, 'more op')}; --json has them all")
 
 
 def _constraints_by_place(graph: Graph) -> list[tuple[str, list[PlainConstraint]]]:

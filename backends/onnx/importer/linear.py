@@ -6,9 +6,10 @@ import numpy as np
 
 from mir import ops
 from mir.core.value import Value
-from mir.core.weights import LazyArray, MissingArray
+from mir.core.weights import LazyArray
 from mir.importing.builder import Builder
 
+from ..tensors import derived
 from .node import Lowered, Node, lowers
 
 
@@ -50,13 +51,9 @@ def _transposed(b: Builder, node: Node, weight: Value) -> Value:
     assert isinstance(weight.producer, ops.Constant)
     data = weight.producer.data
     node.scope.model.replaced_weights.add(weight)
-    if isinstance(data, MissingArray):
-        view = b.constant(MissingArray(data.dtype, data.shape[::-1], data.reason))
-    elif isinstance(data, LazyArray):
-        view = b.constant(LazyArray(data.dtype, data.shape[::-1], lambda: data.read().T))
-    else:
-        view = b.constant(data.T)
-    return view
+    if isinstance(data, LazyArray):
+        return b.constant(derived(data, data.dtype, data.shape[::-1], np.transpose))
+    return b.constant(data.T)
 
 
 @lowers("Einsum")

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from mir import ops
-from mir.core.types import is_float
+from mir.core.errors import MirError
+from mir.core.types import Array, as_dtype, is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Builder
 
+from ..tensors import derived
 from .node import MICROSOFT, Lowered, Node, lowers, static_dim, wrap_axis
 
 _BITS = {2: 2, 4: 4, 8: 8}
@@ -22,14 +27,23 @@ _NF4_LEVELS = [
 ]
 
 
-def _unpacked(b: Builder, packed: Value, count: int, bits: int, high_first: bool = False) -> Value:
-    """The first `count` numbers that the bytes along the last axis hold."""
-    last = packed.rank - 1
-    if bits < 8:
-        shifts = b.constant(sorted(range(0, 8, bits), reverse=high_first), np.uint8)
-        shifted = b.binary(ops.Shift, b.unsqueeze(packed, [last + 1]), shifts, direction="right")
-        packed = b.add(ops.Flatten(b.binary(ops.And, shifted, 2**bits - 1), first=last))
-    return packed if packed.dims[last] == count else b.slice(packed, last, 0, count)
+def _unpacked(
+    b: Builder, node: Node, index: int, shape: Sequence[int], bits: int, high_first: bool = False
+) -> Value:
+    """A weight of narrow integers in place of an operand's bytes. Each of its rows starts on a byte."""
+    operand = node[index]
+    data = operand.producer.data if isinstance(operand.producer, ops.Constant) else node.array(index)
+    rows, dtype = (*shape[:-1], -1), as_dtype(f"uint{bits}")
+    if data.dtype != np.uint8 or math.prod(data.shape) * 8 < math.prod(shape) * bits:
+        raise MirError(f"'{operand.name}' is {operand.type}, which cannot hold {tuple(shape)} of {dtype}.")
+
+    def unpack(packed: Array) -> Array:
+        shifts = np.array(sorted(range(0, 8, bits), reverse=high_first), np.uint8)
+        numbers = packed[..., None] >> shifts & 2**bits - 1
+        return np.ascontiguousarray(numbers.reshape(rows)[..., : shape[-1]]).view(dtype)
+
+    node.scope.model.replaced_weights.add(operand)
+    return b.constant(derived(data, dtype, tuple(shape), unpack))
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)
@@ -39,7 +53,7 @@ def matmul_n_bits(b: Builder, node: Node) -> Lowered:
     node.attributes.ignore("accuracy_level")  # It permits coarser arithmetic, and does not demand it.
     node.attributes.expect("weight_prepacked", 0)
     blocks = -(-inputs // block_size)
-    weight = _unpacked(b, b.reshape(node[1], [outputs, -1]), inputs, bits)
+    weight = _unpacked(b, node, 1, (outputs, inputs), bits)
     scales, zero_points = b.reshape(node[2], [outputs, blocks]), node.optional(3)
     if zero_points is not None and is_float(zero_points.known_dtype):
         block_of = b.binary(ops.FloorDiv, b.arange(0, inputs), block_size)
@@ -47,9 +61,9 @@ def matmul_n_bits(b: Builder, node: Node) -> Lowered:
         weight = b.times(b.minus(b.cast(weight, scales.known_dtype), offsets), b.gather(scales, block_of, 1))
     else:
         if zero_points is None:
-            zero_points = b.full([outputs, blocks], 2 ** (bits - 1), np.uint8)
+            zero_points = b.full([outputs, blocks], 2 ** (bits - 1), weight.known_dtype)
         else:
-            zero_points = _unpacked(b, b.reshape(zero_points, [outputs, -1]), blocks, bits)
+            zero_points = _unpacked(b, node, 3, (outputs, blocks), bits)
         weight = b.add(ops.Dequantize(weight, scales, zero_points, axis=1, block_size=block_size))
     return ops.FullyConnected(node[0], weight, *node.operands(5))
 
@@ -62,7 +76,7 @@ def matmul_bnb4(b: Builder, node: Node) -> Lowered:
     node.attributes.expect("transB", 1)
     node.attributes.ignore("training_mode")
     count, dtype = inputs * outputs, node[0].known_dtype
-    codes = _unpacked(b, b.reshape(node[1], [-1]), count, 4, high_first=True)
+    codes = _unpacked(b, node, 1, (count,), 4, high_first=True)
     shares = b.gather(b.constant(levels, dtype), b.cast(codes, np.int32), 0)
     scales = b.broadcast(b.reshape(b.cast(node[2], dtype), [-1, 1]), [1, block_size])
     weight = b.times(shares, b.slice(b.reshape(scales, [-1]), 0, 0, count))
@@ -79,18 +93,16 @@ def gather_block_quantized(b: Builder, node: Node) -> Lowered:
     is_packed = table.known_dtype == np.uint8
     if is_float(table.known_dtype) or (is_packed and not axis < block_axis == table.rank - 1):
         raise UnsupportedError(f"{table.type} in blocks along axis {block_axis} is not supported")
-
-    def dequantized(numbers: Value, scales: Value, zero_points: Value | None = None, *, along: int) -> Value:
-        if is_packed:
-            numbers = _unpacked(b, numbers, static_dim(numbers, -1) * 8 // bits, bits)
-        if zero_points is None:
-            zero_points = b.full(b.shape(scales), 2 ** (bits - 1) * is_packed, table.known_dtype)
-        elif is_packed:
-            zero_points = _unpacked(b, zero_points, static_dim(scales, -1), bits)
-        return b.add(ops.Dequantize(numbers, scales, zero_points, axis=along, block_size=block_size))
-
-    parts = [table, scales, *node.operands(3)]
+    zero_points = node.optional(3)
+    if is_packed:
+        *rows, width = (static_dim(table, each) for each in range(table.rank))
+        table = _unpacked(b, node, 0, (*rows, width * 8 // bits), bits)
+        zero_points = zero_points and _unpacked(b, node, 3, (*rows, static_dim(scales, -1)), bits)
+    if zero_points is None:
+        zero_points = b.full(b.shape(scales), 2 ** (bits - 1) if is_packed else 0, table.known_dtype)
+    parts = [table, scales, zero_points]
     if axis == block_axis:
-        return b.gather(dequantized(*parts, along=axis), indices, axis)
+        return b.gather(b.add(ops.Dequantize(*parts, axis=axis, block_size=block_size)), indices, axis)
+    picked = (b.gather(part, indices, axis) for part in parts)
     shift = indices.rank - 1 if axis < block_axis else 0
-    return dequantized(*(b.gather(part, indices, axis) for part in parts), along=block_axis + shift)
+    return ops.Dequantize(*picked, axis=block_axis + shift, block_size=block_size)

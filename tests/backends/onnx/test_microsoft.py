@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import mir
-from tests.support.checks import run_onnxruntime
+from mir.analysis.cost import cost_of
+from tests.support.checks import assert_close, run_onnxruntime
 
 from .models import check_model, check_node, floats, i64, one_node, run_node
 
@@ -229,3 +230,15 @@ def test_an_option_that_we_lack_is_refused_by_name():
         run_node(
             "Attention", 17, [X, floats(8, 24), floats(24)], domain="com.microsoft", num_heads=2, do_rotary=1
         )
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_packed_weights_count_one_by_one_and_can_be_written_back(bits, tmp_path):
+    inputs = [floats(2, 40), random_bytes(5, 3, 2 * bits), floats(15), random_bytes(5, -(-3 * bits // 8))]
+    keywords = {"K": 40, "N": 5, "block_size": 16, "bits": bits}
+    model, feeds = one_node("MatMulNBits", 17, inputs, constant=[1, 2, 3], domain="com.microsoft", **keywords)
+    graph = check_model(model, feeds)
+    assert cost_of(graph).parameters == 40 * 5
+    assert cost_of(graph).weight_bytes < sum(array.nbytes for array in inputs[1:]) + 20
+    mir.save(graph, tmp_path / "m.onnx")
+    assert_close(run_onnxruntime(tmp_path / "m.onnx", feeds), run_onnxruntime(model, feeds), 1e-5)
