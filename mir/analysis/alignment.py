@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable, Hashable, Sequence
 
 from mir import ops
-from mir.analysis.describing import settings
+from mir.analysis.describing import attribute_changes, settings, weight_changes
 from mir.core.attributes import hashable
 from mir.core.graph import Graph
 from mir.core.operation import Operation
@@ -63,6 +63,24 @@ _FINGERPRINTS: list[Callable[[Operation], Hashable]] = [_by_weights, _by_attribu
 def align(olds: Sequence[Operation], news: Sequence[Operation]) -> dict[Operation, Operation]:
     """For each new op that has one, the old op in its place."""
     return _align(olds, news, _FINGERPRINTS)
+
+
+def changes_between(
+    olds: Sequence[Operation], news: Sequence[Operation], titles: tuple[str, str]
+) -> list[str]:
+    """The ops that only one side has, and the attributes and weights that differ, in bodies too."""
+    matches = align(olds, news)
+    matched = set(matches.values())
+    lines = [f"only in {titles[0]}: {op.label}" for op in olds if op not in matched]
+    for op in news:
+        if (old := matches.get(op)) is None:
+            lines.append(f"only in {titles[1]}: {op.label}")
+            continue
+        changes = attribute_changes(old, op) + weight_changes(old, op)
+        for name, body in op.subgraphs.items():
+            changes += changes_between(canonical_order(old.subgraphs[name]), canonical_order(body), titles)
+        lines += [change if len(news) == 1 else f"{op.label}: {change}" for change in changes]
+    return lines
 
 
 def _align(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from mir.analysis.alignment import align
-from mir.analysis.describing import attribute_changes, describe, weight_changes
+from mir.analysis.alignment import changes_between
+from mir.analysis.describing import describe
 from mir.analysis.marks import Mark
-from mir.analysis.pairing import Pair
+from mir.analysis.pairs import Pair
 from mir.analysis.recording import data_values
 from mir.api import PathLike, save
 from mir.core.errors import shortened
@@ -18,7 +19,7 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.text.literals import harmless
 
-_OPS_SHOWN = 6
+_OPS_SHOWN, _OPS_IN_HEADLINE = 12, 3
 
 
 @dataclass(frozen=True)
@@ -43,139 +44,132 @@ class TensorComparison:
         )
 
 
-@dataclass
-class Comparison:
-    _subject: Graph
-    _pairs: list[Pair]
-    _titles: tuple[str, str]
+@dataclass(frozen=True)
+class Findings:
+    subject: Graph
+    pairs: list[Pair]
+    titles: tuple[str, str]
     """Of the reference and of the subject."""
-    _first_nans: dict[str, str]
-    _problems: list[str]
+    first_nans: dict[str, str]
+    problems: list[str]
     """Differences that belong to no pair of tensors."""
-    _notes: list[str]
-    _is_coarse: bool
+    notes: list[str]
+    is_coarse: bool
     """Whether errors as large as those of quantization pass."""
+
+    @cached_property
+    def fault(self) -> Pair | None:
+        return next((pair for pair in self.pairs if not pair.agrees), None)
+
+    @cached_property
+    def suspects(self) -> tuple[list[Operation], list[Operation]]:
+        """In the reference and in the subject, the ops between the tensors that agree and the fault."""
+        if self.fault is None:
+            return [], []
+        agreeing = [pair for pair in self.pairs if pair.agrees]
+        return (
+            _ops_since({pair.reference for pair in agreeing}, self.fault.reference),
+            _ops_since({pair.subject for pair in agreeing}, self.fault.subject),
+        )
+
+    def causes(self) -> list[str]:
+        """How the suspects differ."""
+        theirs, ours = self.suspects
+        return changes_between(theirs[-_OPS_SHOWN:], ours[-_OPS_SHOWN:], self.titles)
+
+
+class Comparison:
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
 
     @property
     def agrees(self) -> bool:
-        return self._first_pair is None and not self._problems
+        return self._findings.fault is None and not self._findings.problems
 
     @property
     def tensors(self) -> list[TensorComparison]:
         """Every pair, in execution order."""
-        return list(map(TensorComparison._of, self._pairs))
+        return list(map(TensorComparison._of, self._findings.pairs))
 
     @property
     def first(self) -> TensorComparison | None:
         """The first tensor that diverges."""
-        return None if self._first_pair is None else TensorComparison._of(self._first_pair)
+        return None if self._findings.fault is None else TensorComparison._of(self._findings.fault)
 
     def to_json(self) -> dict[str, Any]:
         def row(tensor: TensorComparison) -> dict[str, Any]:
-            return {
-                key: None if value in (math.inf, -math.inf) else value for key, value in vars(tensor).items()
-            }
+            return {key: None if value == math.inf else value for key, value in vars(tensor).items()}
 
-        first = None
-        if self._first_pair is not None:
-            theirs, ours = self._suspects(self._first_pair)
-            first = row(TensorComparison._of(self._first_pair)) | {
-                "ops": list(map(describe, ours)),
-                "reference_ops": list(map(describe, theirs)),
-                "causes": self._causes(theirs, ours),
-            }
+        found = self._findings
+        theirs, ours = ([describe(op) for op in side[-_OPS_SHOWN:]] for side in found.suspects)
+        details = {"ops": ours, "reference_ops": theirs, "causes": found.causes()}
         return {
             "agrees": self.agrees,
-            "first": first,
-            "first_nan": self._first_nans,
-            "notes": self._problems + self._notes,
+            "first": self.first and row(self.first) | details,
+            "first_nan": found.first_nans,
+            "notes": found.problems + found.notes,
             "tensors": list(map(row, self.tensors)),
         }
 
     def save_picture(self, path: PathLike) -> None:
         """Draw the second model, coloured by error."""
         marks: dict[Operation, Mark] = {}
-        first = self._first_pair
-        for pair in sorted(self._pairs, key=lambda pair: (pair is first, not pair.agrees)):
+        fault = self._findings.fault
+        for pair in sorted(self._findings.pairs, key=lambda pair: (pair is fault, not pair.agrees)):
             if (op := pair.subject.producer) is not None:
                 error = pair.distance.relative
                 heat = min(max(math.log10(error or 1e-9) / 4 + 1, 0), 1)  # from 1e-4 to 1
-                if pair is first:
+                if pair is fault:
                     marks[op] = Mark("fault", f"first to diverge\nerror {error:.2g}")
                 elif pair.agrees:
                     marks[op] = Mark("fine", pinned=False)
                 else:
                     marks[op] = Mark("heat", f"error {error:.2g}", heat, pinned=False)
-        save(self._subject, path, marks=marks, title=self._headline())
+        save(self._findings.subject, path, marks=marks, title=self._headline())
 
     def __str__(self) -> str:
-        lines = [self._headline()]
-        if (pair := self._first_pair) is not None:
-            lines += ["", *self._details(pair)]
-        nans = [
-            f"The first NaN in {title} comes from {source}." for title, source in self._first_nans.items()
-        ]
-        if remarks := self._problems + nans + self._notes:
+        found, lines = self._findings, [self._headline()]
+        if found.fault is not None:
+            lines += ["", *self._details(found.fault)]
+        nans = [f"The first NaN in {title} comes from {op}." for title, op in found.first_nans.items()]
+        if remarks := found.problems + nans + found.notes:
             lines += ["", *remarks]
         return "\n".join(map(harmless, lines))
 
     def __repr__(self) -> str:
         return f"<Comparison: {harmless(self._headline())}>"
 
-    @property
-    def _first_pair(self) -> Pair | None:
-        return next((pair for pair in self._pairs if not pair.agrees), None)
-
     def _headline(self) -> str:
-        if (first := self.first) is not None:
-            return f"The first tensor to diverge is '{shortened(first.name)}', from {first.op}."
-        worst = max((pair.distance.relative for pair in self._pairs), default=0)
-        all_is_well = "No difference beyond quantization:" if self._is_coarse else "No difference:"
-        verdict = "The models differ, though" if self._problems else all_is_well
-        return f"{verdict} all {len(self._pairs)} paired tensors agree, to a relative error of {worst:.2g}."
+        found = self._findings
+        if found.fault is not None:
+            labels = [op.label for op in found.suspects[1]]
+            if len(labels) > _OPS_IN_HEADLINE:
+                labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
+            name = shortened(found.fault.subject.name)
+            return f"The first tensor to diverge is '{name}', from {' then '.join(labels)}."
+        if found.problems:
+            return "No paired tensor diverges, but the outputs cannot be said to agree."
+        worst = max((pair.distance.relative for pair in found.pairs), default=0)
+        verdict = "No difference beyond quantization" if found.is_coarse else "No difference"
+        return f"{verdict}: all {len(found.pairs)} paired tensors agree, to a relative error of {worst:.2g}."
 
     def _details(self, pair: Pair) -> list[str]:
-        lines = []
-        sides = self._suspects(pair)
-        for title, value, shape, operations in zip(
-            self._titles, (pair.reference, pair.subject), pair.shapes, sides, strict=True
+        found, gap, lines = self._findings, pair.distance, []
+        for title, value, shape, suspects in zip(
+            found.titles, (pair.reference, pair.subject), pair.shapes, found.suspects, strict=True
         ):
             lines.append(f"  {title}: '{value.name}' {value.dtype}{list(shape)}")
-            lines += [f"    {describe(op)}" for op in operations]
-        gap = pair.distance
-        lines.append("")
+            lines += [f"    {describe(op)}" for op in suspects[-_OPS_SHOWN:]]
         if pair.layout is None:
-            lines.append("  Their shapes differ.")
+            size = "Their shapes differ."
         elif math.isinf(gap.absolute):
-            lines.append("  Their NaNs or infinities are in different places.")
+            size = "Their NaNs or infinities are in different places."
         else:
-            lines.append(
-                f"  largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
-            )
-        return lines + [f"  {cause}" for cause in self._causes(*sides)]
-
-    def _causes(self, theirs: list[Operation], ours: list[Operation]) -> list[str]:
-        """How the suspects differ."""
-        matches = align(theirs, ours)
-        causes = [f"only in {self._titles[0]}: {op.label}" for op in theirs if op not in matches.values()]
-        for op in ours:
-            if op not in matches:
-                causes.append(f"only in {self._titles[1]}: {op.label}")
-                continue
-            changes = attribute_changes(matches[op], op) + weight_changes(matches[op], op)
-            causes += [change if len(ours) == 1 else f"{op.label}: {change}" for change in changes]
-        return causes
-
-    def _suspects(self, pair: Pair) -> tuple[list[Operation], list[Operation]]:
-        """On each side, the last ops between the tensors that agree and this one."""
-        agreeing = [each for each in self._pairs if each.agrees]
-        return (
-            ops_since({each.reference for each in agreeing}, pair.reference)[-_OPS_SHOWN:],
-            ops_since({each.subject for each in agreeing}, pair.subject)[-_OPS_SHOWN:],
-        )
+            size = f"largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
+        return [*lines, "", *(f"  {line}" for line in (size, *found.causes()))]
 
 
-def ops_since(known: set[Value], value: Value) -> list[Operation]:
+def _ops_since(known: set[Value], value: Value) -> list[Operation]:
     """The ops that lead from known tensors to `value`, without those that only prepare weights or sizes."""
     data = data_values(value.graph)
     found: set[Operation] = set()

@@ -70,8 +70,9 @@ def _constant_changes(what: str, old: ops.Constant, new: ops.Constant) -> list[s
     changes = quantization_change(f"quantization of {what}", old.output, new.output)
     if types[0] != types[1]:
         return [f"{what}: {types[0]} -> {types[1]}"]
-    if before is None or after is None or (gap := distance(after, before)).absolute == 0:
+    if before is None or after is None or np.array_equal(after, before, equal_nan=True):
         return changes
+    gap = distance(after, before)
     if before.size <= _ELEMENTS_SHOWN:
         return [*changes, f"{what}: {_shown(before)} -> {_shown(after)}"]
     if math.isinf(gap.absolute):

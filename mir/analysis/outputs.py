@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from mir.analysis.pairing import Pair
+import numpy as np
+
+from mir.analysis.pairs import Pair
+from mir.analysis.recording import Recording, has_nan
 from mir.core.graph import Graph
 from mir.core.value import Value
 
@@ -14,6 +17,7 @@ def check_outputs(
     subject: Graph,
     inputs: Mapping[Value, Value],
     pairs: Sequence[Pair],
+    recording: Recording,
     titles: tuple[str, str],
 ) -> tuple[list[str], list[str]]:
     """The differences that count, and those that are only worth a note."""
@@ -29,15 +33,27 @@ def check_outputs(
             (notes if goes_on else problems).append(
                 f"{titles[1]} computes '{value.name}', but does not return it."
             )
+    if not pairs and list(map(partners.get, subject.outputs)) != list(reference.outputs):
+        problems.append("No tensor was compared.")
 
     for pair in pairs:
         if not (pair.agrees and pair.subject.is_output and pair.reference.is_output):
             continue
+        if has_nan(array := recording[pair.reference]) and np.isnan(array).all():
+            problems.append(f"The output '{pair.subject.name}' is all NaN on both sides. Give valid inputs.")
+        elif not array.size:
+            notes.append(
+                f"The output '{pair.subject.name}' is empty on both sides. Real inputs would show more."
+            )
         ours, theirs = subject.outputs.index(pair.subject), reference.outputs.index(pair.reference)
         if ours != theirs:
             # Names or shapes would tell a caller which is which.
             rival = subject.outputs[theirs] if theirs < len(subject.outputs) else None
-            is_trap = not pair.by_name and rival is not None and rival.type == pair.subject.type
+            is_trap = (
+                pair.subject.name != pair.reference.name
+                and rival is not None
+                and rival.type == pair.subject.type
+            )
             (problems if is_trap else notes).append(
                 f"Output {theirs} of {titles[0]}, '{pair.reference.name}', "
                 f"is output {ours} of {titles[1]}, '{pair.subject.name}'."
@@ -55,6 +71,6 @@ def _unmatched(output: Value, title: str) -> str:
 
 
 def _is_misshapen(pair: Pair) -> bool:
-    """Whether the elements lie in the same order under other dims, as where a Reshape stands for a Transpose."""
+    """The same elements in a row under other dims, as where a Reshape stands for a Transpose."""
     theirs, ours = ([size for size in shape if size != 1] for shape in pair.shapes)
     return pair.layout == 0 and len(theirs) == len(ours) and theirs != ours

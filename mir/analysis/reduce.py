@@ -10,11 +10,12 @@ from typing import Any
 
 from mir import ops
 from mir.analysis.array_files import write_arrays
-from mir.analysis.compare import Model, Trial, trial
-from mir.analysis.comparison import ops_since
+from mir.analysis.compare import Model, Question
+from mir.analysis.comparison import Findings
 from mir.analysis.extract import ancestors, cut
 from mir.analysis.recording import Recording, data_values, new_recording, watch
 from mir.analysis.samples import random_inputs
+from mir.analysis.trial import Trial
 from mir.api import PathLike, save
 from mir.core.errors import MirError
 from mir.core.graph import Graph
@@ -81,35 +82,29 @@ def reduce_model(
     if fails is not None:
         return _by_test(model.graph, random_inputs(model.graph, seed=seed, given=feeds), fails)
     a, b = (model, None) if reference is None else (reference, model)
-    with trial(a, b, against=against, feeds=feeds, seed=seed, tolerance=tolerance) as comparing:
-        return _by_comparison(comparing)
+    with Question(a, b, against, feeds, seed, tolerance).tried(isolate=True) as (trial, findings):
+        return _by_comparison(trial, findings)
 
 
-def _by_comparison(comparing: Trial) -> Reduction:
+def _by_comparison(trial: Trial, findings: Findings) -> Reduction:
     """The first op that is wrong when fed the reference's tensors, with those as its inputs."""
-    comparison = comparing.compare(isolate=True)
-    if (fault := comparison._first_pair) is None:
+    if (fault := findings.fault) is None:
         raise MirError(
             "no op diverges on these inputs when it is fed the reference's, so there is nothing to reduce."
         )
-    pairs = {pair.subject: pair for pair in comparison._pairs if pair.agrees}
+    pairs = {pair.subject: pair for pair in findings.pairs if pair.agrees}
     with new_recording() as recording:
 
         def keep(value: Value, content: Any) -> Array | None:
-            replacement = comparing.pairing.reference_as_subject(pairs[value]) if value in pairs else None
+            replacement = trial.gauge.expected(pairs[value]) if value in pairs else None
             recording[value] = content if replacement is None else replacement
             return replacement
 
-        _record(comparing.subject, comparing.feeds, keep)
-        graph, inputs = _part(
-            comparing.subject, ops_since(set(pairs), fault.subject), recording, [fault.subject]
-        )
-    expected = comparing.pairing.reference_as_subject(fault)
-    return Reduction(
-        graph,
-        inputs,
-        {fault.subject.name: comparing.reference_tensor(fault) if expected is None else expected},
-    )
+        _record(trial.subject, trial.feeds, keep)
+        graph, inputs = _part(trial.subject, findings.suspects[1], recording, [fault.subject])
+    if (expected := trial.gauge.expected(fault)) is None:
+        expected = trial.gauge.recording[fault.reference]
+    return Reduction(graph, inputs, {fault.subject.name: expected})
 
 
 def _by_test(graph: Graph, feeds: Mapping[str, Array], fails: Test) -> Reduction:

@@ -96,6 +96,8 @@ def _integer_range(value: Value, sizes: Mapping[str, int]) -> tuple[int, int]:
     if value.quantization is not None or value.known_dtype.itemsize <= 2:
         limits = ml_dtypes.iinfo(value.known_dtype)
         return int(limits.min), int(limits.max)
+    if any(other.shape == value.shape and _is_index(other) for other in value.graph.inputs):
+        return 1, 1  # What comes with each token, and indexes nothing, is its mask.
     if value.rank <= 1 and _LENGTHS.search(value.name):
         length = _size_or_one(_sequence_length(value), sizes)
         return length, length
@@ -104,6 +106,10 @@ def _integer_range(value: Value, sizes: Mapping[str, int]) -> tuple[int, int]:
     if any(_indexed_size(use) is not None for use in _uses(value, _gives_integers)):
         return 0, 1  # Indices are computed from it, in a way that is not followed here.
     return 1, 9
+
+
+def _is_index(value: Value) -> bool:
+    return value.rank > 1 and any(_indexed_size(use) is not None for use in _uses(value, _moves_elements))
 
 
 def _uses(value: Value, follow: Callable[[Use], bool]) -> Iterator[Use]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mir.analysis.compare import Model, trial
+from mir.analysis.compare import Model, Question
 from mir.analysis.comparison import Comparison
 from mir.cli.options import (
     PATH,
@@ -54,11 +54,8 @@ def command(
     """
     first = Model(reading.load(a), a)
     second = None if b is None else Model(reading.load_second(b, first.graph), b)
-    feeds = feeding.given(first.graph)
-    with trial(
-        first, second, against=against, feeds=feeds, seed=feeding.seed or 0, tolerance=tolerance
-    ) as run:
-        comparison = run.compare(isolate=isolate)
+    question = Question(first, second, against, feeding.given(first.graph), feeding.seed or 0, tolerance)
+    comparison = question.answer(isolate=isolate)
     if picture is not None:
         comparison.save_picture(picture)
     if as_json:

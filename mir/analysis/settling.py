@@ -1,0 +1,78 @@
+"""Tells, after the run, the subject's wrong tensors from steps that the reference does not spell out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mir import ops
+from mir.analysis.judge import Judge
+from mir.analysis.pairing import Sighting, likelihood
+from mir.analysis.pairs import Evidence, Pair
+from mir.core.value import Value
+
+_NEAR_MISS_COSINE, _SCALED_COSINE = 0.99, 1 - 1e-9
+_LAYERS = (ops.Spatial, ops.FullyConnected, ops.TrailingNorm, ops.Resize, ops.Recurrent, ops.PRelu)
+
+
+def settled(sightings: Mapping[Value, Sighting], judge: Judge) -> list[Pair]:
+    """The pairs that stand, in execution order."""
+    pairs = _assigned(sightings)
+    sound: set[Value] = set()  # the tensors that agree, and the steps that lead to nothing else
+    echoing: set[Value] = set()  # the next tensors that agree do so only barely
+    for value, sighting in reversed(list(sightings.items())):
+        pair = pairs.get(value)
+        if pair is not None and pair.agrees:
+            sound.add(value)
+            if not pair.has_ties and judge.is_echo(pair.distance, sighting.drift):
+                echoing.add(value)
+            continue
+        readers = [result for result in _results_from(value) if result in sightings]
+        if echoing.intersection(readers):
+            echoing.add(value)
+        operands = [x for x in value.producer.inputs if x in sightings] if value.producer else []
+        is_first = all(x in pairs and pairs[x].agrees for x in operands)
+        is_wrong = pair is not None and _is_certain(pair, judge, is_first=is_first, has_echo=value in echoing)
+        if not is_wrong and sound.issuperset(readers):
+            sound.add(value)
+    return [
+        pairs[value] for value in sightings if value in pairs and (pairs[value].agrees or value not in sound)
+    ]
+
+
+def _assigned(sightings: Mapping[Value, Sighting]) -> dict[Value, Pair]:
+    """Each tensor of the reference that agrees with none goes to its likeliest claimant."""
+    candidates = [pair for sighting in sightings.values() for pair in sighting.candidates]
+    pairs = {pair.subject: pair for pair in candidates if pair.agrees}
+    taken = {pair.reference for pair in pairs.values()}
+    for pair in sorted(candidates, key=likelihood):
+        if pair.subject not in pairs and (pair.reference not in taken or pair.subject.is_output):
+            pairs[pair.subject] = pair
+            taken.add(pair.reference)
+    return {value: pair for value, pair in pairs.items() if pair.agrees or not _is_overtaken(pair, pairs)}
+
+
+def _is_overtaken(guess: Pair, pairs: Mapping[Value, Pair]) -> bool:
+    """Whether better evidence pairs the next tensor of the subject with the previous one of the reference."""
+    previous = guess.reference.producer.inputs if guess.reference.producer else ()
+    following = (pairs.get(result) for result in _results_from(guess.subject))
+    return any(each and each.reference in previous and each.evidence > guess.evidence for each in following)
+
+
+def _results_from(value: Value) -> list[Value]:
+    return [result for user, _ in value.uses for result in user.outputs]
+
+
+def _is_certain(pair: Pair, judge: Judge, *, is_first: bool, has_echo: bool) -> bool:
+    """Whether the two tensors play the same part, so that a later Softmax or Relu cannot excuse them."""
+    if pair.evidence == Evidence.NAME:
+        return True
+    ours, theirs, cosine = pair.subject.producer, pair.reference.producer, pair.distance.cosine
+    if judge.rounds_differently or theirs is None:
+        return False
+    if has_echo and Evidence.READERS in pair.evidence and _NEAR_MISS_COSINE < cosine < _SCALED_COSINE:
+        return True
+    if not (is_first and isinstance(ours, _LAYERS) and Evidence.PRODUCER in pair.evidence):
+        return False
+    # Weights differ for good reason where a BatchNorm or a scale was folded into them.
+    is_unfolded = Evidence.READERS in pair.evidence and cosine < _SCALED_COSINE
+    return len(ours.inputs) == len(theirs.inputs) and (len(ours.inputs) == 1 or is_unfolded)
