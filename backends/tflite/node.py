@@ -73,6 +73,8 @@ def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> 
     """The same stored integers under another quantization, or under none."""
     if x.quantization == quantization:
         return x
+    if quantization is not None and quantization.dtype != x.known_dtype:
+        raise UnsupportedError(f"'{x.name}' is {x.dtype}, where {quantization.dtype} is needed")
     return builder.add(ops.Bitcast(x, dtype=x.known_dtype, quantization=quantization))
 
 

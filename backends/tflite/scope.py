@@ -22,6 +22,7 @@ from .node import Complex, Entry, Handle, Lowering, Node, add_constant, relabele
 from .tensors import Stored, dims_of, dtype_of, quantization_of, stored_in
 
 _MOST_COPIES = 64
+_CALLERS = ("CALL", "CALL_ONCE", "IF", "WHILE")
 
 
 @dataclass
@@ -170,6 +171,9 @@ class Scope:
     # What cannot be lowered
 
     def _add_foreign(self, node: Node, op_type: str, reason: str) -> tuple[Value, ...]:
+        has_handle = any(isinstance(self.entries.get(index), Handle) for index in node.inputs)
+        if has_handle or op_type in _CALLERS:  # It may assign to variables, so later reads would be stale.
+            self.program.variables.clear()
         operands = [self._value_or_foreign(index) for index in node.inputs if index >= 0]
         op = ops.Foreign(*operands, op_type=op_type, properties=dict(node.options.values), reason=reason)
         return self._add_typed(op, node.outputs)

@@ -125,7 +125,7 @@ def _assign_variable(node: Node) -> list[Value]:
 def _read_variable(node: Node) -> Entry:
     handle, variables = _handle(node), node.scope.program.variables
     if handle not in variables:
-        raise UnsupportedError(f"the variable '{text(handle.name)}' is read before it is assigned")
+        raise UnsupportedError(f"the contents of the variable '{text(handle.name)}' are not known here")
     return variables[handle]
 
 

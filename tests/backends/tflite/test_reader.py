@@ -83,6 +83,36 @@ def test_state_starts_afresh_in_each_run(tmp_path):
     np.testing.assert_equal(run(model.main.feeds), run(model.main.feeds))
 
 
+@pytest.mark.parametrize("writer", ["branch", "custom"])
+def test_a_variable_that_a_foreign_op_may_have_written_is_not_read_stale(writer, tmp_path):
+    def handle(g):
+        return g.op("VAR_HANDLE", [], g.tensor(INT32, type=13), "VarHandle", sharedName="total")
+
+    model = Model()
+    g = model.main
+    g.op("ASSIGN_VARIABLE", [handle(g), g.input(FLOAT, (), 1)], [])
+    if writer == "branch":
+        branch = model.subgraph()
+        branch.op("ASSIGN_VARIABLE", [handle(branch), branch.constant(np.float32(2))], [])
+        g.op("IF", [g.input(BOOL, ())], [], "If", thenSubgraphIndex=1, elseSubgraphIndex=1)
+    else:
+        g.op("FlexAssignAddVariableOp", [handle(g), g.constant(np.float32(1))], [])
+    g.output(g.op("READ_VARIABLE", [handle(g)], g.tensor(FLOAT)))
+    with pytest.raises(mir.MirError, match="the contents of the variable 'total' are not known"):
+        mir.run(mir.load(model.save(tmp_path)), g.feeds)
+
+
+def test_an_operand_that_a_converter_left_in_floats_is_named(tmp_path):
+    model, spec = Model(), Spec("int16", 0.1)
+    g = model.main
+    g.output(
+        g.op(
+            "PADV2", [g.input(spec, (2,)), g.constant([[1, 1]]), g.constant(np.float32(0), name="fill")], spec
+        )
+    )
+    assert foreign_reasons(model, tmp_path) == ["'fill' is float32, where int16 is needed"]
+
+
 def test_an_option_that_is_not_read_keeps_the_op_foreign(tmp_path):
     model = Model()
     model.main.output(model.main.op("NEG", [model.main.input(FLOAT, (2,))], FLOAT, "LeakyRelu", alpha=0.5))
