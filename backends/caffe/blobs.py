@@ -86,7 +86,9 @@ class Blobs:
     def _missing(self, shape: Sequence[Size]) -> MissingArray:
         path, sizes = self._file.path, tuple(size for size in shape if isinstance(size, int))
         if len(sizes) < len(shape):
-            raise UnsupportedError("its weights are absent, and their shape depends on a free dim")
+            raise UnsupportedError(
+                "without its weights it needs a fixed shape. Give the input's with --shape"
+            )
         if path.exists():
             reason = (
                 f"{path} lacks weights of '{self._layer.name}'. Check that the two files belong together."
