@@ -25,10 +25,10 @@ PINNED = Path(__file__).with_name("public_surface.txt")
 MEMBERS = {
     mir.Graph: "__init__ inputs outputs operations walk value constraints input constant add output subgraph "
     "rename replace_all_uses replace_input erase copy verify",
-    mir.Value: "name dtype shape quantization producer uses constant",
+    mir.Value: "name graph dtype shape rank quantization producer uses constant",
     mir.Dim: "symbols evaluate",
     mir.Quantization: "__init__",
-    mir.Operation: "__init__ inputs output attributes subgraphs accept copy_with_inputs",
+    mir.Operation: "__init__ inputs output type_name label attributes subgraphs accept copy_with_inputs",
     mir.ops.Custom: "infer compute",
     mir.rewrite.Pattern: "__init__",
     mir.rewrite.Match: "constant decline",
@@ -37,7 +37,7 @@ MEMBERS = {
     mir.rewrite.Report: "fired declined",
     Origin: "op_type name scope",
     Constraint: "condition op",
-    Executor: "__call__",
+    Executor: "__call__ run",
     Comparison: "agrees first tensors to_json save_picture",
     TensorComparison: "name reference_name op agrees absolute_error relative_error cosine",
     Diff: "changes to_json save_picture",
