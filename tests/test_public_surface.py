@@ -11,6 +11,7 @@ import click
 
 import mir
 import mir.backends.onnx
+import mir.dot
 from mir import registry
 from mir.analysis.comparison import Comparison, TensorComparison
 from mir.analysis.diff import Change, Diff
@@ -38,6 +39,7 @@ MEMBERS = {
     Origin: "op_type name scope",
     Constraint: "condition op",
     Executor: "__call__ run",
+    mir.dot.DotDumper: "dump",
     Comparison: "agrees first tensors to_json save_picture",
     TensorComparison: "name reference_name op agrees absolute_error relative_error cosine",
     Diff: "changes to_json save_picture",
