@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mir.core.condition import Condition
-from mir.core.dim import symbol
+from mir.core.dim import bounds, symbol
 from mir.core.dim_text import PLAIN_NAME
 from mir.core.limits import check_operation_count
 from mir.core.operation import OPERATION_CLASSES, Operation, Origin
@@ -180,7 +180,7 @@ class SyntaxReader:
     def _fresh_symbol(self) -> str:
         start = self.scanner.offset
         name = self._symbol_name()
-        if name not in self.symbol_sources:
+        if name not in self.symbol_sources or bounds(self._tensors.symbols[name])[0] > 0:
             raise self.scanner.error(f'declare it before the graph: symbol {name} >= 0 from "its op".', start)
         return name
 

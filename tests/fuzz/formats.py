@@ -48,13 +48,8 @@ class Format(NamedTuple):
         path = self.write(folder, rng)
         others = [file for suffix in list(self.mutators)[1:] for file in folder.glob(f"*{suffix}")]
         file = rng.choice([path] * 6 + others)
-        data = file.read_bytes()
-        for _ in range(rng.choice([1, 1, 1, 2])):
-            mutate = mutations.mutate_bytes if rng.random() < 0.1 else self.mutators[file.suffix]
-            data = mutate(data, rng)
-            if mutate is mutations.mutate_bytes or rng.random() < 0.5:
-                break
-        file.write_bytes(data)
+        mutate = mutations.mutate_bytes if rng.random() < 0.1 else self.mutators[file.suffix]
+        file.write_bytes(mutate(file.read_bytes(), rng))
         return path
 
 

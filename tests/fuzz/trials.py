@@ -4,11 +4,13 @@ import contextlib
 import functools
 import random
 import re
+from unittest import mock
 
 import numpy as np
 
 import mir
 from mir.analysis.samples import random_inputs
+from mir.backends.interpreter.control import ControlKernels
 from mir.rewrite import Pattern, apply_rules
 from tests.cli.support import succeed
 
@@ -63,7 +65,8 @@ def _without_keys(text):
 
 
 def _check_run(graph):
-    results = mir.run(graph, random_inputs(graph))
+    with mock.patch.object(ControlKernels, "_iterations_left", 1000):  # The real limit takes minutes.
+        results = mir.run(graph, random_inputs(graph))
     for value in graph.outputs:
         result = results[value.name]
         if value.shape is not None and isinstance(result, np.ndarray):

@@ -1,5 +1,3 @@
-import random
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,6 @@ import mir
 from mir.rewrite import Pattern, apply_rules
 from tests.rewrite.test_driver import kinds, parse
 from tests.support.checks import assert_close
-from tests.text.samples import mutations
 
 SILU = Pattern("%y = Mul(%x, Sigmoid(%x))", "%y = Silu(%x)", name="silu")
 
@@ -168,22 +165,3 @@ def test_mistakes_show_when_the_pattern_is_made(match, replacement, message):
 def test_a_guard_is_never_text():
     with pytest.raises(mir.MirError, match="must be a function"):
         Pattern("%y = Relu(%x)", "return %x", guard="True")
-
-
-def test_damaged_patterns_work_or_get_a_message():
-    match = (
-        '%k = "f"(v=(%s, 2), ...)\n%y = LeakyRelu(Mul(Add(%x, %k), 2), alpha=%a) : float32[R, 4]\nreturn %y'
-    )
-    replacement = "%t = Mul(Add(%x, %s), float32[1]{2})\nreturn Elu(%t, alpha=%a)"
-    body = '%k = "f"(v=(1, 2)) : float32[]; return LeakyRelu(Mul(Add(%x, %k), 2))'
-    assert apply_rules(parse(body), [Pattern(match, replacement)]).changed
-    rng = random.Random(0)
-    texts = [(each, replacement) for each in mutations(match, rng, 1000)]
-    texts += [(match, each) for each in mutations(replacement, rng, 1000)]
-    for pair in texts:
-        try:
-            pattern = Pattern(*pair)
-            apply_rules(graph := parse(body), [pattern], limit=5)
-        except mir.MirError:
-            continue
-        graph.verify()

@@ -1,8 +1,6 @@
 """A text that uses every part of the format, written as the printer should write it."""
 # ruff: noqa: E501
 
-import re
-
 import numpy as np
 
 EVERYTHING = r"""symbol n1 >= 0 from "NonZero 'find'"
@@ -36,31 +34,3 @@ graph "all of it"(
 }"""
 
 WEIGHTS = {"w": np.arange(60, dtype=np.float32).reshape(5, 12, 1, 1) / 8 - 3}
-
-
-def mutations(text, rng, count):
-    """The text with a few pieces cut, doubled, swapped or replaced."""
-    pieces = re.findall(r"\w+|\s+|.", text)
-    extras = [
-        "-1",
-        "0",
-        "9" * 30,
-        "1e999",
-        "nan",
-        "None",
-        "...",
-        "%_",
-        "()",
-        '"',
-        "\0",
-        "\ud800",
-        "int4",
-        "?",
-        "*",
-    ]
-    for _ in range(count):
-        changed = list(pieces)
-        for _ in range(rng.randint(1, 3)):
-            place = rng.randrange(len(changed))
-            changed[place] = rng.choice(["", changed[place] * 2, rng.choice(pieces), rng.choice(extras)])
-        yield "".join(changed)

@@ -1,5 +1,4 @@
 import json
-import random
 import tracemalloc
 from pathlib import Path
 
@@ -177,19 +176,6 @@ def test_other_safetensors_files_get_a_clear_message(path, metadata, message):
     save_file({"w": np.zeros(3, np.uint8)}, path, metadata)
     with pytest.raises(mir.MirError, match=message):
         mir.load(path)
-
-
-def test_damaged_files_load_or_get_a_message_of_our_own(path):
-    whole, rng = (HERE / "version1.mir").read_bytes(), random.Random(0)
-    for _ in range(300):
-        data = bytearray(whole[: rng.randrange(1, len(whole))] if rng.random() < 0.15 else whole)
-        data[rng.randrange(len(data))] = rng.choice(b"0199(),-\\\x00\xff")
-        path.unlink(missing_ok=True)
-        path.write_bytes(data)
-        try:
-            str(mir.load(path))
-        except mir.MirError as error:
-            assert error.__cause__ is None, error
 
 
 RESIZABLE = """graph(%x: float32[N, H], %y: float32[N, 4]) {

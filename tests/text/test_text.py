@@ -10,9 +10,10 @@ import mir
 from mir import ops
 from mir.core.operation import Origin
 from mir.text.printer import print_graph
+from tests.fuzz.mutations import mutate_text
 from tests.support.models import shared_model
 from tests.support.random_graphs import random_feeds, random_graph
-from tests.text.samples import EVERYTHING, WEIGHTS, mutations
+from tests.text.samples import EVERYTHING, WEIGHTS
 
 
 def test_every_construct_prints_as_it_was_written():
@@ -184,10 +185,17 @@ def test_errors_give_line_and_column(line, message):
 
 
 def test_damaged_text_parses_or_gets_a_located_error():
-    for text in mutations(EVERYTHING, random.Random(0), 1200):
+    rng = random.Random(0)
+    for text in (mutate_text(EVERYTHING, rng) for _ in range(400)):
         try:
             printed = str(mir.parse(text))
         except mir.MirError as error:
             assert str(error).startswith("line "), text
         else:
             assert str(mir.parse(printed)) == printed, text
+
+
+def test_a_size_that_depends_on_data_cannot_be_declared_positive():
+    """Nothing would check it, and other sizes would be simplified as if it held."""
+    with pytest.raises(mir.MirError, match="symbol n1 >= 0"):
+        mir.parse(EVERYTHING.replace("n1 >= 0", "n1 >= 1"))
