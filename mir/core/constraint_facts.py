@@ -142,6 +142,15 @@ class Facts:
                 step, residue = divisor, -offset % divisor
         return step, residue
 
+    def _as_exact(self, atom: Atom) -> tuple[Terms, int] | None:
+        """The x and n of a quotient that leaves no remainder. If `x // 4` leaves none, nor does `x // 2`."""
+        if atom in self.exact or (divisor := rules.constant_divisor(atom)) is None:
+            return self.exact.get(atom)
+        dividend = atom.operands[0]
+        step, residue = self._known_residue(poly.variable_part(dividend))
+        is_exact = step % divisor == 0 and (residue + poly.constant_part(dividend)) % divisor == 0
+        return (dividend, divisor) if is_exact else None
+
     def _cancel_exact(self, terms: Terms) -> Terms:
         """Where 4 divides x, `4 * (x // 4)` is `x` and `2 * (x // 4)` is `x // 2`."""
         pairs: list[tuple[Monomial, int]] = []
@@ -149,11 +158,13 @@ class Facts:
             product = poly.ONE
             for atom in monomial:
                 factor = poly.of_atom(atom)
-                if atom in self.exact:
-                    dividend, modulus = self.exact[atom]
+                if (exact := self._as_exact(atom)) is not None:
+                    dividend, modulus = exact
                     shared = math.gcd(coefficient, modulus)
                     coefficient //= shared
                     factor = rules.floor_divide(dividend, poly.constant(modulus // shared))
+                elif atom.kind is Kind.QUOTIENT and rules.constant_divisor(atom) is None:
+                    factor = rules.floor_divide(*map(self._cancel_exact, atom.operands))
                 product = poly.multiply(product, factor)
             pairs += poly.scale(product, coefficient)
         return poly.collect(pairs)

@@ -127,6 +127,10 @@ def extremum_operands(size: Size) -> list[Size]:
     return list(dict.fromkeys(size_of(operand) for atom in atoms for operand in atom.operands))
 
 
+def has_quotient(size: Size) -> bool:
+    return any(atom.kind is Kind.QUOTIENT for atom in poly.atoms_of(terms_of(size)))
+
+
 def ceil_div(a: Size, b: Size) -> Size:
     """`a / b`, rounded up."""
     if isinstance(b, Dim) and bounds(b)[0] >= 0:

@@ -6,7 +6,8 @@ import json
 import re
 
 from mir.core import dim_terms as poly
-from mir.core.dim_rules import as_remainder
+from mir.core.dim_factors import factorise
+from mir.core.dim_rules import as_remainder, constant_divisor
 from mir.core.dim_terms import Atom, Kind, Monomial, Terms
 
 PLAIN_NAME = r"[^\W\d]\w*"
@@ -24,6 +25,29 @@ def format_terms(terms: Terms) -> str:
         return "0"
     if (parts := as_remainder(terms)) is not None:
         return f"{format_operand(parts[0])} % {parts[1]}"
+    spellings = (_format_sum(terms), _format_product(terms), _format_quotient(terms))
+    return min(filter(None, spellings), key=len)
+
+
+def _format_product(terms: Terms) -> str | None:
+    """`(H - 2) * (W - 2)`."""
+    number, factors = factorise(terms) if len(terms) > 1 else (1, ())
+    if number < 0 or len(factors) < 2:
+        return None
+    return " * ".join(
+        [str(number)] * (number > 1) + list(map(format_operand, sorted(factors, key=poly.weight)))
+    )
+
+
+def _format_quotient(terms: Terms) -> str | None:
+    """`(H - 1) // 2`, which is stored as `(H + 1) // 2 - 1`."""
+    atom, offset = poly.as_atom(poly.variable_part(terms)), poly.constant_part(terms)
+    if atom is None or not offset or (divisor := constant_divisor(atom)) is None:
+        return None
+    return f"{format_operand(poly.shift(atom.operands[0], offset * divisor))} // {divisor}"
+
+
+def _format_sum(terms: Terms) -> str:
     # Leading with a positive term gives `5 - H` rather than `-H + 5`.
     first = next((index for index, (_, value) in enumerate(terms) if value > 0), 0)
     monomial, value = terms[first]

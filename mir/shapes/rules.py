@@ -19,6 +19,7 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements
 from mir.shapes.pinning import find_culprit
+from mir.shapes.products import paired_factors
 
 Types = Sequence[TensorType]
 
@@ -40,6 +41,11 @@ class Rules(Visitor[Types]):
 
     def holds(self, condition: Condition) -> bool | None:
         return self.graph.constraint_set.prove(condition)
+
+    def have_equal_factors(self, a: Size, b: Size) -> bool:
+        """Whether each factor of one is known to equal a factor of the other."""
+        pairs = paired_factors(a, b)
+        return len(pairs) > 1 and all(self.holds(equal(*pair)) for pair in pairs)
 
     def dims(self, value: Value, rank: int | None = None, least_rank: int = 0) -> Shape:
         """The shape under the constraints so far. Refuses a wrong rank."""
@@ -112,6 +118,19 @@ class Rules(Visitor[Types]):
             label = self.op.label if culprit is None else f"{self.op.label} (after {culprit})"
             self.graph.constraint_set.add(condition, label)
 
+    def require_equal(self, a: Size, b: Size, problem: str) -> None:
+        """Where no factor can make up for another, each must match: H * W and 4 * (H // 2) * (W // 2)."""
+
+        def is_larger(x: Size, y: Size) -> bool:
+            return all(map(self.holds, (at_least(x, y), at_least(x, 1), at_least(y, 0))))
+
+        pairs = paired_factors(a, b)
+        are_apart = len(pairs) > 1 and (
+            all(is_larger(x, y) for x, y in pairs) or all(is_larger(y, x) for x, y in pairs)
+        )
+        for pair in pairs if are_apart else [(a, b)]:
+            self.require(equal(*pair), problem)
+
     def require_size(self, size: Size, what: str = "a size") -> Size:
         self.require(at_least(size, 0), f"{what} is {size}, which is negative")
         return size
@@ -128,7 +147,7 @@ class Rules(Visitor[Types]):
         """The size that several dims must share."""
         for other in others:
             if other != first:
-                self.require(equal(first, other), f"{what} differ ({first} and {other})")
+                self.require_equal(first, other, f"{what} differ ({first} and {other})")
                 first = other if isinstance(other, int) else first
         return first
 
@@ -162,7 +181,7 @@ class Rules(Visitor[Types]):
         return tuple(result)
 
     def broadcast_size(self, a: Size, b: Size) -> Size:
-        if a == b or b == 1:
+        if a == b or b == 1 or self.have_equal_factors(a, b):
             return a
         if a == 1:
             return b

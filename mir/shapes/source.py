@@ -67,6 +67,11 @@ class SourceRules(Rules):
 
 def _float_count(start: Element, stop: Element, step: Element) -> Size | None:
     """The length of a range of fractional numbers, unless it hangs on how they are rounded."""
+    if isinstance(stop, Ratio) and isinstance(start, float | Ratio) and isinstance(step, float | Ratio):
+        length = reals.add(stop, reals.negate(start))
+        steps = None if length is None else length if step == 1 else reals.divide(length, step)
+        count = None if steps is None else reals.rounded(steps, up=True)
+        return None if count is None else maximum(count, 0)
     if not (isinstance(start, float) and isinstance(stop, float) and isinstance(step, float)):
         return None
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mir import ops
 from mir.core.condition import FALSE, any_of, at_least, divisible, equal
-from mir.core.dim import Dim, Size, minimum, product
+from mir.core.dim import Dim, Size, has_quotient, minimum, product
 from mir.core.types import Shape
 from mir.shapes.rules import Rules, Types
 
@@ -38,6 +38,8 @@ class ViewRules(Rules):
         if target.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in target):
             self.refuse(f"{tuple(target)} is not a shape. Only one entry may be negative, as -1")
         source = None if op.x.shape is None else self.dims(op.x)
+        if source is not None:
+            self._require_whole_parts(source, target)
         sizes = [self._plain_size(op, axis, size, source) for axis, size in enumerate(target)]
         known = [size for size in sizes if size is not None]
         if source is not None and len(known) == len(sizes):
@@ -55,6 +57,14 @@ class ViewRules(Rules):
         if source is not None and None in sizes:
             sizes = self._exact_sizes(op, target, sizes, source)
         return self._view(op, [self.or_fresh(size) for size in sizes])
+
+    def _require_whole_parts(self, source: Shape, target: Sequence[Size | None]) -> None:
+        """An entry such as H // 4 is not meant as the 0 that copies a dim."""
+        parts = [size for size in target if isinstance(size, Dim) and has_quotient(size)]
+        if parts and all(self.holds(at_least(size, 1)) for size in source):
+            for size in parts:
+                if self.holds(at_least(size, 0)):
+                    self.require(at_least(size, 1), _misfit(target))
 
     def _plain_size(
         self, op: ops.Reshape, axis: int, entry: Size | None, source: Shape | None
@@ -101,7 +111,7 @@ class ViewRules(Rules):
                 if isinstance(size, Dim):
                     self.require(equal(size, 1), _misfit(target))
         else:
-            self.require(equal(*self._cancel(source, sizes)), _misfit(target))
+            self.require_equal(*self._cancel(source, sizes), _misfit(target))
 
     def _rest(self, source: Shape, known: Sequence[Size], target: Sequence[Size | None]) -> Size:
         """The size that -1 stands for."""

@@ -88,3 +88,11 @@ def test_runaway_growth_is_refused():
     with pytest.raises(MirError, match="too large"):
         for _ in range(20):
             size = size * size
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["(H - 2) * (W - 2)", "3 * N * (H // 8 + 1)", "N * (H + W)", "(H - 1) // 2", "H * W + 1", "H // 2 - 1"],
+)
+def test_the_shortest_spelling_is_chosen(text):
+    assert str(parse_size(text)) == text

@@ -274,3 +274,14 @@ def test_an_empty_input_runs_although_its_symbol_is_taken_to_be_at_least_one():
     b = Sketch()
     b.graph.output(b.add(ops.PixelUnshuffle(b.tensor("N", 1, "H", 4), factor=2)), "y")
     assert mir.run(b.graph, {"x0": np.zeros((0, 1, 6, 4), np.float32)})["y"].shape == (0, 4, 3, 2)
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.parametrize("offsets", [(0, 0), (0, 1), (1, 1)])
+def test_equal_areas_come_apart_only_where_no_side_can_make_up_for_the_other(rows, offsets):
+    b = Sketch()
+    x = b.tensor("A", "B")
+    sides = zip(b.sizes(x), offsets, (rows, 2), strict=True)
+    parts = [b.binary(ops.FloorDiv, b.plus(size, offset), step) for size, offset, step in sides]
+    b.reshape(x, [parts[0], rows, parts[1], 2])
+    assert_exact(b.graph, size_grid(b.graph, 7))

@@ -11,7 +11,7 @@ from mir.core.errors import MirError, UnknownTypeError
 from mir.core.value import Value
 from mir.importing.builder import Builder
 
-from .node import Lowered, Node, as_scalar, lowers, wrap_axis
+from .node import Lowered, Node, as_scalar, lowers, static_dim, wrap_axis
 
 _MODES = {
     "nearest": "nearest",
@@ -110,6 +110,24 @@ def grid_sample(b: Builder, node: Node) -> Lowered:
         padding=node.get("padding_mode", "zeros"),
         align_corners=node.flag("align_corners"),
     )
+
+
+@lowers("AffineGrid")
+def affine_grid(b: Builder, node: Node) -> Lowered:
+    """The spec's body squeezes every dim of 1, so it has no fixed rank, and fails on a batch of one."""
+    theta, rank = node[0], static_dim(node[1], 0) - 2
+    dtype, inset = theta.known_dtype, int(node.flag("align_corners"))
+    wide = np.float64 if dtype == np.float64 else np.float32
+    *columns, grid = (
+        b.unsqueeze(b.gather(b.cast(theta, wide), column, 2), range(1, rank + 1))
+        for column in range(rank + 1)
+    )
+    for column, axis in zip(columns, range(rank, 0, -1)):
+        size = b.gather(node[1], axis + 1, 0)
+        doubled = b.cast(b.arange(1 - inset, b.times(size, 2), 2), wide)
+        positions = b.minus(b.divide(doubled, b.cast(b.binary(ops.Max, b.minus(size, inset), 1), wide)), 1)
+        grid = b.plus(grid, b.times(column, b.along_axis(positions, axis, rank + 2)))
+    return b.cast(grid, dtype)
 
 
 @lowers("RoiAlign")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.condition import equal
+from mir.core.condition import any_of, at_least, equal
+from mir.core.dim import Dim
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.value import Value
 from mir.importing.builder import Builder, Integer, Integers
@@ -147,7 +148,19 @@ def pad(b: Builder, node: Node) -> Lowered:
                 raise MirError(f"it has {len(pads)} pads for {len(axes)} axes. Export the model again.")
             lists = [[[*half, 0][place] for place in _places(axes, x.rank)] for half in lists]
         before, after = map(b.ints, lists)
+    if mode == "reflect":
+        _require_one_reflection(b, node, x, before, after)
     return b.pad(x, before, after, fill if mode == "constant" else None, mode=mode)
+
+
+def _require_one_reflection(b: Builder, node: Node, x: Value, *sides: Value) -> None:
+    """The spec may reflect again and again, but ONNX Runtime refuses an input that is so short."""
+    for side in sides:
+        for size, cells in zip(x.shape or (), side.type.contents or ()):
+            if isinstance(size, Dim) and cells is not None:
+                fits = any_of(at_least(size, cells + 1), at_least(0, cells))
+                if b.graph.constraint_set.prove(fits) is None:
+                    b.graph.constraint_set.add(fits, node.step.label)
 
 
 def _places(axes: list[int], rank: int) -> list[int]:

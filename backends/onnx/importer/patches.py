@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from mir import ops
-from mir.core.types import TensorType
-from mir.core.value import Value
+from mir.importing import pooling
 from mir.importing.builder import Builder
 from mir.importing.patches import Geometry, deformable_conv, tap_positions
 
@@ -53,29 +50,6 @@ def deform_conv(b: Builder, node: Node) -> Lowered:
 
 @lowers("MaxRoiPool")
 def max_roi_pool(b: Builder, node: Node) -> Lowered:
-    """A scan over the boxes, each of which masks the image bin by bin. An empty bin gives 0."""
-    inner = Builder(b.graph.subgraph(), origin=b.origin)
-    box = inner.graph.typed_input(None, TensorType(node[1].dtype, (5,)))
-    images = inner.graph.typed_input(None, node[0].type)
-    image = inner.gather(images, inner.cast(inner.gather(box, 0, 0), np.int64), 0)
-    scaled = inner.times(inner.cast(box, np.float32), node.get("spatial_scale", 1.0))
-    corners = inner.times(
-        inner.add(ops.Sign(scaled)), inner.add(ops.Floor(inner.plus(inner.add(ops.Abs(scaled)), 0.5)))
+    return pooling.max_roi_pool(
+        b, node[0], node[1], node.attributes["pooled_shape"], node.get("spatial_scale", 1.0)
     )
-    rows, columns = node.attributes["pooled_shape"]
-    for count, first, last in ((rows, 2, 4), (columns, 1, 3)):
-        image = _max_in_bins(
-            inner, image, count, inner.gather(corners, first, 0), inner.gather(corners, last, 0)
-        )
-    inner.graph.output(inner.select(inner.binary(ops.Equal, image, -np.inf), 0, image))
-    return ops.Scan(node[1], node[0], body=inner.graph, carried_count=0, scanned_count=1)
-
-
-def _max_in_bins(b: Builder, image: Value, count: int, first: Value, last: Value) -> Value:
-    """(C, A, B) becomes (C, B, count), with the cells of A from `first` to `last` cut into bins."""
-    width = b.divide(b.binary(ops.Max, b.plus(b.minus(last, first), 1), 1), count)
-    edges = b.times(b.cast(b.arange(0, count + 1), np.float32), width)
-    cells = b.minus(b.unsqueeze(b.cast(b.arange(0, b.size(image, 1)), np.float32), [1, 2]), first)
-    has_begun = b.binary(ops.GreaterEqual, cells, b.add(ops.Floor(b.slice(edges, 0, 0, -1))))
-    is_inside = b.binary(ops.And, has_begun, b.binary(ops.Less, cells, b.add(ops.Ceil(b.slice(edges, 0, 1)))))
-    return b.add(ops.ReduceMax(b.select(is_inside, b.unsqueeze(image, [3]), -np.inf), axes=(1,)))
