@@ -3,25 +3,50 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from mir import ops, registry
 from mir.core.errors import MirError
 from mir.core.operation import Operation
+from mir.core.types import Array
 from mir.core.value import Value
 from mir.passes.matching import made_by, same_type
 from mir.rewrite import Rewriter, rule
 
 GROWTH_BUDGET_BYTES = 1 << 16
 """How much one fold may add to the weights."""
+_DEEPEST_COMPUTATION = 8
+
+
+def _evaluate(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+    interpreter = registry.find("executors", "interpreter")
+    assert interpreter is not None
+    results: Sequence[Array] = interpreter.evaluate(op, operands)
+    return results
+
+
+def _can_fold(op: Operation) -> bool:
+    return op.is_pure and not op.subgraphs and not any(result.type.containers for result in op.outputs)
+
+
+def computed(value: Value, depth: int = _DEEPEST_COMPUTATION) -> Array | None:
+    """The array, where a few ops make it of constants. The graph stays as it is."""
+    op = value.producer
+    if op is None or not op.inputs or not depth or not _can_fold(op):
+        return value.constant
+    operands = []
+    for operand in op.inputs:
+        if (array := computed(operand, depth - 1)) is None:
+            return None
+        operands.append(array)
+    return _evaluate(op, operands)[op.outputs.index(value)]
 
 
 @rule(Operation, priority=10)
 def fold_constant(op: Operation, rewriter: Rewriter) -> None:
-    if not op.inputs or not all(made_by(operand, ops.Constant) for operand in op.inputs):
-        return
-    if not op.is_pure or op.subgraphs or any(result.type.containers for result in op.outputs):
+    if not op.inputs or not all(made_by(operand, ops.Constant) for operand in op.inputs) or not _can_fold(op):
         return
     if isinstance(op, ops.Dequantize):
         rewriter.decline("engines look for Dequantize to find the quantized weights")
@@ -33,10 +58,8 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> None:
     freed = sum(_byte_count(operand) for operand in set(op.inputs) if operand.use_count == 1)
     if sum(map(_byte_count, op.outputs)) > freed + GROWTH_BUDGET_BYTES:
         rewriter.decline(f"the weights could grow by more than {GROWTH_BUDGET_BYTES} bytes")
-    interpreter = registry.find("executors", "interpreter")
-    assert interpreter is not None
     try:
-        results = interpreter.evaluate(op, operands)
+        results = _evaluate(op, operands)
     except MirError:
         rewriter.decline("it fails, which matters only if it ever runs")
     rewriter.replace(
@@ -56,8 +79,14 @@ def _widens_an_integer_kernel(op: ops.Cast) -> bool:
 
 
 def _byte_count(value: Value) -> float:
-    sizes = [size if isinstance(size, int) else math.inf for size in value.dims]
-    return 0 if 0 in sizes else math.prod(sizes) * value.known_dtype.itemsize
+    return _most_elements(value) * value.known_dtype.itemsize
+
+
+def _most_elements(value: Value) -> float:
+    op = value.producer
+    most = _most_elements(op.x) if isinstance(op, ops.NonZero | ops.Unique) else math.inf
+    sizes = [size if isinstance(size, int) else most for size in value.dims]
+    return 0 if 0 in sizes else math.prod(sizes)
 
 
 @rule(ops.If)

@@ -58,7 +58,17 @@ def expand_integer_ops(graph: Graph) -> None:
             expand_integer_ops(subgraph)
         if isinstance(op, _INTEGER_ONLY):
             builder = Builder(graph, before=op, origin=op.origin)
-            _replace(builder, op, _InFloats(builder).visit(op, *(dequantized(builder, x) for x in op.inputs)))
+            # An LSTM's 16-bit constants alone should not call for an engine with 16-bit quantization.
+            reals = [(_as_floats if x.dtype == np.int16 else dequantized)(builder, x) for x in op.inputs]
+            _replace(builder, op, _InFloats(builder).visit(op, *reals))
+
+
+def _as_floats(builder: Builder, x: Value) -> Value:
+    if isinstance(op := x.producer, ops.Broadcast) and op.x.constant is not None:
+        return builder.broadcast(_as_floats(builder, op.x), op.shape)
+    if x.constant is not None and x.quantization is not None:
+        return builder.constant(_real_numbers(x.constant, x.quantization))
+    return dequantized(builder, x)
 
 
 def _replace(builder: Builder, op: Operation, results: Sequence[Value]) -> list[Value]:
@@ -111,11 +121,7 @@ class _Dequantizer:
         return self.reals.get(x, x)
 
     def _unclipped(self, builder: Builder, x: Value) -> Value:
-        if isinstance(x.producer, ops.Quantize):
-            return x.producer.x
-        if x.constant is not None and x.quantization is not None:
-            return builder.constant(_real_numbers(x.constant, x.quantization))
-        return dequantized(builder, x)
+        return x.producer.x if isinstance(x.producer, ops.Quantize) else _as_floats(builder, x)
 
     def _erase(self, op: Operation) -> None:
         """The float tensor takes over the name."""

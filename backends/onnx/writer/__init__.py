@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 
 from mir import Graph, MirError
+from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import expand_integer_ops
 
 from .emitter import OLDEST_OPSET
@@ -23,13 +24,14 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     refuse_other_formats(graph)
     graph = graph.copy()
     expand_integer_ops(graph)
+    remove_dead_code(graph)  # which must not call for a newer opset
     newest = onnx.defs.onnx_opset_version()
     if opset is not None and not OLDEST_OPSET <= opset <= newest:
         raise MirError(f"mir writes opsets {OLDEST_OPSET} to {newest}, not {opset}.")
     if opset is None:
         trial = OnnxWriter(newest, is_trial=True)
         trial.write_main(graph)
-        opset = pinned_opset(graph, trial.wanted_opset)
+        opset = pinned_opset(graph, trial.default_opset)
     writer = OnnxWriter(opset)
     serialiser = Serialiser(writer.write_main(graph))
     imports = [

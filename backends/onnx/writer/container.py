@@ -31,6 +31,8 @@ class ContainerRules(Emitter):
     def visit_OptionalConstruct(self, op: ops.OptionalConstruct, value: Tensor | None = None) -> Tensor:
         if value is not None:
             return self.node("Optional", value)
+        if op.output.dtype is None:
+            self.refuse("an empty optional of unknown type")
         return self.node("Optional", type=type_proto(op.output.type).optional_type.elem_type)
 
     def visit_OptionalHasValue(self, op: ops.OptionalHasValue, optional: Tensor) -> Tensor:

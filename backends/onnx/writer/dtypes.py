@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import onnx
 
-from mir import Graph, Operation, ops
+from mir import Graph, Operation, Value, ops
 from mir.core.types import DType, is_float
+from mir.passes.matching import is_quantized
 
 from .emitter import Emitter, element_type
 from .nodes import Node, Tensor
@@ -27,7 +29,8 @@ _MISSING_KERNELS = {
         ),
         "Einsum NonZero": "int8 uint8 int16 uint16 uint32",
         "Unique": "bool uint8 int16 uint16 int32 uint32",
-        "DepthToSpace SpaceToDepth": "bool int16 uint16 int32 uint32",
+        "DepthToSpace SpaceToDepth": "bool int16 uint16 int32 uint32 int64",
+        "Resize": "bool int16 uint16",
     }.items()
     for op_type in op_types.split()
 }
@@ -41,6 +44,18 @@ _EXACT_IN_FLOATS = (
     ops.PixelRearrange,
     ops.Round,
 )
+# Written out, these would compute in integers where they need fractions.
+_ONLY_ON_FLOATS = (
+    ops.AdaptiveAvgPool,
+    ops.Atan2,
+    ops.Gelu,
+    ops.Log1p,
+    ops.ReduceLogSumExp,
+    ops.TrailingNorm,
+)
+# Their weights may have another dtype than x, which ONNX mostly forbids.
+_NORMS = (ops.BatchNorm, ops.GroupNorm, ops.TrailingNorm)
+_MOVING_NODES = ("Gather", "Pad", "Reshape", "Transpose", "Unsqueeze")
 # Their dtypes are their meaning, so their own rules see to them.
 _NEVER_WIDENED = (ops.Bitcast, ops.Cast, ops.ControlFlow, ops.Foreign, ops.LinearQuantization)
 
@@ -59,72 +74,88 @@ def _wider_dtypes(op: Operation, dtype: DType) -> list[DType]:
     return [wide for wide in map(np.dtype, names) if wide.itemsize > dtype.itemsize]
 
 
+class _Attempt(NamedTuple):
+    results: Sequence[Tensor]
+    illegal: Sequence[DType] = ()
+    """The dtypes that ONNX forbids its nodes."""
+    unsupported: Sequence[DType] = ()
+    """Those that ONNX Runtime has no kernel for."""
+
+
 class Widening(Emitter):
     def write_in_a_dtype_that_runs(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         """Nodes of an attempt that is given up go unused, and are pruned."""
-        results, illegal, unsupported = self._attempt(op, operands)
-        narrow = illegal or unsupported
-        if not narrow:
-            return results
-        for wide in _wider_dtypes(op, narrow[0]):
-            twin = _with_operands_as(op, narrow[0], wide)
-            widened = [
-                x if old.dtype == new.dtype else self.cast(x, wide)
-                for x, old, new in zip(operands, op.inputs, twin.inputs, strict=True)
-            ]
-            wide_results, *faults = self._attempt(twin, widened)
-            if not any(faults):
-                return [
-                    y if old.dtype == new.dtype else self.cast(y, old.known_dtype)
-                    for y, old, new in zip(wide_results, op.outputs, twin.outputs, strict=True)
-                ]
-        if illegal:
-            self.refuse(f"this op on {illegal[0].name} at opset {self.opset}", "Cast its operands first.")
-        return results
+        if isinstance(op, _ONLY_ON_FLOATS) and not self.may_be_real(op.inputs[0]):
+            self.refuse(f"this op on {op.inputs[0].dtype}", "Cast its operands first.")
+        if isinstance(op, _NORMS) and len(dtypes := self._plain_dtypes(op)) > 1:
+            common = np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+            return self._attempt_as(op, operands, dtypes, common).results
+        attempt = self._attempt(op, operands)
+        for narrow in (attempt.illegal or attempt.unsupported)[:1]:
+            for wide in _wider_dtypes(op, narrow):
+                widened = self._attempt_as(op, operands, {narrow}, wide)
+                if not widened.illegal and not widened.unsupported:
+                    return widened.results
+        if attempt.illegal:
+            self.refuse(f"this op on {attempt.illegal[0]} at opset {self.opset}", "Cast its operands first.")
+        return attempt.results
 
-    def _attempt(
-        self, op: Operation, operands: Sequence[Tensor]
-    ) -> tuple[Sequence[Tensor], list[DType], list[DType]]:
-        """The results; the dtypes that ONNX forbids its nodes; and those that ONNX Runtime lacks."""
+    @staticmethod
+    def _plain_dtypes(op: Operation) -> set[DType]:
+        return set() if is_quantized(op) else {x.dtype for x in op.inputs if x.dtype is not None}
+
+    def _attempt_as(
+        self, op: Operation, operands: Sequence[Tensor], narrow: Set[DType], wide: DType
+    ) -> _Attempt:
+        scratch = Graph()
+        twin = op.copy_with_inputs(
+            scratch.typed_input(None, replace(x.type, dtype=wide) if x.dtype in narrow else x.type)
+            for x in op.inputs
+        )
+        scratch.add(twin)
+        attempt = self._attempt(twin, self._recast(operands, op.inputs, twin.inputs))
+        return attempt._replace(results=self._recast(attempt.results, twin.outputs, op.outputs))
+
+    def _recast(
+        self, tensors: Sequence[Tensor], olds: Sequence[Value], news: Sequence[Value]
+    ) -> list[Tensor]:
+        return [
+            x if old.dtype == new.dtype else self.cast(x, new.known_dtype)
+            for x, old, new in zip(tensors, olds, news, strict=True)
+        ]
+
+    def _attempt(self, op: Operation, operands: Sequence[Tensor]) -> _Attempt:
         first = len(self.body.nodes)
         written = self.visit(op, *operands)
         results = [written] if isinstance(written, Tensor) else written
         if isinstance(op, _NEVER_WIDENED) or any(
             value.dtype is None or value.type.containers for value in (*op.inputs, *op.outputs)
         ):
-            return results, [], []
-        dtypes = {x: self.dtype_of(value) for x, value in zip(operands, op.inputs, strict=True)}
+            return _Attempt(results)
         if any(value.quantization is not None for value in op.inputs):
-            return results, [], []  # it reads float32, or only moves the stored integers
-        nodes = self.body.nodes[first:]
+            return _Attempt(results)  # it reads float32, or only moves the stored integers
+        dtypes: dict[Tensor | None, DType] = {
+            x: value.known_dtype for x, value in zip(operands, op.inputs, strict=True)
+        }
+        nodes = [node for node in self.body.nodes[first:] if not node.domain]
         if len(nodes) > 1 and self.opset < 22 and _BFLOAT16 in dtypes.values():
-            return (
-                results,
-                [_BFLOAT16],
-                [],
-            )  # few ops took it, and the dtypes between the nodes are not tracked
+            # Few ops took it, and the dtypes between the nodes are not all tracked.
+            return _Attempt(results, [_BFLOAT16])
+        for node in nodes:
+            if node.op_type in _MOVING_NODES and (source := node.inputs[0]) in dtypes:
+                dtypes[node.outputs[0]] = dtypes[source]
         reads = [read for node in nodes for read in _reads(node, dtypes)]
-        return (
+        return _Attempt(
             results,
             [dtype for op_type, slot, dtype in reads if not _is_legal(op_type, slot, dtype, self.opset)],
             [dtype for op_type, _, dtype in reads if dtype.name in _MISSING_KERNELS.get(op_type, ())],
         )
 
 
-def _reads(node: Node, dtypes: Mapping[Tensor, DType]) -> list[tuple[str, int, DType]]:
-    """The node's inputs whose dtypes are known: the op's operands, and constants."""
+def _reads(node: Node, dtypes: Mapping[Tensor | None, DType]) -> list[tuple[str, int, DType]]:
+    """The node's inputs whose dtypes are known: the op's operands, moved or not, and constants."""
     return [
         (node.op_type, slot, dtypes[x] if x.array is None else x.array.dtype)
         for slot, x in enumerate(node.inputs)
         if x is not None and (x in dtypes or x.array is not None)
     ]
-
-
-def _with_operands_as(op: Operation, narrow: DType, wide: DType) -> Operation:
-    scratch = Graph()
-    twin = op.copy_with_inputs(
-        scratch.typed_input(None, replace(x.type, dtype=wide) if x.dtype == narrow else x.type)
-        for x in op.inputs
-    )
-    scratch.add(twin)
-    return twin

@@ -21,10 +21,6 @@ class ElementwiseRules(Emitter):
         """Most have an ONNX op of the same name, with the same attributes."""
         return self.node(_RENAMED.get(op.type_name, op.type_name), *operands, **op.attributes)
 
-    def _require_floats(self, op: ops.Elementwise) -> None:
-        if not is_float(self.dtype_of(op.inputs[0])):
-            self.refuse("this op on integers", "Cast its operands first.")
-
     def visit_Rsqrt(self, op: ops.Rsqrt, x: Tensor) -> Tensor:
         return self.node("Reciprocal", self.node("Sqrt", x))
 
@@ -35,7 +31,6 @@ class ElementwiseRules(Emitter):
 
     def visit_Log1p(self, op: ops.Log1p, x: Tensor) -> Tensor:
         # Near 0, two terms of the series are exact to float32, where 1 + x has lost most of x.
-        self._require_floats(op)
         one = self.number(1, op)
         series = self.node("Mul", x, self.node("Sub", one, self.node("Mul", x, self.number(0.5, op))))
         is_small = self.node("Less", self.node("Abs", x), self.number(3e-3, op))
@@ -102,7 +97,6 @@ class ElementwiseRules(Emitter):
         return self.node("Where", is_opposed, self.node("Add", remainder, b), remainder)
 
     def visit_Atan2(self, op: ops.Atan2, y: Tensor, x: Tensor) -> Tensor:
-        self._require_floats(op)
         zero = self.number(0, op)
 
         def has_minus_sign(value: Tensor) -> Tensor:
@@ -140,7 +134,7 @@ class ElementwiseRules(Emitter):
         return self._arithmetic(op, a, b)
 
     def visit_Relu(self, op: ops.Relu, x: Tensor) -> Tensor:
-        if op.x.dtype is None or is_float(self.dtype_of(op.x)):
+        if self.may_be_real(op.x):
             return self.node("Relu", x)
         return self.node("Max", x, self.number(0, op))
 
@@ -160,7 +154,10 @@ class ElementwiseRules(Emitter):
         return self.node("Mul", x, self.node("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
     def visit_Silu(self, op: ops.Silu, x: Tensor) -> Tensor:
-        return self.node("Swish", x) if self.since(24) else self.node("Mul", x, self.node("Sigmoid", x))
+        # Swish does not raise the default opset, since ONNX Runtime runs the two nodes faster.
+        if self.opset >= 24:
+            return self.node("Swish", x)
+        return self.node("Mul", x, self.node("Sigmoid", x))
 
     def visit_Gelu(self, op: ops.Gelu, x: Tensor) -> Tensor:
         if self.since(20):
@@ -175,7 +172,6 @@ class ElementwiseRules(Emitter):
         return self.node("Mul", doubled, self.number(0.5, op))
 
     def visit_PRelu(self, op: ops.PRelu, x: Tensor, slope: Tensor) -> Tensor:
-        is_real = op.a.dtype is None or is_float(self.dtype_of(op.a))
-        if is_real and op.output.shape == op.a.shape:  # ONNX broadcasts only the slope
+        if self.may_be_real(op.a) and op.output.shape == op.a.shape:  # ONNX broadcasts only the slope
             return self.node("PRelu", x, slope)
         return self.node("Where", self.node("Less", x, self.number(0, op)), self.node("Mul", x, slope), x)

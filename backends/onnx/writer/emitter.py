@@ -12,7 +12,7 @@ from onnx import helper
 
 from mir import MirError, Operation, Value, Visitor, ops
 from mir.core.attributes import hashable
-from mir.core.types import Array, DType
+from mir.core.types import Array, DType, is_float
 
 from .nodes import Body, Node, Tensor
 
@@ -29,23 +29,34 @@ class Emitter(Visitor[Written]):
     """A rule takes an op and the tensors of its operands, and gives the tensors of its results."""
 
     def __init__(self, opset: int, *, is_trial: bool = False) -> None:
-        self.is_trial = is_trial  # only run to learn `wanted_opset`
+        self.is_trial = is_trial  # only run to learn `default_opset`
         self.opset = opset
-        self.wanted_opset = OLDEST_OPSET  # the lowest at which nothing so far is decomposed
+        self._wanted_opset = OLDEST_OPSET  # the lowest at which nothing so far is decomposed
+        self._required_opset = OLDEST_OPSET
+        self._advisable_opset = opset
         self.domains: dict[str, int] = {}
         self.body = Body()
         self.node_name = ""
         self.tensors: dict[Value, Tensor] = {}  # lets a rule write several ops as one node
-        self._small_constants: dict[Hashable, Tensor] = {}
+        self._shared_constants: dict[Hashable, Tensor] = {}
 
     # Opsets
 
+    @property
+    def default_opset(self) -> int:
+        return max(self._required_opset, min(self._wanted_opset, self._advisable_opset))
+
+    def prefer_before(self, opset: int) -> None:
+        """By default, decompose ops sooner than reach `opset`."""
+        self._advisable_opset = min(self._advisable_opset, opset - 1)
+
     def since(self, opset: int) -> bool:
         """Whether a form that came with `opset` can be used. Asking makes it count for the default."""
-        self.wanted_opset = max(self.wanted_opset, opset)
+        self._wanted_opset = max(self._wanted_opset, opset)
         return self.opset >= opset
 
     def require(self, opset: int, what: str = "it") -> None:
+        self._required_opset = max(self._required_opset, opset)
         if not self.since(opset):
             raise MirError(f"ONNX has no form for {what} before opset {opset}. Choose that opset, or none.")
 
@@ -75,7 +86,7 @@ class Emitter(Visitor[Written]):
         array: Array = np.asarray(data, dtype)
         if array.nbytes > _SHARED_CONSTANT_BYTES:
             return Tensor(array=array)
-        return self._small_constants.setdefault(hashable(array), Tensor(array=array))
+        return self._shared_constants.setdefault(hashable(array), Tensor(array=array))
 
     def ints(self, numbers: ArrayLike) -> Tensor:
         return self.constant(numbers, np.int64)
@@ -89,6 +100,10 @@ class Emitter(Visitor[Written]):
         """Rules see a quantized tensor as the real numbers that it stands for."""
         return np.dtype(np.float32) if value.quantization is not None else value.known_dtype
 
+    def may_be_real(self, value: Value) -> bool:
+        """After a Foreign op the dtype can be unknown."""
+        return value.dtype is None or is_float(self.dtype_of(value))
+
     # Common steps
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
@@ -98,7 +113,8 @@ class Emitter(Visitor[Written]):
         if list(permutation) == sorted(permutation):
             return x
         if x.array is not None:
-            return Tensor(x.name, x.array.transpose(permutation))
+            transposed = Tensor(x.name, x.array.transpose(permutation))
+            return self._shared_constants.setdefault((x, tuple(permutation)), transposed)
         return self.node("Transpose", x, perm=list(permutation))
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -9,6 +9,7 @@ from mir import Graph, MirError, ops
 from ..foreign import CAPTURED, OPSET, node_for, opsets_for
 from .emitter import OLDEST_OPSET, Emitter, Written
 from .nodes import Node, Tensor
+from .serialise import graphs_in
 
 
 def refuse_other_formats(graph: Graph) -> None:
@@ -28,23 +29,35 @@ def pinned_opset(graph: Graph, wanted: int) -> int:
     return next((opset for opset in opsets if all(_means_the_same(op, opset) for op in foreign)), wanted)
 
 
+def _nodes_of(op: ops.Foreign) -> list[onnx.NodeProto]:
+    """The op's own node, and those of its subgraphs at any depth."""
+    nodes = [node_for(op, [], [])]
+    for node in nodes:
+        nodes += [
+            inner for attribute in node.attribute for graph in graphs_in(attribute) for inner in graph.node
+        ]
+    return nodes
+
+
 def _means_the_same(op: ops.Foreign, opset: int) -> bool:
     source = opsets_for(op).get("", opset)
-    if source == opset:
-        return True
-    if not (onnx.defs.has(op.op_type, source, "") and onnx.defs.has(op.op_type, opset, "")):
-        return False
-    return (
-        onnx.defs.get_schema(op.op_type, source).since_version
-        == onnx.defs.get_schema(op.op_type, opset).since_version
+    return source == opset or all(
+        _definition(node.op_type, source) == _definition(node.op_type, opset) != 0
+        for node in _nodes_of(op)
+        if not node.domain
     )
+
+
+def _definition(op_type: str, opset: int) -> int:
+    """The opset that last changed an op, or 0 where there is no such op."""
+    return onnx.defs.get_schema(op_type, opset).since_version if onnx.defs.has(op_type, opset, "") else 0
 
 
 class ForeignRules(Emitter):
     def visit_Foreign(self, op: ops.Foreign, *operands: Tensor) -> Written:
-        if CAPTURED in op.properties:
-            self.refuse("the subgraphs of an op that mir did not import")
         opsets = opsets_for(op)
+        if strangers := {node.domain for node in _nodes_of(op)} - opsets.keys():
+            self.refuse(f"its subgraphs, since their version of {', '.join(sorted(strangers))} was not kept")
         if not self.is_trial and not _means_the_same(op, self.opset):
             raise MirError(
                 f"it was written for opset {opsets['']}, and means something else in opset {self.opset}."
@@ -55,5 +68,6 @@ class ForeignRules(Emitter):
         proto = node_for(op, list(tensors)[: len(operands)], list(tensors)[len(operands) :])
         inputs, outputs = ([tensors.get(name) for name in names] for names in (proto.input, proto.output))
         attributes = {attribute.name: attribute for attribute in proto.attribute}
-        self.body.nodes.append(Node(op.op_type, inputs, outputs, attributes, op.name, proto.domain))
+        captured = dict(zip(reversed(op.properties.get(CAPTURED, ())), reversed(operands), strict=False))
+        self.body.nodes.append(Node(op.op_type, inputs, outputs, attributes, op.name, proto.domain, captured))
         return results

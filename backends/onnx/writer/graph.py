@@ -16,9 +16,9 @@ from .elementwise import ElementwiseRules
 from .emitter import Written
 from .foreign import ForeignRules
 from .image import ImageRules
-from .integer import IntegerRules
-from .linear import LinearRules
+from .microsoft import MicrosoftRules
 from .nodes import Body, Tensor
+from .pooling import PoolingRules
 from .quantization import computes_on_real_numbers
 from .reduction import ReductionRules
 
@@ -40,8 +40,8 @@ class OnnxWriter(
     ElementwiseRules,
     ForeignRules,
     ImageRules,
-    IntegerRules,
-    LinearRules,
+    MicrosoftRules,
+    PoolingRules,
     ReductionRules,
     Widening,
 ):

@@ -73,6 +73,8 @@ class ImageRules(Emitter):
 
     def visit_GridSample(self, op: ops.GridSample, x: Tensor, grid: Tensor) -> Tensor:
         self.require(16 if op.x.rank == 4 else 20)
+        if op.x.dtype == np.float64:
+            self.since(20)  # before it, ONNX Runtime samples float32 only
         mode = op.mode if self.opset >= 20 or op.mode == "nearest" else f"bi{op.mode}"
         return self.node(
             "GridSample", x, grid, mode=mode, padding_mode=op.padding, align_corners=op.align_corners

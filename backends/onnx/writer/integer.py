@@ -2,93 +2,116 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mir import Value, ops
-from mir.core.types import Array, is_float
-from mir.passes.matching import made_by, made_only_for_this_use, single_number, with_constant
+from mir.core.dim import Size
+from mir.core.types import Array, DType, is_float
+from mir.passes.constants import computed
+from mir.passes.matching import made_by, made_only_for_this_use, single_number
 
+from .convolution import ConvolutionRules
 from .nodes import Tensor
 from .quantization import QuantizationRules
-from .window import WindowRules
 
 _BYTES = (np.int8, np.uint8)
 
 
-class IntegerRules(QuantizationRules, WindowRules):
+class _Bytes(NamedTuple):
+    """A tensor in 8 bits, less its zero point."""
+
+    stored: Tensor
+    zero_point: Tensor
+    dtype: DType
+
+
+class IntegerRules(QuantizationRules, ConvolutionRules):
     def visit_Conv(self, op: ops.Conv, x: Tensor, *parameters: Tensor) -> Tensor:
         if is_float(self.dtype_of(op.x)):
             return super().visit_Conv(op, x, *parameters)
         if (operands := self._as_bytes(op)) is None:
             self.refuse("an integer convolution, but of 8-bit tensors less their zero points")
-        x, x_zero, weight, weight_zero = operands
-        x = self.to_channels_first(op, x)
-        y = self.node("ConvInteger", x, weight, x_zero, weight_zero, **self._convolution_attributes(op))
-        if op.bias is not None:
-            y = self.node("Add", y, self.unsqueeze(parameters[1], range(1, op.x.rank - 1)))
-        return self.from_channels_first(op, y)
+        image, weight = operands
+        x, attributes = self.convolution_input(op, image.stored, image.zero_point)
+        y = self.node("ConvInteger", x, weight.stored, image.zero_point, weight.zero_point, **attributes)
+        return self.from_channels_first(
+            op, y if op.bias is None else self.add_along_channels(op, y, parameters[1])
+        )
 
-    def _as_bytes(self, op: ops.Conv) -> tuple[Tensor, Tensor, Tensor, Tensor] | None:
-        """x and the weight in 8 bits, each followed by its zero point."""
-        x, weight = self._uncentred(op.x, 1), self._uncentred(op.weight, op.weight.dims[0])
-        return None if x is None or weight is None else (*x, *weight)
+    def _as_bytes(self, op: ops.Conv) -> tuple[_Bytes, _Bytes] | None:
+        if (x := self._uncentred(op.x, 1)) is None:
+            return None
+        weight = self._uncentred(op.weight, op.weight.dims[0]) or self._narrowed(op.weight, x.dtype)
+        return None if weight is None else (x, weight)
 
-    def _uncentred(self, value: Value, channels: object) -> tuple[Tensor, Tensor] | None:
+    def _narrowed(self, value: Value, dtype: DType) -> _Bytes | None:
+        """A folded weight in 8 bits again, with one zero point if that serves every channel."""
+        if (array := value.constant) is None or array.dtype != np.int32:
+            return None
+        limits = np.iinfo(dtype)
+        for axes in (None, tuple(range(1, array.ndim))):
+            low, high = array.min(axes, keepdims=True, initial=0), array.max(axes, keepdims=True, initial=0)
+            if np.all(high.astype(np.int64) - low <= limits.max - limits.min):
+                zero = np.clip(0, limits.min - low, limits.max - high)
+                stored = Tensor(value.name, (array + zero).astype(dtype))
+                return _Bytes(stored, self.constant(zero.squeeze(), dtype), dtype)
+        return None
+
+    def _uncentred(self, value: Value, channels: Size) -> _Bytes | None:
+        if (transpose := made_by(value, ops.Transpose)) is not None:  # one that was sunk to here
+            inner = self._uncentred(transpose.x, 1)
+            return inner and inner._replace(stored=self.transpose(inner.stored, transpose.permutation))
         difference = made_by(value, ops.Sub)
         cast = made_by(value if difference is None else difference.a, ops.Cast)
         if cast is None or cast.x.dtype not in _BYTES or cast.dtype != np.int32 or cast.x.dims != value.dims:
             return None
         stored, dtype = self.tensors[cast.x], cast.x.known_dtype
         if difference is None:
-            return stored, self.constant(0, dtype)
+            return _Bytes(stored, self.constant(0, dtype), dtype)
         zero = difference.b
         is_single = all(size == 1 for size in zero.dims)
         if not is_single and zero.dims != (channels, *[1] * (value.rank - 1)):
             return None
-        shape = [] if is_single else [-1]
-        if (array := zero.constant) is not None:
+        if (array := computed(zero)) is not None:
+            zeros = array.flat[0] if len(np.unique(array)) == 1 else array.reshape(-1)
             fits = np.array_equal(array.astype(dtype), array)
-            return (stored, self.constant(array.reshape(shape), dtype)) if fits else None
+            return _Bytes(stored, self.constant(zeros, dtype), dtype) if fits else None
+        shape = [] if is_single else [-1]
         if (view := made_by(zero, ops.View)) is not None:
             zero = view.x
         if (zero_cast := made_by(zero, ops.Cast)) is None or zero_cast.x.dtype != dtype:
             return None
         narrow = self.tensors[zero_cast.x]
-        return stored, narrow if zero.rank == len(shape) else self.reshape(narrow, shape)
+        return _Bytes(stored, narrow if zero.rank == len(shape) else self.reshape(narrow, shape), dtype)
 
     def visit_Quantize(self, op: ops.Quantize, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         """Integer sums that are only scaled and rounded are one QLinearConv or QLinearMatMul."""
-        product = made_only_for_this_use(op.x, ops.Mul)
-        parts = None if product is None else with_constant(product)
-        cast = None if parts is None else made_only_for_this_use(parts[0], ops.Cast)
-        y = None
-        if parts is not None and cast is not None and _only_rounds(op) and cast.x.use_count == 1:
-            y = self._requantized(cast.x, parts[1], op, zero_point)
+        y, product = None, made_only_for_this_use(op.x, ops.Mul)
+        cast = None if product is None else made_only_for_this_use(product.a, ops.Cast)
+        if product is not None and cast is not None and _only_rounds(op) and cast.x.dims == op.x.dims:
+            factors = computed(product.b) if cast.x.dtype == np.int32 and cast.x.use_count == 1 else None
+            y = None if factors is None else self.requantized(cast.x, factors, op, zero_point)
         return y or self.visit_LinearQuantization(op, x, scale, zero_point)
 
-    def _requantized(
-        self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor
-    ) -> Tensor | None:
+    def requantized(self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor) -> Tensor | None:
         layer, one = sums.producer, self.constant(1, np.float32)
-        if sums.dims != op.x.dims:
-            return None
         if isinstance(layer, ops.Conv) and layer.data_format == "NCHW" and (found := self._as_bytes(layer)):
-            (x, x_zero, weight, weight_zero), axis = found, 1
-            centred = made_by(layer.x, ops.Sub)
-            source = made_by(layer.x if centred is None else centred.a, ops.Cast)
-            stored = None if source is None else source.x.dtype
-            op_type, attributes = "QLinearConv", self._convolution_attributes(layer)
+            (stored, x_zero, dtype), (weight, weight_zero, _) = found
+            x, attributes = self.convolution_input(layer, stored, x_zero)
+            op_type, axis = "QLinearConv", 1
             bias = None if layer.bias is None else self.tensors[layer.bias]
         elif isinstance(layer, ops.IntegerMatMul) and layer.a_zero_point.dims == () and layer.b.rank > 1:
             x, weight, x_zero, weight_zero = (self.tensors[operand] for operand in layer.inputs)
-            op_type, attributes, bias, axis, stored = "QLinearMatMul", {}, None, sums.rank - 1, layer.a.dtype
+            op_type, attributes, bias, axis, dtype = "QLinearMatMul", {}, None, -1, layer.a.known_dtype
             if factors.size > 1 and layer.b.rank > 2:
                 return None
         else:
             return None
         zeros = weight_zero.array
         along_channels = ((1,) * (sums.rank - factors.ndim) + factors.shape)[axis] == factors.size
-        if stored != op.zero_point.dtype or not along_channels or zeros is None or len(np.unique(zeros)) != 1:
+        if dtype != op.zero_point.dtype or not along_channels or zeros is None or len(np.unique(zeros)) != 1:
             return None  # ONNX Runtime takes one dtype in and out, and one zero point for the weight
         shape = () if factors.size == 1 else (factors.size,)
         weight_scale = self.constant(factors.reshape(shape))

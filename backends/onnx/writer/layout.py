@@ -39,16 +39,14 @@ class LayoutRules(Emitter):
 
     def visit_Reshape(self, op: ops.Reshape, x: Tensor, shape: Tensor) -> Tensor:
         sizes = op.shape.type.contents
-        has_no_zero = sizes is not None and all(
-            size is not None and (size == -1 or bounds(size)[0] > 0) for size in sizes
-        )
-        if op.zero_copies or has_no_zero:
+        if op.zero_copies or (sizes is not None and all(isinstance(size, int) and size for size in sizes)):
             return self.node("Reshape", x, shape)
-        is_ranked = op.x.shape is not None and op.output.shape is not None and not op.fresh_symbols
-        if self.opset < 14 and is_ranked and (target := constant_target(op.x, op.output.dims)) is not None:
-            return self.reshape(x, target)  # without allowzero, a computed 0 would copy a dim
+        # Without allowzero, a computed 0 would copy a dim.
         if sizes is not None and 0 in sizes:
             self.require(14, "a Reshape to an empty tensor")
+        is_ranked = op.x.shape is not None and op.output.shape is not None and not op.fresh_symbols
+        if self.opset < 14 and is_ranked and (target := constant_target(op.x, op.output.dims)) is not None:
+            return self.reshape(x, target)
         return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
 
     def visit_Flatten(self, op: ops.Flatten, x: Tensor) -> Tensor:
@@ -79,13 +77,9 @@ class LayoutRules(Emitter):
         return self.transpose(x, op.permutation)
 
     def visit_Broadcast(self, op: ops.Broadcast, x: Tensor, shape: Tensor) -> Tensor:
-        if (
-            x.array is not None
-            and x.array.ndim == 0
-            and x.array.dtype.isbuiltin == 1
-            and x.array.dtype.kind in "fib"
-        ):
-            return self.node("ConstantOfShape", shape, value=x.array.reshape(1))
+        fill = x.array
+        if fill is not None and fill.ndim == 0 and fill.dtype.isbuiltin == 1 and fill.dtype.kind in "fib":
+            return self.node("ConstantOfShape", shape, value=fill.reshape(1))
         return self.node("Expand", x, shape)
 
     def visit_Tile(self, op: ops.Tile, x: Tensor, repeats: Tensor) -> Tensor:
@@ -189,7 +183,8 @@ class LayoutRules(Emitter):
         return self.node(op.type_name, x, self._indices(op, indices), updates, **attributes)
 
     def visit_NonZero(self, op: ops.NonZero, x: Tensor) -> Tensor:
-        return self.node("NonZero", x)
+        # ONNX Runtime has no NonZero for doubles.
+        return self.node("NonZero", self.cast(x, np.bool_) if op.x.dtype == np.float64 else x)
 
     def visit_Unique(self, op: ops.Unique, x: Tensor) -> Written:
         return self.nodes("Unique", 4, x, axis=op.axis, sorted=op.sorted)

@@ -25,6 +25,8 @@ class Node:
     attributes: dict[str, Any]
     name: str = ""
     domain: str = ""
+    captured: dict[str, Tensor] = field(default_factory=dict)
+    """What the subgraphs of a Foreign op read from outside, under the names that they use."""
 
     def bodies(self) -> list[Body]:
         return [value for value in self.attributes.values() if isinstance(value, Body)]
@@ -47,7 +49,9 @@ class Body:
         for node in reversed(self.nodes):
             if any(output in needed for output in node.outputs):
                 kept.append(node)
-                needed.update((tensor, None) for tensor in node.inputs if tensor is not None)
+                needed.update(
+                    (tensor, None) for tensor in (*node.inputs, *node.captured.values()) if tensor is not None
+                )
                 for body in node.bodies():
                     body.prune(needed)
         self.nodes = kept[::-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mir import Operation, Quantization, ops
+from mir.core.types import DType
 
 from .emitter import Emitter, Written
 from .nodes import Tensor
@@ -14,6 +15,8 @@ _ON_STORED_INTEGERS = (
     ops.Constant,
     ops.View,
     ops.Transpose,
+    ops.Broadcast,
+    ops.Tile,
     ops.Shape,
     ops.Slice,
     ops.Split,
@@ -38,6 +41,7 @@ class QuantizationRules(Emitter):
             return x
         if quantization.dtype == np.int64:  # the bias of an int16 layer, for which ONNX has no type
             return self.node("Mul", self.cast(x, np.float32), self._parameters(quantization)[0])
+        self._note_storage(quantization.dtype, x)
         return self.node("DequantizeLinear", x, *self._parameters(quantization), axis=quantization.axis)
 
     def quantized(self, x: Tensor, quantization: Quantization | None) -> Tensor:
@@ -46,26 +50,28 @@ class QuantizationRules(Emitter):
         if quantization.dtype.itemsize > 2:
             scale, _ = self._parameters(quantization)
             return self.cast(self.node("Round", self.node("Div", x, scale)), quantization.dtype)
+        self._note_storage(quantization.dtype, x)
         return self.node("QuantizeLinear", x, *self._parameters(quantization), axis=quantization.axis)
 
     def _parameters(self, quantization: Quantization) -> tuple[Tensor, Tensor]:
-        self._require_storage(quantization.dtype)
         shape = () if quantization.axis is None else (-1,)
         return (
             self.constant(np.reshape(quantization.scale, shape), np.float32),
             self.constant(np.reshape(quantization.zero_point, shape), quantization.dtype),
         )
 
-    def _require_storage(self, dtype: np.dtype[np.generic]) -> None:
+    def _note_storage(self, dtype: DType, x: Tensor) -> None:
         if dtype in (np.int16, np.uint16):
             self.require(21, "16-bit quantization")
+        if dtype == np.int8 and x.array is None:
+            self.prefer_before(21)  # from there on, ONNX Runtime's own rewrites can break int8 activations
 
     def visit_Requantize(self, op: ops.Requantize, x: Tensor) -> Tensor:
         return x  # the steps around every quantized op do it all
 
     def visit_LinearQuantization(self, op: ops.LinearQuantization, *operands: Tensor) -> Tensor:
         storage = op.zero_point.known_dtype
-        self._require_storage(storage)
+        self._note_storage(storage, operands[0])
         if op.block_size is not None:
             self.require(21, "quantization in blocks")
         if op.scale.dtype != np.float32:

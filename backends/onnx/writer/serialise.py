@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ def type_proto(type: TensorType) -> onnx.TypeProto:
         wrap = helper.make_sequence_type_proto if container == "sequence" else helper.make_optional_type_proto
         proto = wrap(proto)
     return proto
+
+
+def graphs_in(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
 class _Namer:
@@ -97,7 +102,27 @@ class Serialiser:
             output=[self._name(tensor) for tensor in node.outputs],
         )
         proto.attribute.extend(self._attribute(name, value) for name, value in node.attributes.items())
+        if not node.bodies():
+            self._rename_inside(proto.attribute, {name: self._name(x) for name, x in node.captured.items()})
         return proto
+
+    def _rename_inside(self, attributes: Iterable[onnx.AttributeProto], outer: Mapping[str, str]) -> None:
+        """Let a Foreign op's subgraphs read the outer tensors' new names, and clash with none."""
+        for graph in (graph for attribute in attributes for graph in graphs_in(attribute)):
+            given: list[Any] = [
+                *graph.input,
+                *graph.initializer,
+                *(s.values for s in graph.sparse_initializer),
+            ]
+            own = [each.name for each in given]
+            own += [name for node in graph.node for name in node.output if name]
+            names = {**outer, **{name: self._tensor_names.unique(name) for name in dict.fromkeys(own)}}
+            for each in (*given, *graph.output, *graph.value_info):
+                each.name = names.get(each.name, each.name)
+            for node in graph.node:
+                for tensors in (node.input, node.output):
+                    tensors[:] = [names.get(name, name) for name in tensors]
+                self._rename_inside(node.attribute, names)
 
     def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
         if isinstance(value, onnx.AttributeProto):

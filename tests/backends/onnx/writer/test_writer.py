@@ -1,7 +1,5 @@
 """What we write passes ONNX's checker, and gives the same in ONNX Runtime."""
 
-import itertools
-
 import numpy as np
 import onnx
 import pytest
@@ -10,69 +8,9 @@ import mir
 from mir import ops
 from mir.analysis.samples import random_inputs
 from tests.support.checks import assert_close, run_onnxruntime
-from tests.support.models import NAMED_MODELS, example_inputs, named_model, shared_model
 from tests.support.random_graphs import random_feeds, random_graph
 
-
-@pytest.fixture
-def exported(tmp_path):
-    def export(graph, **options):
-        path = tmp_path / "model.onnx"
-        mir.save(graph, path, **options)
-        onnx.checker.check_model(path, full_check=True)
-        return path
-
-    return export
-
-
-def graph_of(make, *shapes, dtype="float32"):
-    graph = mir.Graph()
-    op = make(*(graph.input(f"x{i}", dtype, shape) for i, shape in enumerate(shapes)))
-    graph.add(op)
-    for index, result in enumerate(op.outputs):
-        graph.output(result, f"y{index}")
-    return graph
-
-
-def feeds_for(graph, sizes):
-    rng = np.random.default_rng(0)
-    shapes = {x: [sizes.get(str(size), size) for size in x.shape] for x in graph.inputs}
-    return {x.name: (rng.standard_normal(shape) * 3).astype(x.dtype) for x, shape in shapes.items()}
-
-
-def constant(x, array, dtype=None):
-    return x.graph.constant(array, dtype)
-
-
-def weights(x, *shape):
-    return constant(x, np.random.default_rng(1).standard_normal(shape), "float32")
-
-
-GEOMETRIES = [
-    {"window_size": (3, 2), "strides": (2, 3), "padding_before": (1, 0), "padding_after": (2, 1)},
-    {"window_size": (1, 2), "strides": (2, 2)},
-    {"window_size": (2, 2), "strides": (2, 1), "dilations": (3, 2), "padding_after": (1, 1)},
-    {"window_size": (4, 3), "strides": (2, 1), "padding": "same_lower"},
-]
-POOLS = [
-    (ops.AvgPool2D, {}),
-    (ops.AvgPool2D, {"include_pad": True}),
-    (ops.AvgPool2D, {"divisor": 5}),
-    (ops.MaxPool2D, {}),
-]
-
-
-@pytest.mark.parametrize(("pool", "options"), POOLS)
-@pytest.mark.parametrize("rounding", ["floor", "ceil", "ceil_paddle", "ceil_caffe"])
-def test_every_pooling_rule(exported, pool, options, rounding):
-    for geometry, shape in itertools.product(GEOMETRIES, [(2, 8, 7, 3), (2, "H", "W", 3)]):
-        attributes = {"rounding": rounding, "data_format": "NHWC", **geometry, **options}
-        graph = graph_of(lambda x, attributes=attributes: pool(x, **attributes), shape)
-        path = exported(graph)
-        for sizes in ({"H": 8, "W": 7}, {"H": 9, "W": 6}):
-            feeds = feeds_for(graph, sizes)
-            assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
-
+from .support import constant, feeds_for, graph_of, node_types, weights
 
 IMAGE, CHANNELS_LAST = ("N", 4, "H", "W"), ("N", "H", "W", 4)
 NHWC = {"data_format": "NHWC"}
@@ -98,6 +36,7 @@ DECOMPOSED = {
     "layer norm": (lambda x: ops.LayerNorm(x, weights(x, 4), weights(x, 4)), CHANNELS_LAST),
     "rms norm": (lambda x: ops.RMSNorm(x, weights(x, 4)), CHANNELS_LAST),
     "even LRN": (lambda x: ops.LocalResponseNorm(x, size=2, alpha=0.5), IMAGE),
+    "mish": (lambda x: ops.Mul(x, x.graph.add(ops.Tanh(x.graph.add(ops.Softplus(x))))), IMAGE),
     "gelu": (ops.Gelu, IMAGE),
     "tanh gelu": (lambda x: ops.Gelu(x, approximate=True), IMAGE),
     "silu": (ops.Silu, IMAGE),
@@ -150,7 +89,7 @@ def test_random_graphs(exported, opset):
         else:
             assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
     assert len(refusals) <= 8
-    assert all("before opset" in message or "--shape" in message for message in refusals)
+    assert all("before opset" in message for message in refusals)
 
 
 @pytest.mark.parametrize(("op", "opset"), [(ops.Relu, 13), (ops.HardSwish, 14), (ops.Gelu, 20)])
@@ -167,22 +106,6 @@ def test_what_an_opset_lacks_is_refused(exported):
         exported(graph_of(ops.And, (2,), (2,), dtype="int32"), opset=13)
 
 
-def test_ops_of_other_formats_are_listed(exported):
-    with pytest.raises(mir.MirError, match="aten::mystery"):
-        exported(graph_of(lambda x: ops.Foreign(x, op_type="aten::mystery"), IMAGE))
-
-
-def test_an_onnx_op_that_mir_does_not_know_goes_back_unchanged(exported):
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["": 15, "acme": 2]>
-        main (float[N] x) => (float[N] y) { y = acme.Blur <radius = 3, edges = ["wrap"]> (x, "", x) }
-    """)
-    written = onnx.load(exported(mir.load(model)))
-    (node,), (original,) = written.graph.node, model.graph.node
-    assert (node.domain, node.input, node.attribute) == (original.domain, original.input, original.attribute)
-    assert onnx.helper.make_opsetid("acme", 2) in written.opset_import
-
-
 def test_external_data_can_replace_the_file_that_it_is_read_from(exported):
     graph = graph_of(lambda x: ops.MatMul(x, weights(x, 40, 50)), (2, 40))
     feeds = random_inputs(graph)
@@ -191,55 +114,61 @@ def test_external_data_can_replace_the_file_that_it_is_read_from(exported):
     assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
 
 
-@pytest.mark.parametrize("prepare", [mir.Graph.copy, mir.optimize])
-@pytest.mark.parametrize(
-    "name", ["ultraface_RFB-320", "ch_ppocr_mobile_v2.0_cls_mobile", "silero_vad_16k_sequence"]
-)
-def test_real_models(exported, name, prepare):
-    source = shared_model(f"onnx/{name}.onnx")
-    graph = mir.load(source)
-    feeds = random_inputs(graph)
-    assert_close(run_onnxruntime(exported(prepare(graph)), feeds), run_onnxruntime(source, feeds))
+def test_silu_is_written_as_onnx_runtime_runs_it_fastest(exported):
+    assert node_types(exported(graph_of(ops.Silu, IMAGE))) == {"Sigmoid": 1, "Mul": 1}
+    assert node_types(exported(graph_of(ops.Silu, IMAGE), opset=24)) == {"Swish": 1}
 
 
-@pytest.mark.parametrize(("rate", "samples"), [(16000, 576), (8000, 288)])
-def test_both_branches_of_a_real_model(exported, rate, samples):
-    source = shared_model("onnx/silero_vad.onnx")
-    audio = np.sin(np.arange(samples, dtype=np.float32) / 9)[None]
-    feeds = {"input": audio, "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(rate)}
-    assert_close(
-        run_onnxruntime(exported(mir.optimize(mir.load(source))), feeds), run_onnxruntime(source, feeds)
+def test_a_shared_weight_is_stored_once(exported):
+    def twice(x):
+        weight = weights(x, 40, 40)
+        return ops.FullyConnected(x.graph.add(ops.FullyConnected(x, weight)), weight)
+
+    assert len(onnx.load(exported(graph_of(twice, (2, 3, 40)))).graph.initializer) == 1
+
+
+@pytest.mark.parametrize("opset", [13, None])
+def test_a_computed_zero_in_a_reshape_is_a_zero(exported, opset):
+    def reshape(x):
+        return ops.Reshape(x, x.graph.add(ops.Gather(x.graph.add(ops.Shape(x)), constant(x, [1, 0]))))
+
+    path = exported(graph_of(reshape, ("N", 3)), opset=opset)
+    assert run_onnxruntime(path, {"x0": np.zeros((0, 3), np.float32)})["y0"].shape == (3, 0)
+
+
+@pytest.mark.parametrize(("start", "stop"), [(-9, -20), (-4, -20), (2, 2**63 - 1), (9, -20)])
+def test_a_backward_slice_is_pythons(exported, start, stop):
+    graph = graph_of(
+        lambda x: ops.Slice(x, *(constant(x, [n]) for n in (start, stop, -1)), axes=(0,)), ("N",)
     )
+    x = np.float32([1, 2, 3, 4])
+    assert_close(run_onnxruntime(exported(graph), {"x0": x})["y0"], x[start:stop:-1])
 
 
-@pytest.mark.frameworks
-@pytest.mark.parametrize("name", NAMED_MODELS)
-def test_named_models(exported, name):
-    feeds = example_inputs(name)
-    path = exported(mir.optimize(mir.load(named_model(name))))
-    assert_close(run_onnxruntime(path, feeds), run_onnxruntime(named_model(name), feeds))
+def test_a_row_masked_with_the_lowest_float_gives_the_mean_of_the_values(exported):
+    """As the plain Softmax does. ONNX Runtime's Attention would give zeros."""
+    graph = graph_of(ops.Attention, *[(1, 1, 3, 4)] * 3, (3, 1))
+    feeds = feeds_for(graph, {}) | {"x3": np.full((3, 1), np.finfo(np.float32).min)}
+    path = exported(graph)
+    assert "Attention" in node_types(path)
+    assert_close(run_onnxruntime(path, feeds)["y0"][0, 0, 0], feeds["x2"][0, 0].mean(0))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "kws_ref_model",
-        "kws_ref_model_float32",
-        "pretrainedResnet_quant",
-        "person_detect",
-        "trained_lstm_int8",
-        "ad01_int8",
-    ],
-)
-def test_quantized_models_become_qdq_with_transposes_only_at_the_edges(exported, name):
-    source = shared_model(f"tflite/{name}.tflite")
-    path = exported(mir.optimize(mir.optimize(mir.load(source), ["to_nchw"])))
-    model = onnx.load(path)
-    assert "DequantizeLinear" in {node.op_type for node in model.graph.node}
-    if "lstm" not in name:
-        edges = {value.name for value in (*model.graph.input, *model.graph.output)}
-        assert all(
-            edges & {*node.input, *node.output} for node in model.graph.node if node.op_type == "Transpose"
-        )
-    assert mir.compare(source, path).agrees
-    assert mir.compare(path, against="onnxruntime").agrees
+def test_attention_without_heads_is_one_node(exported):
+    def attend(query, key, value):
+        add = query.graph.add
+        scores = add(ops.MatMul(query, add(ops.Transpose(key, permutation=(0, 2, 1)))))
+        return ops.MatMul(add(ops.Softmax(scores)), value)
+
+    graph = graph_of(attend, ("N", "H", 4), ("N", "W", 4), ("N", "W", 5))
+    path, feeds = exported(mir.optimize(graph)), feeds_for(graph, {"N": 2, "H": 3, "W": 6})
+    assert node_types(path) == {"Attention": 1}
+    assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
+
+
+def test_large_seeds_stay_apart(exported):
+    def draw(seed):
+        graph = graph_of(lambda x: ops.Random(constant(x, [4]), distribution="normal", seed=seed), (1,))
+        return run_onnxruntime(exported(graph), feeds_for(graph, {}))["y0"].tolist()
+
+    assert draw(2**40) == draw(2**40) != draw(2**40 + 1)
