@@ -13,11 +13,11 @@ from mir.cli.terminal import counted, echo, op_count
 @model_argument
 @click.option("-o", "--output", type=PATH, required=True, help="The file to write: .onnx, .mir or .c.")
 @click.option("-O", "--optimize", is_flag=True, help="Run the standard passes.")
-@click.option("--passes", metavar="NAME,...", help="Run these passes, in place of the standard ones.")
+@click.option("--passes", metavar="NAME,...", help="Run these passes; with -O, as well as the standard ones.")
 @click.option(
     "--layout",
     type=click.Choice(["NCHW", "NHWC"], case_sensitive=False),
-    help="Convert convolutions and pooling to this data format.",
+    help="Convert convolutions and pooling to this data format.  [default: NCHW with -O to ONNX]",
 )
 @click.option(
     "--verify", is_flag=True, help="Check that the passes change no result, and name the rule that does."
@@ -35,21 +35,24 @@ def command(
     reading: Reading,
 ) -> None:
     """Write MODEL in the format that the output's suffix names."""
+    from mir.passes.pipeline import STANDARD
+
+    is_onnx = output.suffix.lower() == ".onnx"
     chosen = [name.strip() for name in passes.split(",")] if passes else []
-    if layout is not None:
-        chosen.append(f"to_{layout.lower()}")
-    if verify and not (optimize or chosen):
+    if layout is not None or (optimize and is_onnx and "to_nhwc" not in chosen):
+        chosen.append(f"to_{(layout or 'NCHW').lower()}")  # ONNX has no other
+    if optimize:
+        chosen += STANDARD
+    if verify and not chosen:
         raise click.UsageError("--verify checks passes, so it needs -O, --passes or --layout.")
-    if opset is not None and output.suffix.lower() != ".onnx":
+    if opset is not None and not is_onnx:
         raise click.UsageError("--opset is for an .onnx output.")
 
     graph = reading.load(model)
     before = op_count(graph)
     if chosen:
         graph = mir.optimize(graph, passes=chosen, verify=verify)
-    if optimize and not passes:
-        graph = mir.optimize(graph, verify=verify)
     mir.save(graph, output, **({} if opset is None else {"opset": opset}))
 
-    change = f", from {before:,}" if optimize or chosen else ""
+    change = f", from {before:,}" if chosen else ""
     echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{'; verified' if verify else ''}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from mir.core.graph import Graph
 from mir.core.types import Array
+from mir.passes.empty_inputs import allowing_zero, symbols_tested_for_zero, typed_like
 from mir.passes.pipeline import STANDARD, run_passes
 from mir.rewrite import Rule
 
@@ -19,10 +20,12 @@ def optimize(
     made-up inputs or on the feeds given, and raises a MirError that names the rule which changed a result.
     """
     chosen = list(STANDARD if passes is None else [passes] if isinstance(passes, str) else passes)
+    optimized = graph.copy()
+    if tested := symbols_tested_for_zero(graph):
+        optimized = allowing_zero(optimized, tested)
     if verify is not False:
         from mir.passes.verification import verify_passes
 
-        verify_passes(graph, chosen, None if verify is True else verify)
-    optimized = graph.copy()
+        verify_passes(optimized, chosen, None if verify is True else verify)
     run_passes(optimized, chosen, lambda change: None)
-    return optimized
+    return typed_like(optimized, graph) if tested else optimized

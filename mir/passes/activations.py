@@ -13,6 +13,7 @@ from mir.core.value import Value
 from mir.passes.matching import (
     is_near,
     is_wide_float,
+    keep_last_place,
     made_by,
     made_only_for_this_use,
     single_number,
@@ -93,6 +94,7 @@ def raise_hard_sigmoid(op: ops.Clip, rewriter: Rewriter) -> None:
     add = made_only_for_this_use(op.x, ops.Add)
     parts = None if add is None else with_number(add)
     if (op.min, op.max) == (0, 6) and parts is not None and parts[1] == 3 and is_wide_float(op):
+        keep_last_place(op, rewriter)
         rewriter.replace(op, rewriter.times(rewriter.add(ops.HardSigmoid(parts[0])), 6))
 
 

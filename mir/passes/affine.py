@@ -11,7 +11,13 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
-from mir.passes.matching import is_wide_float, made_only_for_this_use, same_type, with_constant
+from mir.passes.matching import (
+    is_wide_float,
+    keep_last_place,
+    made_only_for_this_use,
+    same_type,
+    with_constant,
+)
 from mir.rewrite import Rewriter, rule
 
 Layer = ops.Convolution | ops.FullyConnected
@@ -87,7 +93,15 @@ def _scaled_weight(layer: Layer, factors: Array, rewriter: Rewriter, *, of_outpu
     is_first_axis = of_outputs != isinstance(layer, ops.DeConv)
     blocks = weight.reshape(groups, weight.shape[0] // groups, weight.shape[1], -1)
     factors = factors.reshape((groups, -1, 1, 1) if is_first_axis else (groups, 1, -1, 1))
-    return rewriter.constant((blocks * factors.astype(weight.dtype)).reshape(weight.shape))
+    with np.errstate(all="ignore"):
+        scaled = (blocks * factors.astype(weight.dtype)).reshape(weight.shape)
+    if (
+        not np.finfo(weight.dtype).tiny <= max(scaled.max(), -scaled.min()) < np.inf
+        and factors.all()
+        and weight.any()
+    ):
+        rewriter.decline("the scaled weight would leave the range of its dtype")
+    return rewriter.constant(scaled)
 
 
 def _shifted_bias(
@@ -112,6 +126,8 @@ def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
     scale, shift = (_along(array, affine.x, _channel_axis(layer)) for array in affine[1:])
     if scale is None or shift is None:
         rewriter.decline("the constant varies along more than the channels")
+    if isinstance(op, ops.Mul | ops.Div):
+        keep_last_place(op, rewriter)
     if isinstance(layer, ops.BatchNorm | ops.GroupNorm):
         weight = rewriter.constant(_array(layer.scale, rewriter) * scale, layer.scale.dtype)
     else:
@@ -147,6 +163,7 @@ def fold_scale_into_next_layer(layer: Layer, rewriter: Rewriter) -> None:
     if (affine := _as_affine(op)) and (
         scale := _along(affine.scale, layer.x, _channel_axis(layer))
     ) is not None:
+        keep_last_place(layer, rewriter)
         weight = _scaled_weight(layer, scale, rewriter, of_outputs=False)
         rewriter.replace(layer, layer.copy_with_inputs([affine.x, weight, *layer.inputs[2:]]))
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.core.fixed_point import scaling_of
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.passes.matching import (
-    is_near,
     is_quantized,
-    is_soon_rounded,
     is_wide_float,
+    keep_last_place,
     made_by,
     made_only_for_this_use,
     same_type,
@@ -75,6 +75,16 @@ def remove_repeat(op: ops.Unary, rewriter: Rewriter) -> None:
         rewriter.replace(op, op.x)
 
 
+@rule(ops.Relu, ops.Clip)
+def remove_clip_outside_the_range(op: ops.Relu | ops.Clip, rewriter: Rewriter) -> None:
+    """Converters choose a quantized tensor's range so that it does the work of a fused activation."""
+    quantization = op.x.quantization
+    if quantization is not None and quantization.axis is None and same_type(op.x, op.output):
+        scaling, bounds = scaling_of(op.x), (op.min, op.max) if isinstance(op, ops.Clip) else (0, None)
+        if scaling.clip_bounds(*bounds) == (scaling.lowest, scaling.highest):
+            rewriter.replace(op, op.x)
+
+
 @rule(ops.Cast)
 def skip_lossless_cast(op: ops.Cast, rewriter: Rewriter) -> None:
     inner = made_by(op.x, ops.Cast)
@@ -95,9 +105,9 @@ def merge_scales(op: ops.Binary, rewriter: Rewriter) -> None:
     x, factor = unscaled(parts[0])
     factor = factor * parts[1] if isinstance(op, ops.Mul) else factor / parts[1]
     if x is not parts[0] and 1e-20 < abs(factor) < 1e20:
-        if is_soon_rounded(op.output):
-            rewriter.decline("the result is rounded, so its last place matters")
-        rewriter.replace(op, x if is_near(factor, 1) else rewriter.times(x, factor))
+        keep_last_place(op, rewriter)
+        is_one = abs(factor - 1) <= np.finfo(x.known_dtype).eps
+        rewriter.replace(op, x if is_one else rewriter.times(x, factor))
 
 
 @rule(ops.Concat)
@@ -154,6 +164,7 @@ RULES = (
     remove_neutral_element,
     cancel_negations,
     remove_repeat,
+    remove_clip_outside_the_range,
     skip_lossless_cast,
     merge_scales,
     simplify_concat,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import TypeVar
 
 import numpy as np
@@ -11,10 +12,13 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array, is_float
 from mir.core.value import Value
+from mir.rewrite import Rewriter
 
 Op = TypeVar("Op", bound=Operation)
 
 _STEPS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.Mod, ops.Comparison, ops.Range, ops.Quantize)
+_PASSES_ON = (ops.Elementwise, ops.View, ops.Concat, ops.Transpose, ops.Slice, ops.Gather)
+_CURVES = (ops.Sigmoid, ops.Tanh, ops.Exp, ops.Erf, ops.Gelu, ops.Silu)  # these leave no whole numbers
 _FARTHEST_ROUNDING = 16
 
 
@@ -85,19 +89,16 @@ def unscaled(value: Value) -> tuple[Value, float]:
     return value, factor
 
 
-def is_soon_rounded(value: Value) -> bool:
-    """Whether a step follows within a few ops, which makes an error in the last place a whole one."""
-    pending = [value]
+def keep_last_place(op: Operation, rewriter: Rewriter) -> None:
+    """Declines if a step follows within a few ops, which makes an error in the last place a whole one."""
+    pending = deque([op.output])
     for _ in range(_FARTHEST_ROUNDING):
-        if not pending:
-            return False
-        for user, slot in pending.pop().uses:
+        for user, slot in pending.popleft().uses if pending else ():
             truncates = isinstance(user, ops.Cast) and not is_float(user.dtype)
             if truncates or isinstance(user, _STEPS) or (isinstance(user, ops.Resize) and slot):
-                return True
-            if isinstance(user, ops.Elementwise | ops.View | ops.Concat | ops.Transpose):
-                pending.insert(0, user.output)
-    return False
+                rewriter.decline("the result is rounded, so its last place matters")
+            if isinstance(user, _PASSES_ON) and not isinstance(user, _CURVES):
+                pending.append(user.output)
 
 
 def is_near(number: float, exact: float) -> bool:

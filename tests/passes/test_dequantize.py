@@ -23,7 +23,7 @@ _QUANTIZED = [
 
 def share_of_range(actual, expected):
     """The largest difference, as a share of what the dtype or the floats span."""
-    span = np.ptp(expected) if expected.dtype.kind == "f" else 256**expected.itemsize
+    span = (np.ptp(expected) or 1) if expected.dtype.kind == "f" else 256**expected.itemsize
     return np.abs(actual.astype(float) - expected).max() / span
 
 

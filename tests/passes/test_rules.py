@@ -70,6 +70,12 @@ CASES = {
         None,
     ),
     "constants": ("constants", ROWS, "%e = Exp(float32[8]); %y = Add(%x, %e)", "Add"),
+    "positions in a constant": (
+        "constants",
+        ROWS,
+        "%n = NonZero(int64[3]{0, 4, 2}); %y = Gather(%x, %n, axis=2)",
+        "Gather",
+    ),
     "growth": (
         "constants",
         "%x: float32[1]",
@@ -120,6 +126,18 @@ CASES = {
         None,
     ),
     "scales": ("identities", ROWS, "%a = Mul(%x, float32[]{3}); %y = Div(%a, float32[]{4})", "Mul"),
+    "scales that nearly cancel": (
+        "identities",
+        "%x: float64[9]",
+        "%a = Mul(%x, float64[]{2.000008}); %b = Mul(%a, float64[]{0.5}); %y = Sub(%b, %x)",
+        "Mul Sub",
+    ),
+    "scales before a step": (
+        "identities",
+        ROWS,
+        "%a = Mul(%x, float32[]{3}); %b = Div(%a, float32[]{41}); %y = Floor(%b)",
+        None,
+    ),
     "integer scales": (
         "identities",
         "%x: int32[9]",
@@ -168,6 +186,25 @@ CASES = {
     ),
     "scale along the width": ("affine", "%x: float32[1, 4, 5, 7]", f"{CONV}; %y = Mul(%c, float32[6])", None),
     "result read twice": ("affine", IMAGE, f"{CONV}; %m = Mul(%c, float32[]{{2}}); %y = Add(%m, %c)", None),
+    "scale before a step": (
+        "affine",
+        ROWS,
+        "%m = FullyConnected(%x, float32[3, 8]); %d = Div(%m, float32[]{41}); %y = Cast(%d, dtype=int64)",
+        None,
+    ),
+    "weight that would overflow": (
+        "affine",
+        "%i: float32[4, 1]",
+        "%x = Mul(%i, float32[]{1e-20}); %r = Relu(%x); %m = FullyConnected(%r, float32[1, 1]{1e20});"
+        "%y = Mul(%m, float32[]{1e20})",
+        None,
+    ),
+    "narrow norm weights": (
+        "affine",
+        ROWS,
+        "%n = RMSNorm(%x, float16[8]); %y = Mul(%n, float32[8])",
+        None,
+    ),
     "product": ("affine", ROWS, "%m = MatMul(%x, float32[8, 3]); %y = Add(float32[3], %m)", "FullyConnected"),
     "pad and conv": (
         "padding",
@@ -233,6 +270,32 @@ CASES = {
         f"%y = Transpose(%d, {TO_FIRST})",
         "Add Pad Softmax",
     ),
+    "transposed gather": (
+        "transposes",
+        IMAGE,
+        f"%a = Transpose(%x, {TO_LAST}); %b = Gather(%a, int64[2]{{3, 0}}, axis=3);"
+        f"%y = Transpose(%b, {TO_FIRST})",
+        "Gather",
+    ),
+    "transposed interpolation": (
+        "transposes",
+        "%x: float32[N, H, W, 4]",
+        f'%a = Transpose(%x, {TO_FIRST}); %y = Resize(%a, int64[2]{{5, 6}}, axes=(2, 3), mode="cubic")',
+        None,
+    ),
+    "transpose between other flattenings": (
+        "reshapes",
+        "%x: float32[6, 1, 4, 5]",
+        "%a = Flatten(%x, first=0, last=1); %b = Transpose(%a, permutation=(0, 2, 1));"
+        "%y = Reshape(%b, int64[4]{2, 3, 5, 4})",
+        "Reshape Transpose",
+    ),
+    "size of a converted image": (
+        "to_nhwc",
+        IMAGE,
+        f"{CONV}; %y = Shape(%c)",
+        "Transpose Conv2D Shape Gather",
+    ),
     "transposed reduction": (
         "transposes",
         IMAGE,
@@ -260,6 +323,12 @@ CASES = {
         "%a = Add(%x, float32[]{3}); %c = Clip(%a, min=0, max=6); %m = Mul(%x, %c);"
         "%y = Div(%m, float32[]{6})",
         "HardSwish",
+    ),
+    "clip before a step": (
+        "activations",
+        ROWS,
+        "%a = Add(%x, float32[]{3}); %c = Clip(%a, min=0, max=6); %y = Floor(%c)",
+        None,
     ),
     "gelu": (
         "activations",
@@ -305,6 +374,33 @@ CASES = {
         f"{SCORES}; %m = Add(%bias, %s); %w = Softmax(%m, axis=3); %y = MatMul(%w, %v)",
         "Attention",
     ),
+    "attention with a fill and a bias": (
+        "attention transposes",
+        HEADS + ", %hidden: bool[B, 1, S, T], %bias: float32[S, T]",
+        f"{SCORES}; %f = Select(%hidden, float32[]{{-3e38}}, %s); %m = Add(%f, %bias);"
+        "%w = Softmax(%m, axis=3); %y = MatMul(%w, %v)",
+        "Select Add Attention",
+    ),
+    "attention with a mild fill": (
+        "attention",
+        HEADS + ", %hidden: bool[B, 1, S, T]",
+        f"{SCORES}; %f = Select(%hidden, float32[]{{-9}}, %s); %w = Softmax(%f, axis=3); %y = MatMul(%w, %v)",
+        None,
+    ),
+    "grouped heads": (
+        "attention reshapes",
+        "%q: float32[B, 4, 3, 5], %k: float32[B, 2, 3, 5]",
+        "%u = Unsqueeze(%k, axes=(2,)); %b = Broadcast(%u, int64[3]{2, 1, 1});"
+        "%r = Flatten(%b, first=1, last=2); %y = Attention(%q, %r, %r)",
+        "Attention",
+    ),
+    "tiled heads": (
+        "attention",
+        "%q: float32[B, 4, 3, 5], %k: float32[B, 2, 3, 5]",
+        "%u = Unsqueeze(%k, axes=(1,)); %b = Broadcast(%u, int64[4]{2, 1, 1, 1});"
+        "%r = Flatten(%b, first=1, last=2); %y = Attention(%q, %r, %r)",
+        None,
+    ),
     "attention over the queries": (
         "attention",
         HEADS,
@@ -317,6 +413,48 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_rule(name):
     check(*CASES[name])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_near_misses_keep_their_results(name):
+    """The same graph in float16, and with each inner value as a further output."""
+    passes, inputs, body, _ = CASES[name]
+    graph = build(inputs, body)
+    variants = [build(inputs.replace("float32", "float16"), body.replace("float32", "float16"))]
+    for op in graph.operations:
+        if op.inputs and not op.output.is_output:
+            variants.append(variant := graph.copy())
+            variant.output(variant.value(op.output.name))
+    for variant in variants:
+        feeds = random_inputs(variant)
+        assert_close(mir.run(mir.optimize(variant, passes.split()), feeds), mir.run(variant, feeds))
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "%t = Greater(%n, int64[]{0})",
+        "%t = Cast(%n, dtype=bool)",
+        "%m = Min(%n, int64[]{1}); %t = Equal(%m, int64[]{1})",
+        "%f = Cast(%n, dtype=float32); %t = Greater(%f, float32[]{0})",
+    ],
+)
+def test_a_model_that_asks_whether_an_input_is_empty_keeps_asking(test):
+    body = f"%s = Shape(%x); %n = Gather(%s, int64[]{{0}}); {test};"
+    body += "%y = Select(%t, int64[]{7}, int64[]{9})"
+    graph = build("%x: float32[N, M]", body)
+    optimized = mir.optimize(graph, verify=True)
+    assert optimized.inputs[0].shape == graph.inputs[0].shape
+    assert [mir.run(optimized, {"x": np.zeros((n, 2), np.float32)})["y"] for n in (0, 1)] == [9, 7]
+
+
+@pytest.mark.parametrize(("zero_point", "remaining"), [(-128, ""), (-127, "Relu")])
+def test_a_quantized_relu_goes_if_the_range_does_its_work(zero_point, remaining):
+    graph = mir.Graph()
+    x = graph.input("x", "int8", (4,), quantization=mir.Quantization("int8", 0.1, zero_point))
+    relu = graph.add(mir.ops.Relu(x, quantization=x.quantization))
+    graph.output(graph.add(mir.ops.Tile(relu, graph.constant([2]))), "y")
+    assert op_types(mir.optimize(graph, verify=True)) == f"{remaining} Tile".strip()
 
 
 def test_zeros_do_not_fold_into_max_pooling():
