@@ -86,9 +86,7 @@ class Blobs:
     def _missing(self, shape: Sequence[Size]) -> MissingArray:
         path, sizes = self._file.path, tuple(size for size in shape if isinstance(size, int))
         if len(sizes) < len(shape):
-            raise UnsupportedError(
-                "without its weights it needs a fixed shape. Give the input's with --shape"
-            )
+            raise UnsupportedError("without weights it needs fixed sizes. Give them with --shape")
         if path.exists():
             reason = (
                 f"{path} lacks weights of '{self._layer.name}'. Check that the two files belong together."

@@ -25,6 +25,7 @@ from mir.core.visitor import Visitor
 
 Function = Callable[[Array], Array]
 _SEGMENTS = 512
+_HUGE = 1e30  # in place of infinity, from which a line's error could not be taken
 
 
 def unary_table(op: Operation) -> Array:
@@ -65,13 +66,17 @@ def interpolated(function: Function, first: np.floating, last: np.floating, gain
 
     The arguments' precision is that of the computation. Each knot takes half its line's error.
     """
+
+    def scaled(x: Array) -> Array:
+        return np.asarray(np.clip(function(x) * gain, -_HUGE, _HUGE))
+
     step = (last - first) / _SEGMENTS
     places = first + np.arange(_SEGMENTS + 1, dtype=first.dtype) * step
-    exact = function(places) * gain
+    exact = scaled(places)
     samples = round_half_away(exact[:-1])
-    midpoints = round_half_away(function(places[:-1] + step / 2) * gain)
+    midpoints = round_half_away(scaled(places[:-1] + step / 2))
     errors = round_half_away((exact[1:] + samples) / 2) - midpoints
-    knots = np.append(samples - round_half_away(errors / 2), round_half_away(function(np.array(last)) * gain))
+    knots = np.append(samples - round_half_away(errors / 2), round_half_away(scaled(np.array(last))))
     knots = saturate(np.nan_to_num(knots, nan=np.inf), 16).astype(np.int64)
     slopes = np.diff(knots).astype(np.int16).astype(np.int64)
     lines = knots[:-1, None] + ((slopes[:, None] * np.arange(128) + 64) >> 7)

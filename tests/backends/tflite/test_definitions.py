@@ -89,6 +89,13 @@ def test_a_tiny_quantized_quotient_is_zero(tmp_path):
     assert run(model, model.main.op("DIV", operands, spec), tmp_path, ".tflite").tolist() == [0, 0, 0]
 
 
+def test_an_int16_exponential_that_overflows_float32_saturates(tmp_path):
+    model = Model()
+    x = model.main.input(Spec("int16", 0.003), (32768,), np.arange(32768))
+    result = run(model, model.main.op("EXP", [x], Spec("int16", 0.003)), tmp_path, ".tflite")
+    assert (result[2000:] == 32767).all()
+
+
 @pytest.mark.parametrize(
     ("op", "mean", "deviation"), [("RANDOM_UNIFORM", 0.5, 12**-0.5), ("RANDOM_STANDARD_NORMAL", 0, 1)]
 )

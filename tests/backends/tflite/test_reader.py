@@ -105,11 +105,8 @@ def test_a_variable_that_a_foreign_op_may_have_written_is_not_read_stale(writer,
 def test_an_operand_that_a_converter_left_in_floats_is_named(tmp_path):
     model, spec = Model(), Spec("int16", 0.1)
     g = model.main
-    g.output(
-        g.op(
-            "PADV2", [g.input(spec, (2,)), g.constant([[1, 1]]), g.constant(np.float32(0), name="fill")], spec
-        )
-    )
+    fill = g.constant(np.float32(0), name="fill")
+    g.output(g.op("PADV2", [g.input(spec, (2,)), g.constant([[1, 1]]), fill], spec))
     assert foreign_reasons(model, tmp_path) == ["'fill' is float32, where int16 is needed"]
 
 
