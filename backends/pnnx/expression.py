@@ -15,66 +15,24 @@ from mir.importing.attributes import UnsupportedError
 from ..pytorch import functions
 from ..pytorch.functions import TorchBuilder
 from ..pytorch.functions.numbers import PYTHON
+from ..pytorch.functions.table import words
 from .param import literal
 
 _TOKEN = re.compile(r"[^()\[\],]+\(?|[()\[\]]")
 _CLOSERS = {"(": ")", "[": "]"}
 _UNBRACKETED = ("expm1", "log1p")  # pnnx writes these as `expm1,@0`
 
-UNARY = [
-    "abs",
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "ceil",
-    "cos",
-    "cosh",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "log",
-    "log10",
-    "log1p",
-    "neg",
-    "reciprocal",
-    "round",
-    "rsqrt",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "tan",
-    "tanh",
-    "trunc",
-]
-BINARY = {
-    name: name
-    for name in [
-        "add",
-        "atan2",
-        "div",
-        "floor_divide",
-        "fmod",
-        "logaddexp",
-        "maximum",
-        "minimum",
-        "mul",
-        "pow",
-        "remainder",
-        "sub",
-    ]
+_UNARY = words(
+    """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p neg reciprocal
+    round rsqrt sign sin sinh sqrt square tan tanh trunc"""
+)
+# pnnx's name, and that of the function on tensors or on numbers.
+_BINARY = {
+    **{name: name for name in words("add sub mul div floor_divide fmod remainder pow atan2 logaddexp")},
+    **{name: f"__{name}__" for name in words("and or xor lshift rshift")},
+    **{name: f"{name[:3]}imum" for name in words("max maximum min minimum")},
 }
-BINARY |= {"max": "maximum", "min": "minimum"} | {
-    name: f"__{name}__" for name in ["and", "or", "xor", "lshift", "rshift"]
-}
-_ON_NUMBERS = {
-    name: name for name in ["add", "sub", "mul", "neg", "abs", "pow", "floor", "ceil", "round", "trunc"]
-}
+_ON_NUMBERS = {name: name for name in words("add sub mul neg abs pow floor ceil round trunc")}
 _ON_NUMBERS |= {"int": "trunc", "div": "truediv", "floor_divide": "floordiv", "remainder": "mod"}
 _ON_NUMBERS |= {"max": "sym_max", "min": "sym_min"}
 
@@ -127,12 +85,12 @@ def _call(b: TorchBuilder, name: str, arguments: list[Any]) -> Any:
         raise UnsupportedError(f"{name} is given something that is no tensor or number")
     if name in _ON_NUMBERS and all(_is_number(b, argument) for argument in arguments):
         return as_number(b, PYTHON[_ON_NUMBERS[name]](b, *arguments))
-    if len(arguments) == 2 and name in BINARY:
+    if len(arguments) == 2 and name in _BINARY:
         keys = ("input", "exponent" if name == "pow" else "other")
-        return functions.apply(b, BINARY[name], "default", dict(zip(keys, arguments)))[0]
+        return functions.apply(b, _BINARY[name], "default", dict(zip(keys, arguments)))[0]
     if len(arguments) == 1:
         x = b.tensor(arguments[0], None) if _is_number(b, arguments[0]) else arguments[0]
-        if name in UNARY:
+        if name in _UNARY:
             return functions.apply(b, name, "default", {"input": x})[0]
         if name == "int":
             return b.cast(functions.apply(b, "item", "default", {"input": x})[0], np.int64)

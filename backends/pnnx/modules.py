@@ -14,29 +14,14 @@ from ..pytorch.functions import ATEN, Lowering, TorchBuilder, convolution, image
 from ..pytorch.functions.builder import Ints, listed
 from ..pytorch.functions.linear import attention, linear
 from ..pytorch.functions.promotion import BOOL
-from ..pytorch.functions.table import registrar
+from ..pytorch.functions.table import registrar, words
 
 MODULES: dict[str, Lowering] = {}
 module = registrar(MODULES)
 
-DESCRIPTIVE = frozenset(
-    [
-        "affine",
-        "elementwise_affine",
-        "embed_dim",
-        "embedding_dim",
-        "in_channels",
-        "in_features",
-        "input_size",
-        "kdim",
-        "num_channels",
-        "num_embeddings",
-        "num_features",
-        "num_parameters",
-        "out_channels",
-        "out_features",
-        "vdim",
-    ]
+DESCRIPTIVE = words(
+    """affine elementwise_affine embed_dim embedding_dim in_channels in_features input_size kdim
+    num_channels num_embeddings num_features num_parameters out_channels out_features vdim"""
 )
 """Arguments of a layer's constructor that its weights already tell."""
 

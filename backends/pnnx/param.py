@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mir.core.errors import MirError, located
+from mir.core.limits import check_operation_count
 from mir.core.types import DType, as_dtype
 
 MAGIC = "7767517"
@@ -63,6 +64,7 @@ def read_operators(path: Path) -> list[Operator]:
     if len(lines) < 2 or lines[0][1] != [MAGIC]:
         raise MirError(f"this is no pnnx graph: that starts with a line of {MAGIC}, then one of two counts.")
     rows = lines[2:]
+    check_operation_count(len(rows))
     if rows and not any("." in words[0] or "::" in words[0] for _, words in rows):
         raise MirError(
             "this is an ncnn model, which mir does not read; pnnx's files only start alike. "

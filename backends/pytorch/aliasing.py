@@ -12,82 +12,25 @@ from mir.importing.attributes import UnsupportedError
 
 from .functions import Complex, TorchBuilder
 from .functions.indexing import scatter_through, select_scatter, slice_scatter
+from .functions.table import words
 from .program import Json, hints
 
 Content = Value | Complex
 
-_SAME_ORDER = frozenset(
-    [
-        "_unsafe_view",
-        "alias",
-        "alpha_dropout",
-        "contiguous",
-        "detach",
-        "dropout",
-        "feature_alpha_dropout",
-        "feature_dropout",
-        "flatten",
-        "lift_fresh",
-        "positive",
-        "ravel",
-        "reshape",
-        "reshape_as",
-        "squeeze",
-        "to",
-        "type_as",
-        "unflatten",
-        "unsqueeze",
-        "view",
-        "view_as",
-    ]
+_SAME_ORDER = words(
+    """_unsafe_view alias alpha_dropout contiguous detach dropout feature_alpha_dropout feature_dropout
+    flatten lift_fresh positive ravel reshape reshape_as squeeze to type_as unflatten unsqueeze view
+    view_as"""
 )
-_REARRANGING = frozenset(
-    [
-        "adjoint",
-        "broadcast_to",
-        "chunk",
-        "diagonal",
-        "expand",
-        "expand_as",
-        "mH",
-        "mT",
-        "matrix_H",
-        "moveaxis",
-        "movedim",
-        "narrow",
-        "numpy_T",
-        "permute",
-        "select",
-        "slice",
-        "split",
-        "split_with_sizes",
-        "swapaxes",
-        "swapdims",
-        "t",
-        "tensor_split",
-        "transpose",
-        "unbind",
-        "unfold",
-        "unsafe_chunk",
-        "unsafe_split",
-        "unsafe_split_with_sizes",
-    ]
+_REARRANGING = words(
+    """adjoint broadcast_to chunk diagonal dsplit expand expand_as hsplit mH mT matrix_H moveaxis movedim
+    narrow numpy_T permute select slice split split_with_sizes swapaxes swapdims t tensor_split
+    transpose unbind unfold unsafe_chunk unsafe_split unsafe_split_with_sizes vsplit"""
 )
-_OPAQUE = frozenset(
-    [
-        "_conj",
-        "as_strided",
-        "broadcast_tensors",
-        "conj",
-        "einsum",
-        "imag",
-        "meshgrid",
-        "real",
-        "resize",
-        "resolve_conj",
-        "view_as_complex",
-        "view_as_real",
-    ]
+_OPAQUE = words(
+    """_conj _neg_view _reshape_alias as_strided atleast_1d atleast_2d atleast_3d broadcast_tensors
+    cartesian_prod conj einsum imag linalg_diagonal meshgrid real resize resolve_conj resolve_neg
+    sum_to_size view_as_complex view_as_real"""
 )
 VIEWS = _SAME_ORDER | _REARRANGING | _OPAQUE
 """The functions whose result may share its operand's memory."""
@@ -98,6 +41,11 @@ class Storage:
     version: int = 0
     doubt: str | None = None
     """Why a write to it could not be followed to everything that it changes."""
+    spoil: Callable[[Value], Value] | None = None
+    """Set by such a write. It gives a Foreign op's result in place of what a tensor held before."""
+
+    def lose(self, spoil: Callable[[Value], Value]) -> None:
+        self.version, self.spoil = self.version + 1, spoil
 
 
 @dataclass(frozen=True)
@@ -106,7 +54,7 @@ class View:
 
     function: str
     options: dict[str, Any]
-    apply: Callable[[Value], Value]
+    apply: Callable[[Any], Any]
 
     def write_back(self, b: TorchBuilder, parent: Value, written: Value) -> Value:
         if self.function in _SAME_ORDER:
@@ -136,10 +84,18 @@ class Tensor:
         if callable(tensor.content):
             tensor.content = tensor.content()
         content = tensor.content
+        if self.storage.spoil is not None and tensor.version != self.storage.version:
+            content = _on_parts(self.storage.spoil, content)
+            tensor.content, tensor.version = content, self.storage.version
         for tensor, view in reversed(stale):
-            content = view.apply(_real(content))
+            content = view.apply(content)
             tensor.content, tensor.version = content, self.storage.version
         return content
+
+    def share(self, parent: Tensor, view: View | None) -> None:
+        """Lie in the parent's memory: as `view` says, or else in some way that is not known."""
+        self.storage, self.version = parent.storage, parent.storage.version
+        self.source = None if view is None else (parent, view)
 
     def written(self, b: TorchBuilder, content: Content) -> list[tuple[Tensor, Content]]:
         """What a write would make of this tensor and of those that it is a view of. See `commit`."""
@@ -159,6 +115,10 @@ class Tensor:
         self.storage.version += 1
         for tensor, content in changes:
             tensor.content, tensor.version = content, self.storage.version
+
+
+def _on_parts(function: Callable[[Value], Value], x: Content) -> Content:
+    return Complex(function(x.real), function(x.imag)) if isinstance(x, Complex) else function(x)
 
 
 def _real(content: Content) -> Value:

@@ -34,7 +34,7 @@ def wrap_with_set_grad_enabled(outer: Translator, enabled: bool, body: Json, *op
 def wrap_with_autocast(
     outer: Translator, device: str, dtype: object, enabled: bool, cached: bool, body: Json, *operands: Any
 ) -> list[Any]:
-    return outer.call(body, operands, outer.b, autocast=enabled)
+    return outer.call(body, operands, outer.b, is_autocast=enabled)
 
 
 def _values(outer: Translator, b: TorchBuilder, items: Sequence[Any]) -> list[Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from .functions import ATEN, COMPLEX, Complex, TorchBuilder
 from .functions.values import complex_output, free_name, tensors_in, weight_constant
 from .in_memory import describe
 from .program import SCHEMA_MAJOR, Json, Name, Program, Weight, decode, dtype_of, variant
-from .symbols import Symbols
+from .symbols import Input, Symbols
 from .translator import ASSERTIONS, Translator
 
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
@@ -36,7 +36,12 @@ def read(source: object, options: ReadOptions) -> Graph:
     graph = Graph(source.stem if isinstance(source, Path) else "")
     translator = Translator(TorchBuilder(graph), Symbols(graph), module["graph"])
     specs = [variant(spec) for spec in module["signature"]["input_specs"]]
-    _add_inputs(translator, [decode(spec["arg"]) for kind, spec in specs if kind == "user_input"], options)
+    arguments = [
+        decode(spec["arg"]) if kind == "user_input" else None
+        for kind, spec in specs
+        if kind in ("user_input", "constant_input")
+    ]
+    _add_inputs(translator, arguments, options)
     _add_weights(translator, program, [(spec, kind) for kind, spec in specs if kind in _WEIGHT_KINDS])
     translator.symbols.require_ranges(program.model["range_constraints"])
     translator.symbols.require_guards(program.model.get("guards_code", ()))
@@ -61,7 +66,7 @@ def supported_ops() -> list[str]:
 
 def _add_inputs(translator: Translator, arguments: list[Any], options: ReadOptions) -> None:
     b, symbols, shapes = translator.b, translator.symbols, {}
-    for name in arguments:
+    for position, name in enumerate(arguments):
         if not isinstance(name, Name):  # a number or None that the export has fixed
             continue
         if not name.is_tensor:
@@ -74,20 +79,20 @@ def _add_inputs(translator: Translator, arguments: list[Any], options: ReadOptio
         shape = options.input_shape(name.text, symbols.declared_shape(name.text, meta["sizes"]))
         value = b.graph.input(name.text, dtype_of(meta["dtype"]), shape)
         translator.defined[name.text] = Tensor(value)
-        shapes[name.text] = meta["sizes"], value.dims
+        shapes[name.text] = Input(position, meta["sizes"], value.dims)
     symbols.bind_inputs(shapes)
 
 
 def _add_weights(translator: Translator, program: Program, specs: list[tuple[Json, str]]) -> None:
-    sharers = Counter(weight.storage for weight in program.weights.values())
+    storages: dict[Hashable, Storage] = {}
     for spec, kind in specs:
         path = spec[f"{kind}_name"]
         if path not in program.weights:
             raise MirError(f"the {kind} '{path}' is not among the weights. Export the model again.")
         weight = program.weights[path]
-        storage = Storage(
-            doubt=f"'{path}' shares with another weight" if sharers[weight.storage] > 1 else None
-        )
+        if weight.storage in storages:
+            storages[weight.storage].doubt = f"'{path}' shares with another weight"
+        storage = storages.setdefault(weight.storage, Storage())
         make = functools.partial(_constant, translator.b.graph, path, kind, weight)
         translator.defined[spec["arg"]["name"]] = Tensor(make, storage)
 

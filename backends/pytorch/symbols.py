@@ -1,65 +1,34 @@
-"""PyTorch's symbolic sizes, ranges and guards as ours. Their text is parsed, never evaluated."""
+"""PyTorch's symbolic sizes, ranges and guards as our dims and constraints."""
 
 from __future__ import annotations
 
 import ast
-import functools
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from mir.core import dim
-from mir.core.condition import FALSE, TRUE, Condition, any_of, at_least, divisible, equal
+from mir.core.condition import FALSE, Condition, at_least, divisible, equal
 from mir.core.dim import Dim, Size
 from mir.core.errors import MirError
 from mir.core.graph import Graph
-from mir.core.types import MAX_DIM, Shape
+from mir.core.limits import MAX_DIM
+from mir.core.types import Shape
 
-from .program import Json
-
-_LONGEST_TEXT = 4000
-
-
-class _UnreadableError(Exception):
-    """The expression has floats in it, or a size that nothing has given yet."""
+from . import formulas
+from .program import Json, hints
 
 
-def _power(base: Size, exponent: Size) -> Size:
-    if not isinstance(exponent, int) or not 0 <= exponent <= 8:
-        raise _UnreadableError
-    return dim.product([base] * exponent)
+class Input(NamedTuple):
+    position: int
+    """Among the flattened arguments, with those that are no tensors."""
+    stored: list[Json]
+    dims: Shape
 
 
-def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    return lambda *operands: functools.reduce(function, operands)
-
-
-def _unequal(a: Size, b: Size) -> Condition:
-    # Tracing takes every size to be neither 0 nor 1, though the program is right for those too.
-    return TRUE if {a, b} & {0, 1} else any_of(at_least(a, b + 1), at_least(b, a + 1))
-
-
-_SPELLINGS: dict[str, Callable[..., Any]] = {  # sympy's names, and those of Python's syntax tree
-    "Integer": operator.index,
-    "USub": operator.neg,
-    "Sub": operator.sub,
-    "Add": _folded(operator.add),
-    "Mul Mult": _folded(operator.mul),
-    "FloorDiv CleanDiv": operator.floordiv,
-    "CeilDiv": dim.ceil_div,
-    "Mod PythonMod": operator.mod,
-    "Pow PowByNatural": _power,
-    "Max max": _folded(dim.maximum),
-    "Min min": _folded(dim.minimum),
-    "Equality Eq": equal,
-    "Unequality NotEq": _unequal,
-    "GreaterThan GtE": at_least,
-    "LessThan LtE": lambda a, b: at_least(b, a),
-    "StrictGreaterThan Gt": lambda a, b: at_least(a, b + 1),
-    "StrictLessThan Lt": lambda a, b: at_least(b, a + 1),
-    "Or": any_of,
-}
-_FUNCTIONS = {name: function for names, function in _SPELLINGS.items() for name in names.split()}
+class _Binding(NamedTuple):
+    size: Size
+    traced: int
 
 
 class Symbols:
@@ -67,8 +36,8 @@ class Symbols:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._sizes: dict[str, Size] = {}
-        self._input_shapes: dict[str, Shape] = {}
+        self._symbols: dict[str, _Binding] = {}
+        self._inputs: dict[str, list[_Binding]] = {}
         self.is_resized = False  # whether a dim that was exported as fixed has been given another size
 
     def declared_shape(self, name: str, sizes: list[Json]) -> Shape:
@@ -78,48 +47,41 @@ class Symbols:
             for axis, size in enumerate(sizes)
         )
 
-    def bind_inputs(self, inputs: Mapping[str, tuple[list[Json], Shape]]) -> None:
+    def bind_inputs(self, inputs: Mapping[str, Input]) -> None:
         """Take each input's stored sizes and its dims here, and require that they agree."""
-        dims = [
-            (f"input '{name}'", size, actual)
-            for name, (sizes, shape) in inputs.items()
-            for size, actual in zip(sizes, shape)
-            if "as_expr" in size
-        ]
-        self._input_shapes = {name: shape for name, (_, shape) in inputs.items()}
-        self.is_resized = any(
-            size.get("as_int", actual) != actual for pair in inputs.values() for size, actual in zip(*pair)
-        )
-        for label, size, actual in sorted(dims, key=lambda each: _lone_symbol(each[1]) is None):
+        dynamic = []
+        for name, (position, stored, dims) in inputs.items():
+            bindings = [_Binding(size, (hints([each]) or [0])[0]) for size, each in zip(dims, stored)]
+            self._inputs[name] = self._inputs[f"flat_args_{position}"] = bindings  # a strict export's name
+            for size, binding in zip(stored, bindings):
+                self.is_resized |= size.get("as_int", binding.size) != binding.size
+                dynamic += [(f"input '{name}'", size, binding)] if "as_expr" in size else []
+        for label, size, binding in sorted(dynamic, key=lambda each: _lone_symbol(each[1]) is None):
             if (expected := self.size(size)) is not None:
-                self._graph.constraint_set.add(equal(actual, expected), label)
-            elif (name := _lone_symbol(size)) is not None:
-                self._sizes[name] = actual
-            else:
-                self._solve(size["as_expr"]["expr_str"], actual, label)
+                self._graph.constraint_set.add(equal(binding.size, expected), label)
+            elif formula := formulas.parse(size["as_expr"]["expr_str"]):
+                self._solve(formula, binding, label)
 
-    def _solve(self, text: str, actual: Size, label: str) -> None:
-        """Bind the one new symbol in `factor * symbol + offset`."""
+    def _solve(self, formula: ast.expr, binding: _Binding, label: str) -> None:
+        """Bind the one symbol in `factor * symbol + offset`."""
+        names = {name for node in ast.walk(formula) if (name := _symbol_name(node))}
         unknown = dim.symbol("?", minimum=None)
-        new: list[str] = []
-
-        def leaf(name: str) -> Size:
-            new.append(name)
-            return unknown
-
-        expression = self._read(text, leaf)
-        if not isinstance(expression, Dim) or len(set(new)) != 1:
+        try:
+            expression = formulas.size_of(formula, lambda node: unknown if _symbol_name(node) else None)
+        except formulas.InexpressibleError:
+            return
+        if not isinstance(expression, Dim) or len(names) != 1:
             return
         offset = expression.substitute({"?": 0})
         factor = dim.exact_div(expression - offset, unknown)
-        if isinstance(factor, int) and factor > 0:
-            self._graph.constraint_set.add(divisible(actual - offset, factor), label)
-            self._sizes[new[0]] = (actual - offset) // factor
+        if isinstance(factor, int) and isinstance(offset, int) and factor > 0:
+            self._graph.constraint_set.add(divisible(binding.size - offset, factor), label)
+            solved = _Binding((binding.size - offset) // factor, (binding.traced - offset) // factor)
+            self._symbols[names.pop()] = solved
 
     def require_ranges(self, ranges: Mapping[str, Json]) -> None:
         for text, bounds in ranges.items():
-            size = self._read(text)
-            if not isinstance(size, Size):
+            if (size := self._read_size(text)) is None:
                 continue
             # A lower bound of 2 only records that tracing leaves out 0 and 1; PyTorch does not check it.
             # That of a derived size follows from its symbol's.
@@ -131,72 +93,66 @@ class Symbols:
 
     def require_guards(self, guards: Sequence[str]) -> None:
         for text in guards:
-            self._require(self.condition(text), "A guard of the export", text)
+            for condition in self.conditions(text):
+                self._require(condition, "A guard of the export", text)
 
     def _require(self, condition: Condition, label: str, text: str) -> None:
         if condition == FALSE:
             raise MirError(f"{label} needs {text}, which the given shapes break. Export it for those sizes.")
         self._graph.constraint_set.add(condition, label)
 
-    def condition(self, text: str) -> Condition:
-        """A guard or an assertion, or TRUE where it is not about the inputs' sizes."""
-        condition = self._read(text)
-        return condition if isinstance(condition, Condition) else TRUE
+    def conditions(self, text: str) -> list[Condition]:
+        """What a guard or an assertion asks of the inputs' sizes."""
+        if (formula := formulas.parse(text)) is None:
+            return []
+        try:
+            return formulas.clauses_of(formula, self._look_up)
+        except formulas.InexpressibleError:
+            # It may stand for a branch that tracing took, so only the traced sizes are sure to be right.
+            return [equal(*binding) for binding in self._bindings_in(formula) if binding.traced]
 
     def size(self, stored: Json) -> Size | None:
-        size = stored["as_int"] if "as_int" in stored else self._read(stored["as_expr"]["expr_str"])
-        return size if isinstance(size, Size) else None
+        return stored["as_int"] if "as_int" in stored else self._read_size(stored["as_expr"]["expr_str"])
 
     def shape(self, sizes: list[Json]) -> Shape | None:
         """A stored shape, where it still holds and is made of the inputs' sizes."""
         dims = [each for each in map(self.size, sizes) if each is not None]
         return tuple(dims) if len(dims) == len(sizes) and not self.is_resized else None
 
-    def _read(self, text: str, unbound: Callable[[str], Size] | None = None) -> Size | Condition | None:
+    def _read_size(self, text: str) -> Size | None:
         try:
-            if len(text) > _LONGEST_TEXT:
-                return None
-            result: Size | Condition = self._visit(ast.parse(text, mode="eval").body, unbound)
-        except (_UnreadableError, SyntaxError, RecursionError, ZeroDivisionError):
+            return formulas.size_of(formula, self._look_up) if (formula := formulas.parse(text)) else None
+        except formulas.InexpressibleError:
             return None
-        return result
 
-    def _visit(self, node: ast.expr, unbound: Callable[[str], Size] | None) -> Any:
+    def _look_up(self, node: ast.expr) -> Size | None:
+        return None if (binding := self._binding(node)) is None else binding.size
+
+    def _binding(self, node: ast.AST) -> _Binding | None:
         match node:
-            case ast.Constant(value=int(number)):
-                return number
-            case (
-                ast.Name(id=name) | ast.Call(func=ast.Name(id="Symbol"), args=[ast.Constant(value=str(name))])
-            ):
-                if name in self._sizes:
-                    return self._sizes[name]
-                if unbound is not None:
-                    return unbound(name)
-                raise _UnreadableError
             case ast.Subscript(
                 value=ast.Call(func=ast.Attribute(value=source, attr="size")),
                 slice=ast.Constant(value=int(axis)),
-            ) if (tensor := _input_name(source)) in self._input_shapes:
-                return self._input_shapes[tensor][axis]
-            case ast.Call(func=ast.Name(id=function), args=operands):
-                pass
-            case (
-                ast.BinOp(left=left, op=sign, right=right)
-                | ast.Compare(left=left, ops=[sign], comparators=[right])
             ):
-                function, operands = type(sign).__name__, [left, right]
-            case ast.UnaryOp(op=unary, operand=operand):
-                function, operands = type(unary).__name__, [operand]
-            case ast.BoolOp(op=ast.Or(), values=operands):
-                function = "Or"
-            case _:
-                raise _UnreadableError
-        if function not in _FUNCTIONS:
-            raise _UnreadableError
-        result = _FUNCTIONS[function](*(self._visit(each, unbound) for each in operands))
-        if isinstance(result, int) and abs(result) > 2**128:
-            raise _UnreadableError
-        return result
+                path = _path(source)  # a keyword argument is named without its dict
+                bindings = self._inputs.get("_".join(path)) or self._inputs.get("_".join(path[1:]), [])
+                return bindings[axis] if axis < len(bindings) else None
+            case ast.Name(id=name):
+                return self._symbols.get(name)
+        return self._symbols.get(_symbol_name(node))
+
+    def _bindings_in(self, formula: ast.expr) -> list[_Binding]:
+        """None if it is also about something else: data, strides, or a number among the inputs."""
+        found: list[_Binding] = []
+        pending: list[ast.AST] = [formula]
+        while pending:
+            if binding := self._binding(node := pending.pop()):
+                found.append(binding)
+            elif isinstance(node, ast.Subscript) or _symbol_name(node):
+                return []
+            else:
+                pending += ast.iter_child_nodes(node)
+        return found
 
 
 def _lone_symbol(size: Json) -> str | None:
@@ -204,13 +160,18 @@ def _lone_symbol(size: Json) -> str | None:
     return text.split("'")[1] if text.startswith("Symbol('") else None
 
 
-def _input_name(source: ast.expr) -> str:
-    """A guard's `L['past'][0]` is the input `past_0`."""
+def _symbol_name(node: ast.AST) -> str:
+    match node:
+        case ast.Call(func=ast.Name(id="Symbol"), args=[ast.Constant(value=str(name))]):
+            return name
+    return ""
+
+
+def _path(source: ast.expr) -> list[str]:
+    """A guard's `L['past.key'][0]` is the input `past_key_0`."""
     match source:
-        case ast.Subscript(value=ast.Name(id="L"), slice=ast.Constant(value=key)):
-            return str(key).lower()
         case (
             ast.Subscript(value=holder, slice=ast.Constant(value=key)) | ast.Attribute(value=holder, attr=key)
         ):
-            return f"{_input_name(holder)}_{key!s}".lower()
-    return ""
+            return [*_path(holder), re.sub("[^a-zA-Z0-9]", "_", str(key)).lower()]
+    return []

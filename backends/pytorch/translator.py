@@ -10,50 +10,28 @@ import numpy as np
 
 from mir import ops
 from mir.core.errors import MirError, UnknownTypeError, located
+from mir.core.limits import MAX_NESTING, check_operation_count
 from mir.core.operation import Origin
-from mir.core.types import UNKNOWN, TensorType, is_float
+from mir.core.types import UNKNOWN, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from . import functions
+from . import autocast, functions
 from .aliasing import VIEWS, Content, Tensor, View, dense_order, relation
 from .control import HIGHER_ORDER
 from .functions import TorchBuilder
 from .functions.builder import listed
 from .functions.numbers import PYTHON
+from .functions.table import words
 from .functions.values import as_property, free_name, tensors_in
 from .program import Json, Name, decode, dtype_of, flattened, names_in
 from .symbols import Symbols
 
-ASSERTIONS = frozenset(
-    [
-        "_assert_async",
-        "_assert_scalar",
-        "_assert_tensor_metadata",
-        "sym_constrain_range",
-        "sym_constrain_range_for_size",
-    ]
+ASSERTIONS = words(
+    """_assert_async _assert_scalar _assert_tensor_metadata sym_constrain_range
+    sym_constrain_range_for_size"""
 )
-_AUTOCAST_NARROWS = frozenset(
-    [
-        "addmm",
-        "baddbmm",
-        "bmm",
-        "conv1d",
-        "conv2d",
-        "conv3d",
-        "conv_transpose1d",
-        "conv_transpose2d",
-        "conv_transpose3d",
-        "convolution",
-        "einsum",
-        "linear",
-        "matmul",
-        "mm",
-        "prelu",
-        "scaled_dot_product_attention",
-    ]
-)
+_BY_KEYWORD = 2
 _LOWERING_FAILURES = (UnsupportedError, UnknownTypeError)
 
 
@@ -61,6 +39,7 @@ class Translator:
     """Translates one of the program's graphs. Each of its names stands for a Tensor or for a number."""
 
     def __init__(self, b: TorchBuilder, symbols: Symbols, source: Json, prefix: str = "") -> None:
+        check_operation_count(len(source["nodes"]))
         self.b = b
         self.symbols = symbols
         self.source = source
@@ -88,16 +67,16 @@ class Translator:
         return argument.read() if isinstance(argument, Tensor) else argument
 
     def call(
-        self, graph: Json, operands: Sequence[Any], b: TorchBuilder, autocast: bool | None = None
+        self, graph: Json, operands: Sequence[Any], b: TorchBuilder, is_autocast: bool | None = None
     ) -> list[Any]:
         """Translate one of this graph's subgraphs through `b`, and give what its outputs stand for."""
         origin = b.origin
         inner = Translator(b, self.symbols, graph["graph"], f"{self.prefix}{graph['name']}/")
         inner.scope = origin.scope if origin else ()
-        inner.is_autocast = self.is_autocast if autocast is None else autocast
+        inner.is_autocast = self.is_autocast if is_autocast is None else is_autocast
         inner.depth = self.depth + 1
-        if inner.depth > ops.control.MAX_NESTING:
-            raise MirError(f"subgraphs are nested more than {ops.control.MAX_NESTING} deep.")
+        if inner.depth > MAX_NESTING:
+            raise MirError(f"subgraphs are nested more than {MAX_NESTING} deep.")
         for parameter, operand in zip(map(decode, inner.source["inputs"]), operands, strict=True):
             if isinstance(parameter, Name):
                 inner.defined[parameter.text] = operand
@@ -144,7 +123,8 @@ class Translator:
         """An assertion about the inputs' sizes becomes a constraint. One about data changes no result."""
         for name in names_in([each["arg"] for each in node["inputs"]]):
             if stored := self.source.get("sym_bool_values", {}).get(name.text, {}).get("as_expr"):
-                self.b.require(self.symbols.condition(stored["expr_str"]))
+                for condition in self.symbols.conditions(stored["expr_str"]):
+                    self.b.require(condition)
 
     def _call_aten(self, node: Json, function: str, overload: str, results: list[Name]) -> None:
         given = {_parameter(each["name"]): decode(each["arg"]) for each in node["inputs"]}
@@ -161,7 +141,11 @@ class Translator:
 
         arguments = {key: self.read(self.look_up(argument)) for key, argument in given.items()}
         if self.is_autocast and target is None and results and results[0].is_tensor:
-            arguments = self._autocast(function, arguments, self._stored(results[0]))
+            arguments = autocast.converted(
+                self.b, function, arguments, dtype_of(self._stored(results[0])["dtype"])
+            )
+        if functions.find(function, overload) is None:
+            raise UnsupportedError("mir has no lowering for it. `run_decompositions()` may replace it")
         needs_all = any(name.text in self._used for name in results[1:])
         order = dense_order(self._stored(first)) if isinstance(first, Name) and first.is_tensor else None
 
@@ -188,27 +172,14 @@ class Translator:
         for index, name in enumerate(results[: len(contents)]):
             view = View(function, options, lambda parent, index=index: lower(input=parent)[index])  # type: ignore[misc]
             kind = relation(function, overload, options, self._stored(first), self._stored(name))
-            tensor, parents = self.defined[name.text], listed(self.look_up(given.get("tensors", first)))
-            if kind == "view":
-                tensor.source, tensor.storage = (parents[0], view), parents[0].storage
-                tensor.version = tensor.storage.version
-            elif kind == "unknown" and (function != "einsum" or len(parents) == 1):
-                for each in (tensor, *parents):
-                    each.storage.doubt = f"'{name.text}' may share, in a way that mir cannot follow"
+            parents = listed(self.look_up(given.get("tensors", first)))
+            if kind != "copy" and len(parents) in (1, len(results)):
+                self._share(name, parents[index % len(parents)], view if kind == "view" else None)
 
-    def _autocast(self, function: str, arguments: dict[str, Any], result: Json) -> dict[str, Any]:
-        """Autocast converts operands without a node that says so. The traced result shows to what."""
-        dtype = dtype_of(result["dtype"])
-        if not is_float(dtype) or (dtype != np.float32 and function not in _AUTOCAST_NARROWS):
-            return arguments
-
-        def convert(x: Any) -> Any:
-            if isinstance(x, list):
-                return [convert(item) for item in x]
-            is_eligible = isinstance(x, Value) and is_float(x.known_dtype) and x.dtype != np.float64
-            return self.b.cast(x, dtype) if is_eligible else x
-
-        return {key: convert(argument) for key, argument in arguments.items()}
+    def _share(self, name: Name, parent: Tensor, view: View | None) -> None:
+        self.defined[name.text].share(parent, view)
+        if view is None:
+            parent.storage.doubt = f"'{name.text}' may share, in a way that mir cannot follow"
 
     def _write(self, tensor: Tensor, content: Content, results: list[Name]) -> None:
         before = tensor.read()
@@ -281,10 +252,35 @@ class Translator:
             reason=reason.rstrip("."),
         )
         self._define_all(results, self.b.add_all(op))
-        if _is_in_place(_split_target(node["target"])[1]) and results:
-            written = self.look_up(next(names_in(node["inputs"][0]["arg"])))
-            with contextlib.suppress(*_LOWERING_FAILURES):  # the op stays either way, so the graph cannot run
-                written.commit(written.written(self.b, self.defined[results[0].text].read()))
+        self._follow_memory(node, op, results)
+
+    def _follow_memory(self, node: Json, op: ops.Foreign, results: list[Name]) -> None:
+        """What a Foreign op may have written must depend on one, or a run would pass it over."""
+        namespace, function, _ = _split_target(node["target"])
+
+        def tensors(arguments: list[Json]) -> list[Tensor]:
+            return [self.look_up(x) for x in names_in([each["arg"] for each in arguments]) if x.is_tensor]
+
+        def spoil(x: Value) -> Value:
+            reason = f"{op.label} may write to '{x.name}', and {op.reason}"
+            return self.b.add(ops.Foreign(x, op_type="overwritten", result_types=(x.type,), reason=reason))
+
+        first = tensors(node["inputs"][:1])
+        if _is_in_place(function):
+            written = first
+        elif namespace == "aten":  # only `out` and its like are passed by keyword
+            written = tensors([each for each in node["inputs"] if each.get("kind") == _BY_KEYWORD])
+        else:
+            written = [] if results else tensors(node["inputs"])
+        if function in VIEWS and first:
+            for index, name in enumerate(results):
+                self._share(name, first[index % len(first)], None)
+        if len(written) == len(results) == 1 and _is_in_place(function):
+            with contextlib.suppress(*_LOWERING_FAILURES), self.b.attempt():
+                written[0].commit(written[0].written(self.b, self.defined[results[0].text].read()))
+                self.defined[results[0].text] = written.pop()
+        for tensor in written:
+            tensor.storage.lose(spoil)
 
     def stored_type(self, name: Name) -> TensorType:
         if not name.is_tensor:

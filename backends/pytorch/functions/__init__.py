@@ -9,9 +9,18 @@ import numpy as np
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from . import convolution, numbers, pooling, recurrent, transformer  # noqa: F401  (they fill the table)
+from . import (  # noqa: F401  (they fill the table)
+    convolution,
+    counting,
+    numbers,
+    pooling,
+    recurrent,
+    running,
+    spectral,
+    transformer,
+)
 from .builder import TorchBuilder, listed
-from .spectral import COMPLEX, LINEAR, Complex, on_each_part
+from .complexes import COMPLEX, LINEAR, Complex, on_each_part
 from .table import ATEN, Lowering, call, parameters
 
 __all__ = ["ATEN", "COMPLEX", "Complex", "Lowering", "TorchBuilder", "apply", "call", "find", "parameters"]

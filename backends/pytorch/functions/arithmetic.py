@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from mir import ops
 from mir.core.types import is_float
@@ -66,7 +67,6 @@ _register(lambda b, input: b.add(ops.Abs(input)), "abs absolute")
 _register(lambda b, input: b.add(ops.Neg(input)), "neg negative")
 _register(lambda b, input: b.add(ops.Not(input)), "bitwise_not __invert__")
 _register(lambda b, input: b.add(ops.Not(b.cast(input, BOOL))), "logical_not")
-_register(lambda b, input: b.times(input, input), "square")
 _register(lambda b, input: b.binary(ops.Pow, 2, b.floating(input)), "exp2 special_exp2")
 _register(lambda b, input: b.minus(1, ATEN["erf"](b, input)), "erfc special_erfc")
 
@@ -144,6 +144,12 @@ def rsub(b: TorchBuilder, input: Scalar, other: Scalar, alpha: Scalar = 1) -> Va
 @aten("mul", "multiply")
 def mul(b: TorchBuilder, input: Scalar, other: Scalar) -> Value:
     return _arithmetic(b, ops.Mul, input, other)
+
+
+@aten()
+def square(b: TorchBuilder, input: Value) -> Value:
+    x = b.tensor(input, b.result_type(input, 2))
+    return b.times(x, x)
 
 
 @aten("div", "divide", "true_divide")
@@ -267,8 +273,6 @@ def nan_to_num(
 ) -> Value:
     if not is_float(input.known_dtype):
         return input
-    from ml_dtypes import finfo
-
     largest = float(finfo(input.known_dtype).max)
     x = b.select(isnan(b, input), nan or 0, input)
     x = b.select(b.binary(ops.Equal, input, math.inf), largest if posinf is None else posinf, x)
@@ -312,6 +316,13 @@ def addcdiv(b: TorchBuilder, input: Value, tensor1: Value, tensor2: Value, value
 @aten()
 def lerp(b: TorchBuilder, input: Value, end: Value, weight: Scalar) -> Value:
     return add(b, input, mul(b, sub(b, end, input), weight))
+
+
+@aten()
+def heaviside(b: TorchBuilder, input: Value, values: Value) -> Value:
+    return b.select(
+        b.binary(ops.Equal, input, 0), values, b.as_dtype_of(b.binary(ops.Greater, input, 0), input)
+    )
 
 
 @aten()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from mir import ops
-from mir.core.types import DType
+from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer, Integers
@@ -73,10 +73,23 @@ def arange(
 def linspace(
     b: TorchBuilder, start: Scalar, end: Scalar, steps: Integer, dtype: DType | None = None
 ) -> Value:
-    first, last = b.tensor(start, FLOAT64), b.tensor(end, FLOAT64)
+    """Each half counts from its own end. With an integer dtype, the ends are truncated first."""
+    dtype = _or(dtype, FLOAT32)
+    first, last = (b.cast(b.tensor(x, FLOAT64 if is_float(dtype) else dtype), FLOAT64) for x in (start, end))
     gaps = b.tensor(b.compute(ops.Max, b.compute(ops.Sub, steps, 1), 1), FLOAT64)
-    offsets = b.divide(b.times(b.cast(b.arange(0, steps), FLOAT64), b.minus(last, first)), gaps)
-    return b.cast(b.plus(first, offsets), _or(dtype, FLOAT32))
+    step, places = b.divide(b.minus(last, first), gaps), b.cast(b.arange(0, steps), FLOAT64)
+    rising, falling = (
+        b.plus(first, b.times(step, places)),
+        b.minus(last, b.times(step, b.minus(gaps, places))),
+    )
+    return b.cast(b.select(b.binary(ops.Less, b.times(places, 2), gaps), rising, falling), dtype)
+
+
+@aten()
+def logspace(
+    b: TorchBuilder, start: Scalar, end: Scalar, steps: Integer, base: float = 10, dtype: DType | None = None
+) -> Value:
+    return b.cast(b.binary(ops.Pow, base, linspace(b, start, end, steps, FLOAT64)), _or(dtype, FLOAT32))
 
 
 @aten()

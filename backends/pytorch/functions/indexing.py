@@ -15,9 +15,9 @@ from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
 
 from .arithmetic import mul
-from .builder import Scalar, TorchBuilder, wrap_axis
+from .builder import Ints, Scalar, TorchBuilder, wrap_axis
 from .creation import copy, full_like
-from .layout import broadcast_tensors, diagonal_of, slice_, unbind
+from .layout import as_strided, broadcast_tensors, diagonal_of, slice_, unbind
 from .promotion import BOOL, INT64
 from .table import aten
 
@@ -86,6 +86,17 @@ def index(b: TorchBuilder, input: Value, indices: Indices) -> Value:
         ops.GatherND(b.transpose(input, picked.axes_first(input.rank)), b.stack(picked.indices, -1))
     )
     return b.transpose(found, picked.result_order(input.rank))
+
+
+@aten("_unsafe_masked_index")
+def masked_index(b: TorchBuilder, input: Value, mask: Value, indices: Indices, fill: Scalar) -> Value:
+    def inside(axis: int, positions: Value) -> Value:
+        length = b.size(input, axis)
+        positions = b.binary(ops.Max, b.cast(positions, INT64), b.compute(ops.Sub, 0, length))
+        return b.binary(ops.Min, positions, b.compute(ops.Sub, length, 1))
+
+    found = index(b, input, [each and inside(axis, each) for axis, each in enumerate(indices)])
+    return b.select(mask, found, b.as_dtype_of(fill, input))
 
 
 @aten("index_put", "_unsafe_index_put")
@@ -180,6 +191,20 @@ def scatter(
     return b.binary(ops.Div if is_float(input.known_dtype) else ops.FloorDiv, result, counts)
 
 
+@aten()
+def index_reduce(
+    b: TorchBuilder,
+    input: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str,
+    include_self: bool = True,
+) -> Value:
+    places = b.expand_like(b.along_axis(b.flatten(index), dim, input.rank), source)
+    return scatter(b, input, dim, places, source, reduce=reduce, include_self=include_self)
+
+
 aten("scatter_add")(lambda b, input, dim, index, src: scatter(b, input, dim, index, src, reduce="add"))
 
 
@@ -227,6 +252,13 @@ def diagonal_scatter(
 
 
 @aten()
+def as_strided_scatter(
+    b: TorchBuilder, input: Value, src: Value, size: Ints, stride: Ints, storage_offset: Integer | None = None
+) -> Value:
+    return scatter_through(b, input, lambda x: as_strided(b, x, size, stride, storage_offset), src)
+
+
+@aten()
 def fill_diagonal(b: TorchBuilder, input: Value, fill_value: Scalar) -> Value:
     if input.rank != 2:
         raise UnsupportedError("only matrices are supported")
@@ -244,99 +276,3 @@ def masked_scatter(b: TorchBuilder, input: Value, mask: Value, source: Value) ->
     x, mask = broadcast_tensors(b, [input, b.cast(mask, BOOL)])
     turns = b.add(ops.Cumulative(b.cast(b.flatten(mask), INT64), axis=0))  # 0 before the first true
     return b.select(mask, b.reshape_like(b.gather(b.pad(b.flatten(source), [1], [0]), turns, 0), x), x)
-
-
-@aten()
-def one_hot(b: TorchBuilder, input: Value, num_classes: Integer = -1) -> Value:
-    if num_classes == -1:
-        num_classes = b.plus(b.add(ops.ReduceMax(input, reduce_all=True)), 1)
-    return b.cast(b.binary(ops.Equal, b.unsqueeze(input, [-1]), b.arange(0, num_classes)), INT64)
-
-
-def _segments(b: TorchBuilder, starts: Value, length: Integer) -> Value:
-    """For each position up to `length`, the last segment that starts at or before it."""
-    marks = scatter(b, b.full([b.compute(ops.Add, length, 1)], 0, INT64), 0, starts, 1, reduce="add")
-    return b.minus(b.add(ops.Cumulative(b.slice(marks, 0, 0, length), axis=0)), 1)
-
-
-@aten("repeat_interleave.Tensor")
-def repeated_positions(b: TorchBuilder, repeats: Value, output_size: Integer | None = None) -> Value:
-    counts = b.cast(repeats, INT64)
-    total = b.add(ops.ReduceSum(counts, axes=(0,))) if output_size is None else output_size
-    positions = _segments(b, b.add(ops.Cumulative(counts, axis=0, exclusive=True)), total)
-    return b.as_dtype_of(positions, repeats)
-
-
-@aten()
-def repeat_interleave(
-    b: TorchBuilder,
-    input: Value,
-    repeats: Integer,
-    dim: int | None = None,
-    output_size: Integer | None = None,
-) -> Value:
-    x, axis = (b.flatten(input), 0) if dim is None else (input, wrap_axis(dim, input.rank))
-    if isinstance(repeats, Value) and set(repeats.dims) - {1}:
-        return b.gather(x, repeated_positions(b, repeats, output_size), axis)
-    shape: list[Integer] = [repeats, *[1] * (x.rank - axis - 1)]
-    return b.flatten(b.broadcast(b.unsqueeze(x, [axis + 1]), shape), axis, axis + 1)
-
-
-@aten("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
-def embedding_bag(
-    b: TorchBuilder,
-    weight: Value,
-    indices: Value,
-    offsets: Value,
-    mode: int = 0,
-    per_sample_weights: Value | None = None,
-    include_last_offset: bool = False,
-    padding_idx: int | None = None,
-) -> Value:
-    if b.needs_all_results:
-        raise UnsupportedError("the results that serve its gradient are not supported")
-    bags = _segments(b, b.cast(offsets, INT64), b.size(indices, 0))
-    count = b.size(offsets, 0)
-    if padding_idx is not None and padding_idx >= 0:  # padding goes to a spare bag
-        bags = b.select(b.binary(ops.Equal, indices, padding_idx), count, bags)
-    rows = b.gather(weight, indices, 0)
-    if per_sample_weights is not None:
-        rows = b.times(rows, b.unsqueeze(per_sample_weights, [1]))
-    empty = b.full([b.compute(ops.Add, count, 1), b.size(weight, 1)], 0, weight.known_dtype)
-    targets = b.expand_like(b.unsqueeze(bags, [1]), rows)
-    filled = scatter(b, empty, 0, targets, rows, reduce=("sum", "mean", "amax")[mode], include_self=False)
-    return b.slice(filled, 0, 0, -2 if include_last_offset else -1)
-
-
-@aten()
-def searchsorted(
-    b: TorchBuilder,
-    sorted_sequence: Value,
-    input: Scalar,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-) -> Value:
-    bounds, x = b.promote(sorted_sequence, input)
-    if bounds.rank > 1:
-        bounds = b.unsqueeze(bounds, [-2])
-    stops = b.binary(
-        ops.Greater if right or side == "right" else ops.GreaterEqual, bounds, b.unsqueeze(x, [-1])
-    )
-    return b.add(ops.ReduceSum(b.cast(b.add(ops.Not(stops)), np.int32 if out_int32 else INT64), axes=(-1,)))
-
-
-@aten()
-def bucketize(
-    b: TorchBuilder, input: Scalar, boundaries: Value, out_int32: bool = False, right: bool = False
-) -> Value:
-    return searchsorted(b, boundaries, input, out_int32, right)
-
-
-@aten()
-def isin(
-    b: TorchBuilder, elements: Value, test_elements: Value, assume_unique: bool = False, invert: bool = False
-) -> Value:
-    x, tests = b.promote(elements, test_elements)
-    found = b.add(ops.ReduceMax(b.binary(ops.Equal, b.unsqueeze(x, [-1]), b.flatten(tests)), axes=(-1,)))
-    return b.add(ops.Not(found)) if invert else found

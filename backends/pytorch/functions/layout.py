@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from mir import ops
 from mir.core.condition import at_least
+from mir.core.limits import MAX_RESULTS
 from mir.core.types import DType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Integer
 
 from .builder import Ints, TorchBuilder, listed, wrap_axis
-from .table import aten
-
-MAX_PIECES = 100_000
+from .promotion import INT64
+from .table import Lowering, aten
 
 
 @aten()
@@ -114,14 +114,24 @@ def stack(b: TorchBuilder, tensors: Sequence[Value], dim: int = 0) -> Value:
     return cat(b, [b.unsqueeze(x, [dim]) for x in tensors], dim)
 
 
+def _of_rank(b: TorchBuilder, tensors: Sequence[Value], rank: int) -> list[Value]:
+    """As numpy raises ranks: a vector becomes a row, and a matrix gets its third axis last."""
+    rows = [b.unsqueeze(x, range(min(rank, 2) - x.rank)) for x in tensors]
+    return [b.unsqueeze(x, range(x.rank, rank)) for x in rows]
+
+
+for _rank in (1, 2, 3):
+    aten(f"atleast_{_rank}d")(lambda b, input, *, rank=_rank: _of_rank(b, [input], rank))
+    aten(f"atleast_{_rank}d.Sequence")(lambda b, tensors, *, rank=_rank: _of_rank(b, tensors, rank))
+aten("hstack")(lambda b, tensors: cat(b, _of_rank(b, tensors, 1), int(tensors[0].rank > 1)))
+aten("vstack", "row_stack")(lambda b, tensors: cat(b, _of_rank(b, tensors, 2)))
+aten("dstack")(lambda b, tensors: cat(b, _of_rank(b, tensors, 3), 2))
+aten("column_stack")(lambda b, tensors: cat(b, [b.unsqueeze(x, range(x.rank, 2)) for x in tensors], 1))
+
+
 @aten()
-def hstack(b: TorchBuilder, tensors: Sequence[Value]) -> Value:
-    return cat(b, tensors, 1) if tensors[0].rank > 1 else cat(b, [b.flatten(x) for x in tensors])
-
-
-@aten("vstack", "row_stack")
-def vstack(b: TorchBuilder, tensors: Sequence[Value]) -> Value:
-    return cat(b, [b.unsqueeze(x, range(2 - x.rank)) for x in tensors])
+def cartesian_prod(b: TorchBuilder, tensors: Sequence[Value]) -> Value:
+    return stack(b, [b.flatten(x) for x in meshgrid(b, tensors)], 1) if len(tensors) > 1 else tensors[0]
 
 
 @aten("slice")
@@ -152,8 +162,8 @@ def select(b: TorchBuilder, input: Value, dim: int, index: Integer) -> Value:
 def _piece_count(count: object) -> int:
     if not isinstance(count, int):
         raise UnsupportedError("the number of its results depends on the input's size")
-    if count > MAX_PIECES:
-        raise UnsupportedError(f"it has {count} results; the limit is {MAX_PIECES}")
+    if count > MAX_RESULTS:
+        raise UnsupportedError(f"it has {count} results; the limit is {MAX_RESULTS}")
     return count
 
 
@@ -204,6 +214,14 @@ def tensor_split(
     return split_with_sizes(b, input, sizes[::-1], dim)
 
 
+for _dim, _name in enumerate(("vsplit", "hsplit", "dsplit")):
+    aten(_name)(
+        lambda b, input, sections=None, indices=None, *, dim=_dim: tensor_split(
+            b, input, sections, indices, min(dim, input.rank - 1)
+        )
+    )
+
+
 @aten()
 def unbind(b: TorchBuilder, input: Value, dim: int = 0) -> list[Value]:
     count = _piece_count(input.dims[dim] if isinstance(input.dims[dim], int) else b.result_count)
@@ -246,6 +264,8 @@ def window_indices(
 
 @aten()
 def unfold(b: TorchBuilder, input: Value, dimension: int, size: Integer, step: Integer) -> Value:
+    if input.rank == 0:
+        return b.slice(b.flatten(input), 0, 0, size)
     axis = wrap_axis(dimension, input.rank)
     return b.move_axis(
         b.gather(input, window_indices(b, b.size(input, axis), size, step), axis), axis + 1, -1
@@ -289,6 +309,19 @@ def tril(b: TorchBuilder, input: Value, diagonal: Integer = 0) -> Value:
 @aten()
 def triu(b: TorchBuilder, input: Value, diagonal: Integer = 0) -> Value:
     return b.select(b.binary(ops.GreaterEqual, _offsets(b, input), diagonal), input, 0)
+
+
+def _triangle_indices(triangle: Lowering) -> Lowering:
+    def lowering(
+        b: TorchBuilder, row: Integer, col: Integer, offset: Integer = 0, dtype: DType | None = INT64
+    ) -> Value:
+        return b.tensor(b.add(ops.NonZero(triangle(b, b.full([row, col], 1, INT64), offset))), dtype)
+
+    return lowering
+
+
+aten("tril_indices")(_triangle_indices(tril))
+aten("triu_indices")(_triangle_indices(triu))
 
 
 def memory_order(b: TorchBuilder) -> Sequence[int]:

@@ -16,7 +16,7 @@ from .indexing import index
 from .layout import broadcast_tensors, diagonal_of, movedim, roll
 from .promotion import BOOL
 from .reduction import reduce, vector_norm
-from .table import aten
+from .table import ATEN, aten
 
 
 @aten("matmul", "linalg_matmul")
@@ -40,7 +40,7 @@ aten("addmm")(
 aten("addmv")(
     lambda b, input, mat, vec, beta=1, alpha=1: _add_product(b, input, matmul(b, mat, vec), beta, alpha)
 )
-aten("trace")(lambda b, input: reduce(b, ops.ReduceSum, diagonal_of(b, input), None, False))
+aten("trace")(lambda b, input: ATEN["sum"](b, diagonal_of(b, input)))
 aten("linalg_det", "_linalg_det")(lambda b, A: b.add(ops.Determinant(A)))  # noqa: N803
 aten("det")(lambda b, input: b.add(ops.Determinant(input)))
 
@@ -50,6 +50,18 @@ def baddbmm(
     b: TorchBuilder, input: Value, batch1: Value, batch2: Value, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Value:
     return _add_product(b, input, matmul(b, batch1, batch2), beta, alpha)
+
+
+@aten()
+def addbmm(
+    b: TorchBuilder, input: Value, batch1: Value, batch2: Value, beta: Scalar = 1, alpha: Scalar = 1
+) -> Value:
+    return _add_product(b, input, tensordot(b, batch1, batch2, (0, 2), (0, 1)), beta, alpha)
+
+
+@aten()
+def inner(b: TorchBuilder, input: Value, other: Value) -> Value:
+    return tensordot(b, input, other, [-1], [-1]) if input.rank and other.rank else mul(b, input, other)
 
 
 @aten()
@@ -99,10 +111,15 @@ def tensordot(
 ) -> Value:
     count = len(dims_self)
     left, right = movedim(b, input, dims_self, range(-count, 0)), movedim(b, other, dims_other, range(count))
+    if left.dims[left.rank - count :] != right.dims[:count]:  # a contracted axis may broadcast
+        left, right = (
+            b.broadcast(left, b.sizes(right)[:count]),
+            b.broadcast(right, b.sizes(left)[left.rank - count :] + [1] * (right.rank - count)),
+        )
     outer_left, outer_right = b.sizes(left)[: left.rank - count], b.sizes(right)[count:]
-    inner = b.count(right, range(count))
+    depth = b.count(right, range(count))
     product = matmul(
-        b, b.reshape(left, [*outer_left, inner]), b.reshape(right, [inner, b.product(outer_right)])
+        b, b.reshape(left, [*outer_left, depth]), b.reshape(right, [depth, b.product(outer_right)])
     )
     return b.reshape(product, outer_left + outer_right)
 
@@ -170,11 +187,14 @@ def pdist(b: TorchBuilder, input: Value, p: float = 2) -> Value:
     return b.reshape(pairs, [b.compute(ops.FloorDiv, b.product([rows, b.compute(ops.Sub, rows, 1)]), 2)])
 
 
+aten("dist")(lambda b, input, other, p=2: vector_norm(b, b.minus(*b.promote(input, other)), p))
+
+
 @aten()
 def pairwise_distance(
     b: TorchBuilder, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False
 ) -> Value:
-    return vector_norm(b, b.plus(b.minus(*b.promote(x1, x2)), eps), p, -1, keepdim)
+    return vector_norm(b, b.plus(b.minus(*b.promote(x1, x2, floating=True)), eps), p, -1, keepdim)
 
 
 def normalize(b: TorchBuilder, input: Value, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Value:

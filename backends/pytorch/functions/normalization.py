@@ -53,6 +53,8 @@ def batch_norm(
     training: bool = False,
     eps: float = 1e-5,
 ) -> Value:
+    if input.rank < 2:
+        raise UnsupportedError("its operand has no channel axis")
     if training and running_mean is not None:
         raise UnsupportedError(IN_TRAINING_MODE)
     if running_mean is None or running_var is None:

@@ -1,9 +1,8 @@
-"""Reductions, running totals and sorting."""
+"""Reductions and sorting."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from mir import ops
 from mir.core.types import DType, is_float
@@ -13,7 +12,6 @@ from mir.importing.builder import Integer
 
 from .arithmetic import isnan
 from .builder import Ints, TorchBuilder, listed, wrap_axis
-from .layout import cat
 from .promotion import BOOL, FLOAT32, INT64, is_narrow_float
 from .table import Lowering, aten
 
@@ -28,14 +26,14 @@ def reduce(b: TorchBuilder, op_class: type[ops.Reduce], x: Value, dim: Ints | No
     return b.add(op_class(x, axes=reduced_axes(x, dim), keep_dims=keepdim))
 
 
-def _accumulated(b: TorchBuilder, x: Value, dtype: DType | None) -> Value:
+def accumulated(b: TorchBuilder, x: Value, dtype: DType | None) -> Value:
     """Integers and booleans add up in int64."""
     return b.tensor(x, INT64 if dtype is None and not is_float(x.known_dtype) else dtype)
 
 
 def _total(op_class: type[ops.Reduce]) -> Lowering:
     return lambda b, input, dim=None, keepdim=False, dtype=None: reduce(
-        b, op_class, _accumulated(b, input, dtype), dim, keepdim
+        b, op_class, accumulated(b, input, dtype), dim, keepdim
     )
 
 
@@ -73,21 +71,11 @@ def _register_extreme(name: str, op_class: type[ops.Reduce], position: Lowering)
         )
 
 
-def _running(function: str) -> Lowering:
-    def lowering(b: TorchBuilder, input: Value, dim: int, dtype: DType | None = None) -> Value:
-        x = _accumulated(b, input, dtype)
-        return b.add(ops.Cumulative(x, axis=dim, function=function)) if x.rank else x
-
-    return lowering
-
-
 aten("sum")(_total(ops.ReduceSum))
 aten("prod")(_total(ops.ReduceProd))
 aten("mean")(_total(ops.ReduceMean))
 aten("any")(_truth(ops.ReduceMax))
 aten("all")(_truth(ops.ReduceMin))
-aten("cumsum")(_running("sum"))
-aten("cumprod")(_running("prod"))
 _register_extreme("max", ops.ReduceMax, _position(ops.ArgMax))
 _register_extreme("min", ops.ReduceMin, _position(ops.ArgMin))
 
@@ -111,7 +99,17 @@ def count_nonzero(b: TorchBuilder, input: Value, dim: Ints | None = None) -> Val
 def nansum(
     b: TorchBuilder, input: Value, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Value:
-    return reduce(b, ops.ReduceSum, _accumulated(b, b.select(isnan(b, input), 0, input), dtype), dim, keepdim)
+    return reduce(b, ops.ReduceSum, accumulated(b, b.select(isnan(b, input), 0, input), dtype), dim, keepdim)
+
+
+@aten()
+def nanmean(
+    b: TorchBuilder, input: Value, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
+) -> Value:
+    total = nansum(b, input, dim, keepdim, dtype)
+    return b.divide(
+        total, reduce(b, ops.ReduceSum, b.as_dtype_of(b.add(ops.Not(isnan(b, input))), total), dim, keepdim)
+    )
 
 
 def moments(b: TorchBuilder, x: Value, dim: Ints | None, correction: float = 0) -> tuple[Value, Value]:
@@ -243,12 +241,16 @@ aten("argsort")(lambda b, input, dim=-1, descending=False, stable=None: sort(b, 
 
 @aten()
 def kthvalue(b: TorchBuilder, input: Value, k: Integer, dim: int = -1, keepdim: bool = False) -> list[Value]:
+    if input.rank == 0:
+        return topk(b, input, k)
     last = b.constant([-1] if keepdim else -1, INT64)
     return [b.gather(result, last, dim) for result in topk(b, input, k, dim, largest=False)]
 
 
 @aten()
 def median(b: TorchBuilder, input: Value, dim: int | None = None, keepdim: bool = False) -> list[Value]:
+    if input.rank == 0:
+        return topk(b, input, 1)[: 1 if dim is None else 2]
     x, axis = (b.flatten(input), 0) if dim is None else (input, dim)
     middle = b.compute(ops.FloorDiv, b.compute(ops.Add, b.size(x, axis), 1), 2)
     values, positions = kthvalue(b, x, middle, axis, keepdim)
@@ -258,40 +260,3 @@ def median(b: TorchBuilder, input: Value, dim: int | None = None, keepdim: bool 
         values = b.select(has_nan, math.nan, values)
         positions = b.select(has_nan, _position(ops.ArgMax)(b, missing, axis, keepdim), positions)
     return [values] if dim is None else [values, positions]
-
-
-@aten("_unique2", "unique_dim")
-def unique(
-    b: TorchBuilder,
-    input: Value,
-    dim: int | None = None,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-) -> list[Value]:
-    values, _, inverse, counts = b.add_all(
-        ops.Unique(b.flatten(input) if dim is None else input, axis=dim or 0)
-    )
-    if not b.needs_all_results:
-        return [values]
-    inverse = b.reshape_like(inverse, input) if dim is None else inverse
-    wanted = ((inverse, return_inverse or dim is not None), (counts, return_counts or dim is not None))
-    return [values, *(result if is_wanted else b.constant([], INT64) for result, is_wanted in wanted)]
-
-
-@aten()
-def diff(
-    b: TorchBuilder,
-    input: Value,
-    n: int = 1,
-    dim: int = -1,
-    prepend: Value | None = None,
-    append: Value | None = None,
-) -> Value:
-    x = cat(b, [part for part in (prepend, input, append) if part is not None], dim)
-    if n > 64:
-        raise UnsupportedError(f"n={n} is past the limit of 64")
-    difference: Any = ops.Xor if x.dtype == BOOL else ops.Sub
-    for _ in range(n):
-        x = b.binary(difference, b.slice(x, dim, 1), b.slice(x, dim, 0, -1))
-    return x

@@ -17,22 +17,14 @@ Function = TypeVar("Function", bound=Lowering)
 ATEN: dict[str, Lowering] = {}
 """By op name, or by `name.overload` where overloads differ. ATen's `self` is called `input`."""
 
-_WITHOUT_EFFECT = frozenset(
-    {
-        "cudnn_enable",
-        "cudnn_enabled",
-        "device",
-        "inplace",
-        "layout",
-        "memory_format",
-        "momentum",
-        "non_blocking",
-        "pin_memory",
-        "requires_grad",
-        "scale_grad_by_freq",
-        "sparse",
-        "sparse_grad",
-    }
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WITHOUT_EFFECT = words(
+    """cudnn_enable cudnn_enabled device inplace layout memory_format momentum non_blocking pin_memory
+    requires_grad scale_grad_by_freq sparse sparse_grad"""
 )
 
 

@@ -14,7 +14,7 @@ from mir.core.value import Value
 from mir.core.weights import LazyArray, MissingArray
 
 from .builder import TorchBuilder
-from .spectral import Complex
+from .complexes import Complex
 
 
 def free_name(graph: Graph, name: str) -> str:

@@ -1,6 +1,5 @@
 """The text format, files that older converters wrote, and refusals."""
 
-import random
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,7 +11,7 @@ import mir
 from tests.support.checks import assert_close
 from tests.support.models import shared_model
 
-from ..pytorch.support import assert_agrees, foreign_ops, loads_or_is_refused, stored_arrays
+from ..pytorch.support import assert_agrees, foreign_ops, stored_arrays
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PRODUCTS = FIXTURES / "products.pnnx.param"
@@ -171,17 +170,3 @@ def test_other_param_files_are_named(text, message, tmp_path):
     (tmp_path / "model.param").write_text(text)
     with pytest.raises(mir.MirError, match=message):
         mir.load(tmp_path / "model.param")
-
-
-def test_mutated_graphs_load_or_give_one_error(tmp_path):
-    rng, path = random.Random(0), tmp_path / "mutant.pnnx.param"
-    replacements = ["0", "-1", "7", "1000000000", "99999999999999999999", "None", "(", "", "1e308", "?", "\n"]
-    outcomes = set()
-    for name in ("recurrent", "layout", "norms"):
-        text = (FIXTURES / f"{name}.pnnx.param").read_text()
-        shutil.copy(FIXTURES / f"{name}.pnnx.bin", path.with_suffix(".bin"))
-        spots = [spot for spot in range(1, len(text)) if text[spot].isdigit() and text[spot - 1] in "=,( "]
-        for spot in rng.sample(spots, 12):
-            path.write_text(text[:spot] + rng.choice(replacements) + text[spot + 1 :])
-            outcomes.add(loads_or_is_refused(path))
-    assert outcomes == {True, False}

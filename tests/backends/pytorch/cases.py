@@ -271,6 +271,38 @@ class Reductions(Case):
         ]
 
 
+class Counting(Case):
+    def forward(self, x, y, i, j):
+        k = i.abs().flatten()
+        return [
+            [x.cummax(0), i.cummin(1), x.log().cummax(-1), x.logcumsumexp(0), x.log().nanmean(0)],
+            [(k // 3).unique_consecutive(True, True), (i[:, :1] > 0).long().unique_consecutive(dim=0)],
+            [k.bincount(), k.bincount(x.flatten(), 9), x.histc(4, -2, 2.5), torch.heaviside(i, j)],
+            [torch.searchsorted(x[0], y, sorter=x[0].argsort()), torch.triu_indices(3, 4, 1)],
+            [y.index_reduce(1, j.abs() % 4, x, "amax"), y.as_strided_scatter(x[:2, :2], (2, 2), (1, 5), 2)],
+        ]
+
+
+class Stacking(Case):
+    def forward(self, x, y, i, j):
+        spectrum = torch.complex(x.T, y.T)
+        return [
+            [
+                torch.atleast_3d(j),
+                torch.atleast_2d(x, j),
+                torch.dstack([x, y]),
+                torch.column_stack([x[:, 0], y]),
+            ],
+            [x.hsplit(2), x.vsplit([1]), torch.cartesian_prod(j, i[0]), x.inner(y), x.dist(y, 3)],
+            [x[0, 0].addbmm(x[:2, None], y[:2, :, None]), i.int().trace(), (i > 0).square()],
+            [torch.linspace(-1, 20, 9, dtype=torch.int64), torch.logspace(0, 2, 4)],
+            [
+                spectrum.istft(6, 2, 5, torch.hamming_window(5)),
+                spectrum[None].istft(6, 3, center=False, length=16),
+            ],
+        ]
+
+
 class Products(Case):
     inputs = {"x": ("N", 4, "L", 3), "y": ("L", 3)}
 
@@ -550,6 +582,6 @@ CASES = {
     case.__name__.lower(): case
     for case in (
         *(Arithmetic, Promotion, Activations, Creation, Layout, Indexing, Reductions, Products),
-        *(Convolutions, Pools, Norms, Resampling, Recurrent, InPlace, Control, Spectra),
+        *(Convolutions, Pools, Norms, Resampling, Recurrent, InPlace, Control, Spectra, Counting, Stacking),
     )
 }

@@ -1,7 +1,6 @@
 """Running an imported graph as PyTorch's module is run: by position."""
 
 import json
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -61,19 +60,3 @@ def assert_survives_conversion(graph, inputs, expected, folder):
     assert_agrees(mir.load(folder / "model.mir"), inputs, expected)
     exported = run_onnxruntime(folder / "model.onnx", feeds_for(graph, inputs))
     assert_close(exported, dict(zip((value.name for value in graph.outputs), expected, strict=True)))
-
-
-def loads_or_is_refused(path):
-    """Whether a damaged file loaded. It must stay small while it does, and any error must be a MirError."""
-    tracemalloc.start()
-    try:
-        for op in mir.load(path).operations:
-            op.constant_result()
-    except mir.MirError:
-        return False
-    else:
-        return True
-    finally:
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 50e6

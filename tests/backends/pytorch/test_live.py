@@ -191,3 +191,48 @@ def test_a_custom_op_stays_foreign_and_typed():
     graph = mir.load(torch.export.export(Call(lambda x: twice(x, 2).sum(0)), (torch.ones(2, 3),)))
     assert list(foreign_ops(graph)) == ["mir_tests.twice.default"]
     assert graph.outputs[0].shape == (3,)
+
+
+@torch.library.custom_op("mir_tests::increment", mutates_args=["x"])
+def increment(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        increment,
+        lambda x: x.lgamma_(),
+        lambda x: torch.lgamma(x + 1, out=x),
+        lambda x: torch._foreach_add_([x], 1),
+        lambda x: x.as_strided((2,), (2,)).add_(1),
+        lambda x: torch.linalg.diagonal(x).add_(1),
+        lambda x: torch.view_as_complex(x).mul_(2),
+    ],
+)
+def test_a_write_that_mir_cannot_follow_is_not_passed_over(write):
+    def model(x):
+        y = x * 2
+        row = y[0]
+        write(y)
+        return row + 1
+
+    graph = mir.load(torch.export.export(Call(model), (torch.ones(3, 2),)))
+    with pytest.raises(mir.MirError, match="write to|lgamma"):
+        mir.run(graph, {"x": np.ones((3, 2), np.float32)})
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_on_a_size_refuses_the_sizes_that_take_the_other(strict):
+    class Even(torch.nn.Module):
+        def forward(self, scale, images):
+            x = images["left.eye"][0] * scale
+            return torch.nn.functional.pad(x, (0, 1)) if x.shape[0] % 2 else x
+
+    shapes = (None, {"left.eye": [{0: torch.export.Dim.AUTO}]})
+    program = torch.export.export(
+        Even(), (2, {"left.eye": [torch.ones(5)]}), dynamic_shapes=shapes, strict=strict
+    )
+    assert_agrees(graph := mir.load(program), [torch.ones(7)], [torch.tensor([2.0] * 7 + [0])])
+    with pytest.raises(mir.MirError, match="guard"):
+        assert_agrees(graph, [torch.ones(6)], [])

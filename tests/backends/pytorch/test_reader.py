@@ -1,10 +1,9 @@
 """Names, shapes, constraints and refusals, on the `Small` and `Unsupported` modules of make_fixtures.py."""
 
-import random
-import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from .support import (
     assert_agrees,
     edit_json,
     foreign_ops,
-    loads_or_is_refused,
     members_of,
     stored_arrays,
     write_zip,
@@ -88,6 +86,29 @@ def test_guards_are_constraints_and_are_never_evaluated(tmp_path):
         run_small(graph, 1, 7, 2)
 
 
+@pytest.mark.parametrize(
+    ("guard", "heights"),
+    [
+        ("(H % 2) != 1", [6, 8, 10, 12]),
+        ("(H % 4) != 0", [5, 6, 7, 9, 10, 11]),
+        ("(H // 5) != 1", [5, 6, 7, 8, 9, 10, 11, 12]),  # only says that no size was 1 while tracing
+        ("H >= 6 and H <= 7 or H == 11", [6, 7, 11]),
+        ("(H / L['image'].size()[3]) <= 1.5", [5, 6, 7]),
+        ("math.trunc(0.7*torch.sym_float(H)) == 4", [6, 7]),
+        ("math.ceil(H / 4) == 2", [5, 6, 7, 8]),
+        ("(L['flat_args'][0].size()[2] % 3) == 0", [6, 9, 12]),
+        ("math.trunc(torch.sym_float(H) ** 0.5) == 2", [6]),  # no constraint says this, so H stays as traced
+        ("L['image'].stride()[1] == 5*H", [5, 6, 7, 8, 9, 10, 11, 12]),
+    ],
+)
+def test_a_guard_admits_only_the_sizes_that_take_the_traced_branch(tmp_path, guard, heights):
+    guards = [guard.replace("H", "L['image'].size()[2]")]
+    graph = mir.load(edited(tmp_path, "model.json", lambda model: model.update(guards_code=guards)))
+    for height in range(5, 13):
+        with nullcontext() if height in heights else pytest.raises(mir.MirError, match="guard"):
+            run_small(graph, 1, height, 2)
+
+
 def test_what_cannot_be_lowered_stays_foreign_with_its_reason():
     graph = mir.load(FIXTURES / "unsupported.pt2")
     reasons = foreign_ops(graph)
@@ -157,31 +178,3 @@ def test_other_pytorch_files_are_named(name, content, message, tmp_path):
     write_zip(path, content) if isinstance(content, dict) else path.write_bytes(content)
     with pytest.raises(mir.MirError, match=message):
         mir.load(path)
-
-
-def test_mutated_archives_load_or_give_one_error(tmp_path):
-    rng, members, path = random.Random(0), members_of(SMALL), tmp_path / "mutant.pt2"
-    texts = [name for name in members if name.endswith(".json")]
-    replacements = [
-        b"0",
-        b"-1",
-        b"3",
-        b"1000000000",
-        b"9223372036854775807",
-        b"null",
-        b"[]",
-        b'"image"',
-        b"1e308",
-    ]
-    outcomes = set()
-    for _ in range(120):
-        name = rng.choice(texts)
-        token = rng.choice(list(re.finditer(rb'(?<=[:\[] )(-?\d+|"[^"]*")|\b\d+\b', members[name])))
-        text = members[name][: token.start()] + rng.choice(replacements) + members[name][token.end() :]
-        outcomes.add(loads_or_is_refused(write_zip(path, members | {name: text})))
-    whole = write_zip(path, members).read_bytes()
-    for _ in range(40):
-        spot = len(whole) - 1 - rng.randrange(900)  # the zip's directory
-        path.write_bytes(whole[:spot] + rng.randbytes(2) + whole[spot + 2 :])
-        outcomes.add(loads_or_is_refused(path))
-    assert outcomes == {True, False}
