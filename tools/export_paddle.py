@@ -17,7 +17,15 @@ import numpy as np
 import paddle
 
 TESTS = Path(__file__).parents[1] / "tests/backends/paddle"
-FIXTURES = ("text_model", "recognizer", "segmenter", "pool2d_avg_inclusive_four_ceil_NHWC", "if", "while")
+FIXTURES = (
+    "text_model",
+    "recognizer",
+    "segmenter",
+    "multiclass_nms",
+    "pool2d_avg_inclusive_four_ceil_NHWC",
+    "if",
+    "while",
+)
 
 
 def seeded(shape, name, random):

@@ -196,7 +196,7 @@ class _Parser:
 
 def _modernise(op: _Op, attributes: dict[str, Any]) -> None:
     """Restate the attributes that differ from PIR's in more than their names."""
-    if op.type in ("dropout", "batch_norm", "sync_batch_norm", "rnn") and "is_test" in op.attributes:
+    if op.type in ("dropout", "batch_norm", "sync_batch_norm", "rnn", "rrelu") and "is_test" in op.attributes:
         attributes["is_test"] = op.attributes["is_test"]
     if digits := attributes.pop("str_value", ""):  # `value` is only a float32
         try:
@@ -210,6 +210,8 @@ def _modernise(op: _Op, attributes: dict[str, Any]) -> None:
         attributes["data_format"] = attributes.pop("data_layout")
     if op.type.endswith("_interp"):
         attributes["recompute_scale"] = True
+    if op.type == "round":
+        attributes["ties_away"] = True
 
 
 def _operand(choices: str, inputs: Slots, attributes: dict[str, Any]) -> Operand:

@@ -13,6 +13,7 @@ from .program import Block, Operand, Program, Result, Step, Variable, check_nest
 
 Json = dict[str, Any]
 
+_PADDLE_3_1 = 2  # the format's version
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op.", "4": "pd_dist."}
 _DTYPES = {
     "0.t_bool": "bool",
@@ -45,13 +46,14 @@ def parse(path: Path) -> Program:
     if not isinstance(header, dict) or header.get("magic") != "pir":
         raise MirError("this JSON is not a Paddle program. Give the file that `paddle.jit.save` wrote.")
     try:
-        return _Parser().parse(document["program"]["regions"][0]["blocks"][0])
+        return _Parser(header["version"]).parse(document["program"]["regions"][0]["blocks"][0])
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         damaged(f"a part of the program is missing or malformed ({type(error).__name__}: {error})")
 
 
 class _Parser:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self.version = version
         self.program = Program()
         self.operands: dict[int, Operand] = {0: None}  # what each id stands for
         self.fetches: list[tuple[int, str, str]] = []
@@ -97,11 +99,14 @@ class _Parser:
             step = Step(name.removesuffix("_"), name, operands, [self.result(each) for each in results])
             step.scope = scope_of(attributes.get("struct_name", ""))
             step.attributes = {key: value for key, value in attributes.items() if key not in _BOOKKEEPING}
+            if step.op_type == "round" and self.version < _PADDLE_3_1:
+                step.attributes["ties_away"] = True
             if name.endswith("_") and (position := _OVERWRITTEN.get(name, 0)) is not None and results:
                 self.overwrite(step, results[0]["%"], operands[position])
             for region in op.get("regions", ()):
                 step.blocks += (self.read_block(each, Block(), depth + 1) for each in region["blocks"])
-            if any(_writes_outside(inner) for inner in step.blocks):
+            if changed := [variable for inner in step.blocks for variable in _outer_writes(inner)]:
+                step.results += changed
                 step.problem = "one of its blocks changes an outer tensor in place"
             block.steps.append(step)
 
@@ -143,9 +148,9 @@ class _Parser:
             self.program.parameters[name] = self.named(name, source)
 
 
-def _writes_outside(block: Block) -> bool:
+def _outer_writes(block: Block) -> list[Variable]:
     captured = set(block.captured)
-    return any(variable.key in captured for step in block.steps for variable in step.writes)
+    return [variable for step in block.steps for variable in step.writes if variable.key in captured]
 
 
 def _text(value: object) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from mir import ops
 from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
 
-from .table import Node, PaddleBuilder, Scalar, lowers, wrapped
+from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, lowers, wrapped
 
 
 @lowers("relu6")
@@ -34,6 +35,21 @@ def clip(b: PaddleBuilder, node: Node, x: Value, low: Scalar, high: Scalar) -> V
 @lowers("leaky_relu")
 def leaky_relu(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return b.add(ops.LeakyRelu(x, alpha=node.get("negative_slope", 0.02)))
+
+
+@lowers("rrelu")
+def rrelu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    if not node.get("is_test", False):
+        raise UnsupportedError(IN_TRAINING_MODE)
+    return b.add(ops.LeakyRelu(x, alpha=(node["lower"] + node["upper"]) / 2))
+
+
+@lowers("swiglu")
+def swiglu(b: PaddleBuilder, node: Node, gate: Value, x: Value | None = None) -> Value:
+    if x is None:
+        half = b.binary(ops.FloorDiv, b.scalar(b.size(gate, -1)), 2)
+        gate, x = b.add_all(ops.Split(gate, b.ints([half, half]), axis=-1))
+    return b.times(b.add(ops.Silu(gate)), x)
 
 
 @lowers("prelu")

@@ -40,13 +40,22 @@ def conv_transpose(
     window, extra = _convolution_of(node, op_class.spatial_rank), node.get("output_padding", ())
     if "padding" in window:  # the padding of a convolution over x, so the result is not x times the stride
         window = with_explicit_padding(window, x, weight.dims[2:])
-    if wanted := b.fixed_ints(node.get("output_size") if size is None else size, "output size"):
-        sizes = [x.dims[axis] for axis in spatial_axes(x, window["data_format"])]
-        least = op_class(x, weight, **window).geometry(sizes, weight.dims[2:])
-        extra = [length - axis.output for length, axis in zip(wanted, least, strict=True)]
-        if not all(isinstance(cells, int) for cells in extra):
-            raise UnsupportedError("its output_size needs fixed sizes; give the input's shape")
-    return b.add(op_class(x, weight, output_padding=extra, **window))
+    wanted = b.items(node.get("output_size", ()) if size is None else size)
+    if not wanted:
+        return b.add(op_class(x, weight, output_padding=extra, **window))
+    axes = spatial_axes(x, window["data_format"])
+    least = op_class(x, weight, **window).geometry([x.dims[axis] for axis in axes], weight.dims[2:])
+    extra = [
+        length - axis.output for length, axis in zip(wanted, least, strict=True) if isinstance(length, int)
+    ]
+    if len(extra) == len(wanted) and all(isinstance(cells, int) for cells in extra):
+        return b.add(op_class(x, weight, output_padding=extra, **window))
+    largest = b.add(
+        op_class(x, weight, output_padding=[stride - 1 for stride in window["strides"]], **window)
+    )
+    return b.add(
+        ops.Slice(largest, b.ints([0] * len(axes)), b.ints(wanted), b.ints([1] * len(axes)), axes=axes)
+    )
 
 
 @lowers("deformable_conv")

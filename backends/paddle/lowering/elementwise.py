@@ -13,7 +13,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import Node, PaddleBuilder, Scalar, lowers
+from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, lowers
 
 _UNARY: dict[str, type[ops.Unary]] = {
     "abs": ops.Abs,
@@ -90,15 +90,16 @@ def rounding(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 @lowers("round")
 def round_(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    node.expect("decimals", 0)
+    factor, is_away = 10.0 ** node.get("decimals", 0), node.get("ties_away", False)
     if not is_float(x.known_dtype):
+        node.expect("decimals", 0)
         return x
-    nearest = b.add(ops.Round(x))
-    if "decimals" in node:
-        return nearest
-    # Paddle 2, which had no `decimals`, rounds ties away from zero.
-    is_tie = b.binary(ops.Equal, b.add(ops.Abs(b.minus(x, nearest))), 0.5)
-    return b.select(is_tie, b.plus(x, b.times(b.add(ops.Sign(x)), 0.5)), nearest)
+    scaled = x if factor == 1 else b.times(x, factor)
+    nearest = b.add(ops.Round(scaled))
+    if is_away:
+        is_tie = b.binary(ops.Equal, b.add(ops.Abs(b.minus(scaled, nearest))), 0.5)
+        nearest = b.select(is_tie, b.plus(scaled, b.times(b.add(ops.Sign(scaled)), 0.5)), nearest)
+    return nearest if factor == 1 else b.divide(nearest, factor)
 
 
 @lowers("square")
@@ -132,7 +133,7 @@ def dropout(b: PaddleBuilder, node: Node, x: Value, seed: Value | None = None, r
     node.ignore("seed", "fix_seed")
     rate = b.number(node.get("p", 0.5) if rate is None else rate)
     if not node.get("is_test", False) and rate != 0:
-        raise UnsupportedError("it was exported in training mode; call `eval()` before exporting")
+        raise UnsupportedError(IN_TRAINING_MODE)
     modes = {"upscale_in_train": False, "downgrade_in_infer": True, "downscale_in_infer": True}
     if not node.choice("mode", modes, "downgrade_in_infer"):
         return x
@@ -182,6 +183,19 @@ def binary(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
     if node.op_type == "divide" and declared is not None and is_float(declared):
         x, y = _real(b, x), _real(b, y)  # older versions divide integers as C does
     return b.add(_BINARY[node.op_type](x, y))
+
+
+@lowers("fmax", "fmin")
+def extreme_of_numbers(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+    x, y = _aligned(b, node, x, y)
+    numbers = (b.select(isnan(b, node, own), other, own) for own, other in ((x, y), (y, x)))
+    return b.binary(ops.Max if node.op_type == "fmax" else ops.Min, *numbers)
+
+
+@lowers("bitwise_left_shift", "bitwise_right_shift")
+def shift(b: PaddleBuilder, node: Node, x: Value, places: Value) -> Value:
+    node.expect("is_arithmetic", True)
+    return b.add(ops.Shift(x, places, direction="left" if "left" in node.op_type else "right"))
 
 
 @lowers("not_equal")

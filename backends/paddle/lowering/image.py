@@ -12,7 +12,7 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
 
-from .table import Node, PaddleBuilder, lowers
+from .table import IntArray, Node, PaddleBuilder, lowers
 from .window import spatial_axes
 
 _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
@@ -119,6 +119,20 @@ def grid_sample(b: PaddleBuilder, node: Node, x: Value, grid: Value) -> Value:
     return b.add(
         ops.GridSample(x, grid, mode=mode, padding=padding, align_corners=node.get("align_corners", True))
     )
+
+
+@lowers("affine_grid")
+def affine_grid(b: PaddleBuilder, node: Node, theta: Value, shape: IntArray) -> Value:
+    batch, _, *plane = b.items(shape)
+    dtype, is_aligned = theta.known_dtype, node.get("align_corners", True)
+    coordinates = [b.full(plane, 1, dtype)]
+    for axis, size in enumerate(plane):
+        count, places = b.typed(size, dtype), b.cast(b.arange(0, size), dtype)
+        gaps = b.minus(count, 1)
+        line = b.divide(b.minus(b.times(places, 2), gaps), gaps if is_aligned else count)
+        coordinates.insert(0, b.broadcast(b.along_axis(line, axis, len(plane)), plane))
+    points = b.add(ops.Flatten(b.stack(coordinates, -1), last=-2))
+    return b.reshape(b.add(ops.MatMul(points, b.move_axis(theta, 1, 2))), [batch, *plane, len(plane)])
 
 
 @lowers("roi_align")

@@ -9,7 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END
+from mir.importing.builder import END, Integer
 
 from .layout import broadcast_tensors
 from .table import IntArray, Node, PaddleBuilder, converted, lowers, wrapped
@@ -28,6 +28,11 @@ def _sliced(b: PaddleBuilder, x: Value, axes: tuple[int, ...], *bounds: IntArray
     return b.add(ops.Slice(x, *(b.vector(bound) for bound in bounds), axes=axes)) if axes else x
 
 
+def _stop(stop: Integer, step: Integer) -> Integer:
+    """Paddle 2 writes x[::-1] with a stop of -1."""
+    return -END if stop == -1 and isinstance(step, int) and step < 0 else stop
+
+
 @lowers("slice", "strided_slice")
 def slice_(
     b: PaddleBuilder, node: Node, x: Value, starts: IntArray, stops: IntArray, steps: IntArray | None = None
@@ -39,10 +44,11 @@ def slice_(
     strides = [1] * len(axes) if steps is None else b.items(steps)
     ranges = dict(zip(axes, zip(b.items(starts), b.items(stops), strides, strict=True), strict=True))
     indices = {wrapped(axis, x.rank): ranges.pop(axis)[0] for axis in dropped}  # x[-1] has a stop of 0
+    kept = [axis for axis in range(x.rank) if axis not in indices]
+    declared = dict(zip(kept, node.declared[0].dims or ()))
     for axis, (start, stop, step) in ranges.items():
-        # Paddle 2 writes x[::-1] so. For Paddle 3.3 it is Python's empty slice, and declared as such.
-        if stop == -1 and isinstance(step, int) and step < 0 and 0 not in (node.declared[0].dims or ()):
-            ranges[axis] = (start, -END, step)
+        if declared.get(axis) != 0:  # for Paddle 3, x[2:-1:-1] is Python's empty slice
+            ranges[axis] = (start, _stop(stop, step), step)
     x = _sliced(b, x, tuple(ranges), *zip(*ranges.values()))
     for axis in sorted(indices, reverse=True):
         x = b.gather(x, indices[axis], axis)
@@ -56,7 +62,13 @@ def set_value(b: PaddleBuilder, node: Node, x: Value, *bounds: IntArray) -> Valu
 
 @lowers("set_value_with_tensor")
 def set_value_with_tensor(
-    b: PaddleBuilder, node: Node, x: Value, new: Value | None, *bounds: IntArray
+    b: PaddleBuilder,
+    node: Node,
+    x: Value,
+    new: Value | None,
+    starts: IntArray,
+    stops: IntArray,
+    steps: IntArray,
 ) -> Value:
     """Slices the positions of x's elements, to find where the new ones go."""
     node.ignore("dtype", "shape", "values")
@@ -64,12 +76,21 @@ def set_value_with_tensor(
         values = converted(node["values"], x.known_dtype)
         new = b.constant(values.reshape(node["shape"] if values.size > 1 else ()))
     flat = b.reshape(x, [-1])
-    positions = _sliced(b, b.reshape(b.arange(0, b.size(flat, 0)), b.shape(x)), node["axes"], *bounds)
+    positions = b.reshape(b.arange(0, b.size(flat, 0)), b.shape(x))
+    stops = list(map(_stop, b.items(stops), b.items(steps)))
+    positions = _sliced(b, positions, node["axes"], starts, stops, steps)
     positions = b.squeeze(positions, node.get("decrease_axes", ()))
     if node.get("none_axes", ()):
         raise UnsupportedError("an index of None is not supported")
     updates = b.reshape(b.broadcast(b.cast(new, x.known_dtype), b.shape(positions)), [-1])
     return b.reshape(b.add(ops.ScatterElements(flat, b.reshape(positions, [-1]), updates)), b.shape(x))
+
+
+@lowers("crop")
+def crop(b: PaddleBuilder, node: Node, x: Value, sizes: IntArray, offsets: IntArray) -> Value:
+    starts, lengths = b.vector(offsets), b.vector(sizes)
+    stops = b.select(b.binary(ops.Less, lengths, 0), END, b.plus(starts, lengths))
+    return _sliced(b, x, tuple(range(x.rank)), starts, stops, [1] * x.rank)
 
 
 def _index_vector(b: PaddleBuilder, indices: Value) -> Value:
@@ -126,6 +147,13 @@ def scatter(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Val
 @lowers("scatter_nd_add")
 def scatter_nd_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
     return b.add(ops.ScatterND(x, indices, updates, combine="add"))
+
+
+@lowers("index_add")
+def index_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    axis = wrapped(node.get("axis", 0), x.rank)
+    places = b.broadcast(b.along_axis(indices, axis, x.rank), b.shape(updates))
+    return b.add(ops.ScatterElements(x, places, updates, axis=axis, combine="add"))
 
 
 @lowers("nonzero")

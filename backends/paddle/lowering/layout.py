@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from mir import ops
+from mir.core.condition import at_least
 from mir.core.value import Value
 from mir.importing.builder import END, Integer
 
@@ -55,6 +58,8 @@ def squeeze(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None
     possible = [axis for axis in candidates if x.dims[axis] == 1 or not isinstance(x.dims[axis], int)]
     declared = node.declared[0].dims
     is_kept = not named or (declared is not None and len(declared) == x.rank - len(certain))
+    for axis in set(possible) - set(certain) if is_kept else ():  # at 1, the result would have another rank
+        b.graph.constraint_set.add(at_least(x.dims[axis], 2), f"squeeze of '{x.name}'")
     return b.squeeze(x, certain if is_kept else possible)
 
 
@@ -216,6 +221,21 @@ def channel_shuffle(b: PaddleBuilder, node: Node, x: Value) -> Value:
     axis, sizes = 1 if node.data_format() == "NCHW" else x.rank - 1, b.sizes(x)
     grouped = b.reshape(x, [*sizes[:axis], node["groups"], -1, *sizes[axis + 1 :]])
     return b.add(ops.Flatten(b.move_axis(grouped, axis, axis + 1), first=axis, last=axis + 1))
+
+
+@lowers("temporal_shift")
+def temporal_shift(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    """A share of the channels comes from the frame before, and as many from the frame after."""
+    axis = 2 if node.data_format() == "NCHW" else x.rank
+    clips = b.reshape(x, [-1, node["seg_num"], *b.sizes(x)[1:]])
+    (channels,) = b.fixed_ints(b.size(clips, axis), "number of channels")
+    first, second = (int(np.float32(node["shift_ratio"]) * (channels * share)) for share in (1, 2))
+
+    def delayed(start: int, stop: int, frames: int) -> Value:
+        return b.pad(b.slice(clips, axis, start, stop), [0, frames, 0, 0, 0], [0, -frames, 0, 0, 0])
+
+    parts = [delayed(0, first, 1), delayed(first, second, -1), b.slice(clips, axis, second)]
+    return b.add(ops.Flatten(b.concat(parts, axis), last=1))
 
 
 @lowers("tril", "triu", "tril_triu")

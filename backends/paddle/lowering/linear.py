@@ -38,7 +38,7 @@ def linear(b: PaddleBuilder, node: Node, x: Value, weight: Value, bias: Value) -
     return b.plus(b.add(ops.MatMul(x, _transposed_if(b, weight, node.get("transpose_weight", False)))), bias)
 
 
-@lowers("addmm")
+@lowers("addmm", "baddbmm")
 def addmm(b: PaddleBuilder, node: Node, addend: Value, x: Value, y: Value) -> Value:
     return b.plus(matmul(b, node, x, y), _scaled(b, addend, node.get("beta", 1)))
 
@@ -51,3 +51,8 @@ def dot(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
 @lowers("einsum")
 def einsum(b: PaddleBuilder, node: Node, operands: list[Value]) -> Value:
     return b.add(ops.Einsum(*operands, equation=node["equation"]))
+
+
+@lowers("det")
+def determinant(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.add(ops.Determinant(x))

@@ -11,7 +11,7 @@ from mir.core.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import Node, PaddleBuilder, lowers
+from .table import IN_TRAINING_MODE, Node, PaddleBuilder, lowers
 
 # The op, and where each of its gates lies among Paddle's.
 _CELLS: dict[str, tuple[type[ops.Recurrent], tuple[int, ...]]] = {
@@ -37,7 +37,7 @@ def rnn(
     op_class, gate_order = node.choice("mode", _CELLS)
     layers, directions, hidden = node["num_layers"], 2 if node["is_bidirec"] else 1, node["hidden_size"]
     if node.get("dropout_prob", 0) and layers > 1 and not node.get("is_test", False):
-        raise UnsupportedError("it was exported in training mode; call `eval()` before exporting")
+        raise UnsupportedError(IN_TRAINING_MODE)
     if len(weights) != 4 * layers * directions:
         raise MirError(f"it has {len(weights)} weights for {layers} layers. Export the model again.")
     options: dict[str, Any] = {"direction": "bidirectional" if directions == 2 else "forward"}

@@ -10,6 +10,7 @@ import numpy as np
 from mir import ops
 from mir.core.types import is_float
 from mir.core.value import Value
+from mir.importing.attributes import UnsupportedError
 
 from .table import IntArray, Node, PaddleBuilder, lowers
 
@@ -22,6 +23,7 @@ _REDUCTIONS: dict[str, type[ops.Reduce]] = {
     "logsumexp": ops.ReduceLogSumExp,
     "max": ops.ReduceMax,
     "mean": ops.ReduceMean,
+    "mean_all": ops.ReduceMean,
     "min": ops.ReduceMin,
     "prod": ops.ReduceProd,
     "sum": ops.ReduceSum,
@@ -41,6 +43,8 @@ def reduce(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None)
     dtype = x.known_dtype
     if node.op_type in ("all", "any"):
         dtype = np.dtype(bool)
+    elif node.op_type == "mean" and dtype == np.bool_:
+        raise UnsupportedError("it takes the mean of booleans")
     elif node.op_type == "sum" and dtype in (np.bool_, np.int32):
         dtype = node.declared[0].dtype or np.dtype(np.int64)
     return b.add(_REDUCTIONS[node.op_type](b.cast(x, node.dtype(dtype)), **_extent(b, node, x, axes)))
@@ -117,3 +121,13 @@ def argsort(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
     node.ignore("stable")
     axis = node.get("axis", -1)
     return b.add_all(ops.TopK(x, b.scalar(b.size(x, axis)), axis=axis, largest=node.get("descending", False)))
+
+
+@lowers("unique")
+def unique(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
+    """The values, where each first occurs, which each element is, and their counts."""
+    node.ignore("return_index", "return_inverse", "return_counts")
+    node.expect("is_sorted", True)
+    axis = node.get("axis", ())
+    values, *numbers = b.add_all(ops.Unique(x, axis=axis[0]) if axis else ops.Unique(b.reshape(x, [-1])))
+    return values, *(b.cast(each, node.dtype("int64")) for each in numbers)

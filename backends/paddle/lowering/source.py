@@ -104,6 +104,15 @@ def one_hot(b: PaddleBuilder, node: Node, x: Value, depth: IntArray) -> Value:
     return b.cast(b.add(ops.Equal(b.unsqueeze(b.cast(x, np.int64), [-1]), b.arange(0, count))), node.dtype())
 
 
+@lowers("sequence_mask")
+def sequence_mask(b: PaddleBuilder, node: Node, lengths: Value, most: IntArray) -> Value:
+    lengths, (width,) = b.cast(lengths, np.int64), b.items(most)
+    if isinstance(width, int) and width < 0:
+        width = b.add(ops.ReduceMax(lengths, reduce_all=True))
+    mask = b.add(ops.Less(b.arange(0, width), b.unsqueeze(lengths, [-1])))
+    return b.cast(mask, node.dtype("int64", "out_dtype"))
+
+
 @lowers("uniform")
 def uniform(b: PaddleBuilder, node: Node, shape: IntArray, low: Scalar, high: Scalar) -> Value:
     dtype = node.dtype()

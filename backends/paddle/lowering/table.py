@@ -29,6 +29,8 @@ Function = TypeVar("Function", bound=Lowering)
 
 LOWERINGS: dict[str, Lowering] = {}
 
+IN_TRAINING_MODE = "it was exported in training mode; call `eval()` before exporting"
+
 _DATA_FORMATS: dict[str, DataFormat] = {
     **dict.fromkeys(("NCHW", "NCDHW", "NCL", "NCW", "NC", "AnyLayout"), "NCHW"),
     **dict.fromkeys(("NHWC", "NDHWC", "NLC", "NWC"), "NHWC"),
@@ -63,9 +65,9 @@ class Node(Attributes):
     def data_format(self, name: str = "data_format") -> DataFormat:
         return self.choice(name, _DATA_FORMATS, "NCHW")
 
-    def dtype(self, default: DType | str | None = "float32") -> DType:
-        """The `dtype` attribute: a name in PIR, a code in a legacy file."""
-        given = self.get("dtype", -1)
+    def dtype(self, default: DType | str | None = "float32", name: str = "dtype") -> DType:
+        """An attribute that is a name in PIR, and a code in a legacy file."""
+        given = self.get(name, -1)
         if given == -1 or str(given).lower().startswith("undefined"):
             given = default
         dtype = dtype_of(given) if isinstance(given, int) else given

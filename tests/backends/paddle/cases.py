@@ -165,6 +165,11 @@ case("deconv", lambda p, x: p.nn.Conv2DTranspose(4, 6, 3, 2, [1, 0, 2, 1], 1, di
 case("deconv_depthwise", lambda p, x: p.nn.Conv2DTranspose(4, 4, 2, 2, groups=4, data_format="NHWC")(x), NHWC)
 case("deconv_same", lambda p, x: p.nn.Conv2DTranspose(4, 2, 4, (2, 3), "SAME")(x), FIXED_IMAGE)
 case("deconv_size", lambda p, x: p.nn.Conv2DTranspose(4, 2, 3, 2)(x, output_size=[20, 23]), FIXED_IMAGE)
+case(
+    "deconv_symbolic_size",
+    lambda p, x: [p.nn.Conv2DTranspose(4, 2, 3, 2, 1)(x, size) for size in ([18, 21], p.shape(x)[2:] * 2)],
+    IMAGE,
+)
 case("deconv3d", lambda p, x: p.nn.Conv3DTranspose(3, 2, 2, 2)(x), VOLUME)
 case("unfold", lambda p, x: p.nn.functional.unfold(x, [3, 2], [2, 1], [1, 2, 0, 1], [1, 2]), IMAGE)
 
@@ -223,6 +228,11 @@ case(
     Input((2, 3, 5, 2)),
 )
 case(
+    "affine_grid",
+    lambda p, theta: [p.nn.functional.affine_grid(theta, [2, 1, 4, 5], corners) for corners in (True, False)],
+    Input((2, 2, 3)),
+)
+case(
     "roi_align",
     lambda p, *inputs: [
         p.vision.ops.roi_align(*inputs, (2, 3), 0.5, *rest) for rest in ((-1, True), (2, False))
@@ -253,6 +263,7 @@ case(
     X,
 )
 case("addmm", lambda p, x, y: [p.addmm(x, x, y, 0.5, 2.0), p.dot(x, x)], Input((6, 5)), Input((5, 5)))
+case("square_matrix", lambda p, x: [p.mv(x, x[0]), p.linalg.det(x), p.mean(x)], Input((4, 4)))
 case("einsum", lambda p, x, y: p.einsum("bij,bkj->bik", x, y), X, X)
 case(
     "embedding", lambda p, ids: p.nn.Embedding(4, 3, padding_idx=1)(ids), ints(2, 9, limit=4, dynamic=(0, 1))
@@ -299,6 +310,23 @@ for name in words(
     "floor_divide remainder divide bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
 ):
     case(f"integer_{name}", lambda p, x, y, name=name: getattr(p, name)(x, y), *SIGNED)
+case("fmax", lambda p, x, y: [p.fmax(x.log(), y.log()), p.fmin(x.log(), y)], X, X)
+case("rrelu", lambda p, x: p.nn.functional.rrelu(x, training=False))
+case(
+    "new_in_paddle_3",
+    lambda p, x, i: [
+        p.nn.functional.swiglu(x),
+        p.nn.functional.swiglu(x, x.sin()),
+        p.round(x * 50, 1),
+        p.round(x * 50, -1),
+        p.baddbmm(x, x, x, 2.0, 3.0),
+        p.bitwise_left_shift(i, i),
+        p.bitwise_right_shift(i - 5, i),
+    ],
+    Input((3, 4, 4), (0,)),
+    ints(6, limit=5),
+    forms=("pir",),
+)
 case("atan2", lambda p, x, y: p.atan2(x, y), X, X)
 case("not", lambda p, x, y: [p.bitwise_not(x), p.logical_not(x > y)], *SIGNED)
 case("round", lambda p, x: p.round(x), given([0.5, 1.5, 2.5, -0.5, -2.5, 0.4, -1.7]))
@@ -352,6 +380,7 @@ case(
 case(
     "cumulative", lambda p, x: [p.cumsum(x, 1), p.cumsum(x), p.cumprod(x, 2), p.cumsum(x.astype("int32"), 1)]
 )
+case("unique", lambda p, i: [*p.unique(i, True, True, True), p.unique(i, axis=0)], ints(7, 2, limit=3))
 case("sort", lambda p, x: [*p.topk(x, 2), *p.topk(x, 3, 1, False), p.argsort(x, 0, True), p.sort(x)])
 
 # Layout and indexing
@@ -394,6 +423,12 @@ case(
     "reorder",
     lambda p, x: [x.flip([0, 2]), p.roll(x, [1, -7], [0, 2]), p.roll(x, 3), p.repeat_interleave(x, 2, 1)],
 )
+case("crop", lambda p, x: p.crop(x, [2, 2, -1], [1, 1, 2]), Input((3, 4, 5)))
+case(
+    "temporal_shift",
+    lambda p, x: [p.nn.functional.temporal_shift(x, 3, 0.3, data_format=f) for f in ("NCHW", "NHWC")],
+    Input((6, 10, 2, 7), (0,)),
+)
 case("triangle", lambda p, x: [p.tril(x), p.triu(x, 1), p.tril(x, -1)])
 for mode in ("constant", "reflect", "replicate", "circular"):
     case(
@@ -425,6 +460,7 @@ case(
 def assigned(p, x, y):
     x = p.static.setitem(x + 1, (slice(None), slice(1, 3)), 2.0)
     x = p.static.setitem(x, (slice(None), 0, slice(None, None, 2)), y)
+    x = p.static.setitem(x, (slice(None), slice(None, None, -1)), x * 2)
     return p.static.setitem(x, (0, -1), 5.0)
 
 
@@ -453,6 +489,7 @@ case(
     given([4, 1, 4], "int64"),
     Input((3, 5)),
 )
+case("index_add", lambda p, x, i: p.index_add(x, i, 1, x * 2), X, ints(4, limit=3))
 case("masks", lambda p, x: [p.nonzero(x > 0), p.masked_select(x, x > 0)])
 
 # Sources and control flow
@@ -472,6 +509,11 @@ case(
 case(
     "ranges",
     lambda p, x: [p.arange(p.shape(x)[0]), p.arange(1, 4, 0.7, "float32"), p.linspace(-1, 2, 5), p.eye(3, 4)],
+)
+case(
+    "sequence_mask",
+    lambda p, i: [p.nn.functional.sequence_mask(i), p.nn.functional.sequence_mask(i, 6, "float32")],
+    ints(4, limit=5, dynamic=(0,)),
 )
 case("one_hot", lambda p, i: p.nn.functional.one_hot(i, 5), ints(2, 3, limit=5, dynamic=(0,)))
 
@@ -524,6 +566,70 @@ case(
     FIXED_IMAGE,
     Input((2, 24, 5, 6)),
     Input((2, 12, 5, 6)),
+)
+
+# Detection
+
+
+def multiclass_nms(p, corners, sizes, scores, **given):
+    boxes = p.concat([corners * 3, corners * 3 + sizes.abs() * 4 + 3], -1)
+    options = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": -1, "nms_threshold": 0.2}
+    options |= {"normalized": True, "nms_eta": 1.0, "background_label": -1} | given
+    if p.framework.in_pir_mode():
+        return p._C_ops.multiclass_nms3(boxes, scores, None, *options.values())
+    helper = p.base.layer_helper.LayerHelper("multiclass_nms3")
+    dtypes = {"Out": "float32", "Index": "int32", "NmsRoisNum": "int32"}
+    outputs = {name: helper.create_variable_for_type_inference(dtype) for name, dtype in dtypes.items()}
+    inputs = {"BBoxes": boxes, "Scores": scores}
+    helper.append_op(type="multiclass_nms3", inputs=inputs, outputs=outputs, attrs=options)
+    return list(outputs.values())
+
+
+NMS_OPTIONS = [
+    {},
+    {"nms_top_k": 6, "keep_top_k": 7, "background_label": 1},
+    {"nms_top_k": 99, "keep_top_k": 2, "normalized": False},
+    {"score_threshold": 9.0, "keep_top_k": 5},
+]
+case(
+    "multiclass_nms",
+    lambda p, *inputs: [multiclass_nms(p, *inputs, **options) for options in NMS_OPTIONS],
+    Input((3, 30, 2), (0, 1)),
+    Input((3, 30, 2), (0, 1)),
+    Input((3, 4, 30), (0, 2)),
+)
+case(
+    "nms",
+    lambda p, x: p.vision.ops.nms(p.concat([x[:, :2], x[:, :2] + 2], 1), 0.3, x[:, 2]),
+    Input((20, 3), (0,)),
+)
+case(
+    "yolo_box",
+    lambda p, x, sizes: [
+        p.vision.ops.yolo_box(x[:, 2:], sizes, [9, 4, 5, 26], 3, 0.4, 8),
+        p.vision.ops.yolo_box(x, sizes, [9, 4, 5, 26], 3, 0.3, 16, False, None, 1.2, True, 0.3),
+    ],
+    Input((2, 18, 3, 4), (0, 2, 3)),
+    given([[48, 70], [90, 64]], "int32")._replace(dynamic=(0,)),
+)
+case(
+    "prior_box",
+    lambda p, x, image: [
+        p.vision.ops.prior_box(x, image, [2.0, 3.0], [4.0, 7.0], [2.0, 1.0, 0.5, 3.0], flip=True, clip=True),
+        p.vision.ops.prior_box(x, image, [2.0], [5.0], [2.0], min_max_aspect_ratios_order=True),
+        p.vision.ops.prior_box(x, image, [3.0], steps=[2.0, 4.0], offset=0.2),
+    ],
+    Input((2, 1, 3, 4), (0,)),
+    IMAGE,
+)
+case(
+    "box_coder",
+    lambda p, priors, codes: [
+        p.vision.ops.box_coder(priors, [0.1, 0.2, 0.3, 0.4], codes, "decode_center_size", False),
+        p.vision.ops.box_coder(priors, priors.abs(), codes, "decode_center_size", axis=1),
+    ],
+    Input((5, 4)),
+    Input((5, 5, 4)),
 )
 
 # What only Paddle 1 wrote

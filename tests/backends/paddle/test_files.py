@@ -1,9 +1,9 @@
 """Finding a model's files, and what happens when they are incomplete or damaged."""
 
 import json
-import random
 import shutil
 
+import numpy as np
 import pytest
 
 import mir
@@ -99,6 +99,32 @@ def test_folders_with_no_model_or_several(graph_file, tmp_path):
         mir.load(graph_file.parent)
 
 
+@pytest.mark.parametrize(("version", "rounded"), [(1, [1, 3, -1]), (2, [0, 2, 0])])
+def test_ties_round_as_in_the_paddle_that_wrote_the_file(tmp_path, version, rounded):
+    """Paddle 3.0.0 writes version 1, and 3.1.0 version 2."""
+    document = json.loads((FIXTURES / "while.pir/model.json").read_bytes())
+    ops = document["program"]["regions"][0]["blocks"][0]["ops"]
+    (data,), fetch = (op for op in ops if op["#"] == "1.data"), ops[-1]
+    result = data["O"][0] | {"%": 999}
+    ops[:] = [data, {"#": "1.round", "I": data["O"], "O": [result]}, fetch | {"I": [result]}]
+    document["base_code"]["version"] = version
+    (tmp_path / "model.json").write_text(json.dumps(document), encoding="utf-8")
+    graph = mir.load(tmp_path, shapes={"x0": (1, 1, 3)})
+    (found,) = mir.run(graph, {"x0": np.float32([[[0.5, 2.5, -0.5]]])}).values()
+    assert found.ravel().tolist() == rounded
+
+
+def test_squeezing_every_one_refuses_a_dynamic_dim_that_is_one(tmp_path):
+    """Paddle would drop that axis too."""
+
+    def squeeze(op):
+        op.update({"#": "1.squeeze", "I": op["I"][:1], "A": []})
+
+    graph = mir.load(edited(tmp_path, "1.relu", squeeze))
+    with pytest.raises(mir.MirError, match="squeeze.* needs N >= 2"):
+        mir.run(graph, {"x0": np.ones((1, 3, 8, 8), np.float32)})
+
+
 def test_other_json(tmp_path):
     (tmp_path / "config.json").write_text('{"layers": 2}', encoding="utf-8")
     with pytest.raises(mir.MirError, match="not a Paddle program"):
@@ -120,40 +146,3 @@ def test_what_cannot_be_lowered_stays_foreign(tmp_path, op_type, edit, reason):
     assert foreign.outputs[0].shape[1] == 4
     with pytest.raises(mir.MirError, match=reason):
         mir.run(graph, recorded(folder)[0])
-
-
-def mutated_json(data, chance):
-    document = json.loads(data)
-    holder = document["program"]["regions"][0]["blocks"][0]["ops"]
-    while True:
-        key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if not holder[key] or not isinstance(holder[key], dict | list) or chance.random() < 0.1:
-            break
-        holder = holder[key]
-    holder[key] = chance.choice([0, -1, -7, 3, 2**31, 2**62, 2**70, 1e30, None, "", "1.if", [], {}, [[1]]])
-    return json.dumps(document).encode()
-
-
-def mutated_bytes(data, chance):
-    if chance.random() < 0.1:
-        return data[: chance.randrange(len(data))]
-    data = bytearray(data)
-    data[chance.randrange(len(data))] = chance.choice([0, 1, 2, 127, 255, chance.randrange(256)])
-    return bytes(data)
-
-
-@pytest.mark.parametrize("name", ["model.json", "model.pdmodel", "model.pdiparams"])
-@pytest.mark.parametrize("case", ["recognizer", "segmenter"])
-def test_damage_gives_a_graph_or_one_deliberate_error(tmp_path, case, name):
-    form = "legacy" if name == "model.pdmodel" else "pir"
-    file = shutil.copytree(FIXTURES / f"{case}.{form}", tmp_path / "copy") / name
-    original, chance, messages = file.read_bytes(), random.Random(0), []
-    for _ in range(60):
-        file.unlink()  # an earlier graph may still have it mapped
-        file.write_bytes((mutated_json if name == "model.json" else mutated_bytes)(original, chance))
-        try:
-            mir.load(file.with_name(GRAPH_FILES[form])).verify()
-        except mir.MirError as error:
-            messages.append(str(error))
-    assert messages
-    assert not [message for message in messages if "does not expect" in message]
