@@ -14,6 +14,7 @@ from mir.core.graph import Graph
 from mir.core.value import Value
 from mir.importing.builder import Builder
 from mir.importing.source import ReadOptions
+from mir.shapes.pinning import check_given_shapes
 
 from . import foreign
 from .external import ExternalData
@@ -30,11 +31,29 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
         raise MirError(
             "this is no whole ONNX model: it has no graph with outputs. Export or download it again."
         )
-    opsets = opsets_of(proto.opset_import)
-    check_opset(opsets)
+    check_opset(opsets_of(proto.opset_import))
     body = Body(proto.graph)
     body.check_closed()
+    try:
+        return _import(proto, body, path, options)
+    except MirError:
+        if options.has_shapes:
+            _check_against_own_shapes(proto, body, path, options)
+        raise
 
+
+def _check_against_own_shapes(
+    proto: onnx.ModelProto, body: Body, path: Path | None, options: ReadOptions
+) -> None:
+    """With its sizes left open, the model can tell which would do in place of the user's."""
+    try:
+        graph = _import(proto, body, path, ReadOptions({}))
+    except MirError:
+        return
+    check_given_shapes(graph, {x.name: options.input_shape(x.name, None) or () for x in graph.inputs})
+
+
+def _import(proto: onnx.ModelProto, body: Body, path: Path | None, options: ReadOptions) -> Graph:
     graph = Graph(body.name)
     declared = {value.name: value for value in proto.graph.input}
     types, symbols = input_types([declared[name] for name in body.inputs], options)
@@ -42,7 +61,7 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
         ExternalData(path), local_functions(proto.functions, body), None if options.has_shapes else symbols
     )
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
-    for result in Scope(model, Builder(graph), opsets).run(body, inputs):
+    for result in Scope(model, Builder(graph), opsets_of(proto.opset_import)).run(body, inputs):
         graph.output(result)
     model.erase_leftovers(graph)
     return graph

@@ -111,6 +111,11 @@ def input_types(
         for given in options.input_shape(value.name, None) or ():
             taken.update(given.symbols if isinstance(given, Dim) else ())
     symbols = InputSymbols(taken)
+    # What the user gives for a named dim holds in the other inputs too.
+    for value, type in zip(inputs, stored):
+        for dim, size in zip(type.dims or (), options.input_shape(value.name, None) or ()):
+            if isinstance(dim, str):
+                symbols.by_stored_name.setdefault(dim, size)
     types = []
     for value, type in zip(inputs, stored):
         with located(f"input '{value.name}'"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 import onnx
@@ -81,13 +81,21 @@ def loaded(data: Array | LazyArray) -> Array:
     return data.read() if isinstance(data, LazyArray) else data
 
 
-def derived(
-    data: Array | LazyArray, dtype: DType, shape: tuple[int, ...], change: Callable[[Array], Array]
-) -> LazyArray:
-    """What `change` makes of a weight, once somebody needs it."""
-    if isinstance(data, MissingArray):
-        return MissingArray(dtype, shape, data.reason)
-    return LazyArray(dtype, shape, lambda: change(loaded(data)))
+class DerivedWeights:
+    """Weights in another form, made once somebody needs them. The subgraphs that read one share it."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, tuple[object, LazyArray]] = {}
+
+    def __call__(
+        self, data: Array | LazyArray, dtype: DType, shape: tuple[int, ...], change: Callable[[Array], Array]
+    ) -> LazyArray:
+        if isinstance(data, MissingArray):
+            result: LazyArray = MissingArray(dtype, shape, data.reason)
+        else:
+            result = LazyArray(dtype, shape, lambda: change(loaded(data)))
+        # Holding on to the data keeps its id from being used again.
+        return self._made.setdefault((id(data), dtype, shape), (data, result))[1]
 
 
 def _checked_shape(dims: Iterable[int]) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from mir import ops
@@ -15,8 +15,9 @@ from mir.core.dim_terms import Monomial
 from mir.core.errors import MirError, UnknownTypeError
 from mir.core.graph import Graph
 from mir.core.operation import Operation
-from mir.core.types import DType, is_float
+from mir.core.types import Array, DType, is_float
 from mir.core.value import Value
+from mir.core.weights import LazyArray
 from mir.shapes.repetition import iteration_count
 
 _MOST_LIVE_TERMS = 100  # Each op pays for the whole formula, and nobody reads a longer one.
@@ -49,7 +50,7 @@ def cost_of(graph: Graph, sizes: Mapping[str, int] | None = None) -> GraphCost:
 
     `sizes` gives values to some of the symbols.
     """
-    return _Accountant(graph, sizes or {}, ()).cost
+    return _Accountant(graph, sizes or {}, (), set()).cost
 
 
 def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | None]) -> Size | None:
@@ -63,7 +64,10 @@ def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | 
 
 
 class _Accountant:
-    def __init__(self, graph: Graph, sizes: Mapping[str, int], weight_inputs: Collection[Value]) -> None:
+    def __init__(
+        self, graph: Graph, sizes: Mapping[str, int], weight_inputs: Collection[Value], counted: set[Hashable]
+    ) -> None:
+        self._counted = counted  # The arrays seen so far, which subgraphs may share.
         self._graph = graph
         self._sizes = sizes
         self.cost = GraphCost()
@@ -83,7 +87,10 @@ class _Accountant:
 
     def _account(self, op: Operation) -> None:
         if isinstance(op, ops.Constant):
-            count = math.prod(op.data.shape)
+            count = 0
+            if op.output.use_count and (key := _memory_of(op.data)) not in self._counted:
+                self._counted.add(key)
+                count = math.prod(op.data.shape)
             self._weights[op.output] = count if is_parameter(op.output) else 0
             self.cost.parameters += self._weights[op.output]
             self.cost.weight_bytes += _stored_bytes(count, op.data.dtype)
@@ -129,7 +136,8 @@ class _Accountant:
         for subgraph in op.subgraphs.values():
             pairs = zip(reversed(subgraph.inputs), reversed(op.inputs), strict=False)
             weights = [inside for inside, outside in pairs if outside in self._weights]
-            inner.append(_Accountant(subgraph, self._sizes, weights if isinstance(op, ops.If) else ()).cost)
+            weights = weights if isinstance(op, ops.If) else []
+            inner.append(_Accountant(subgraph, self._sizes, weights, self._counted).cost)
             entry.parameters += inner[-1].parameters
             self.cost.parameters += inner[-1].parameters
             self.cost.weight_bytes += inner[-1].weight_bytes
@@ -185,6 +193,11 @@ def _is_setting(op: Operation, slot: int) -> bool:
     if isinstance(op, ops.IntegerMatMul):
         return slot > 1
     return isinstance(op, ops.Resize | ops.LinearQuantization) and slot > 0
+
+
+def _memory_of(data: Array | LazyArray) -> Hashable:
+    """The same for a weight and its transposed view."""
+    return data if isinstance(data, LazyArray) else (data.ctypes.data, data.nbytes)
 
 
 def _stored_bytes(count: int, dtype: DType) -> int:

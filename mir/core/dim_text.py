@@ -34,9 +34,8 @@ def _format_product(terms: Terms) -> str | None:
     number, factors = factorise(terms) if len(terms) > 1 else (1, ())
     if number < 0 or len(factors) < 2:
         return None
-    return " * ".join(
-        [str(number)] * (number > 1) + list(map(format_operand, sorted(factors, key=poly.weight)))
-    )
+    parts = [format_operand(factor) for factor in sorted(factors, key=poly.weight)]
+    return " * ".join([str(number), *parts] if number > 1 else parts)
 
 
 def _format_quotient(terms: Terms) -> str | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from mir import ops
 from mir.core.dim import Dim, symbols_in
 from mir.core.operation import Operation
+from mir.core.types import Shape
 
 if TYPE_CHECKING:
     from mir.core.graph import Graph
@@ -24,6 +25,22 @@ def pinned_symbols(graph: Graph) -> Iterator[str]:
         causes = [each for each in graph.constraints if name in each.condition.symbols]
         if isinstance(size, int) and causes:
             yield f"{symbol} can only be {size}: {causes[-1]}."
+
+
+def check_given_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
+    """Refuse the numbers given for input symbols as a run would, with the nearest that are valid."""
+    sizes: dict[str, int] = {}
+    sources: dict[str, str] = {}
+    for value in graph.inputs:
+        for dim, size in zip(value.shape or (), shapes[value.name]):
+            if isinstance(dim, Dim) and dim.name and isinstance(size, int):
+                if sizes.setdefault(dim.name, size) != size:
+                    return
+                sources.setdefault(dim.name, f"input '{value.name}' was given {shapes[value.name]}")
+            elif isinstance(dim, int) and dim != size:
+                return  # The constraints hold only for the graph's own fixed dims.
+    if 0 not in sizes.values():
+        graph.constraint_set.check(sizes, sources)
 
 
 def find_culprit(op: Operation, symbols: frozenset[str] | None = None) -> str | None:

@@ -11,6 +11,7 @@ from mir.core.copying import replay
 from mir.core.dim import evaluate, symbol
 from mir.core.dim_parser import parse_size
 from mir.core.types import TensorType
+from tests.backends.onnx.models import parse
 from tests.cli.support import succeed
 from tests.shapes.support import Sketch
 from tests.support.models import example_inputs, named_model, torch_model
@@ -96,3 +97,15 @@ def test_info_gives_formulas_and_under_a_shape_numbers():
     )
     assert sum(op["parameters"] for op in report["each_op"]) == report["parameters"]
     assert f"{fixed['flops']:,}" in succeed("info", demo.MODEL, "--each-op", "--shape", "image=5,1,8,8")
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_weight_that_both_branches_read_counts_once(is_external, tmp_path):
+    model = parse("""g (bool c, float[N,3] x) => (y) {
+        y = If (c) <then_branch = a () => (t) { t = Gemm (x, w) },
+            else_branch = b () => (e) { e = Gemm (x, w) }>
+    }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 5), np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=is_external, size_threshold=0)
+    cost = cost_of(mir.load(tmp_path / "m.onnx"))
+    assert (cost.parameters, cost.weight_bytes) == (15, 60)

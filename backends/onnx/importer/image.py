@@ -118,10 +118,8 @@ def affine_grid(b: Builder, node: Node) -> Lowered:
     theta, rank = node[0], static_dim(node[1], 0) - 2
     dtype, inset = theta.known_dtype, int(node.flag("align_corners"))
     wide = np.float64 if dtype == np.float64 else np.float32
-    *columns, grid = (
-        b.unsqueeze(b.gather(b.cast(theta, wide), column, 2), range(1, rank + 1))
-        for column in range(rank + 1)
-    )
+    theta = b.unsqueeze(b.cast(theta, wide), range(1, rank + 1))
+    *columns, grid = (b.gather(theta, column, rank + 2) for column in range(rank + 1))
     for column, axis in zip(columns, range(rank, 0, -1)):
         size = b.gather(node[1], axis + 1, 0)
         doubled = b.cast(b.arange(1 - inset, b.times(size, 2), 2), wide)

@@ -9,7 +9,6 @@ from mir.core.value import Value
 from mir.core.weights import LazyArray
 from mir.importing.builder import Builder
 
-from ..tensors import derived
 from .node import Lowered, Node, lowers
 
 
@@ -52,7 +51,7 @@ def _transposed(b: Builder, node: Node, weight: Value) -> Value:
     data = weight.producer.data
     node.scope.model.replaced_weights.add(weight)
     if isinstance(data, LazyArray):
-        return b.constant(derived(data, data.dtype, data.shape[::-1], np.transpose))
+        return b.constant(node.scope.model.derive(data, data.dtype, data.shape[::-1], np.transpose))
     return b.constant(data.T)
 
 

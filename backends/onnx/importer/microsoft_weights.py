@@ -14,7 +14,6 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Builder
 
-from ..tensors import derived
 from .node import MICROSOFT, Lowered, Node, lowers, static_dim, wrap_axis
 
 _BITS = {2: 2, 4: 4, 8: 8}
@@ -43,7 +42,7 @@ def _unpacked(
         return np.ascontiguousarray(numbers.reshape(rows)[..., : shape[-1]]).view(dtype)
 
     node.scope.model.replaced_weights.add(operand)
-    return b.constant(derived(data, dtype, tuple(shape), unpack))
+    return b.constant(node.scope.model.derive(data, dtype, tuple(shape), unpack))
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)

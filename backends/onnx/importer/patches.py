@@ -50,6 +50,5 @@ def deform_conv(b: Builder, node: Node) -> Lowered:
 
 @lowers("MaxRoiPool")
 def max_roi_pool(b: Builder, node: Node) -> Lowered:
-    return pooling.max_roi_pool(
-        b, node[0], node[1], node.attributes["pooled_shape"], node.get("spatial_scale", 1.0)
-    )
+    bins, scale = node.attributes["pooled_shape"], node.get("spatial_scale", 1.0)
+    return pooling.max_roi_pool(b, node[0], node[1], bins, scale)

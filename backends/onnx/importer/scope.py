@@ -24,7 +24,7 @@ from .. import foreign
 from ..external import ExternalData
 from ..signature import stored_type
 from ..structure import Body, FunctionKey, Step, domain_of, opsets_of
-from ..tensors import read_sparse_tensor, read_tensor
+from ..tensors import DerivedWeights, read_sparse_tensor, read_tensor
 from . import attributes, schemas
 from .folding import Folder
 from .node import LOWERINGS, Lowered, Node
@@ -43,6 +43,7 @@ class Model:
     symbols: Mapping[str, Size] | None = None
     """The inputs' symbols by their names in the file; None where the file's shapes no longer hold."""
     fold: Folder = field(default_factory=Folder)
+    derive: DerivedWeights = field(default_factory=DerivedWeights)
     replaced_weights: set[Value] = field(default_factory=set)
 
     def erase_leftovers(self, graph: Graph) -> None:

@@ -228,3 +228,18 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         path.write_bytes(data[:length])
         with pytest.raises(mir.MirError, match="cut.onnx: .* again"):
             mir.load(path)
+
+
+PAIR = """g (float[N,S] ids, float[N,S] mask) => (y) <int64[3] rows = {0, -1, 8}> {
+    sum = Add (ids, mask) y = Reshape (sum, rows)
+}"""
+
+
+def test_a_size_given_for_a_named_dim_holds_in_every_input():
+    graph = mir.load(parse(PAIR), shapes={"mask": ("B", 16)})
+    assert [str(x.shape) for x in graph.inputs] == ["(B, 16)", "(B, 16)"]
+
+
+def test_a_given_size_that_does_not_fit_is_refused_with_the_nearest():
+    with pytest.raises(mir.MirError, match=r"was given \(2, 13\), so S = 13.\nNearest valid: S = 8 or 16"):
+        mir.load(parse(PAIR), shapes={"ids": (2, 13)})
