@@ -87,7 +87,7 @@ def _settings(stored: bytes) -> dict[str, Any]:
             with suppress(KeyError):
                 settings[name] = table[name].AsFloat if name in _REALS else table[name].AsInt
         is_sound = all(0 < settings[name] < 2**31 for name in _COUNTS) and settings.keys() >= set(_REALS)
-    except (struct.error, LookupError, ValueError, TypeError, OverflowError):
+    except (struct.error, AssertionError, LookupError, OverflowError, TypeError, ValueError):
         is_sound = False
     if not is_sound:
         damaged("the operator's options are incomplete, or a count in them is not positive")
