@@ -38,7 +38,7 @@ class Emitter(Visitor[Written]):
         self.body = Body()
         self.node_name = ""
         self.tensors: dict[Value, Tensor] = {}  # lets a rule write several ops as one node
-        self._shared_constants: dict[Hashable, Tensor] = {}
+        self._small_constants: dict[Hashable, Tensor] = {}
 
     # Opsets
 
@@ -86,7 +86,7 @@ class Emitter(Visitor[Written]):
         array: Array = np.asarray(data, dtype)
         if array.nbytes > _SHARED_CONSTANT_BYTES:
             return Tensor(array=array)
-        return self._shared_constants.setdefault(hashable(array), Tensor(array=array))
+        return self._small_constants.setdefault(hashable(array), Tensor(array=array))
 
     def ints(self, numbers: ArrayLike) -> Tensor:
         return self.constant(numbers, np.int64)
@@ -113,9 +113,17 @@ class Emitter(Visitor[Written]):
         if list(permutation) == sorted(permutation):
             return x
         if x.array is not None:
-            transposed = Tensor(x.name, x.array.transpose(permutation))
-            return self._shared_constants.setdefault((x, tuple(permutation)), transposed)
+            return Tensor(x.name, x.array.transpose(permutation))
         return self.node("Transpose", x, perm=list(permutation))
+
+    def transpose_operand(self, value: Value, x: Tensor, permutation: Sequence[int]) -> Tensor:
+        """A weight that others read too is stored once, and the runtime transposes it as it loads."""
+        if x.array is None or value.use_count == 1 or x.array.nbytes <= _SHARED_CONSTANT_BYTES:
+            return self.transpose(x, permutation)
+        key = x, tuple(permutation)
+        if key not in self.body.shared:
+            self.body.shared[key] = self.node("Transpose", x, perm=list(permutation))
+        return self.body.shared[key]
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         """With ONNX's meaning: a 0 keeps the dim."""

@@ -74,7 +74,7 @@ class LayoutRules(Emitter):
         return self.node("BitCast", x, to=element_type(op.dtype))
 
     def visit_Transpose(self, op: ops.Transpose, x: Tensor) -> Tensor:
-        return self.transpose(x, op.permutation)
+        return self.transpose_operand(op.x, x, op.permutation)
 
     def visit_Broadcast(self, op: ops.Broadcast, x: Tensor, shape: Tensor) -> Tensor:
         fill = x.array

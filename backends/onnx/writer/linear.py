@@ -28,7 +28,9 @@ class LinearRules(Emitter):
             weight = self.tensors[transpose.x]
         if op.x.shape is not None and op.x.rank == 2 and self.dtype_of(op.x).kind == "f":
             return self.node("Gemm", x, weight, bias, transB=None if is_transposed else 1)
-        y = self.node("MatMul", x, weight if is_transposed else self.transpose(weight, [1, 0]))
+        y = self.node(
+            "MatMul", x, weight if is_transposed else self.transpose_operand(op.weight, weight, [1, 0])
+        )
         return y if bias is None else self.node("Add", y, bias)
 
     def visit_Einsum(self, op: ops.Einsum, *operands: Tensor) -> Tensor:

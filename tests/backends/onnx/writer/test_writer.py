@@ -120,11 +120,14 @@ def test_silu_is_written_as_onnx_runtime_runs_it_fastest(exported):
 
 
 def test_a_shared_weight_is_stored_once(exported):
-    def twice(x):
-        weight = weights(x, 40, 40)
-        return ops.FullyConnected(x.graph.add(ops.FullyConnected(x, weight)), weight)
+    def tied(ids):
+        add, table = ids.graph.add, weights(ids, 40, 40)
+        return ops.FullyConnected(add(ops.FullyConnected(add(ops.Gather(table, ids)), table)), table)
 
-    assert len(onnx.load(exported(graph_of(twice, (2, 3, 40)))).graph.initializer) == 1
+    graph = graph_of(tied, (2, 3), dtype="int64")
+    path, feeds = exported(graph), random_inputs(graph)
+    assert len(onnx.load(path).graph.initializer) == 1
+    assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
 
 
 @pytest.mark.parametrize("opset", [13, None])
