@@ -139,7 +139,7 @@ def parameter_count(nodes: Iterable[Node]) -> int:
 
 def _caption(op: Operation, rows: list[Row]) -> Caption:
     name = op.name
-    if op.origin and op.origin.scope and name.startswith("/"):
+    if op.origin and op.origin.scope and name.lstrip("/").startswith(op.origin.scope[0] + "/"):
         # Exporters name an op "/path/of/scope/Type_1". Its module says more than its type does again.
         name = op.origin.scope[-1]
     return Caption(op.type_name, name, family_of(op), rows)

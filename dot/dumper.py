@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import graphviz
@@ -15,18 +14,18 @@ from mir import ops
 from mir.core.graph import Graph
 from mir.core.value import Value
 
-from . import palette
+from . import labels, palette
 from .boxes import Box, Item
-from .captions import Caption, Captioner
-from .columns import assign_columns
+from .captions import Captioner
+from .columns import assign_columns, path_lengths
 from .flow import Link, Node, users_of
 from .picture import Options, Picture
 from .view import View
-from .wording import counted, edge_lines, shortened
+from .wording import shortened
 
 _FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _MANY_NODES = 400
-_MOST_TYPES = 3
+_BARE = {"shape": "plain", "style": "solid"}
 
 
 class DotDumper(Captioner):
@@ -35,19 +34,17 @@ class DotDumper(Captioner):
     def dump(self, graph: Graph, **options: Any) -> graphviz.Digraph:
         """The picture as DOT. The options are those of `mir.save`."""
         picture = Picture(graph, Options(**options))
-        return self.draw(picture, picture.view())
-
-    def draw(self, picture: Picture, view: View) -> graphviz.Digraph:
-        return _Drawing(self, picture, view).digraph()
+        return Drawing(self, picture, picture.view(), is_for_print=False).digraph()
 
 
-class _Drawing:
-    """Names from the model appear only as escaped text in labels, never as identifiers."""
+class Drawing:
+    """For scripts, DOT has the model's own edges. For print, it may wrap into columns, and a tensor's type is
+    a node on its edges, since Graphviz swings a labelled edge out of its frame."""
 
-    def __init__(self, captioner: Captioner, picture: Picture, view: View) -> None:
-        self._picture = picture
-        self._view = view
+    def __init__(self, captioner: Captioner, picture: Picture, view: View, *, is_for_print: bool) -> None:
+        self._picture, self._view = picture, view
         self._drawn, self._edges = view.stand_ins()
+        self._numbers = itertools.count()
         self._ids = {item: f"n{index}" for index, item in enumerate(view.items())}
         self._captions = {item: captioner.caption(item).shortened() for item in self._ids}
         members: dict[Item, list[Node]] = defaultdict(list)
@@ -55,56 +52,78 @@ class _Drawing:
             members[item].append(node)
         self._tints = {item: picture.tint(members[item], self._captions[item].family) for item in self._ids}
         self._largest = max((tint.amount for tint in self._tints.values()), default=0)
-        self._labelled: set[Value] = set()
-        self._numbers = itertools.count()
+
+        heights = {item: 4 + len(caption.rows) for item, caption in self._captions.items()}
+        count = picture.options.columns or (None if is_for_print and not picture.centres else 1)
+        self._columns = assign_columns(view, self._edges, heights, count)
+        self._types_are_nodes = is_for_print or count != 1
+        self._type_nodes: dict[Item, dict[tuple[Value, ...], str]] = defaultdict(dict)
+        self._roles_in_types: dict[str, str] = {}  # A tensor with one reader has its role beside its type.
+        for (source, target), links in self._edges.items() if self._types_are_nodes else ():
+            name = self._type_nodes[source].setdefault(_values(links), f"t{next(self._numbers)}")
+            self._roles_in_types[name] = "" if name in self._roles_in_types else _roles(links, target)
 
     def digraph(self) -> graphviz.Digraph:
-        dot = graphviz.Digraph("model")
-        dot.attr(fontname=_FONT, ranksep="0.22", nodesep="0.3", pad="0.15", newrank="true")
+        dot, picture = graphviz.Digraph("model"), self._picture
+        dot.attr(
+            fontname=_FONT, ranksep="0.13" if self._types_are_nodes else "0.22", nodesep="0.3", pad="0.15"
+        )
         if len(self._ids) > _MANY_NODES:  # Give up some polish for a layout that ends.
             dot.attr(nslimit="2", nslimit1="2", mclimit="0.2", splines="polyline")
         dot.attr(
             "node", fontname=_FONT, shape="box", style="rounded,filled", margin="0.09,0.04", height="0.3"
         )
-        dot.attr("edge", fontname=_FONT, color=palette.EDGE, arrowsize="0.6")
-        self._add_children(dot, self._view.root)
-        self._add_edges(dot)
-        if self._picture.centres:
+        dot.attr("edge", fontname=_FONT, color=palette.EDGE, arrowsize="0.55")
+        if any(self._columns.values()):
+            self._add_columns(dot)
+        else:
+            self._add_children(dot, self._view.root, 0, 0)
+            self._add_edges(dot, {0: dot})
+        if picture.centres:
             self._add_loose_ends(dot)
-        if heading := self._heading():
-            dot.attr(label=f"<{heading}>", labelloc="t", labeljust="l")
-        return dot
-
-    def _heading(self) -> str:
-        picture = self._picture
-        lines = [_text(picture.options.title, 12, bold=True)] if picture.options.title else []
         notes = [picture.overlay.legend if picture.overlay else "", picture.describe(self._view)]
-        lines += [_text(note, 9, palette.FAINT_TEXT) for note in notes if note]
-        return _table([f'<td align="left">{line}</td>' for line in lines]) if lines else ""
+        if heading := labels.heading(picture.options.title, notes):
+            dot.attr(label=heading, labelloc="t", labeljust="l")
+        return dot
 
     # Nodes and boxes
 
-    def _add_children(self, dot: graphviz.Digraph, box: Box) -> None:
+    def _add_columns(self, dot: graphviz.Digraph) -> None:
+        """Graphviz lays out each on its own, and packs them side by side."""
+        columns = {index: graphviz.Digraph(f"cluster_column{index}") for index in self._columns.values()}
+        dot.attr(pack="16", packmode=f"array_it{len(columns)}")
+        for index, column in columns.items():
+            self._add_children(column, self._view.root, index, 0)
+        self._add_edges(dot, columns)
+        for column in columns.values():
+            column.attr(peripheries="0")
+            dot.subgraph(column)
+
+    def _add_children(self, dot: graphviz.Digraph, box: Box, column: int, depth: int) -> None:
         for child in self._view.children(box):
             if not isinstance(child, Box) or child not in self._view.opened:
-                self._add_node(dot, child)
-            elif self._view.is_framed(child):
-                dot.subgraph(self._cluster(child))
-            else:
-                self._add_children(dot, child)
+                if self._columns[child] == column:
+                    self._add_node(dot, child)
+            elif not self._view.is_framed(child):
+                self._add_children(dot, child, column, depth)
+            elif any(self._columns[item] == column for item in self._view.items(child)):
+                dot.subgraph(self._cluster(child, column, depth))
 
-    def _cluster(self, box: Box) -> graphviz.Digraph:
+    def _cluster(self, box: Box, column: int, depth: int) -> graphviz.Digraph:
         cluster = graphviz.Digraph(f"cluster{next(self._numbers)}")
-        label = _text(shortened(box.name, 60), 10, palette.FAINT_TEXT, bold=True)
-        stroke, style, width = palette.FRAME.stroke, "rounded,filled", 0.8
+        is_continued = self._columns[next(self._view.items(box))] != column
+        label = labels.faint(shortened(box.name, 60) + ", continued" * is_continued, 10, bold=True)
+        stroke, style, width = palette.FRAME, "rounded,filled", 0.8
         if box.kind == "body":
             stroke, style = palette.FAMILIES["control"].stroke, "rounded,filled,dashed"
         elif box.kind == "repeat":
-            label = _text(f"×{len(box.copies)}  ", 13, bold=True) + label
+            label = labels.text(f"×{len(box.copies)}  ", 13, bold=True) + label
             stroke, width = palette.FAMILIES["box"].stroke, 1.6
         cluster.attr(label=f"<{label}>", labeljust="l", labelloc="t", margin="9", style=style)
-        cluster.attr(color=stroke, fillcolor=palette.FRAME.fill, penwidth=str(width))
-        self._add_children(cluster, box)
+        cluster.attr(
+            color=stroke, fillcolor=palette.FRAME_FILLS[depth % 2], penwidth=str(width), peripheries="1"
+        )
+        self._add_children(cluster, box, column, depth + 1)
         return cluster
 
     def _add_node(self, dot: graphviz.Digraph, item: Item) -> None:
@@ -120,36 +139,48 @@ class _Drawing:
             looks["style"] = "rounded,filled,dashed"
         elif caption.family == "port":
             looks |= {"shape": "box", "style": "filled", "penwidth": "2.4" if stands_out else "1.3"}
-        dot.node(self._ids[item], f"<{_label(caption, tint.notes)}>", **looks)
+        dot.node(self._ids[item], labels.node_label(caption, tint.notes), **looks)
+        for values, name in self._type_nodes[item].items():
+            first, *rest = labels.type_lines(values)
+            roles = self._roles_in_types.get(name)
+            dot.node(name, labels.small_print([f"{roles}: {first}" if roles else first, *rest]), **_BARE)
+            dot.edge(self._ids[item], name, arrowhead="none", weight="24")
 
     # Edges
 
-    def _add_edges(self, dot: graphviz.Digraph) -> None:
-        heights = {item: 3 + len(caption.rows) for item, caption in self._captions.items()}
-        column = assign_columns(self._view, self._edges, heights, self._picture.options.columns)
-        letters: dict[Item, str] = {}
-        continued: dict[tuple[Item, int], str] = {}
-        order = {item: index for index, item in enumerate(self._ids)}
-        for (source, target), links in sorted(self._edges.items(), key=lambda edge: order[edge[0][1]]):
-            tail, head = self._ids[source], self._ids[target]
-            looks = {"label": _edge_label(links, target, self._labelled)}
+    def _add_edges(self, dot: graphviz.Digraph, columns: Mapping[int, graphviz.Digraph]) -> None:
+        depths = path_lengths(self._edges, dict.fromkeys(self._ids, 1))
+        letters: dict[str, str] = {}
+        continued: dict[tuple[str, int], str] = {}
+        for (source, target), links in sorted(self._edges.items(), key=lambda edge: depths[edge[0][1]]):
+            tail = self._type_nodes[source].get(_values(links), self._ids[source])
+            # Heavy edges on the longest paths keep those straight.
+            looks = {"weight": "8" if depths[target] == depths[source] + 1 else "1"}
             if any(link.leaves_body for link in links):
                 looks["style"] = "dashed"
-            if column[source] != column[target]:
-                if source not in letters:
-                    letters[source] = _letter(len(letters))
-                    dot.edge(
-                        tail, self._add_connector(dot, letters[source]), label=_edge_label(links, None, set())
-                    )
-                if (source, column[target]) not in continued:
-                    continued[source, column[target]] = self._add_connector(dot, letters[source])
-                tail = continued[source, column[target]]
-            dot.edge(tail, head, **looks)
+            if not self._types_are_nodes:
+                looks["label"] = labels.small_print(labels.type_lines(_values(links)))
+            if (roles := _roles(links, target)) and not self._roles_in_types.get(tail):
+                looks |= {
+                    "headlabel": f"<{labels.faint(roles, 8)}>",
+                    "labelangle": "50",
+                    "labeldistance": "1.1",
+                }
+            if (column := self._columns[target]) != self._columns[source]:
+                if tail not in letters:
+                    letters[tail] = _letter(len(letters))
+                    dot.edge(tail, self._add_connector(columns[self._columns[source]], letters[tail]))
+                if (tail, column) not in continued:
+                    continued[tail, column] = self._add_connector(columns[column], letters[tail])
+                tail = continued[tail, column]
+            elif self._types_are_nodes:
+                looks["tailport"] = "s"
+            dot.edge(tail, self._ids[target], **looks)
 
     def _add_connector(self, dot: graphviz.Digraph, letter: str) -> str:
         name = f"c{next(self._numbers)}"
         looks = {"shape": "circle", "style": "solid", "fixedsize": "true", "width": "0.26", "height": "0.26"}
-        dot.node(name, f"<{_text(letter, 9, palette.FAINT_TEXT)}>", color=palette.EDGE, **looks)
+        dot.node(name, f"<{labels.text(letter, 9, bold=True)}>", color=palette.EDGE, **looks)
         return name
 
     def _add_loose_ends(self, dot: graphviz.Digraph) -> None:
@@ -157,72 +188,32 @@ class _Drawing:
         users = users_of(self._picture.flow.nodes)
         for node in self._drawn:
             if links := [link for link in node.links if link.source not in self._drawn]:
-                label = _edge_label(links, node, set())
-                dot.edge(self._add_ellipsis(dot, "…"), self._ids[node], label=label, style="dotted")
-            if outside := {user for user in users[node] if user not in self._drawn}:
-                links = [link for user in users[node] for link in user.links if link.source is node]
-                end = self._add_ellipsis(dot, f"{len(outside):,} more")
-                dot.edge(self._ids[node], end, label=_edge_label(links, None, self._labelled), style="dotted")
+                start = self._add_note(dot, labels.type_lines(_values(links)))
+                dot.edge(start, self._ids[node], style="dotted")
+            if outside := [user for user in dict.fromkeys(users[node]) if user not in self._drawn]:
+                values = _values([link for user in outside for link in user.links if link.source is node])
+                tail = self._type_nodes[node].get(values)
+                lines = [] if tail else labels.type_lines(values)
+                end = self._add_note(dot, [*lines, f"to {len(outside):,} more"])
+                dot.edge(tail or self._ids[node], end, style="dotted")
 
-    def _add_ellipsis(self, dot: graphviz.Digraph, text: str) -> str:
+    def _add_note(self, dot: graphviz.Digraph, lines: Sequence[str]) -> str:
         name = f"e{next(self._numbers)}"
-        dot.node(name, f"<{_text(text, 9, palette.FAINT_TEXT)}>", shape="plain", style="solid")
+        dot.node(name, labels.small_print(lines), **_BARE)
         return name
 
 
-def _tells_operands_apart(target: Item | None) -> bool:
-    """Whether the reader needs to know which operand an edge is."""
+def _values(links: Sequence[Link]) -> tuple[Value, ...]:
+    return tuple(dict.fromkeys(link.value for link in links))
+
+
+def _roles(links: Sequence[Link], target: Item) -> str:
+    """Which operands an edge stands for, where the reader needs to know."""
     if not isinstance(target, Node) or target.op is None or target.op.is_commutative:
-        return False
-    return len(target.links) > 1 or isinstance(target.op, ops.ControlFlow)
-
-
-def _edge_label(links: Sequence[Link], target: Item | None, labelled: set[Value]) -> str:
-    """A tensor's type is written on one of its edges only. `labelled` holds those that have theirs."""
-    fresh = list(dict.fromkeys(link.value for link in links if link.value not in labelled))
-    labelled.update(fresh)
-    lines = []
-    types = Counter(value.type for value in fresh)
-    for type, count in types.most_common(_MOST_TYPES):
-        first, *rest = edge_lines(type)
-        lines += [first if count == 1 else f"{count} × {first}", *rest]
-    if len(types) > _MOST_TYPES:
-        lines.append(f"and {counted(len(types) - _MOST_TYPES, 'other type')}")
-    if _tells_operands_apart(target):
-        roles = shortened(", ".join(dict.fromkeys(link.role for link in links)), 24)
-        lines[:1] = [f"{roles}: {lines[0]}" if lines else roles]
-    cells = [f'<td align="left">{_text(" " + line, 8.5, palette.FAINT_TEXT)}</td>' for line in lines]
-    return f"<{_table(cells)}>" if cells else ""
-
-
-def _label(caption: Caption, notes: Sequence[str]) -> str:
-    head = _text(caption.title, 11, bold=True)
-    if caption.name:
-        head += _text("  " + caption.name, 9, palette.FAINT_TEXT)
-    if not caption.rows and not notes:
-        return _table([f"<td>{head}</td>"])
-    rows = [f'<td align="left" colspan="2">{head}</td>']
-    for key, value in caption.rows:
-        if key:
-            rows.append(_left(_text(key + " ", 9, palette.FAINT_TEXT)) + _left(_text(value, 9)))
-        else:
-            rows.append(f'<td align="left" colspan="2">{_text(value, 9)}</td>')
-    return _table(rows + [f'<td align="left" colspan="2">{_text(note, 9, bold=True)}</td>' for note in notes])
-
-
-def _left(content: str) -> str:
-    return f'<td align="left">{content}</td>'
-
-
-def _table(rows: Sequence[str]) -> str:
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<table border="0" cellspacing="0" cellpadding="1">{body}</table>'
-
-
-def _text(text: str, size: float, colour: str = palette.TEXT, *, bold: bool = False) -> str:
-    # Graphviz reads \N, \G and the like even in an HTML label.
-    text = html.escape(shortened(text, 160) or " ").replace("\\", "\\\\")
-    return f'<font point-size="{size}" color="{colour}">{f"<b>{text}</b>" if bold else text}</font>'
+        return ""
+    if len(target.links) == 1 and not isinstance(target.op, ops.ControlFlow):
+        return ""
+    return shortened(", ".join(dict.fromkeys(link.role for link in links if not link.leaves_body)), 24)
 
 
 def _letter(index: int) -> str:

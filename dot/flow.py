@@ -19,6 +19,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 
 _MOST_SIZES = 64  # A longer tensor is data, even if it was computed from shapes.
+_OWN_OPERANDS: dict[type[Operation], int] = {ops.If: 1, ops.Loop: 2, ops.Scan: 0}  # The rest go to the body.
 
 
 @dataclass(eq=False)
@@ -80,6 +81,7 @@ class Flow:
             self._add(Node("output", value), [("", value)])
         self.nodes = _delay_side_work(self.nodes)
         _adopt_strays(self.nodes)
+        _hoist_shared_work(self.nodes)
 
     def _add(self, node: Node, operands: Iterable[tuple[str, Value]] = ()) -> None:
         for role, value in operands:
@@ -104,7 +106,7 @@ class Flow:
             for name, body in op.subgraphs.items():
                 self._add_body(node, op, name, body, path)
             if op.subgraphs:
-                operands = operands[: {ops.If: 1, ops.Loop: 2, ops.Scan: 0}.get(type(op))]
+                operands = operands[: _OWN_OPERANDS.get(type(op))]
             self._add(node, operands)
 
     def _add_body(self, owner: Node, op: Operation, name: str, body: Graph, path: tuple[str, ...]) -> None:
@@ -217,6 +219,19 @@ def _adopt_strays(nodes: Sequence[Node]) -> None:
         scope = _common([before[node], _common(user.scope for user in users[node]) or ()]) or ()
         bodies = [index for index, step in enumerate(scope) if isinstance(step, Body)]
         node.scope = scope[: min(bodies, default=len(scope))]
+
+
+def _hoist_shared_work(nodes: Sequence[Node]) -> None:
+    """An exporter leaves what all blocks share, such as a mask, in the first, which then looks different."""
+    fixed: dict[Node, None] = {}
+    for node in nodes:
+        if node.kind == "op" and all(link.source in fixed for link in node.links):
+            fixed[node] = None
+    users = users_of(nodes)
+    for node in reversed(fixed):
+        is_in_body = any(isinstance(step, Body) for step in node.scope)
+        if not is_in_body and len({user.scope for user in users[node]}) > 1:
+            node.scope = _common(each.scope for each in (node, *users[node])) or ()
 
 
 def _common(scopes: Iterable[Scope | None]) -> Scope | None:

@@ -176,6 +176,7 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _details(op: Operation) -> Hashable:
     """The first paragraph of the op's documentation, and all its attributes."""
+    op_class: type = type(op)
     attributes = op.attributes
     if isinstance(op, ops.Foreign):
         attributes = {"reason": op.reason, **op.properties}
@@ -183,7 +184,7 @@ def _details(op: Operation) -> Hashable:
         (harmless(str(key)), shortened(attribute_text(value, 9), _LONGEST_DETAIL))
         for key, value in attributes.items()
     ]
-    return _summary_of(type(op)), tuple(rows)
+    return _summary_of(op_class), tuple(rows)
 
 
 @functools.cache

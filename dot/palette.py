@@ -46,7 +46,9 @@ FAMILIES = {
 }
 
 UNMARKED = Colours("#fafbfc", "#b4bdc7")
-FRAME = Colours("#8593a809", "#b4bdc7")
+FRAME = "#b4bdc7"
+FRAME_FILLS = ("#f8fafc", "#ffffff")
+"""Nested frames alternate."""
 
 _MARKS = {
     "fault": Colours("#ffb8b8", "#c00d0d"),

@@ -27,7 +27,7 @@ from .wording import counted, shortened
 log = logging.getLogger("mir.dot")
 
 _SMALL_MODEL = 200  # Up to so many nodes, only repeats are folded.
-_BUDGET = 72  # The most nodes for a larger one.
+_BUDGET = 64  # The most nodes for a larger one.
 _SKETCH = 18
 _MOST_NOTE_LINES = 10
 
@@ -40,7 +40,7 @@ class Options:
     fold: bool = True
     shape_ops: bool = False
     overlay: str | None = None
-    columns: int = 1
+    columns: int | None = None
     marks: Mapping[Operation, Mark] | None = None
     title: str = ""
 
@@ -122,7 +122,7 @@ class Picture:
             return Tint(palette.family_colours(family))
         if self.overlay and (amount := self.overlay.amount(nodes)):
             return Tint(palette.heat_colours(0.5), [self.overlay.text(amount)], amount)
-        marks = [self.marks[node.op] for node in nodes if node.op in self.marks]
+        marks = [self.marks[node.op] for node in nodes if node.op and node.op in self.marks]
         if not marks:
             return Tint(palette.UNMARKED)
         mark = min(marks, key=urgency)

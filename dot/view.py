@@ -6,6 +6,7 @@ import difflib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mir.core.errors import MirError
 
@@ -15,6 +16,7 @@ from .flow import Link, Node, users_of
 WHOLE = 48
 """A model with no more nodes is drawn as it is."""
 _SPARSE = 12
+_NEARLY_ALL = 0.95
 _MOST_PINNED = 400
 _NEIGHBOURS = 21
 
@@ -39,8 +41,14 @@ class View:
         return box.kind == "repeat" and box not in self.unrolled
 
     def is_framed(self, box: Box) -> bool:
-        """Whether an open box is worth a frame. Those that only served to fold are not."""
-        return box.kind in ("scope", "body") or self.shows_once(box)
+        """Whether an open box is worth a frame. One that only served to fold is not, nor one around all."""
+        if box.kind == "scope":
+            return len(box.nodes) < _NEARLY_ALL * self._op_count
+        return box.kind == "body" or self.shows_once(box)
+
+    @cached_property
+    def _op_count(self) -> int:
+        return sum(node.op is not None for node in self.root.nodes)
 
     def items(self, box: Box | None = None) -> Iterator[Item]:
         """The nodes and the closed boxes, in an order that could run."""

@@ -9,7 +9,7 @@ from mir.analysis.marks import Mark
 from mir.core.graph import Graph
 from mir.core.operation import Operation
 
-from .dumper import DotDumper
+from .dumper import DotDumper, Drawing
 from .page import page
 from .picture import Options, Picture, log
 from .render import LayoutError, render
@@ -31,13 +31,13 @@ def write(
     fold: bool = True,
     shape_ops: bool = False,
     overlay: str | None = None,
-    columns: int = 1,
+    columns: int | None = None,
     marks: Mapping[Operation, Mark] | None = None,
     title: str = "",
 ) -> None:
     """Draw the graph as .dot, .svg, .png, .pdf or .html. docs/pictures.md explains the options."""
-    options = Options(depth, expand, around, fold, shape_ops, overlay, columns, marks, title)
     format = path.suffix.lower().removeprefix(".")
+    options = Options(depth, expand, around, fold, shape_ops, overlay, columns, marks, title)
     if format == "html":
         path.write_text(page(graph, options, path.stem), encoding="utf-8", newline="\n")
         return
@@ -60,7 +60,7 @@ def _drawn(picture: Picture, view: View, format: str) -> bytes:
         raise LayoutError(
             f"{view.size():,} nodes are more than the {_MOST_NODES:,} that Graphviz can lay out"
         )
-    dot = DotDumper().draw(picture, view)
+    dot = Drawing(DotDumper(), picture, view, is_for_print=format != "dot").digraph()
     if format == "png":
         # Inches. Cairo stops at 32,767 pixels a side, and a wide picture takes long to compress.
         dot.attr(dpi="144" if view.size() <= _SHARP_NODES else "96", size="60,220")

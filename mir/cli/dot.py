@@ -31,7 +31,12 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
 @click.option(
     "--overlay", type=click.Choice(["flops", "memory", "time"]), help="Colour the ops by their cost."
 )
-@click.option("--columns", type=click.IntRange(min=1), metavar="N", help="Wrap a tall picture into columns.")
+@click.option(
+    "--columns",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Wrap the picture into columns.  [default: what fits]",
+)
 @click.option("--title", metavar="TEXT", help="A line above the picture.")
 @reading_options
 def command(model: Path, output: Path, reading: Reading, **view: Any) -> None:

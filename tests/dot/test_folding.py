@@ -9,7 +9,7 @@ from mir import ops
 from mir.core.operation import Origin
 from mir.dot.picture import Options, Picture
 
-from .support import parsed
+from .support import parsed, residual_network, texts
 
 
 def tangled(seed, count, scopes):
@@ -43,4 +43,35 @@ def test_an_unfolded_picture_has_every_edge():
 
 
 def test_a_large_model_without_scopes_folds_to_a_page():
-    assert 10 <= len(parsed(tangled(0, 5000, scopes=False))) <= 72
+    assert 10 <= len(parsed(tangled(0, 5000, scopes=False))) <= 64
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_columns_lose_no_op_and_no_type(tmp_path, seed):
+    graph = tangled(seed, 40, scopes=True)
+    found = texts(graph, tmp_path, fold=False, columns=3)
+    assert found.count("Add") + found.count("Mul") == 40
+    assert found.count("float32[2]") == 1 + sum(
+        op.output.use_count > 0 or op.output.is_output for op in graph.operations
+    )
+
+
+def test_a_tall_picture_wraps_and_its_frames_go_on(tmp_path):
+    found = texts(residual_network(3), tmp_path, fold=False, columns=4)
+    assert any(text.endswith(", continued") for text in found)
+    assert "A" in texts(residual_network(), tmp_path, fold=False)
+    assert "A" not in texts(residual_network(), tmp_path, fold=False, columns=1)
+
+
+def test_what_all_blocks_share_does_not_set_the_first_apart(tmp_path):
+    """PyTorch's exporter leaves ViT's mask in the first layer."""
+    graph = mir.Graph()
+    x = graph.input("x", "float32", (100,))
+    mask = graph.add(
+        ops.Neg(graph.constant([1.0] * 100, "float32"), origin=Origin("Neg", scope=("layer.0",)))
+    )
+    for index in range(30):
+        origin = Origin("Source", scope=(f"layer.{index}",))
+        x = graph.add(ops.Tanh(graph.add(ops.Add(x, mask, origin=origin)), origin=origin))
+    graph.output(x, "y")
+    assert "×30" in texts(graph, tmp_path)
