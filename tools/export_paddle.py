@@ -21,6 +21,7 @@ FIXTURES = (
     "text_model",
     "recognizer",
     "segmenter",
+    "looping",
     "multiclass_nms",
     "pool2d_avg_inclusive_four_ceil_NHWC",
     "if",

@@ -64,6 +64,7 @@ class _Op:
 class _Parser:
     def __init__(self, message: Any) -> None:
         self.blocks = [[_Op(op) for op in block.ops] for block in message.blocks]
+        self.creations = [_array_creations(block) for block in message.blocks]
         self.unvisited = set(range(len(self.blocks)))
         self.program = Program()
         self.variables: dict[str, Variable] = {}
@@ -109,7 +110,8 @@ class _Parser:
         if not isinstance(index, int) or index not in self.unvisited:
             damaged(f"the block {index} is missing or used twice")
         self.unvisited.remove(index)
-        steps: list[Step] = []
+        steps = self.creations[index]
+        self.defined.update(step.writes[0].key for step in steps)
         branches: dict[str, list[Step]] = {}  # for each variable that a select_input will read
         for op in self.blocks[index]:
             if op.type == "conditional_block" and self.is_branch(op):
@@ -194,6 +196,21 @@ class _Parser:
         return variables if slot.endswith("[]") else next(iter(variables), None)
 
 
+def _array_creations(block: Any) -> list[Step]:
+    """No op makes a tensor array: it is empty where its block begins."""
+    return [
+        Step(
+            "create_array",
+            "create_array",
+            [],
+            [Variable(_text(each.name))],
+            {"dtype": each.type.array.tensor.dtype},
+        )
+        for each in block.variables
+        if each.type.kind == schema.TENSOR_ARRAY
+    ]
+
+
 def _modernise(op: _Op, attributes: dict[str, Any]) -> None:
     """Restate the attributes that differ from PIR's in more than their names."""
     if op.type in ("dropout", "batch_norm", "sync_batch_norm", "rnn", "rrelu") and "is_test" in op.attributes:
@@ -210,6 +227,8 @@ def _modernise(op: _Op, attributes: dict[str, Any]) -> None:
         attributes["data_format"] = attributes.pop("data_layout")
     if op.type.endswith("_interp"):
         attributes["recompute_scale"] = True
+    if op.type == "write_to_array":
+        op.inputs["Array"] = op.outputs.get("Out", [])
     if op.type == "round":
         attributes["ties_away"] = True
 

@@ -117,6 +117,7 @@ SIGNATURES: dict[str, Signature] = {
     "leaky_relu": Signature("leaky_relu", "X", "Out", {"alpha": "negative_slope"}),
     "lerp": Signature("lerp", "X Y Weight"),
     "linspace": Signature("linspace", "Start Stop Num"),
+    "lod_array_length": Signature("array_length"),
     "logit": Signature("logit"),
     "lookup_table": Signature("lookup_table", "Ids W", "Out", {"is_sparse": "sparse"}),
     "lookup_table_v2": Signature("embedding", "Ids W", "Out", {"is_sparse": "sparse"}),
@@ -147,6 +148,7 @@ SIGNATURES: dict[str, Signature] = {
         {"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"},
     ),
     "range": Signature("arange", "Start End Step"),
+    "read_from_array": Signature("array_read", "X I"),
     "repeat_interleave": Signature("repeat_interleave", "X", "Out", {"Repeats": "repeats", "dim": "axis"}),
     "reshape2": Signature("reshape", "X ShapeTensor[]|Shape|shape"),
     "rnn": Signature("rnn", "Input PreState[] WeightList[] SequenceLength", "Out - State[]"),
@@ -173,6 +175,7 @@ SIGNATURES: dict[str, Signature] = {
     "sum": Signature("add_n", "X[]"),
     "take_along_axis": Signature("take_along_axis", "Input Index", "Result", {"Axis": "axis"}),
     "temporal_shift": Signature("temporal_shift"),
+    "tensor_array_to_tensor": Signature("array_to_tensor"),
     "tile": Signature("tile", "X RepeatTimes|repeat_times_tensor[]|repeat_times"),
     "top_k": Signature("topk", "X K|k", "Out Indices"),
     "top_k_v2": Signature("topk", "X K|k", "Out Indices"),
@@ -186,6 +189,7 @@ SIGNATURES: dict[str, Signature] = {
     "unstack": Signature("unstack", "X", "Y[]"),
     "where": Signature("where", "Condition X Y"),
     "where_index": Signature("nonzero", "Condition"),
+    "write_to_array": Signature("array_write", "Array X I"),
     "yolo_box": Signature("yolo_box", "X ImgSize", "Boxes Scores"),
 }
 

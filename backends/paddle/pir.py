@@ -56,6 +56,7 @@ class _Parser:
         self.version = version
         self.program = Program()
         self.operands: dict[int, Operand] = {0: None}  # what each id stands for
+        self.creations: dict[str, Step] = {}  # of tensor arrays, which learn their dtype from a write
         self.fetches: list[tuple[int, str, str]] = []
 
     def parse(self, main: Json) -> Program:
@@ -105,10 +106,12 @@ class _Parser:
                 self.overwrite(step, results[0]["%"], operands[position])
             for region in op.get("regions", ()):
                 step.blocks += (self.read_block(each, Block(), depth + 1) for each in region["blocks"])
-            if changed := [variable for inner in step.blocks for variable in _outer_writes(inner)]:
-                step.results += changed
-                step.problem = "one of its blocks changes an outer tensor in place"
+            _carry_outer_writes(step)
             block.steps.append(step)
+            if name == "create_array":
+                self.creations[step.writes[0].key] = step
+            elif name == "array_write_" and (creation := self.creations.get(step.writes[0].key)):
+                creation.attributes["dtype"] = _DTYPES.get(results[0]["TT"]["D"][0]["#"])
 
     def operand(self, number: int, reader: str) -> Operand:
         if number not in self.operands:
@@ -148,9 +151,21 @@ class _Parser:
             self.program.parameters[name] = self.named(name, source)
 
 
-def _outer_writes(block: Block) -> list[Variable]:
-    captured = set(block.captured)
-    return [variable for step in block.steps for variable in step.writes if variable.key in captured]
+def _carry_outer_writes(step: Step) -> None:
+    """What a block changes in place around it becomes one more of its results."""
+    changed = {
+        variable.key: variable
+        for block in step.blocks
+        for inner in block.steps
+        for variable in inner.writes
+        if variable.key in block.captured
+    }
+    step.results += changed.values()
+    arguments = list(changed.values()) if step.op_type == "while" else []
+    step.operands += (variable.key for variable in arguments)
+    step.blocks = [
+        Block(block.arguments + arguments, block.steps, [*block.yields, *changed]) for block in step.blocks
+    ]
 
 
 def _text(value: object) -> str:

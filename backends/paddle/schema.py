@@ -11,7 +11,7 @@ _CLASSES = message_classes(
         "Program": "blocks:Block*=1",
         "Block": "variables:Variable*=3 ops:Op*=4",
         "Variable": "name:string=1 type:VariableType=2 persistable:bool=3",
-        "VariableType": "kind:int32=1 dense:DenseTensor=3",
+        "VariableType": "kind:int32=1 dense:DenseTensor=3 array:DenseTensor=4",
         "DenseTensor": "tensor:Tensor=1",
         "Tensor": "dtype:int32=1 dims:int64*=2",
         "Op": "inputs:Slot*=1 outputs:Slot*=2 type:string=3 attributes:Attribute*=4",
@@ -33,7 +33,7 @@ _KINDS = (
 )
 ATTRIBUTE_FIELDS = dict(enumerate(_KINDS.split()))
 SCALAR_FIELDS = {1: "bool", 2: "long", 3: "double"}
-DENSE_TENSOR = 7
+DENSE_TENSOR, TENSOR_ARRAY = 7, 13
 
 _DTYPES = {
     0: "bool",

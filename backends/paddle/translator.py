@@ -20,6 +20,7 @@ from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END
 
 from .lowering import LOWERINGS, Node, PaddleBuilder
+from .lowering.arrays import ON_ARRAYS, plain_type
 from .program import Block, Immediate, Operand, Program, Step, Variable, damaged, flattened
 
 
@@ -146,6 +147,8 @@ class _Scope:
             lowered = self.add_if(step, operands[0], captured)
         elif step.op_type == "while":
             lowered = self.add_while(step, operands, captured)
+        elif step.op_type not in ON_ARRAYS and any(map(_is_array, flattened(operands))):
+            raise UnsupportedError("it is not supported on tensor arrays")
         elif step.op_type in LOWERINGS:
             lowered = LOWERINGS[step.op_type](self.builder, node, *operands)
         else:
@@ -195,8 +198,10 @@ class _Scope:
 
     def carried_type(self, declared: Variable, first: Value) -> TensorType:
         """A dim that the file leaves open may change from one iteration to the next."""
+        if _is_array(first):
+            return plain_type(first)
         if declared.dims is None or len(declared.dims) != first.rank:
-            raise UnsupportedError("it carries something other than tensors of one rank")
+            raise UnsupportedError("it carries a tensor whose rank changes")
         dims = [
             dim if dim == stored else self.model.carried_size()
             for dim, stored in zip(first.dims, declared.dims)
@@ -224,6 +229,10 @@ class _Scope:
             graph.output(value)
         _sweep(graph)
         return graph
+
+
+def _is_array(operand: object) -> bool:
+    return isinstance(operand, Value) and bool(operand.type.containers)
 
 
 def _passed(captured: dict[str, Value]) -> dict[str, Value]:

@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401  (they fill the table)
     activation,
+    arrays,
     convolution,
     detection,
     elementwise,

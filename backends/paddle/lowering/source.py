@@ -15,6 +15,9 @@ from .table import IntArray, Node, PaddleBuilder, Scalar, converted, lowers
 _SMALL = 64
 """Up to this many equal elements make a Constant, which can serve as an attribute."""
 
+_UNDEFINED = 1.77113e27
+"""What Paddle 2 puts in a variable that a loop or a branch will define, whatever type that gives it."""
+
 
 def _filled(b: PaddleBuilder, shape: IntArray, fill: Scalar, dtype: DType) -> Value:
     sizes, fill = b.items(shape), b.number(fill)
@@ -58,7 +61,16 @@ def full_int_array(b: PaddleBuilder, node: Node) -> Value:
 
 @lowers("assign_value")
 def assign_value(b: PaddleBuilder, node: Node, target: Value | None = None) -> Value:
-    return b.constant(converted(node.get("values", ()), node.dtype()).reshape(node["shape"]))
+    values = converted(node.get("values", ()), node.dtype()).reshape(node["shape"])
+    _, dtype, dims = node.declared[0]
+    if (
+        values.size == 1
+        and math.isclose(values.item(), _UNDEFINED, rel_tol=1e-6)
+        and dtype is not None
+        and dims is not None
+    ):
+        return _filled(b, [abs(dim) for dim in dims], 0, dtype)
+    return b.constant(values)
 
 
 @lowers("shape", "shape64")

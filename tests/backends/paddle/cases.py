@@ -742,6 +742,32 @@ def segmenter(p):
     return network(p, forward, down=down, reduce=p.nn.Conv2D(4, 2, 1), up=p.nn.Conv2DTranspose(6, 3, 2, 2))
 
 
+def looping(p):
+    """Python's loops and lists, as `paddle.jit.save` converts them."""
+
+    def forward(self, x):
+        p, rows, state = self.paddle, [], x[0]
+        for index in range(p.shape(x)[0]):
+            state = p.tanh(self.linear(state) + x[index])
+            rows.append(state)
+        return p.stack(rows), self.cells(x)[0]
+
+    return network(p, forward, linear=p.nn.Linear(5, 5), cells=p.nn.RNN(p.nn.GRUCell(5, 3)))
+
+
+def patching(p):
+    """A branch in a loop writes into a tensor from around both."""
+
+    def forward(self, x):
+        result = x * 2
+        for index in range(self.paddle.shape(x)[0]):
+            if x[index].sum() > 0:
+                result[index] = -x[index]
+        return result
+
+    return network(p, forward)
+
+
 def layer_case(function, *inputs):
     return Case(function, inputs, FORMS, is_layer=True)
 
@@ -752,6 +778,8 @@ NETWORKS = {
     "text_model": layer_case(text_model, ints(2, 7, limit=9, dynamic=(0, 1))),
     "recognizer": layer_case(recognizer, PICTURE),
     "segmenter": layer_case(segmenter, PICTURE),
+    "looping": layer_case(looping, X),
+    "patching": layer_case(patching, Input((6, 4), (0,)))._replace(forms=("pir",)),
 }
 
 VISION_SIZES = {"LeNet": 28, "alexnet": 224, "googlenet": 224, "inception_v3": 299}
