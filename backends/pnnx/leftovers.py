@@ -18,8 +18,10 @@ from ..pytorch.functions.pooling import window_attributes
 _SIGNATURES = {
     "self": """_conj all angle any deg2rad erfc exp2 frac isfinite isinf isnan isneginf isposinf log2 mT
         median nonzero numel numpy_T rad2deg ravel signbit sinc""",
-    "self other": "copysign fmax fmin hypot xlogy",
-    "self dim": "count_nonzero",
+    "self other": "copysign fmax fmin hypot inner xlogy",
+    "self dim": "count_nonzero cummax cummin logcumsumexp",
+    "self bins min max": "histc",
+    "self weights minlength": "bincount",
     "self dim keepdim": "all aminmax any median",
     "self dim descending": "argsort sort",
     "self stable dim descending": "argsort sort",
@@ -68,7 +70,7 @@ _SIGNATURES = {
     "v g dim": "_weight_norm",
     "abs angle": "polar",
     "condition": "where",
-    "tensors": "broadcast_tensors hstack meshgrid vstack",
+    "tensors": "broadcast_tensors column_stack dstack hstack meshgrid vstack",
     "tensors indexing": "meshgrid",
 }
 SIGNATURES = {

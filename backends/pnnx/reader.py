@@ -95,6 +95,8 @@ class _Importer:
             except (UnsupportedError, UnknownTypeError) as error:
                 hint = " Give the input's shape." if isinstance(error, UnknownTypeError) else ""
                 results = self._keep_foreign(op, inputs, weights, f"{error}{hint}".rstrip("."))
+            except (TypeError, ValueError, LookupError) as error:  # nothing in the file types its arguments
+                results = self._keep_foreign(op, inputs, weights, f"its arguments do not fit it ({error})")
             self._define(op.outputs, results)
 
     def _add_inputs(self, op: Operator) -> None:

@@ -15,7 +15,7 @@ def convert(module, examples, folder):
     import pnnx
 
     def spelled(inputs):
-        dtypes = {torch.float32: "f32", torch.int64: "i64"}
+        dtypes = {torch.float32: "f32", torch.int32: "i32", torch.int64: "i64"}
         return ",".join(f"[{','.join(map(str, x.shape))}]{dtypes[x.dtype]}" for x in inputs)
 
     torch.jit.trace(module, tuple(examples[0]), check_trace=False).save(folder / "model.pt")
