@@ -35,24 +35,25 @@ def command(
     reading: Reading,
 ) -> None:
     """Write MODEL in the format that the output's suffix names."""
-    from mir.passes.pipeline import STANDARD
-
     is_onnx = output.suffix.lower() == ".onnx"
     chosen = [name.strip() for name in passes.split(",")] if passes else []
-    if layout is not None or (optimize and is_onnx and "to_nhwc" not in chosen):
-        chosen.append(f"to_{(layout or 'NCHW').lower()}")  # ONNX has no other
-    if optimize:
-        chosen += STANDARD
-    if verify and not chosen:
+    if layout is not None:
+        chosen.append(f"to_{layout.lower()}")
+    if verify and not (optimize or chosen):
         raise click.UsageError("--verify checks passes, so it needs -O, --passes or --layout.")
     if opset is not None and not is_onnx:
         raise click.UsageError("--opset is for an .onnx output.")
 
     graph = reading.load(model)
     before = op_count(graph)
+    is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in graph.walk())
+    if optimize and is_onnx and is_channels_last and not {"to_nchw", "to_nhwc"} & set(chosen):
+        chosen.append("to_nchw")  # ONNX has no other
     if chosen:
         graph = mir.optimize(graph, passes=chosen, verify=verify)
+    if optimize:
+        graph = mir.optimize(graph, verify=verify)
     mir.save(graph, output, **({} if opset is None else {"opset": opset}))
 
-    change = f", from {before:,}" if chosen else ""
+    change = f", from {before:,}" if optimize or chosen else ""
     echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{'; verified' if verify else ''}")

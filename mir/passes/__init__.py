@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from mir.core.graph import Graph
 from mir.core.types import Array
 from mir.passes.empty_inputs import allowing_zero, symbols_tested_for_zero, typed_like
-from mir.passes.pipeline import STANDARD, run_passes
+from mir.passes.pipeline import default_passes, run_passes
 from mir.rewrite import Rule
 
 
@@ -19,7 +19,9 @@ def optimize(
     `passes` holds names of passes, and rules of your own. `verify` runs the graph before and after, on
     made-up inputs or on the feeds given, and raises a MirError that names the rule which changed a result.
     """
-    chosen = list(STANDARD if passes is None else [passes] if isinstance(passes, str) else passes)
+    chosen = list(
+        default_passes(graph) if passes is None else [passes] if isinstance(passes, str) else passes
+    )
     optimized = graph.copy()
     if tested := symbols_tested_for_zero(graph):
         optimized = allowing_zero(optimized, tested)

@@ -16,7 +16,8 @@ from mir.rewrite import Rewriter
 
 Op = TypeVar("Op", bound=Operation)
 
-_STEPS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.Mod, ops.Comparison, ops.Range, ops.Quantize)
+_STEPS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.Mod, ops.Comparison, ops.Range)
+QUANTIZERS = (ops.Quantize, ops.DynamicQuantize, ops.HybridFullyConnected, ops.HybridMatMul)
 _PASSES_ON = (ops.Elementwise, ops.View, ops.Concat, ops.Transpose, ops.Slice, ops.Gather)
 _CURVES = (ops.Sigmoid, ops.Tanh, ops.Exp, ops.Erf, ops.Gelu, ops.Silu)  # these leave no whole numbers
 _FARTHEST_ROUNDING = 16
@@ -95,7 +96,7 @@ def keep_last_place(op: Operation, rewriter: Rewriter) -> None:
     for _ in range(_FARTHEST_ROUNDING):
         for user, slot in pending.popleft().uses if pending else ():
             truncates = isinstance(user, ops.Cast) and not is_float(user.dtype)
-            if truncates or isinstance(user, _STEPS) or (isinstance(user, ops.Resize) and slot):
+            if truncates or isinstance(user, _STEPS + QUANTIZERS) or (isinstance(user, ops.Resize) and slot):
                 rewriter.decline("the result is rounded, so its last place matters")
             if isinstance(user, _PASSES_ON) and not isinstance(user, _CURVES):
                 pending.append(user.output)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mir.core.errors import MirError
 from mir.core.graph import Graph
+from mir.core.operation import Operation
 from mir.passes import (
     activations,
     affine,
@@ -22,6 +23,7 @@ from mir.passes.common_subexpressions import merge_common_subexpressions, merge_
 from mir.passes.data_format import convert_data_format
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import dequantize
+from mir.passes.matching import QUANTIZERS
 from mir.rewrite import Rule, apply_rules
 
 Edit = Callable[[Graph], bool]
@@ -49,6 +51,17 @@ _FUSING: dict[str, Sequence[Step]] = {
     "transposes": transposes.RULES,
 }
 STANDARD = _CLEANING | _RAISING | _FUSING
+_REORDERING = (*_RAISING, "affine")
+
+
+def default_passes(graph: Graph) -> list[str]:
+    """Quantizing turns an error in the last place into a whole step, which later layers amplify."""
+    is_fragile = any(map(_quantizes_activations, graph.walk()))
+    return [name for name in STANDARD if not (is_fragile and name in _REORDERING)]
+
+
+def _quantizes_activations(op: Operation) -> bool:
+    return isinstance(op, QUANTIZERS) and op.inputs[0].producer is not None and op.inputs[0].constant is None
 
 
 def to_nchw(graph: Graph) -> bool:

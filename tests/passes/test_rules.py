@@ -457,6 +457,12 @@ def test_a_quantized_relu_goes_if_the_range_does_its_work(zero_point, remaining)
     assert op_types(mir.optimize(graph, verify=True)) == f"{remaining} Tile".strip()
 
 
+def test_arithmetic_before_a_quantizer_is_reordered_only_on_request():
+    graph = build(ROWS, "%s = Sigmoid(%x); %m = Mul(%s, %x); %y, %scale, %zero = DynamicQuantize(%m)")
+    assert op_types(mir.optimize(graph)) == "Sigmoid Mul DynamicQuantize"
+    assert op_types(mir.optimize(graph, ["activations"])) == "Silu DynamicQuantize"
+
+
 def test_zeros_do_not_fold_into_max_pooling():
     """On an all-negative input the padded zeros win every window."""
     graph = build(

@@ -127,6 +127,6 @@ def test_qdq_form_stays_standard_and_below_the_opset_at_which_onnx_runtime_break
     """
     x = np.float32(integers(np.int8, 6, 4) / 50)
     model = model_of(nodes, x, s=np.float32(0.02), z=np.int8(3), shape=[1, 2, 3, 4])
-    path = exported(mir.optimize(mir.load(model)))
+    path = exported(mir.optimize(mir.load(model), ["attention"]))
     assert not any(node.domain for node in onnx.load(path).graph.node)
     assert_close(load_with_optimisations(path).run(None, {"x": x})[0], run_onnxruntime(model, {"x": x})["y"])
