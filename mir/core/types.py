@@ -13,8 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from mir.core.dim import Dim, Size, symbol
 from mir.core.errors import MirError
-from mir.core.limits import MAX_DIM as MAX_DIM
-from mir.core.limits import MAX_RANK
+from mir.core.limits import MAX_DIM, MAX_RANK
 
 Array = NDArray[Any]
 DType = np.dtype[Any]

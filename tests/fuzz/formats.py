@@ -15,6 +15,7 @@ import mir
 from mir import demo
 from mir.backends.caffe.schema import StoredNet
 from mir.backends.paddle.schema import ProgramMessage
+from tests.backends.caffe import recorded
 from tests.backends.caffe import test_against_opencv as caffe
 from tests.backends.caffe.nets import write_net
 from tests.backends.onnx import test_reader as onnx_texts
@@ -99,6 +100,8 @@ def _flatbuffer(suffix):
 
 
 def _caffe(folder, rng):
+    if rng.random() < 0.5:
+        return recorded.build_case(rng.choice(list(recorded.CASES)), folder)[0]
     layers, shapes = rng.choice(caffe.CASES)
     blobs = {"y": [np.ones(shape) for shape in shapes]}
     return write_net(folder, (2, 4, 9, 8), layers, blobs, legacy=rng.random() < 0.2)
