@@ -23,6 +23,7 @@ from .table import Lowering, aten
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 _ANTIALIASED: dict[str, Any] = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5}
+_SMALL_IMAGE = 128  # its height plus its width
 _LONGEST_CHECKED_AXIS = 1 << 20
 
 
@@ -65,34 +66,36 @@ def interpolate(
         sizes = [
             scaled_size(b, b.size(x, axis), scale) for axis, scale in zip(axes, scales or (), strict=True)
         ]
-    if align_corners or (scales and all(float(scale).is_integer() for scale in scales)):
-        scales = None
-    if scales:
-        scales = _after_shortcuts(x.dims[2:], [b.as_dim(size) for size in sizes], scales, mode, antialias)
+    factors: list[Scalar] = []
+    if scales and not align_corners and not all(float(scale).is_integer() for scale in scales):
+        factors = [_in_effect(b, x, axis, sizes, scale, mode, antialias) for axis, scale in zip(axes, scales)]
     if mode.startswith("nearest"):
-        return _nearest(b, x, sizes, scales, centred=mode == "nearest-exact")
+        return _nearest(b, x, sizes, factors, centred=mode == "nearest-exact")
     if antialias and align_corners:
         raise UnsupportedError("antialias with align_corners is not supported")
-    filtering = _ANTIALIASED if antialias else {}
-    target = b.constant(scales, FLOAT64) if scales else b.ints(sizes)
-    coordinates = "align_corners" if align_corners else "half_pixel"
-    return b.add(ops.Resize(x, target, axes=axes, mode=mode, coordinates=coordinates, **filtering))
+    options: dict[str, Any] = {"axes": axes, "mode": mode, **(_ANTIALIASED if antialias else {})}
+    options["coordinates"] = "align_corners" if align_corners else "half_pixel"
+    if not any(isinstance(factor, Value) for factor in factors):
+        return b.add(ops.Resize(x, b.constant(np.array(factors)) if factors else b.ints(sizes), **options))
+    target = b.stack([b.tensor(factor, FLOAT64) for factor in factors], 0)
+    return b.reshape(b.add(ops.Resize(x, target, **options)), [*b.sizes(x)[:2], *sizes])
 
 
-def _after_shortcuts(
-    lengths: Sequence[Size], sizes: Sequence[Size | None], scales: Sequence[float], mode: str, antialias: bool
-) -> list[float]:
+def _in_effect(
+    b: TorchBuilder, x: Value, axis: int, sizes: Sequence[Integer], scale: float, mode: str, antialias: bool
+) -> Scalar:
     """Some of PyTorch's kernels disregard the scale of an axis that keeps its size, or doubles it."""
-    is_small_image = (
-        len(sizes) == 2 and sum(size if isinstance(size, int) else math.inf for size in sizes) <= 128
-    )
-    factors = (
-        (1,) if mode == "linear" or antialias else (1, 2) if mode == "nearest" and is_small_image else ()
-    )
-    return [
-        next((float(factor) for factor in factors if size == length * factor), scale)
-        for length, size, scale in zip(lengths, sizes, scales, strict=True)
-    ]
+    is_nearest, whole = mode == "nearest" and len(sizes) == 2, math.floor(scale)
+    shortcuts = (1, 2) if is_nearest else (1,) if mode == "linear" or antialias else ()
+    if whole not in shortcuts or not 0 < scale - whole < 0.5:  # from 0.5 on, only one pixel could take it
+        return float(scale)
+    gain = b.compute(ops.Sub, sizes[axis - 2], b.compute(ops.Mul, b.size(x, axis), whole))
+    if is_nearest:  # a large image has another kernel
+        excess = b.compute(ops.Sub, b.compute(ops.Add, *sizes), _SMALL_IMAGE)
+        gain = b.compute(ops.Max, gain, excess)
+    if isinstance(gain, int):
+        return float(scale if gain else whole)
+    return b.select(b.binary(ops.Equal, gain, 0), b.constant(whole, FLOAT64), scale)
 
 
 def scaled_size(b: TorchBuilder, size: Integer, scale: float) -> Integer:
@@ -105,7 +108,7 @@ def scaled_size(b: TorchBuilder, size: Integer, scale: float) -> Integer:
 
 
 def _nearest(
-    b: TorchBuilder, x: Value, sizes: Sequence[Integer], scales: Sequence[float] | None, centred: bool
+    b: TorchBuilder, x: Value, sizes: Sequence[Integer], scales: Sequence[Scalar], centred: bool
 ) -> Value:
     """PyTorch finds the source pixel in float32, so may take the one before. Resize serves if not."""
     dims = x.dims[2:]
@@ -116,9 +119,10 @@ def _nearest(
         return b.add(ops.Resize(x, b.ints(sizes), axes=range(2, x.rank), **rule))
     for index, size in enumerate(sizes):
         length = b.size(x, 2 + index)
-        step: Scalar = (
-            1 / scales[index] if scales else b.divide(b.tensor(length, FLOAT32), b.tensor(size, FLOAT32))
-        )
+        if scales:
+            step = b.cast(b.divide(1, b.tensor(scales[index], FLOAT64)), FLOAT32)
+        else:
+            step = b.divide(b.tensor(length, FLOAT32), b.tensor(size, FLOAT32))
         places = b.cast(b.arange(0, size), FLOAT32)
         sources = b.cast(b.times(b.plus(places, 0.5) if centred else places, step), INT64)
         x = b.gather(x, b.binary(ops.Min, sources, b.compute(ops.Sub, length, 1)), 2 + index)

@@ -125,7 +125,11 @@ def test_scales_that_pytorchs_kernels_disregard():
         return [torch.nn.functional.interpolate(x, scale_factor=(1.05, 2.05), **each) for each in options]
 
     x = torch.arange(42.0).view(1, 1, 6, 7).sin()
-    assert_agrees(mir.load(torch.export.export(Call(resize), (x,))), [x], resize(x))
+    program = torch.export.export(Call(resize), (x,))
+    assert_agrees(mir.load(program), [x], resize(x))
+    freed = mir.load(program, shapes={"x": (1, 1, "H", "W")})
+    for image in (x, torch.randn(1, 1, 30, 7), torch.randn(1, 1, 6, 70)):
+        assert_agrees(freed, [image], resize(image))
 
 
 def test_checkpoints_and_torchscript_get_directions(tmp_path):
