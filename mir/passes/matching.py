@@ -42,14 +42,18 @@ def is_wide_float(op: Operation) -> bool:
     return op.output.dtype in (np.float32, np.float64) and not is_quantized(op)
 
 
-def same_type(a: Value, b: Value) -> bool:
-    """Whether the two are known to have one dtype, quantization and shape."""
-    if a.shape is None or b.shape is None or a.dtype is None or b.dtype is None:
+def same_shape(a: Value, b: Value) -> bool:
+    """Whether they are known to have one shape, which a constraint may be needed to see."""
+    if a.shape is None or b.shape is None:
         return False
     simplify = a.graph.constraint_set.simplify
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization) and (
-        a.shape == b.shape or list(map(simplify, a.shape)) == list(map(simplify, b.shape))
-    )
+    return a.shape == b.shape or list(map(simplify, a.shape)) == list(map(simplify, b.shape))
+
+
+def same_type(a: Value, b: Value) -> bool:
+    """Whether the two are known to have one dtype, quantization and shape."""
+    are_known = a.dtype is not None and b.dtype is not None
+    return are_known and (a.dtype, a.quantization) == (b.dtype, b.quantization) and same_shape(a, b)
 
 
 def single_number(value: Value) -> float | None:

@@ -25,6 +25,10 @@ def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def came_from(op: Operation, op_type: str) -> bool:
+    return op.origin is not None and op.origin.op_type == op_type
+
+
 class Emitter(Visitor[Written]):
     """A rule takes an op and the tensors of its operands, and gives the tensors of its results."""
 

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mir import ops
+from mir.core.dim import Size
 from mir.core.types import is_float
+from mir.passes.transposes import inverse
 
 from .emitter import Emitter
 from .nodes import Tensor
+
+
+def _interpolation_order(op: ops.Resize) -> list[int]:
+    """ONNX Runtime interpolates behind the first two axes. Only bilinear is right channels-last too."""
+    others = [axis for axis in range(op.x.rank) if axis not in op.axes]
+    is_bilinear = (op.mode, op.x.rank, others) == ("linear", 4, [0, 3]) and not op.antialias
+    stays = op.mode == "nearest" or is_bilinear or op.x.rank < 4 or len(others) < 2 or others[:2] == [0, 1]
+    return list(range(op.x.rank)) if stays else [*others, *op.axes]
 
 
 class ImageRules(Emitter):
@@ -38,15 +49,26 @@ class ImageRules(Emitter):
         by_scales = is_float(op.target.known_dtype)
         if by_scales and op.target.dtype != np.float32:
             target = self._narrowed_scales(op, target)
-        if op.axes != tuple(range(op.x.rank)):
+        order = _interpolation_order(op)
+        x, axes = self.transpose(x, order), [order.index(axis) for axis in op.axes]
+        if axes != list(range(op.x.rank)):
             is_simple = region is None and op.aspect_ratio == "stretch"
             if not is_simple:
                 self.require(18, "this Resize on some axes only")
-            if is_simple and (whole := self._for_every_axis(op, x, target, by_scales)) is not None:
+            if (
+                is_simple
+                and (
+                    whole := self._for_every_axis(
+                        x, [op.x.dims[axis] for axis in order], axes, target, by_scales
+                    )
+                )
+                is not None
+            ):
                 target = whole
             else:
-                attributes["axes"] = op.axes
-        return self.node("Resize", x, region, *((target,) if by_scales else (None, target)), **attributes)
+                attributes["axes"] = axes
+        y = self.node("Resize", x, region, *((target,) if by_scales else (None, target)), **attributes)
+        return self.transpose(y, inverse(order))
 
     def _narrowed_scales(self, op: ops.Resize, scales: Tensor) -> Tensor:
         """As float32, rounded up where rounding down would lose the output a cell."""
@@ -57,19 +79,20 @@ class ImageRules(Emitter):
             np.where(narrow < scales.array, np.nextafter(narrow, np.float32(np.inf)), narrow)
         )
 
-    def _for_every_axis(self, op: ops.Resize, x: Tensor, target: Tensor, by_scales: bool) -> Tensor | None:
+    def _for_every_axis(
+        self, x: Tensor, dims: Sequence[Size], axes: list[int], target: Tensor, by_scales: bool
+    ) -> Tensor | None:
         """The target with an entry for each axis; None where the `axes` attribute is the shorter way."""
-        rank = op.x.rank
-        unchanged = [1 if by_scales or axis in op.axes else op.x.dims[axis] for axis in range(rank)]
+        unchanged = [1 if by_scales or axis in axes else size for axis, size in enumerate(dims)]
         dtype = np.float32 if by_scales else np.int64
         if target.array is not None and all(isinstance(size, int) for size in unchanged):
             whole = np.array(unchanged, dtype)
-            whole[list(op.axes)] = target.array
+            whole[axes] = target.array
             return self.constant(whole)
         if self.since(18):
             return None
-        start = self.constant(np.ones(rank), dtype) if by_scales else self.node("Shape", x)
-        return self.node("ScatterElements", start, self.ints(op.axes), target)
+        start = self.constant(np.ones(len(dims)), dtype) if by_scales else self.node("Shape", x)
+        return self.node("ScatterElements", start, self.ints(axes), target)
 
     def visit_GridSample(self, op: ops.GridSample, x: Tensor, grid: Tensor) -> Tensor:
         self.require(16 if op.x.rank == 4 else 20)

@@ -10,7 +10,7 @@ from mir import Value, ops
 from mir.core.dim import Size
 from mir.core.types import Array, DType, is_float
 from mir.passes.constants import computed
-from mir.passes.matching import made_by, made_only_for_this_use, single_number
+from mir.passes.matching import made_by, made_only_for_this_use, same_shape, single_number
 
 from .convolution import ConvolutionRules
 from .nodes import Tensor
@@ -65,7 +65,12 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
             return inner and inner._replace(stored=self.transpose(inner.stored, transpose.permutation))
         difference = made_by(value, ops.Sub)
         cast = made_by(value if difference is None else difference.a, ops.Cast)
-        if cast is None or cast.x.dtype not in _BYTES or cast.dtype != np.int32 or cast.x.dims != value.dims:
+        if (
+            cast is None
+            or cast.x.dtype not in _BYTES
+            or cast.dtype != np.int32
+            or not same_shape(cast.x, value)
+        ):
             return None
         stored, dtype = self.tensors[cast.x], cast.x.known_dtype
         if difference is None:
@@ -90,7 +95,7 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
         """Integer sums that are only scaled and rounded are one QLinearConv or QLinearMatMul."""
         y, product = None, made_only_for_this_use(op.x, ops.Mul)
         cast = None if product is None else made_only_for_this_use(product.a, ops.Cast)
-        if product is not None and cast is not None and _only_rounds(op) and cast.x.dims == op.x.dims:
+        if product is not None and cast is not None and _only_rounds(op) and same_shape(cast.x, op.x):
             factors = computed(product.b) if cast.x.dtype == np.int32 and cast.x.use_count == 1 else None
             y = None if factors is None else self.requantized(cast.x, factors, op, zero_point)
         return y or self.visit_LinearQuantization(op, x, scale, zero_point)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mir import Operation, ops
+from mir import Operation, Value, ops
 from mir.core.dim import bounds
 from mir.passes.matching import made_by
 from mir.passes.shapes import constant_target
 
-from .emitter import Emitter, Written, element_type
+from .emitter import Emitter, Written, came_from, element_type
 from .nodes import Tensor
 
 _SEED_MODULUS = 2**24 - 3  # a prime; a seed is a float32, in which larger neighbours would merge
@@ -96,8 +96,11 @@ class LayoutRules(Emitter):
             return x
         shape = made_by(op.x, ops.Shape)
         start, end, step = (None if t.array is None else int(t.array[0]) for t in (starts, stops, steps))
-        if shape is not None and self.opset >= 15 and step == 1 and None not in (start, end):
-            return self.node("Shape", self.tensors[shape.x], start=start, end=end)
+        if shape is not None and step == 1 and None not in (start, end):
+            if came_from(op, "Shape"):
+                self.since(15)  # or one node of the source would become two
+            if self.opset >= 15:
+                return self.node("Shape", self.tensors[shape.x], start=start, end=end)
         if steps.array is not None and stops.array is not None:
             # Going down to the largest integer is empty in Python, but ONNX Runtime reads it as "all".
             stops = self.ints(np.where((steps.array < 0) & (stops.array >= 2**31 - 1), -1, stops.array))
@@ -113,7 +116,9 @@ class LayoutRules(Emitter):
     ) -> Tensor:
         if op.mode == "symmetric" or (op.mode == "wrap" and not self.since(19)):
             return self._pad_by_gathering(op, x, before, after)
-        return self.node("Pad", x, self.concat([before, after]), fill, mode=op.mode)
+        whole = _before_halving(op.before, op.after)
+        pads = self.concat([before, after]) if whole is None else self.tensors[whole]
+        return self.node("Pad", x, pads, fill, mode=op.mode)
 
     def _pad_by_gathering(self, op: ops.Pad, x: Tensor, before: Tensor, after: Tensor) -> Tensor:
         for axis in range(op.x.rank):
@@ -188,6 +193,24 @@ class LayoutRules(Emitter):
 
     def visit_Unique(self, op: ops.Unique, x: Tensor) -> Written:
         return self.nodes("Unique", 4, x, axis=op.axis, sorted=op.sorted)
+
+
+def _before_halving(*halves: Value) -> Value | None:
+    """The vector that they are the two halves of, as ONNX's pads are on import."""
+    length = halves[0].dims[0]
+    if not isinstance(length, int):
+        return None
+    for whole in (cut.x for half in halves if (cut := made_by(half, ops.Slice))):
+        if whole.dims == (2 * length,) and all(map(_is_part, halves, (whole, whole), (0, length))):
+            return whole
+    return None
+
+
+def _is_part(part: Value, whole: Value, start: int) -> bool:
+    if (cut := made_by(part, ops.Slice)) is not None:
+        return (cut.x, cut.starts.type.contents, cut.steps.type.contents) == (whole, (start,), (1,))
+    sizes = part.type.contents or (None,)
+    return None not in sizes and sizes == (whole.type.contents or ())[start : start + len(sizes)]
 
 
 def _may_go_down_from_before_the_start(op: ops.Slice, starts: Tensor, steps: Tensor) -> bool:

@@ -12,6 +12,7 @@ from mir.core.types import Array
 from mir.passes.constants import computed
 from mir.passes.matching import made_by
 
+from .emitter import came_from
 from .integer import IntegerRules
 from .linear import LinearRules
 from .nodes import Node, Tensor
@@ -42,7 +43,7 @@ class MicrosoftRules(IntegerRules, LinearRules):
             return super().visit_Quantize(op, x, scale, zero_point)
         op_type, names = _QLINEAR[type(inner)]
         sources = [made_by(operand, ops.Dequantize) for operand in inner.inputs]
-        if not _came_from(op, op_type) or not all(_is_paired(source, op) for source in sources):
+        if not came_from(op, op_type) or not all(_is_paired(source, op) for source in sources):
             return super().visit_Quantize(op, x, scale, zero_point)
         operands = [self.tensors[value] for source in sources if source for value in source.inputs]
         attributes = {name: inner.attributes[name] for name in names}
@@ -57,7 +58,7 @@ class MicrosoftRules(IntegerRules, LinearRules):
     def requantized(self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor) -> Tensor | None:
         add = made_by(sums, ops.Add)
         product = made_by(sums if add is None else add.a, ops.IntegerMatMul)
-        if product is None or not _came_from(op, "QGemm") or factors.ndim > 1:
+        if product is None or not came_from(op, "QGemm") or factors.ndim > 1:
             return super().requantized(sums, factors, op, zero_point)
         a, b, a_zero, b_zero = (self.tensors[operand] for operand in product.inputs)
         one, bias = self.constant(1, np.float32), None if add is None else self.tensors[add.b]
@@ -70,7 +71,7 @@ class MicrosoftRules(IntegerRules, LinearRules):
     ) -> Tensor:
         blocks = made_by(op.weight, ops.Dequantize)
         is_blocked = blocks is not None and blocks.axis == 1 and blocks.block_size in _BLOCK_SIZES
-        if blocks is None or not is_blocked or not _came_from(blocks, "MatMulNBits"):
+        if blocks is None or not is_blocked or not came_from(blocks, "MatMulNBits"):
             return super().visit_FullyConnected(op, x, weight, bias)
         codes, scales, zeros = map(computed, blocks.inputs)
         if codes is None or scales is None or zeros is None or blocks.block_size is None:
@@ -87,10 +88,6 @@ class MicrosoftRules(IntegerRules, LinearRules):
             bits=bits,
             block_size=blocks.block_size,
         )
-
-
-def _came_from(op: Operation, op_type: str) -> bool:
-    return op.origin is not None and op.origin.op_type == op_type
 
 
 def _is_paired(source: ops.Dequantize | None, target: ops.Quantize) -> bool:

@@ -87,6 +87,19 @@ def test_qlinear_conv_stays_one_node(exported, prepare, channels, padding):
     assert check(exported, prepare, model, x) == {"Transpose": 1, "QLinearConv": 1}
 
 
+def test_qlinear_conv_stays_one_node_where_a_constraint_respells_its_sizes(exported):
+    nodes = """
+        c = QLinearConv(x, s, z, w, s, z, ys, yz)
+        half = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (c)
+        twice = Concat <axis = 2> (half, half)
+        y = Concat <axis = 1> (twice, c)
+    """
+    x = integers(np.uint8, 1, 2, 6)
+    model = model_of(nodes, x, w=integers(np.uint8, 3, 2, 1), **SCALES)
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "W"
+    assert check(exported, mir.optimize, model, x)["QLinearConv"] == 1
+
+
 @PREPARATIONS
 @pytest.mark.parametrize(
     "node",

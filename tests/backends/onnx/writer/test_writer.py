@@ -55,6 +55,15 @@ DECOMPOSED = {
         IMAGE,
     ),
     "resize": (lambda x: ops.Resize(x, constant(x, [5, 9]), axes=(2, 3), mode="linear"), IMAGE),
+    "channels-last volume": (
+        lambda x: ops.Resize(x, constant(x, [5, 9, 3]), axes=(1, 2, 3), mode="linear"),
+        ("N", "H", "W", 2, 4),
+    ),
+    "channels-last cubic": (
+        lambda x: ops.Resize(x, constant(x, [1.05, 2.1], "float32"), axes=(1, 2), mode="cubic"),
+        CHANNELS_LAST,
+    ),
+    "resize across": (lambda x: ops.Resize(x, constant(x, [9, 3]), axes=(2, 0), mode="cubic"), IMAGE),
     "causal attention": (lambda *x: ops.Attention(*x, causal=True), *HEADS),
     "masked attention": (lambda *x: ops.Attention(*x, scale=0.1), *HEADS, ("N", 1, 1, "W")),
     "clipped LSTM": (
@@ -167,6 +176,21 @@ def test_attention_without_heads_is_one_node(exported):
     path, feeds = exported(mir.optimize(graph)), feeds_for(graph, {"N": 2, "H": 3, "W": 6})
     assert node_types(path) == {"Attention": 1}
     assert_close(run_onnxruntime(path, feeds), mir.run(graph, feeds))
+
+
+@pytest.mark.parametrize("prepare", [mir.Graph.copy, mir.optimize])
+def test_computed_pads_and_partial_shapes_take_no_more_nodes_than_in_the_source(exported, prepare):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        main (float[N, M] x) => (float[A, B] y) <int64[3] first = {0, 1, 2}> {
+            width = Shape <start = 1> (x)
+            pads = Concat <axis = 0> (first, width)
+            y = Pad(x, pads)
+        }
+    """)
+    path, feeds = exported(prepare(mir.load(model))), {"x": np.ones((2, 3), np.float32)}
+    assert node_types(path) == {"Shape": 1, "Concat": 1, "Pad": 1}
+    assert_close(run_onnxruntime(path, feeds), run_onnxruntime(model, feeds))
 
 
 def test_large_seeds_stay_apart(exported):
