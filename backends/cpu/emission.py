@@ -13,8 +13,8 @@ import numpy as np
 from mir.core.dim import Dim, Size, ceil_div, product
 
 from .formula import Apply, Formula, Literal, Load
-from .steps import Field, Kernel, Step, vector_nodes
-from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, DType, View, common_shape, estimate, merged_axes
+from .steps import Field, Kernel, Step, as_box, vector_nodes
+from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, DType, View, estimate, merged_axes
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -112,7 +112,7 @@ class _Emitter:
         return self.routine(helper, body, headers, kernel.tasks)
 
     def loop_step(self, step: Step) -> Routine:
-        step, transposes = _as_box(step)
+        step, transposes = as_box(step)
         assert step.target is not None
         *leading, rows, columns = step.target.shape
         is_plain = step.cost <= 10 if transposes else step.cost <= 1 and step.target.dtype != FLOAT
@@ -258,21 +258,6 @@ def _helper(name: str, parameters: list[str], body: list[str]) -> str:
         f"KERNEL void {name}(void *const *p, const index_t *d, {', '.join(parameters)})",
         [unused + ";", *body],
     )
-
-
-def _as_box(step: Step) -> tuple[Step, bool]:
-    """Orders a loop as its target is stored, in few axes but at least two; and says if it transposes."""
-    assert step.target is not None
-    order = step.target.memory_order()
-    step = step.reindexed(lambda view: view.transposed(order)) or step
-    shape = (1, 1, *common_shape(step.views()))
-    step = step.reindexed(lambda view: view.reshaped(shape) or view.expanded(0).expanded(0)) or step
-    for view in step.views()[1:]:
-        if estimate(view.strides[-1]) not in (0, 1) and 1 in view.strides[2:-1]:
-            # Rows follow the source's dense axis, so a box touches few cache lines on either side.
-            axis = view.strides.index(1, 2)
-            return step.reindexed(lambda view: view.moved(axis, -2)) or step, True  # noqa: B023
-    return step, False
 
 
 def _loop_fields(planes: Size, rows: Size, columns: Size, transposes: bool) -> dict[str, Size]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from .formula import Load
-from .steps import Step
+from .steps import Step, as_box
 from .views import Buffer, View, estimate
 
 _MOST_NODES = 96
@@ -117,17 +117,14 @@ def _suits_a_kernel(step: Step) -> bool:
 
 
 def _slows_down(producer: Step, consumer: Step, merged: Step) -> bool:
-    """Whether a costly vector formula would be dragged into a scalar loop."""
-    from_vectors = [
-        step for step in (producer, consumer) if step.cost > 10 and _in_order(step).has_vector_form
-    ]
-    return bool(from_vectors) and not _in_order(merged).has_vector_form
+    """Whether a costly formula would be dragged from whole vectors into a loop that has none."""
+    return any(step.cost > 10 and _streams(step) for step in (producer, consumer)) and not _streams(merged)
 
 
-def _in_order(step: Step) -> Step:
-    assert step.target is not None
-    order = step.target.memory_order()
-    return step.reindexed(lambda view: view.transposed(order).expanded(0)) or step
+def _streams(step: Step) -> bool:
+    box, transposes = as_box(step)
+    assert box.target is not None
+    return box.has_vector_form and not transposes and estimate(box.target.shape[-1]) >= 8
 
 
 def _with_cost_noted(step: Step) -> Step:

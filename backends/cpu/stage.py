@@ -158,7 +158,8 @@ def _has_work(step: Step, sizes: Sizes) -> bool:
         return True
     if any(sizes(size) <= 0 for size in step.target.shape):
         return False
-    if step.kernel and any(view and 0 in map(sizes, view.shape) for view in step.kernel.operands):
+    needed = step.kernel.operands if step.kernel and not step.kernel.takes_empty else ()
+    if any(view and 0 in map(sizes, view.shape) for view in needed):
         raise GaveUpError  # kernels do not expect to make something of nothing
     return True
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from mir.core.dim import Size
 
 from .formula import Apply, Formula, Load
-from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, View
+from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, View, common_shape, estimate
 
 _VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT32)
 
@@ -29,6 +29,8 @@ class Kernel:
     scratch: Size = 0
     """Floats of scratch that each thread needs."""
     flops: Size = 0
+    takes_empty: bool = False
+    """Whether an operand may be empty while the target is not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,21 @@ class Step:
         if self.target.dtype not in _VECTOR_NUMBERS or not self.target.has_dense_rows:
             return False
         return all(_has_vector_form(node) for node in vector_nodes(self.formula))
+
+
+def as_box(step: Step) -> tuple[Step, bool]:
+    """Orders a loop as its target is stored, in few axes but at least two; and says if it transposes."""
+    assert step.target is not None
+    order = step.target.memory_order()
+    step = step.reindexed(lambda view: view.transposed(order)) or step
+    shape = (1, 1, *common_shape(step.views()))
+    step = step.reindexed(lambda view: view.reshaped(shape) or view.expanded(0).expanded(0)) or step
+    for view in step.views()[1:]:
+        if estimate(view.strides[-1]) not in (0, 1) and 1 in view.strides[2:-1]:
+            # Rows follow the source's dense axis, so a box touches few cache lines on either side.
+            axis = view.strides.index(1, 2)
+            return step.reindexed(lambda view: view.moved(axis, -2)) or step, True  # noqa: B023
+    return step, False
 
 
 def vector_nodes(formula: Formula) -> list[Formula]:

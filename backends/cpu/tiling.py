@@ -15,10 +15,10 @@ from .views import FLOAT, Array, aligned_empty, estimate
 
 L1_FLOATS = 6 * 1024
 """What may stay in the first-level cache while other data streams past."""
-PASS_FLOATS = 32 * 1024
-"""The weights of one pass. They share the second-level cache with the next pass's and with the rows."""
-BLOCK_ROWS = 256
-TASK_PRODUCTS = 1 << 17
+L2_FLOATS = 32 * 1024
+"""Weights that may stay in the second-level cache, beside the next ones and the rows."""
+_BLOCK_ROWS, _BLOCK_COLUMNS = 256, 64
+_TASK_PRODUCTS = 1 << 17
 """Multiplications that make a task worth handing out."""
 
 
@@ -86,12 +86,58 @@ def even_block(size: Size, most: int, multiple: int = 1) -> int:
     return max(-(-most // multiple), 1) * multiple
 
 
-def split_depth(depth: Size, width: int) -> int:
+def pass_depth(target: Target, width: int) -> int:
+    """How many products are summed in one pass. Exported code saves the memory of the partial sums."""
+    if target.exported:
+        return L2_FLOATS // width
+    return min(L1_FLOATS // width, 1024) if width <= 16 else 512
+
+
+def split_depth(depth: Size, most: int) -> int:
     """Into how many equal segments a long run is cut, so that one fits in a pass."""
     if not isinstance(depth, int):
         return 1
-    least = -(-depth * width // PASS_FLOATS)
+    least = -(-depth // most)
     return next((count for count in range(max(least, 1), 4 * least) if depth % count == 0), 1)
+
+
+class Blocks(NamedTuple):
+    """One task of a product, and how many segments it sums in a pass."""
+
+    rows: int
+    panels: int
+    segments: int
+
+
+def choose_blocks(
+    target: Target, tile: Tile, rows: Size, panels: int, segments: int, depth: int, groups: int
+) -> Blocks:
+    panel_floats = segments * depth * tile.width
+    if panel_floats * panels <= L2_FLOATS and estimate(rows) >= 16 * tile.rows:
+        # The weights stay in the cache, so a task takes a few rows through all of them.
+        wanted_rows = max(_TASK_PRODUCTS // (panel_floats * panels), 4 * tile.rows)
+        return Blocks(even_block(rows, wanted_rows, tile.rows), panels, segments)
+    worthwhile = _TASK_PRODUCTS // (panel_floats * min(estimate(rows), _BLOCK_ROWS))
+    # Narrow panels go together, so that the rows are fetched once for several of them.
+    together = 1 if target.exported else _BLOCK_COLUMNS // tile.width
+    block_panels = even_block(panels, max(worthwhile, together))
+    # A few panels alone would not give each thread its share.
+    shared_rows = estimate(rows) * -(-panels // block_panels) * groups // 8
+    block_rows = even_block(rows, min(_BLOCK_ROWS, max(shared_rows, 4 * tile.rows)), tile.rows)
+    return Blocks(block_rows, block_panels, even_block(segments, pass_depth(target, tile.width) // depth))
+
+
+def prefers_dots(target: Target, columns: Size, segments: int, depth: Size) -> bool:
+    """Whether vectors had better run along the depth, since a few columns would leave most lanes idle."""
+    if (
+        target.exported
+        or not isinstance(columns, int)
+        or not isinstance(depth, int)
+        or 2 * columns > target.lanes
+    ):
+        return False
+    lane_sums = 8 * columns
+    return (columns + 1) * segments * -(-depth // target.lanes) + lane_sums < segments * depth
 
 
 def round_up(size: Size, multiple: int) -> Size:
@@ -107,6 +153,12 @@ def pack_panels(weights: Array, width: int) -> Array:
         packed[:, panel, ..., : part.shape[-1]] = part
         packed[:, panel, ..., part.shape[-1] :] = 0
     return packed
+
+
+def pack_dots(weights: Array, lanes: int) -> Array:
+    """(groups, segments, depth, columns) becomes (groups, segments, vectors, columns, lanes)."""
+    groups, segments, depth, columns = weights.shape
+    return pack_panels(weights.swapaxes(2, 3).reshape(groups * segments, columns, depth), lanes)
 
 
 def pack_winograd(weights: Array, edge: int, width: int) -> Array:

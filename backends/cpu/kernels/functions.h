@@ -1,4 +1,4 @@
-/* exp, erf and tanh on vectors, to a few units in the last place, and what is built on them.
+/* exp, log, sin, erf and tanh on vectors, to a few units in the last place, and what is built on them.
  * The coefficients are minimax fits. NaN and the infinities give what libm gives. */
 #ifndef MIR_FUNCTIONS_H
 #define MIR_FUNCTIONS_H
@@ -47,6 +47,51 @@ KERNEL vf v_exp_negative(vf x) {
     vf rounded = bounded * 1.44269504f + ROUNDER;
     vf result = v_exp_remainder(bounded, rounded - ROUNDER) * v_power_of_two(rounded);
     return v_select(x < -80.0f, v_zero(), result);
+}
+
+/* log(1 + e) = 2 atanh(e / (2 + e)), for e in [-0.5, 1]. */
+KERNEL vf v_log_near_one(vf e) {
+    vf z = e / (2.0f + e), s = z * z;
+    vf series = v_splat(1.0f / 13);
+    UNROLL for (int odd = 11; odd > 0; odd -= 2) series = series * s + 1.0f / (float)odd;
+    return 2.0f * z * series;
+}
+
+/* x is a power of two times a number in [0.75, 1.5). Subnormals are first made normal. */
+KERNEL vf v_log(vf x) {
+    const vi is_tiny = x < 1e-30f;
+    const vi bits = v_bits(v_abs(v_select(is_tiny, x * 0x1p32f, x)));
+    const vi exponent = (bits - 0x3f400000) >> 23;
+    const vf power = v_from_bits(exponent + v_bits(v_splat(ROUNDER))) - ROUNDER - v_select(is_tiny, v_splat(32.0f), v_zero());
+    const vf result = power * 0.693147181f + v_log_near_one(v_from_bits(bits - exponent * (1 << 23)) - 1.0f);
+    return v_select(x > 0.0f, v_select(x < INFINITY, result, x), v_select(x == 0.0f, v_splat(-INFINITY), v_splat(NAN)));
+}
+
+/* sin(x + turn * pi), as +-sin of what is left after a multiple of pi. The multiple of each part of pi
+ * is exact only while it is small, so large arguments go to `libm`. */
+KERNEL vf v_wave(vf x, float turn, float (*libm)(float)) {
+    if (v_sum_lanes(v_select(v_abs(x) < 8192.0f, v_zero(), v_splat(1.0f))) != 0.0f) return v_each(libm, x);
+    const vf rounded = x * 0.318309886f + turn + ROUNDER, n = rounded - ROUNDER - turn;
+    const vf r = x - n * 3.140625f - n * 9.67502594e-4f - n * 1.50995799e-7f, s = r * r;
+    vf series = v_splat(1.0f);
+    UNROLL for (int odd = 13; odd > 1; odd -= 2) series = 1.0f - series * (s * (1.0f / (float)(odd * (odd - 1))));
+    return v_select((v_bits(rounded) & 1) != 0, -r * series, r * series);
+}
+
+KERNEL vf v_sin(vf x) { return v_wave(x, 0.0f, sinf); }
+KERNEL vf v_cos(vf x) { return v_wave(x, 0.5f, cosf); }
+
+KERNEL vf v_floor(vf x) {
+    const vf nearest = v_round(x);
+    return v_select(nearest > x, nearest - 1.0f, nearest);
+}
+
+KERNEL vf v_ceil(vf x) { return -v_floor(-x); }
+
+/* To the nearest integer, ties away from zero. */
+KERNEL vf v_round_away(vf x) {
+    const vf nearest = v_round(x);
+    return v_select(v_abs(x - nearest) == 0.5f, x + v_select(x < 0.0f, v_splat(-0.5f), v_splat(0.5f)), nearest);
 }
 
 /* Exactly -1 or 1 once |x| reaches `limit`, and `near_zero` before. */
@@ -99,14 +144,7 @@ KERNEL vf v_expm1(vf x) {
     return v_select(v_abs(x) < 0.25f, series * x * x + x, v_exp(x) - 1.0f);
 }
 
-/* log(1 + exp(x)) = max(x, 0) + log(1 + e) with e = exp(-|x|) in (0, 1], and
- * log(1 + e) = 2 atanh(e / (2 + e)). */
-KERNEL vf v_softplus(vf x) {
-    vf e = v_exp(-v_abs(x));
-    vf z = e / (2.0f + e), s = z * z;
-    vf series = v_splat(1.0f / 13);
-    UNROLL for (int odd = 11; odd > 0; odd -= 2) series = series * s + 1.0f / (float)odd;
-    return v_at_least(x, v_zero()) + 2.0f * z * series;
-}
+/* log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)). */
+KERNEL vf v_softplus(vf x) { return v_at_least(x, v_zero()) + v_log_near_one(v_exp(-v_abs(x))); }
 
 #endif

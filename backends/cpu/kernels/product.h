@@ -102,39 +102,51 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
                  s.columns % LANES ? lanes_of(columns - v * LANES) : LANES, sums[r][v]);
 }
 
-/* Tasks count (group, block of rows, block of panels). Scratch: block_rows * width floats. */
+/* All the tiles of one panel, in one pass. */
+KERNEL void product_panel(struct product s, struct place at, index_t end_row, const float *next_weights,
+                          SINK_PARAMETERS) {
+    const index_t whole_tiles = (end_row - at.row) / s.tile_rows;
+    const index_t partial_stride = s.pass_segments >= s.segments ? 0 : s.width;
+    struct lookahead ahead = look_ahead(next_weights, s.width, ceil_div(end_row - at.row, s.tile_rows));
+    for (index_t tile = 0; tile < whole_tiles; tile++, at.row += s.tile_rows) {
+        product_tile(s, at, s.tile_rows, s.tile_rows, &ahead, SINK);
+        at.partial += s.tile_rows * partial_stride;
+    }
+    for (; s.tail_rows && at.row < end_row; at.row += s.tail_rows) {
+        index_t valid = s.rows % s.tile_rows == s.tail_rows ? s.tail_rows : smaller(end_row - at.row, s.tail_rows);
+        product_tile(s, at, s.tail_rows, valid, &ahead, SINK);
+        at.partial += s.tail_rows * partial_stride;
+    }
+}
+
+/* Tasks count (group, block of rows, block of panels). A pass goes through all the block's panels
+ * while its part of the rows is in the cache. Scratch: one tile; or with several passes,
+ * (block_rows + tile_rows) * width floats for each panel. */
 KERNEL void product(struct product s, const void *a, const void *b,
                     index_t task, struct worker *worker, SINK_PARAMETERS) {
     const index_t panels = ceil_div(s.columns, s.width);
     const index_t across = ceil_div(panels, s.block_panels), down = ceil_div(s.rows, s.block_rows);
     const index_t first_panel = task % across * s.block_panels;
-    const index_t first_row = task / across % down * s.block_rows;
-    const index_t end_row = smaller(first_row + s.block_rows, s.rows);
-    const index_t whole_tiles = (end_row - first_row) / s.tile_rows;
-    const index_t segment_size = s.depth * s.width;
-    const int one_pass = s.pass_segments >= s.segments;
+    const index_t end_panel = smaller(first_panel + s.block_panels, panels);
+    const index_t segment_size = s.depth * s.width, panel_size = s.segments * segment_size;
+    const index_t partial_size = s.pass_segments >= s.segments ? 0 : (s.block_rows + s.tile_rows) * s.width;
 
     struct place at;
     at.group = s.groups == 1 ? 0 : task / across / down;
+    at.row = task / across % down * s.block_rows;
     at.a = (const float *)a + at.group * s.stride_group;
-    for (index_t panel = first_panel; panel < smaller(first_panel + s.block_panels, panels); panel++) {
-        at.column = panel * s.width;
-        for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
-            index_t count = smaller(s.pass_segments, s.segments - at.first_segment);
-            at.b = (const float *)b + ((at.group * panels + panel) * s.segments + at.first_segment) * segment_size;
-            struct lookahead ahead = look_ahead(at.b + count * segment_size, s.width, ceil_div(end_row - first_row, s.tile_rows));
-            at.partial = worker->scratch;
-            at.row = first_row;
-            for (index_t tile = 0; tile < whole_tiles; tile++, at.row += s.tile_rows) {
-                product_tile(s, at, s.tile_rows, s.tile_rows, &ahead, SINK);
-                if (!one_pass) at.partial += s.tile_rows * s.width;
-            }
-            for (; s.tail_rows && at.row < end_row; at.row += s.tail_rows) {
-                index_t valid = s.rows % s.tile_rows == s.tail_rows ? s.tail_rows
-                                                                    : smaller(end_row - at.row, s.tail_rows);
-                product_tile(s, at, s.tail_rows, valid, &ahead, SINK);
-                if (!one_pass) at.partial += s.tail_rows * s.width;
-            }
+    const float *weights = (const float *)b + at.group * panels * panel_size;
+    for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
+        const index_t next_segment = at.first_segment + s.pass_segments;
+        const float *after_pass = next_segment < s.segments
+                                      ? weights + first_panel * panel_size + next_segment * segment_size
+                                      : weights + end_panel * panel_size;
+        for (index_t panel = first_panel; panel < end_panel; panel++) {
+            at.column = panel * s.width;
+            at.b = weights + panel * panel_size + at.first_segment * segment_size;
+            at.partial = worker->scratch + (panel - first_panel) * partial_size;
+            product_panel(s, at, smaller(at.row + s.block_rows, s.rows),
+                          panel + 1 < end_panel ? at.b + panel_size : after_pass, SINK);
         }
     }
 }

@@ -24,30 +24,39 @@ KERNEL struct lookahead look_ahead(const float *next_block, int width, index_t t
     return ahead;
 }
 
-KERNEL void fetch_ahead(struct lookahead *ahead) {
+KERNEL void fetch_ahead(struct lookahead *ahead, index_t steps) {
     if (!ahead) return;
     PREFETCH(ahead->address);
-    if (ahead->step > 64) {
-        PREFETCH(ahead->address + 64);
-        if (ahead->step > 128) PREFETCH(ahead->address + 128), PREFETCH(ahead->address + 192);
-    }
-    ahead->address += (uintptr_t)ahead->step;
+    ROLLED for (index_t at = 64; at < steps * ahead->step; at += 64) PREFETCH(ahead->address + (uintptr_t)at);
+    ahead->address += (uintptr_t)(steps * ahead->step);
 }
+
+/* Runs the statement for each k < depth, fetching between stretches of them. With narrow vectors a
+ * step has no instructions to spare; with wide ones a longer stretch would ask for too much at once. */
+#define STRETCH (LANES == 16 ? 1 : 8)
+#define FOR_DEPTH(k, depth, ahead, ...)                                                    \
+    do {                                                                                   \
+        const index_t most = (ahead) ? STRETCH : (depth);                                  \
+        ROLLED for (index_t first = 0; first < (depth); first += most) {                   \
+            const index_t steps = (depth) % most ? smaller(most, (depth) - first) : most;  \
+            fetch_ahead(ahead, steps);                                                     \
+            ROLLED for (index_t k = first; k < first + steps; k++) __VA_ARGS__             \
+        }                                                                                  \
+    } while (0)
 
 /* sums[r] += a[r][offset + k] * b[k], over k < depth; b[k] is a row of `vectors` vectors.
  * `ahead` may be null. */
 KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *const *a,
                             index_t offset, const float *b, index_t depth,
                             struct lookahead *ahead) {
-    for (index_t k = offset; k < offset + depth; k++, b += vectors * LANES) {
+    FOR_DEPTH(k, depth, ahead, {
         vf weights[TILE_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) {
-            weights[v] = v_load(b + v * LANES);
+            weights[v] = v_load(b + (k * vectors + v) * LANES);
             if (rows > 1) IN_REGISTER(weights[v]);
         }
-        fetch_ahead(ahead);
-        FOR_TILE(r, rows, v, vectors) sums[r][v] += weights[v] * a[r][k];
-    }
+        FOR_TILE(r, rows, v, vectors) sums[r][v] += weights[v] * a[r][offset + k];
+    });
 }
 
 /* As tile_accumulate, where each float's place holds four bytes. Those of `a` are read as `element`,
@@ -57,21 +66,20 @@ KERNEL void tile_accumulate_bytes(tile_t sums, int rows, int vectors, const floa
                                   enum element element, int flip) {
     vi totals[TILE_ROWS][TILE_VECTORS];
     FOR_TILE(r, rows, v, vectors) totals[r][v] = v_bits(sums[r][v]);
-    for (index_t k = offset; k < offset + depth; k++, b += vectors * LANES) {
+    FOR_DEPTH(k, depth, ahead, {
         vi weights[TILE_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) {
-            memcpy(&weights[v], (const char *)b + v * sizeof(vi), sizeof(vi));
+            memcpy(&weights[v], (const char *)(b + (k * vectors + v) * LANES), sizeof(vi));
             if (rows > 1) IN_REGISTER(weights[v]);
         }
-        fetch_ahead(ahead);
         UNROLL for (int r = 0; r < rows; r++) {
             int32_t bytes;
-            memcpy(&bytes, (const char *)a[r] + 4 * k, 4);
+            memcpy(&bytes, (const char *)a[r] + 4 * (offset + k), 4);
             const vi spread = v_splat_int(bytes) ^ (flip ? INT32_MIN + 0x808080 : 0);
             UNROLL for (int v = 0; v < vectors; v++)
                 totals[r][v] = v_dot_bytes(totals[r][v], spread, weights[v], element == ELEMENT_UINT8);
         }
-    }
+    });
     FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);
 }
 

@@ -229,6 +229,20 @@ KERNEL float v_largest_lane(vf x) {
 #endif
 }
 
+/* Each lane gets the one whose number is its own exclusive-or `distance`. */
+KERNEL vf v_swap_lanes(vf x, int distance) {
+#if LANES == 16
+    return _mm512_permutexvar_ps((__m512i)((vi){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} ^ distance), x);
+#elif LANES == 8
+    return _mm256_permutevar8x32_ps(x, (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} ^ distance));
+#else
+    vf swapped = x;
+    (void)distance;
+    UNROLL for (int lane = 0; lane < LANES; lane++) LANE(swapped, lane) = LANE(x, lane ^ distance);
+    return swapped;
+#endif
+}
+
 /* Interleaves the lanes of two vectors. */
 KERNEL void v_zip(vf a, vf b, vf *low, vf *high) {
 #if LANES == 16

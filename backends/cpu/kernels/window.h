@@ -1,4 +1,5 @@
-/* Windows that keep channels apart: depthwise convolution and pooling, channels last. */
+/* Windows that keep channels apart, or mix a few within one vector: depthwise convolution,
+ * convolution in small groups, and pooling. Channels are last. */
 #ifndef MIR_WINDOW_H
 #define MIR_WINDOW_H
 
@@ -18,6 +19,7 @@ struct window {
     enum window_kind kind;
     enum element element; /* bytes are taken as floats, less the zero point; their sums stay exact */
     int zero_point;
+    int group; /* how many channels mix: a power of two. Each gets the others by swapping lanes. */
     index_t lines, channels, stride_image; /* a line is one row of one output image */
     struct window_axis y, x;
     int pixels;          /* neighbours along x that are computed together, sharing loads */
@@ -32,7 +34,8 @@ KERNEL index_t window_count(struct window_axis axis, index_t position) {
     return count;
 }
 
-KERNEL vf window_load(struct window s, const void *input, index_t at, int lanes) {
+KERNEL vf window_load(struct window s, const void *input, index_t at, int lanes, index_t turn) {
+    if (s.group > 1) return v_swap_lanes(v_load_some((const float *)input + at, lanes), (int)(turn % s.group));
     if (s.element == ELEMENT_FLOAT) return v_load_some((const float *)input + at, lanes);
     const vi stored = s.element == ELEMENT_INT8 ? v_read_int8((const int8_t *)input + at, 1, lanes)
                                                 : v_read_uint8((const uint8_t *)input + at, 1, lanes);
@@ -52,15 +55,16 @@ KERNEL void window_tile(struct window s, const void *input, const float *weights
     vf totals[WINDOW_PIXELS];
     UNROLL for (int i = 0; i < s.pixels; i++) totals[i] = outside;
 
-    ROLLED for (index_t tap_y = 0; tap_y < s.y.taps; tap_y++) {
+    ROLLED for (index_t turn = 0; turn < s.y.taps * s.group; turn++) {
+        const index_t tap_y = turn / s.group;
         const index_t source_y = y * s.y.step - s.y.pad + tap_y * s.y.dilation;
         if (!inside(source_y, s.y.input)) continue;
         const index_t from = line / s.y.output * s.stride_image + source_y * s.y.stride + channel;
         vf weight[7];
 #define WEIGHT(tap) \
-    (s.kind == WINDOW_WEIGHTED ? v_load_some(weights + (tap_y * s.x.taps + (tap)) * s.channels + channel, lanes) : outside)
+    (s.kind == WINDOW_WEIGHTED ? v_load_some(weights + (turn * s.x.taps + (tap)) * s.channels + channel, lanes) : outside)
 #define SOURCE(at) \
-    (interior || inside(left + (at), s.x.input) ? window_load(s, input, from + (left + (at)) * s.x.stride, lanes) : outside)
+    (interior || inside(left + (at), s.x.input) ? window_load(s, input, from + (left + (at)) * s.x.stride, lanes, turn) : outside)
         if (s.x.taps <= 7 && s.x.dilation == 1 && s.x.step <= 2) {
             /* Windows overlap: load each input once, for all the pixels that see it. */
             UNROLL for (int tap = 0; tap < s.x.taps; tap++) weight[tap] = WEIGHT(tap);
@@ -88,7 +92,7 @@ KERNEL void window_tile(struct window s, const void *input, const float *weights
     }
 }
 
-/* Tasks count (block of lines, block along x). Weights are [tap y][tap x][channel]. */
+/* Tasks count (block of lines, block along x). Weights are [tap y][swap][tap x][channel]. */
 KERNEL void window(struct window s, const void *input, const float *weights, index_t task,
                    struct worker *worker, SINK_PARAMETERS) {
     (void)worker;

@@ -3,14 +3,15 @@
 from mir.core.operation import Operation
 
 from .builder import Lowered
+from .byte_layers import ByteLayerLowering
 from .elementwise import ElementwiseLowering
 from .image import ImageLowering
-from .integer import IntegerLowering
+from .indexing import IndexingLowering
 from .quantized import QuantizedLowering
 from .recurrent import RecurrentLowering
 
 
-class Lowering(IntegerLowering, ElementwiseLowering, ImageLowering, RecurrentLowering):
+class Lowering(ByteLayerLowering, ElementwiseLowering, ImageLowering, IndexingLowering, RecurrentLowering):
     """Every op that has a C form."""
 
     def lower(self, op: Operation) -> Lowered:

@@ -26,6 +26,12 @@ class NoKernelError(Exception):
     """This op, with these operands, is left to the interpreter. The message says why."""
 
 
+def known(view: View) -> Array:
+    if (array := view.array()) is None:
+        raise NoKernelError("its C kernel needs constant parameters")
+    return array
+
+
 class Builder(Visitor[Lowered]):
     """A `visit_` method adds the steps of its op, and returns views of the results."""
 
@@ -54,7 +60,7 @@ class Builder(Visitor[Lowered]):
         return view if view.dtype in (INT8, UINT8) and 0 not in view.shape else self.floats(value)
 
     def converted(self, view: View, dtype: DType) -> View:
-        """Between bytes and the floats that hold them."""
+        """Between integers and the floats that hold them."""
         if view.dtype == dtype:
             return view
         return self.compute(lambda x: apply(TO_FLOAT if dtype == FLOAT else TRUNCATE, x, dtype=dtype), view)
@@ -69,9 +75,7 @@ class Builder(Visitor[Lowered]):
         return tuple(size for size in contents if size is not None)
 
     def constant(self, value: Value) -> Array:
-        if (array := self.views[value].array()) is None:
-            raise NoKernelError("its C kernel needs constant parameters")
-        return array
+        return known(self.views[value])
 
     def table(self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX) -> View:
         """A vector that depends on sizes alone. It is made as soon as they are known."""

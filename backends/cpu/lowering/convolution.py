@@ -17,7 +17,7 @@ from .. import functions as f
 from .. import tiling
 from ..formula import Literal, apply, load
 from ..steps import Field, Kernel
-from ..views import FLOAT, Shape, View, estimate
+from ..views import FLOAT, Array, Shape, View, estimate
 from .builder import NoKernelError
 from .layout import channels_last, from_channels_last
 from .linear import ELEMENTS, LinearLowering
@@ -76,9 +76,11 @@ class ConvolutionLowering(LinearLowering):
         x = replace(x, shape=(*x.shape[:-1], inputs * groups))
         known = weight.array()
         # The window kernel skips padding, which is only right while zero times a weight is zero.
-        if inputs == 1 and groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
-            taps = self.copy(self.reshape(weight, (outputs, math.prod(window))).transposed((1, 0)))
-            return self.depthwise(x, taps, axes)
+        if groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
+            if inputs == 1:
+                return self.depthwise(x, View.constant(known.reshape(outputs, math.prod(window)).T), axes)
+            if outputs == inputs * groups and self._fit_one_vector(inputs):
+                return self.slide("WINDOW_WEIGHTED", x, axes, View.constant(_by_swap(known)), group=inputs)
         if (
             groups == 1
             and known is not None
@@ -92,6 +94,11 @@ class ConvolutionLowering(LinearLowering):
         )
         grouped = self.reshape(weight, (groups, outputs // groups, inputs, *window))
         return self.multiply(rows, offsets, grouped.moved(2, -1).moved(1, -1))
+
+    def _fit_one_vector(self, channels: int) -> bool:
+        """Whether several groups of this many channels fill a vector that can swap its lanes quickly."""
+        lanes = self.target.lanes
+        return not self.target.exported and lanes >= 8 and channels < lanes and lanes % channels == 0
 
     def depthwise(self, x: View, taps: View, axes: Axes, zero_point: int = 0) -> View:
         """`taps` is (window, outputs), and neighbouring outputs may share an input channel."""
@@ -175,6 +182,8 @@ class ConvolutionLowering(LinearLowering):
         if math.prod(op.strides) > _MOST_PHASES:
             raise NoKernelError("its strides are very large")
         axes = geometry(op, x, tuple(window))
+        if op.groups == 1 and all(map(_tiles_the_output, axes)):
+            return from_channels_last(op, self.add_bias(self._spread(x, weight, axes), op.bias))
         grouped = self.reshape(weight, (op.groups, inputs // op.groups, group_outputs, *window)).moved(2, 1)
         weight = self.reshape(grouped, (op.groups * group_outputs, inputs // op.groups, *window))
 
@@ -208,6 +217,15 @@ class ConvolutionLowering(LinearLowering):
                 )
         return from_channels_last(op, result)
 
+    def _spread(self, x: View, weight: View, axes: Axes) -> View:
+        """A transposed convolution in which each input fills a block of its own: one product, reordered."""
+        inputs, outputs, *window = weight.shape
+        matrix = self.reshape(weight.moved(1, -1), (inputs, product(window) * outputs))
+        blocks = self.reshape(self.matmul(x, matrix), (*x.shape[:-1], *window, outputs))
+        interleaved = [axis + shift for axis in range(1, len(axes) + 1) for shift in (0, len(axes))]
+        pixels = blocks.transposed((0, *interleaved, blocks.rank - 1))
+        return self.reshape(pixels, (x.shape[0], *(axis.output for axis in axes), outputs))
+
     def visit_MaxPool(self, op: ops.MaxPool) -> View:
         x = channels_last(op, self.ordered(op.x))
         axes = geometry(op, x, op.window_size)
@@ -232,16 +250,44 @@ class ConvolutionLowering(LinearLowering):
         *,
         count_padding: bool = False,
         zero_point: int = 0,
+        group: int = 1,
     ) -> View:
-        if len(axes) > 2:
-            raise NoKernelError("its C kernel takes one or two spatial axes")
         shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
+        if taps is None:
+            axes = [_trimmed(axis) for axis in axes]
+        if len(axes) > 2:
+            if taps is not None or (kind == "WINDOW_MEAN" and x.dtype != FLOAT):
+                raise NoKernelError("its C kernel takes one or two spatial axes")
+            # Pooling is separable: first each plane, then across the planes.
+            planes = self.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
+            planes = self.slide(kind, planes, axes[1:], count_padding=count_padding)
+            stacks = self.reshape(planes, (*x.shape[:2], product(shape[2:])))
+            return self.reshape(self.slide(kind, stacks, axes[:1], count_padding=count_padding), shape)
         x = self.dense_rows(x)
         fields, tasks = window_fields(x, axes, self.target.registers, count_padding)
-        fields |= {"kind": kind, "element": ELEMENTS[x.dtype], "zero_point": zero_point}
-        flops = (2 if taps else 1) * product(shape) * product(axis.window for axis in axes)
+        fields |= {"kind": kind, "element": ELEMENTS[x.dtype], "zero_point": zero_point, "group": group}
+        flops = (2 * group if taps else 1) * product(shape) * product(axis.window for axis in axes)
         kernel = Kernel("window.h", "window", "window", fields, (x, taps), tasks, flops=flops)
         return self.launch(kernel, shape)
+
+
+def _tiles_the_output(axis: WindowAxis[Size]) -> bool:
+    is_block = (axis.window, axis.dilation, axis.before) == (axis.stride, 1, 0)
+    return is_block and axis.output == axis.input * axis.stride
+
+
+def _trimmed(axis: WindowAxis[Size]) -> WindowAxis[Size]:
+    """Without the taps that lie past the padding in every window, as when a huge one pools a whole plane."""
+    reach = ceil_div(axis.before + axis.input + axis.after, axis.dilation)
+    return axis._replace(window=min(estimate(axis.window), reach)) if isinstance(reach, int) else axis
+
+
+def _by_swap(weight: Array) -> Array:
+    """(outputs, group, *window) as (tap y, swap, tap x, outputs), in the order of kernels/window.h."""
+    outputs, group, *_, across = weight.shape
+    output = np.arange(outputs)[:, None]
+    swapped = weight[output, (output % group) ^ np.arange(group)]
+    return swapped.reshape(outputs, group, -1, across).transpose(2, 1, 3, 0)
 
 
 def window_fields(

@@ -27,12 +27,12 @@ _COMPARISONS: dict[type[Operation], Function] = {
 _FLOATS: dict[type[Operation], Function] = {
     ops.Abs: f.ABS,
     ops.Atan2: f.ATAN2,
-    ops.Ceil: f.libm("ceil", cost=2),
+    ops.Ceil: f.CEIL,
     ops.Div: f.DIV,
     ops.Erf: f.ERF,
     ops.Exp: f.EXP,
     ops.Expm1: f.EXPM1,
-    ops.Floor: f.libm("floor", cost=2),
+    ops.Floor: f.FLOOR,
     ops.Log: f.LOG,
     ops.Log1p: f.libm("log1p"),
     ops.Max: f.MAX,
@@ -125,7 +125,7 @@ class Formulas(Visitor[Formula]):
 
     def visit_Trigonometric(self, op: ops.Trigonometric, x: Formula) -> Formula:
         _require(x, "f")
-        return apply(f.libm(op.function), x)
+        return apply(f.WAVES.get(op.function) or f.libm(op.function), x)
 
     def visit_Mod(self, op: ops.Mod, a: Formula, b: Formula) -> Formula:
         _require(a, "fi")
@@ -140,6 +140,8 @@ class Formulas(Visitor[Formula]):
             for _ in range(int(b.value) - 1):  # type: ignore[arg-type]
                 power = apply(f.MUL, power, a)
             return power
+        if isinstance(b, Literal) and b.value == 0.5:
+            return apply(f.SQRT, a)
         return apply(f.POW, a, cast(b, a.dtype))
 
     def visit_Relu(self, op: ops.Relu, x: Formula) -> Formula:

@@ -31,6 +31,9 @@ def integers(numbers: object) -> View:
 
 
 class IntegerLowering(ConvolutionLowering, ReductionLowering):
+    def plus(self, sums: View, terms: View) -> View:
+        return self.compute(lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, terms)
+
     def byte_matmul(self, a: View, a_zero: View, b: Array, b_zero: Array, bias: Array | int = 0) -> View:
         """(a - a_zero) @ (b - b_zero) + bias in int32, where b is a matrix and `a_zero` a scalar."""
         rows = self.reshape(a, (1, product(a.shape[:-1]), len(b)))
@@ -41,7 +44,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
     def byte_convolution(
         self,
         x: View,
-        x_zero: int,
+        x_zero: View,
         weight: Array,
         weight_zero: Array,
         bias: Array | int,
@@ -53,20 +56,20 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         x = replace(x, shape=(*x.shape[:-1], inputs * groups))
         if inputs == 1 and groups > 1 and np.prod(window) <= _MOST_EXACT_TAPS:
             taps = weight.reshape(outputs, -1).T.astype(FLOAT) - weight_zero.astype(FLOAT)
-            sums = self.depthwise(x, View.constant(taps), axes, x_zero)
-            return self.compute(
-                lambda total, b: apply(f.WRAPPING_ADD, apply(f.TRUNCATE, total, dtype=INT32), b),
-                sums,
-                integers(bias),
-            )
+            if (known := x_zero.array()) is None:
+                x = self.compute(lambda a, zero: apply(f.SUB, cast(a, FLOAT), cast(zero, FLOAT)), x, x_zero)
+            sums = self.depthwise(x, View.constant(taps), axes, 0 if known is None else int(known.item()))
+            return self.plus(self.converted(sums, INT32), integers(bias))
         if groups > 1 and inputs % 4:
             raise NoKernelError("its groups of channels are not multiples of four")
         before, after = self.padding(axes)
-        rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], x_zero), axes, groups)
+        known = x_zero.array()
+        fill = self.compute(lambda zero: cast(zero, x.dtype), x_zero) if known is None else int(known.item())
+        rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], fill), axes, groups)
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
-        return self._byte_product(rows, offsets, integers(x_zero), grouped, weight_zero, bias)
+        return self._byte_product(rows, offsets, x_zero, grouped, weight_zero, bias)
 
-    def _in_words(self, x: View, before: Sequence[Size], after: Sequence[Size], fill: int) -> View:
+    def _in_words(self, x: View, before: Sequence[Size], after: Sequence[Size], fill: View | int) -> View:
         """Padded as asked, with the last axis filled out to whole words of four bytes."""
         if x.dtype not in (INT8, UINT8) or 0 in x.shape:
             raise NoKernelError(f"its C kernel takes bytes, not {x.dtype}")
@@ -97,11 +100,8 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         depth_axes = tuple(range(1, b.ndim - 1))
         centred = signed.sum(depth_axes, dtype=np.int64).reshape(-1) - b_zero * b[0, ..., 0].size
         if (known := a_zero.array()) is not None:
-            constant = integers(bias - (int(known.item()) + a_shift) * centred)
-            return self.compute(lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, constant)
-        sums = self.compute(
-            lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, integers(bias - a_shift * centred)
-        )
+            return self.plus(sums, integers(bias - (int(known.item()) + a_shift) * centred))
+        sums = self.plus(sums, integers(bias - a_shift * centred))
         return self.compute(_plus_product, sums, a_zero, integers(-centred))
 
     def _dot(self, a: View, offsets: Sequence[Size], b: Array, kernel_type: DType) -> View:
@@ -182,4 +182,6 @@ def _plus_product(total: Formula, a: Formula, b: Formula) -> Formula:
 
 
 def _saturated(whole: Formula, dtype: DType) -> Formula:
-    return apply(f.TRUNCATE, clamp(whole, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype=dtype)
+    """NaN becomes 0, as in the interpreter."""
+    bounded = clamp(apply(f.NAN_TO_ZERO, whole), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return apply(f.TRUNCATE, bounded, dtype=dtype)

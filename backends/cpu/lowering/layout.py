@@ -10,11 +10,9 @@ import numpy as np
 from mir import ops
 from mir.core.dim import Size, bounds, maximum, minimum
 
-from .. import functions as f
-from ..formula import Formula, apply, load, lookup
-from ..views import INDEX, Array, View, estimate, inverse
+from ..formula import load, lookup
+from ..views import Array, View, estimate, inverse
 from .builder import Builder, NoKernelError
-from .elementwise import cast
 
 
 class LayoutLowering(Builder):
@@ -112,43 +110,6 @@ class LayoutLowering(Builder):
         blocks = pixels.transposed((0, 1, 3, 5, 2, 4) if op.order == "channel_major" else (0, 1, 3, 2, 4, 5))
         return from_channels_last(op, self.reshape(blocks, (batch, height, width, channels)))
 
-    def visit_Gather(self, op: ops.Gather) -> View:
-        x, indices, shape = self.views[op.x], self.views[op.indices], op.output.dims
-        known, size = indices.array(), x.shape[op.axis]
-        if known is not None and known.size == 1 and -bounds(size)[0] <= known.item() < bounds(size)[0]:
-            return self.reshape(x.sliced(op.axis, known.item() + size * (known.item() < 0), 1), shape)
-
-        index_rank = indices.rank - op.batch_dims
-        strides = (*x.strides[: op.axis], *[0] * index_rank, *x.strides[op.axis + 1 :])
-        indices = self._checked(indices, size)
-        for _ in range(op.axis - op.batch_dims):
-            indices = indices.expanded(op.batch_dims)
-        while indices.rank < len(shape):
-            indices = indices.expanded(indices.rank)
-        return self._gathered(replace(x, shape=shape, strides=strides), indices, size, x.strides[op.axis])
-
-    def visit_GatherElements(self, op: ops.GatherElements) -> View:
-        x, shape = self.views[op.x], op.output.dims
-        indices = self._checked(self.views[op.indices], x.shape[op.axis])
-        base = replace(x.sliced(op.axis, 0, 1, 0), shape=shape)
-        return self._gathered(base, indices, x.shape[op.axis], x.strides[op.axis])
-
-    def visit_GatherND(self, op: ops.GatherND) -> View:
-        x, indices, shape = self.views[op.x], self.views[op.indices], op.output.dims
-        depth = indices.shape[-1]
-        if not isinstance(depth, int):
-            raise NoKernelError("its number of coordinates is symbolic")
-        moves = []
-        for axis in range(op.batch_dims, op.batch_dims + depth):
-            column = self.reshape(indices.sliced(-1, axis - op.batch_dims, 1), indices.shape[:-1])
-            column = self._checked(column, x.shape[axis])
-            while column.rank < len(shape):
-                column = column.expanded(column.rank)
-            moves.append((_position(column.broadcast(shape), x.shape[axis]), x.strides[axis]))
-        indexed = [0] * (indices.rank - 1 - op.batch_dims)
-        strides = (*x.strides[: op.batch_dims], *indexed, *x.strides[op.batch_dims + depth :])
-        return self.assign(View.new(x.dtype, shape), lookup(replace(x, shape=shape, strides=strides), *moves))
-
     def visit_Range(self, op: ops.Range) -> View:
         if op.output.known_dtype.kind != "i":
             raise NoKernelError("it counts in floats")
@@ -157,19 +118,6 @@ class LayoutLowering(Builder):
             lambda a, b, n: a + b * np.arange(n), (start, step, count), count, op.output.known_dtype
         )
 
-    def _checked(self, indices: View, size: Size) -> View:
-        known = indices.array()
-        if known is not None and np.all((-bounds(size)[0] <= known) & (known < bounds(size)[0])):
-            return indices
-        if indices.dtype != INDEX:
-            indices = self.compute(lambda index: cast(index, INDEX), indices)
-        self.check_indices(indices, size)
-        return indices
-
-    def _gathered(self, base: View, indices: View, size: Size, stride: Size) -> View:
-        index = _position(indices.broadcast(base.shape), size)
-        return self.assign(View.new(base.dtype, base.shape), lookup(base, (index, stride)))
-
     def take(self, view: View, tables: dict[int, View]) -> View:
         """A new tensor that takes, along each of some axes, the positions in a vector."""
         base = view
@@ -177,10 +125,6 @@ class LayoutLowering(Builder):
             base = base.sliced(axis, 0, table.shape[0], 0)
         moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
         return self.assign(View.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
-
-
-def _position(indices: View, size: Size) -> Formula:
-    return apply(f.WRAP_INDEX, cast(load(indices), INDEX), size)
 
 
 def along(vector: View, axis: int, like: View) -> View:

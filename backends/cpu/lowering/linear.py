@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mir import ops
@@ -14,10 +15,40 @@ from .. import functions as f
 from .. import tiling
 from ..formula import Literal, apply
 from ..steps import Field, Kernel
-from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View, estimate, merged_axes, release_pages
+from ..views import (
+    BOOL,
+    FLOAT,
+    INT8,
+    INT32,
+    UINT8,
+    Array,
+    DType,
+    Shape,
+    View,
+    estimate,
+    merged_axes,
+    release_pages,
+)
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
+_DOTS_TASK = 1 << 15
+"""Elements read by one task."""
+
+
+def _row_fields(a: View) -> dict[str, Field]:
+    """The fields of a `struct product` that tell where the rows of (groups, *rows, depth) lie."""
+    runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
+    (_, stride_image), *inner = [(1, 0)] * (4 - len(runs)) + runs
+    return {
+        "groups": a.shape[0],
+        "rows": product(a.shape[1:-1]),
+        **{f"size_{name}": size for name, (size, _) in zip("zyx", inner)},
+        **{f"stride_{name}": stride for name, (_, stride) in zip("zyx", inner)},
+        "stride_image": stride_image,
+        "stride_group": a.strides[0],
+        "single_line": len(runs) <= 1,
+    }
 
 
 class LinearLowering(Builder):
@@ -29,14 +60,43 @@ class LinearLowering(Builder):
     def visit_MatMul(self, op: ops.MatMul) -> View:
         a, b = self.floats(op.a), self.floats(op.b)
         a, b = a.expanded(0) if a.rank == 1 else a, b.expanded(1) if b.rank == 1 else b
+        return self.reshape(
+            self._stacked_matmul(a, b, op.output.dims[: max(a.rank, b.rank) - 2]), op.output.dims
+        )
+
+    def _stacked_matmul(self, a: View, b: View, batch: Shape) -> View:
         if all(size == 1 for size in b.shape[:-2]):
-            return self.reshape(self.matmul(a, self.reshape(b, b.shape[-2:])), op.output.dims)
-        batch = op.output.dims[: max(a.rank, b.rank) - 2]
+            return self.matmul(a, self.reshape(b, b.shape[-2:]))
         a, b = (
             self.reshape(view.broadcast(batch + view.shape[-2:]), (product(batch), *view.shape[-2:]))
             for view in (a, b)
         )
-        return self.reshape(self.multiply(self.dense_rows(a), (0,), b, stacked=True), op.output.dims)
+        return self.multiply(self.dense_rows(a), (0,), b, stacked=True)
+
+    def visit_Einsum(self, op: ops.Einsum) -> View:
+        """A contraction of two tensors is a stack of matrix products."""
+        found = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", op.equation.replace(" ", ""))
+        if found is None:
+            raise NoKernelError("its C kernel takes two operands, and a result named without an ellipsis")
+        left, right, result = found.groups()
+        a, b = map(self.floats, op.operands)
+        sizes = dict(zip(left + right, a.shape + b.shape))
+        is_paired = all(sum(axis in term for term in found.groups()) > 1 for axis in sizes)
+        has_repeats = any(len(set(term)) < len(term) for term in found.groups())
+        if has_repeats or not is_paired or a.shape != tuple(sizes[axis] for axis in left):
+            raise NoKernelError("it takes a diagonal, broadcasts, or sums within one operand")
+        batch = [axis for axis in result if axis in left and axis in right]
+        rows, columns = ([axis for axis in result if axis not in other] for other in (right, left))
+        summed = [axis for axis in left if axis not in result]
+
+        def stacked(view: View, term: str, *parts: list[str]) -> View:
+            ordered = view.transposed([term.index(axis) for part in parts for axis in part])
+            return self.reshape(ordered, tuple(product(sizes[axis] for axis in part) for part in parts))
+
+        a, b = stacked(a, left, batch, rows, summed), stacked(b, right, batch, summed, columns)
+        order = batch + rows + columns
+        products = self.reshape(self._stacked_matmul(a, b, a.shape[:1]), tuple(sizes[axis] for axis in order))
+        return products.transposed([order.index(axis) for axis in result])
 
     def add_bias(self, view: View, bias: Value | None) -> View:
         if bias is None:
@@ -66,77 +126,75 @@ class LinearLowering(Builder):
         """
         groups, *row_shape, depth = a.shape
         rows, columns = product(row_shape), b.shape[-1]
+        shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
+        flops = (2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets)
+        fields = _row_fields(a) | {"columns": columns, "stacked": stacked}
+        weights = b.array()
+        if (
+            byte_type is None
+            and weights is not None
+            and tiling.prefers_dots(self.target, columns, len(offsets), depth)
+        ):
+            return self.launch(replace(self._dots(a, offsets, weights, fields), flops=flops), shape)
+
         runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
-        (_, stride_image), *inner = [(1, 0)] * (4 - len(runs)) + runs
+        line, line_stride = runs[-1] if runs else (1, 0)
         tile = tiling.choose_tile(
             self.target if byte_type is None else tiling.for_bytes(self.target),
             rows,
             columns,
-            most_rows=tiling.most_rows(inner[-1][1]) if len(runs) <= 1 else 8,
+            most_rows=tiling.most_rows(line_stride) if len(runs) <= 1 else 8,
         )
         panels = ceil_div(columns, tile.width)
-
-        pieces = tiling.split_depth(depth, tile.width)
+        pieces = tiling.split_depth(depth, tiling.pass_depth(self.target, tile.width))
         depth = depth // pieces
         offsets = [offset + piece * depth for offset in offsets for piece in range(pieces)]
-        panel_floats = max(estimate(depth), 1) * len(offsets) * tile.width
-        all_floats = panel_floats * estimate(panels)
-        if all_floats <= tiling.PASS_FLOATS and estimate(rows) >= 16 * tile.rows:
-            # The weights stay in the cache, so a task takes a few rows through all of them.
-            block_panels = panels
-            wanted_rows = max(tiling.TASK_PRODUCTS // all_floats, 4 * tile.rows)
-        else:
-            block_panels = max(
-                tiling.TASK_PRODUCTS // (panel_floats * min(estimate(rows), tiling.BLOCK_ROWS)), 1
-            )
-            # A few panels alone would not give each thread its share.
-            wanted_rows = min(
-                tiling.BLOCK_ROWS, max(estimate(rows) * estimate(panels * groups) // 8, 4 * tile.rows)
-            )
-        block_rows = tiling.even_block(rows, wanted_rows, tile.rows)
-        pass_segments = tiling.even_block(len(offsets), tiling.PASS_FLOATS * len(offsets) // panel_floats)
-        one_pass = pass_segments >= len(offsets)
-
-        fields: dict[str, Field] = {
-            "rows": rows,
-            "columns": columns,
-            **{f"size_{name}": size for name, (size, _) in zip("zyx", inner)},
-            **{f"stride_{name}": stride for name, (_, stride) in zip("zyx", inner)},
-            "stride_image": stride_image,
-            "stride_group": a.strides[0],
+        block = tiling.choose_blocks(
+            self.target, tile, rows, estimate(panels), len(offsets), estimate(depth), estimate(groups)
+        )
+        is_large = estimate(panels * depth) * len(offsets) * tile.width > tiling.L1_FLOATS
+        fields |= {
             "segments": len(offsets),
             "depth": depth,
             "offsets": tuple(offsets),
-            "groups": groups,
             "element": ELEMENTS[FLOAT if byte_type is None else byte_type],
             "flip": byte_type is not None and byte_type != a.dtype,
-            "stacked": stacked,
             "tile_rows": tile.rows,
             "tail_rows": rows % tile.rows if isinstance(rows, int) else min(-(-tile.rows // 3), 3),
             "width": tile.width,
-            "evenly_spaced": len(runs) <= 1 or inner[-1][0] % tile.rows == 0,
-            "single_line": len(runs) <= 1,
-            "prefetch": all_floats > tiling.L1_FLOATS
-            and not self.target.exported
-            and estimate(rows) > tile.rows,
-            "prefetch_sink": not self.target.exported and estimate(rows * columns) > 4 * tiling.PASS_FLOATS,
+            "evenly_spaced": len(runs) <= 1 or line % tile.rows == 0,
+            "prefetch": is_large and not self.target.exported and estimate(rows) > tile.rows,
+            "prefetch_sink": not self.target.exported and estimate(rows * columns) > 4 * tiling.L2_FLOATS,
             "costly_sink": False,
-            "block_rows": block_rows,
-            "block_panels": block_panels,
-            "pass_segments": pass_segments,
+            "block_rows": block.rows,
+            "block_panels": block.panels,
+            "pass_segments": block.segments,
         }
+        partial_rows = (
+            tile.rows if block.segments >= len(offsets) else (block.rows + tile.rows) * block.panels
+        )
         kernel = Kernel(
             "product.h",
             "product",
             "product",
             fields,
             (a, self.packed(b, tile.width)),
-            tasks=groups * ceil_div(rows, block_rows) * ceil_div(panels, block_panels),
-            scratch=(tile.rows if one_pass else block_rows + tile.rows) * tile.width,
-            flops=(2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets),
+            tasks=groups * ceil_div(rows, block.rows) * ceil_div(panels, block.panels),
+            scratch=partial_rows * tile.width,
+            flops=flops,
         )
-        shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
         return self.launch(kernel, shape, FLOAT if byte_type is None else INT32)
+
+    def _dots(self, a: View, offsets: Sequence[Size], weights: Array, fields: Mapping[str, Field]) -> Kernel:
+        groups, columns, depth = len(weights), weights.shape[-1], estimate(a.shape[-1])
+        packed = tiling.pack_dots(weights.reshape(groups, len(offsets), depth, columns), self.target.lanes)
+        rows = product(a.shape[1:-1])
+        tile_rows = min((self.target.registers - 2 - columns) // columns, 6, estimate(rows))
+        block_rows = tile_rows * max(_DOTS_TASK // (tile_rows * len(offsets) * depth), 1)
+        own = {"segments": len(offsets), "depth": depth, "offsets": tuple(offsets)}
+        fields = {**fields, **own, "tile_rows": tile_rows, "block_rows": block_rows}
+        tasks = groups * ceil_div(rows, block_rows)
+        return Kernel("dots.h", "dots", "product", fields, (a, View.constant(packed)), tasks)
 
     def packed(self, b: View, width: int) -> View:
         if (weights := b.array()) is not None:

@@ -21,20 +21,28 @@ from mir.core.visitor import Visitor
 from .. import functions as f
 from ..formula import Formula, apply, load, lookup
 from ..steps import Kernel
-from ..views import FLOAT, INDEX, INT8, INT32, Array, View, estimate
+from ..views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, View, estimate
 from .builder import Lowered, NoKernelError
 from .convolution import geometry, static
 from .elementwise import cast
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
 
-_DOUBLE = np.dtype(np.float64)
 _MOST_EXACT_CELLS = 2**14
 """A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
 
 _ON_STORED_INTEGERS = (
     *(ops.View, ops.Transpose, ops.Broadcast, ops.Tile, ops.Split, ops.Slice, ops.PixelRearrange, ops.Pad),
-    *(ops.Gather, ops.GatherElements, ops.Select, ops.MaxPool, ops.ReduceMax, ops.ReduceMin, ops.ArgReduce),
+    *(
+        ops.Gather,
+        ops.GatherElements,
+        ops.GatherND,
+        ops.Select,
+        ops.MaxPool,
+        ops.ReduceMax,
+        ops.ReduceMin,
+        ops.ArgReduce,
+    ),
     ops.LinearQuantization,
 )
 
@@ -46,6 +54,9 @@ class QuantizedLowering(Visitor[Lowered]):
 
     def lower(self, op: Operation) -> Lowered:
         if isinstance(op, _ON_STORED_INTEGERS):
+            schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization]
+            if len({(each.scale, each.zero_point) for each in schemes}) > 1:
+                raise NoKernelError("its operands and its result are quantized differently")
             return self.plain.visit(op)
         try:
             return self.visit(op)
@@ -141,6 +152,19 @@ class QuantizedLowering(Visitor[Lowered]):
         products = self.plain.compute(lambda x, y: apply(f.INT_MUL, x, y), *factors, shape=op.output.dims)
         return self._stored(self._rescaled(products, multiplier, 255**2), op.output)
 
+    def visit_PRelu(self, op: ops.PRelu) -> View:
+        source, slope, result = map(self._bytes, (op.a, op.b, op.output))
+        steps = self._centred(op.a)
+        products = self.plain.compute(
+            lambda x, y: apply(f.INT_MUL, x, y), steps, self._centred(op.b), shape=op.output.dims
+        )
+        above = self._rescaled(steps, fixed_point.requantize_multiplier(source, result), 255)
+        below = self._rescaled(products, fixed_point.mul_multiplier(source, slope, result), 255**2)
+        chosen = self.plain.compute(
+            lambda *x: apply(f.INT_BY_SIGN, *x), steps, below, above, shape=op.output.dims
+        )
+        return self._stored(chosen, op.output)
+
     def visit_Max(self, op: ops.Max | ops.Min | ops.Concat | ops.Resize) -> Lowered:
         data = op.inputs[:1] if isinstance(op, ops.Resize) else op.inputs
         if any(value.quantization != op.output.quantization for value in data):
@@ -169,7 +193,7 @@ class QuantizedLowering(Visitor[Lowered]):
         weight, scheme, bias, bound = self._weights(op.weight, op.bias, 0)
         axes = geometry(op, x, weight.shape[2:])
         sums = self.plain.byte_convolution(
-            x, source.zero_point, weight, np.array(scheme.zero_point), bias, axes, op.groups
+            x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
         multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
@@ -181,7 +205,7 @@ class QuantizedLowering(Visitor[Lowered]):
             self.views[op.x], integers(source.zero_point), weight.T, np.array(scheme.zero_point), bias
         )
         scale = View.constant(
-            fixed_point.product_scale(source, scheme, self._bytes(op.output)).astype(_DOUBLE)
+            fixed_point.product_scale(source, scheme, self._bytes(op.output)).astype(DOUBLE)
         )
         return self._stored(
             self.plain.compute(lambda x, s: apply(f.SCALE_IN_DOUBLE, x, s, dtype=INT32), sums, scale),

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
+import numpy as np
+
 from mir import ops
-from mir.core.dim import ceil_div, product
+from mir.core.dim import bounds, ceil_div, product
 from mir.core.value import Value
 
 from .. import functions as f
 from ..formula import Formula, apply, load
 from ..steps import Field, Kernel
 from ..tiling import round_up
-from ..views import FLOAT, INDEX, View, estimate, inverse
+from ..views import BOOL, DOUBLE, FLOAT, INDEX, INT8, UINT8, View, estimate, inverse
 from .builder import Builder, NoKernelError
+from .elementwise import cast
 from .layout import channels_last, from_channels_last
 
 _TASK = 4096
 """Elements read by one task."""
+_MOST_UNEVEN_WINDOWS = 8
+"""Along one axis of an adaptive pool. Each is a step."""
 _KINDS = {
     ops.ReduceSum: "REDUCE_SUM",
     ops.ReduceProd: "REDUCE_PRODUCT",
@@ -33,6 +39,9 @@ def _square(x: Formula) -> Formula:
 class ReductionLowering(Builder):
     def visit_Reduce(self, op: ops.Reduce) -> View:
         only_compares = isinstance(op, ops.ReduceMax | ops.ReduceMin)
+        dtype = op.x.known_dtype
+        if dtype.kind in "biu" and type(op) in _KINDS and not (only_compares and dtype in (INT8, UINT8)):
+            return self._reduce_integers(op)
         x = self.converted(self.ordered(op.x), FLOAT) if only_compares else self.floats(op.x)
         axes = op.reduced_axes(x.rank)
         if isinstance(op, ops.ReduceMean):
@@ -40,11 +49,67 @@ class ReductionLowering(Builder):
         elif isinstance(op, ops.FrobeniusNorm):
             squares = self.reduce("REDUCE_SUM", self.compute(_square, x), axes)
             result = self.compute(lambda total: apply(f.SQRT, total), squares)
+        elif isinstance(op, ops.ReduceLogSumExp):
+            result = self._log_sum_exp(x, axes)
         elif type(op) in _KINDS:
             result = self.reduce(_KINDS[type(op)], x, axes)
         else:
             raise NoKernelError("it has no C kernel")
         return self.reshape(self.converted(result, op.output.known_dtype), op.output.dims)
+
+    def _log_sum_exp(self, x: View, axes: Collection[int]) -> View:
+        def finite_or_zero(peak: Formula) -> Formula:
+            return apply(f.SELECT, apply(f.LESS, apply(f.ABS, peak), math.inf, dtype=BOOL), peak, 0)
+
+        peak = self.compute(finite_or_zero, self.reduce("REDUCE_MAX", x, axes))
+        powers = self.compute(lambda a, b: apply(f.EXP, apply(f.SUB, a, b)), x, peak)
+        return self.compute(
+            lambda a, b: apply(f.ADD, apply(f.LOG, a), b), self.reduce("REDUCE_SUM", powers, axes), peak
+        )
+
+    def _reduce_integers(self, op: ops.Reduce) -> View:
+        """These are masks and lengths, so the last of the running totals is quick enough."""
+        x = self.views[op.x]
+        if x.dtype == np.uint64 or any(bounds(x.shape[axis])[0] < 1 for axis in op.reduced_axes(x.rank)):
+            raise NoKernelError("it may reduce nothing, or its operand is uint64")
+        for axis in op.reduced_axes(x.rank):
+            x = self._running(_KINDS[type(op)], x, axis).sliced(axis, x.shape[axis] - 1, 1)
+        return self.reshape(self.compute(lambda total: cast(total, op.x.known_dtype), x), op.output.dims)
+
+    def visit_Cumulative(self, op: ops.Cumulative) -> View:
+        x, size = self.views[op.x], op.x.dims[op.axis]
+        if 0 in x.shape:
+            return x
+
+        def directed(view: View) -> View:
+            return view.sliced(op.axis, size - 1, size, -1) if op.reverse else view
+
+        totals = self._running(
+            "REDUCE_SUM" if op.function == "sum" else "REDUCE_PRODUCT", directed(x), op.axis
+        )
+        if op.exclusive:
+            before = tuple(int(axis == op.axis) for axis in range(x.rank))
+            shifted = self.pad(totals, before, (0,) * x.rank, fill=int(op.function != "sum"))
+            totals = shifted.sliced(op.axis, 0, size)
+        return self.compute(lambda total: cast(total, x.dtype), directed(totals))
+
+    def _running(self, kind: str, x: View, axis: int) -> View:
+        """Running totals along an axis, in 64 bits."""
+        function, wide = ("running_reals", DOUBLE) if x.dtype.kind == "f" else ("running_integers", INDEX)
+        source = self.assign(View.new(wide, x.shape), cast(load(x), wide))
+        rows, block_rows = product(x.shape[:axis]), max(_TASK // estimate(product(x.shape[axis:])), 1)
+        fields: dict[str, Field] = {
+            "kind": kind,
+            "rows": rows,
+            "count": x.shape[axis],
+            "columns": product(x.shape[axis + 1 :]),
+            "block_rows": block_rows,
+        }
+        totals = View.new(wide, x.shape)
+        self.call(
+            Kernel("ordered.h", function, "reduce", fields, (source,), ceil_div(rows, block_rows)), totals
+        )
+        return totals
 
     def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> View:
         return self._mean(self.floats(op.x), op.split_dims(range(op.x.rank))[2])
@@ -57,16 +122,25 @@ class ReductionLowering(Builder):
         if len(op.outputs) > 1:
             raise NoKernelError("it gives indices")
         batch, channels, outputs = op.split_dims(op.output.dims)
+
+        def pool(view: View, axis: int) -> View:
+            is_mean = isinstance(op, ops.AdaptiveAvgPool)
+            return self._mean(view, [axis]) if is_mean else self.reduce("REDUCE_MAX", view, [axis])
+
         for axis, count in enumerate(outputs, 1):
-            if x.shape[axis] % count != 0:
-                raise NoKernelError("its windows may be uneven")
-            x = self.reshape(x, (*x.shape[:axis], count, x.shape[axis] // count, *x.shape[axis + 1 :]))
-            x = (
-                self._mean(x, [axis + 1])
-                if isinstance(op, ops.AdaptiveAvgPool)
-                else self.reduce("REDUCE_MAX", x, [axis + 1])
-            )
-            x = self.reshape(x, x.shape[: axis + 1] + x.shape[axis + 2 :])
+            size, pooled = x.shape[axis], (*x.shape[:axis], count, *x.shape[axis + 1 :])
+            if size % count == 0:
+                windows = self.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+                x = self.reshape(pool(windows, axis + 1), pooled)
+                continue
+            if not isinstance(count, int) or count > _MOST_UNEVEN_WINDOWS:
+                raise NoKernelError("it has many windows, which may be uneven")
+            result = View.new(FLOAT, pooled)
+            for at in range(count):
+                start = at * size // count
+                window = x.sliced(axis, start, ceil_div((at + 1) * size, count) - start)
+                self.assign(result.sliced(axis, at, 1), load(pool(window, axis)))
+            x = result
         return from_channels_last(op, self.reshape(x, (batch, *outputs, channels)))
 
     def _mean(self, x: View, axes: Collection[int]) -> View:

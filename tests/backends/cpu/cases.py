@@ -42,6 +42,8 @@ def elementwise(c):
     for name in ["Div", "Mod", "Pow", "Atan2", "Max", "Min", "Equal", "Less", "GreaterEqual", "PRelu"]:
         c.check(getattr(c, name)(x, y))
     c.check(c.Gelu(x, approximate=True), c.Clip(x, min=-1, max=2), c.Trigonometric(x, function="sin"))
+    c.check(c.Trigonometric(x, function="cos"), c.Trigonometric(x, function="atan"))
+    c.check(c.Pow(x, np.float32(0.5)))
     c.check(c.Select(c.And(c.Not(c.Less(x, y)), c.input(3, 1, dtype="bool")), x, y))
     c.check(c.Cast(x, dtype="bool"), c.Sigmoid(c.input(5, dtype="float64")))
     a, b = c.data([8, -8, 7, -7, -(2**31), 5], "int32"), c.data([-3, 3, -2, 2, -1, 1], "int32")
@@ -65,6 +67,13 @@ def layout(c):
     c.check(c.Gather(x, indices, axis=1), c.Gather(x, indices, axis=3, batch_dims=1), c.Gather(x, -1, axis=2))
     c.check(c.GatherElements(c.input(2, 3), indices, axis=1), c.GatherND(x, indices, batch_dims=1))
     c.check(c.Resize(x, [33, 7], axes=(2, 3)), c.Resize(x, np.float32([0.6, 2]), axes=(2, 3), mode="linear"))
+    c.check(c.Resize(x, [7, 41], axes=(2, 3), mode="cubic", exclude_outside=True))
+    c.check(c.Resize(c.input(3, 2), [8, 5], axes=(0, 1), mode="cubic"))
+    c.check(
+        c.ScatterND(x, c.data([[1, -3], [0, 2]], "int32"), c.input(2, 20, 18)),
+        c.ScatterND(x, c.data([[1], [-1]], "int64"), c.input(2, 3, 20, 18), combine="add"),
+    )
+    c.check(c.ScatterElements(c.input(3, 4, dtype="int16"), indices, c.input(2, 2, dtype="int16"), axis=1))
 
 
 def products(c):
@@ -75,6 +84,11 @@ def products(c):
     c.check(c.Add(c.MatMul(c.input(17, 2200), c.weights(2200, 64)), c.input(17, 64)))
     c.check(
         c.MatMul(c.input(3, 1, 5, 23), x), c.MatMul(c.input(9, 70), c.Transpose(x, permutation=(0, 2, 1)))
+    )
+    c.check(c.Relu(c.MatMul(c.input(13, 70), c.weights(70, 2))))
+    c.check(
+        c.Einsum(x, c.input(23, 5, 2, 3), equation="bqd,qhbk->kdbh"),
+        c.Einsum(x, c.weights(70), equation="abc,c->ba"),
     )
     query, key, value = c.input(2, 4, 29, 18), c.input(2, 2, 35, 18), c.input(2, 2, 35, 19)
     c.check(c.Attention(query, key, value, c.input(2, 1, 1, 35), causal=True))
@@ -92,7 +106,10 @@ def convolutions(c):
     c.check(c.Conv2D(x, c.weights(34, 1, 3, 3), c.weights(34), groups=34, strides=(2, 2), **same))
     c.check(c.Conv1D(c.input(2, 5, 41), c.weights(10, 1, 4), groups=5, dilations=(3,), padding="same_upper"))
     c.check(c.Conv3D(c.input(2, 3, 4, 5, 6), c.weights(4, 3, 2, 3, 1), padding_before=(1, 0, 1)))
+    c.check(c.Conv2D(x, c.weights(2, 34, 2, 3), **same), c.Conv2D(x, c.weights(2, 17, 3, 3), groups=2))
+    c.check(c.Conv2D(c.input(1, 20, 5, 11), c.weights(20, 4, 3, 2), groups=5, **same))
     small = c.input(2, 4, 5, 3)
+    c.check(c.DeConv2D(small, c.weights(4, 5, 2, 3), c.weights(5), strides=(2, 3)))
     c.check(
         c.DeConv2D(
             small, c.weights(4, 3, 3, 1), c.weights(6), groups=2, strides=(2, 2), output_padding=(1, 0)
@@ -114,7 +131,12 @@ def pooling(c):
             c.input(2, 30, 3), window_size=(9,), dilations=(2,), padding="same_upper", data_format="NHWC"
         )
     )
-    c.check(c.AdaptiveAvgPool(x, output_size=(3, 4)))
+    c.check(c.AdaptiveAvgPool(x, output_size=(3, 4)), c.AdaptiveMaxPool(x, output_size=(2, 5)))
+    beyond = {"window_size": (11, 40), "strides": (3, 40), "rounding": "truncate", "padding_after": (0, 1)}
+    c.check(c.MaxPool2D(x, **beyond), c.AvgPool2D(x, include_pad=True, **beyond))
+    c.check(
+        c.AvgPool3D(c.input(2, 3, 5, 4, 6), window_size=(2, 3, 2), strides=(2, 1, 2), padding="same_upper")
+    )
 
 
 def reductions(c):
@@ -123,6 +145,10 @@ def reductions(c):
         c.ReduceSum(x, axes=(0, 2)), c.ReduceMean(x, axes=(3,), keep_dims=True), c.ReduceProd(x, axes=(0,))
     )
     c.check(c.FrobeniusNorm(x, reduce_all=True), c.ReduceMax(wide, axes=(1,)), c.ReduceMin(wide, axes=(0,)))
+    c.check(c.ReduceLogSumExp(wide, axes=(1,)), c.Cumulative(x, axis=1, exclusive=True, reverse=True))
+    counts = c.input(3, 9, 2, dtype="int32")
+    c.check(c.ReduceSum(counts, axes=(0, 2)), c.ReduceMin(c.input(2, 5, dtype="bool"), axes=(0,)))
+    c.check(c.Cumulative(counts, axis=1, function="prod", exclusive=True), c.ReduceMax(counts, axes=(1,)))
     c.check(c.ArgMax(wide, axis=1, last=True), c.ArgMin(x, axis=1))
     c.check(c.Softmax(wide), c.Softmax(x, axis=1), c.LogSoftmax(wide))
     c.check(c.LogSoftmax(c.data([0, -17, -18])), c.Log(c.Softmax(c.data([0, -85]))))
@@ -174,6 +200,7 @@ def quantized(c):
         c.Sub(x, other, quantization=result),
         c.Mul(x, other, quantization=result),
         c.Tanh(x, quantization=result),
+        c.PRelu(x, other, quantization=result),
     )
     c.check(
         c.Requantize(old, quantization=Quantization("int8", 0.03, 0)),
@@ -195,6 +222,31 @@ def quantized(c):
     c.check(scale, c.IntegerMatMul(stored, weights, zero_point, weights[0]))
 
 
+def widened_bytes(c):
+    """ONNX's ways to write a quantized layer."""
+    x, zero = c.input(2, 6, 7, 9, dtype="uint8"), c.data(131, "uint8")
+    real = c.Dequantize(x, np.float32(0.02), np.uint8(120))
+    same = {"padding_before": (1, 0), "padding_after": (1, 2)}
+
+    def centred(stored, zero_point):
+        return c.Sub(c.Cast(stored, dtype="int32"), c.Cast(zero_point, dtype="int32"))
+
+    def stored(*shape):
+        return c.rng.integers(-128, 128, shape, np.int8)
+
+    def dequantized(*shape, axis):
+        return c.Dequantize(stored(*shape), c.weights(shape[axis]), stored(shape[axis]), axis=axis)
+
+    for shape, groups in (((5, 6, 3, 2), 1), ((6, 1, 3, 3), 6)):
+        weight = centred(stored(*shape), stored(shape[0], 1, 1, 1))
+        c.check(c.Conv2D(centred(x, zero), weight, stored(shape[0]).astype(np.int32), groups=groups, **same))
+        c.check(c.Conv2D(real, dequantized(*shape, axis=0), c.weights(shape[0]), groups=groups, **same))
+    c.check(c.MatMul(real, dequantized(9, 19, axis=1)), c.MatMul(real, dequantized(9, 4, axis=0)))
+    c.check(c.FullyConnected(real, dequantized(5, 9, axis=0), c.weights(5)))
+    step = np.float32(0.1), np.int8(3)
+    c.check(c.Dequantize(c.Quantize(c.data(SPECIAL), *step), *step))
+
+
 def symbolic(c):
     x = c.input("N", 16, "H", "W")
     y = c.Relu(c.Conv2D(x, c.weights(32, 16, 3, 3), padding_before=(1, 1), padding_after=(1, 1)))
@@ -204,6 +256,7 @@ def symbolic(c):
     tokens = c.LayerNorm(c.FullyConnected(c.input("N", "L", 12), c.weights(20, 12)), c.weights(20))
     heads = c.Transpose(c.Reshape(tokens, [0, 0, 2, 10], zero_copies=True), permutation=(0, 2, 1, 3))
     c.check(c.Attention(heads, heads, heads, causal=True), c.Softmax(tokens, axis=1))
+    c.check(c.MaxPool2D(x, window_size=(4, 5), strides=(2, 3), rounding="truncate"))
     c.check(c.Range(3, c.Gather(c.Shape(tokens), 1), 2))
     c.check(c.Slice(tokens, [-5], [2**62], [2], axes=(1,)), c.Cast(c.Shape(tokens), dtype="float32"))
 
@@ -219,6 +272,7 @@ FAMILIES = {
         reductions,
         recurrent,
         quantized,
+        widened_bytes,
         symbolic,
     )
 }

@@ -60,7 +60,8 @@ def assert_agrees(compiled, feeds, *, all_compiled=True):
     """The interpreter is the reference. It must not be what gave both results."""
     assert_close(compiled(feeds), mir.run(compiled.graph, feeds))
     if all_compiled:
-        assert [(step.name, step.fallback) for step in compiled.profile(feeds) if step.fallback] == []
+        left = [(step.name, step.fallback) for step in compiled.profile(feeds) if step.fallback]
+        assert not left, left
 
 
 def side_by_side(graphs_and_feeds):

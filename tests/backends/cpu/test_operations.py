@@ -45,6 +45,20 @@ def test_vector_functions_are_accurate_at_every_magnitude():
         np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=1e-6, err_msg=name)
 
 
+def test_logarithms_and_waves_are_accurate_for_all_floats():
+    """Subnormals, and arguments on both sides of where the waves turn to libm."""
+    magnitudes = np.concatenate([np.geomspace(1e-45, 3e38, 4000), np.linspace(0.5, 9000, 20_000)])
+    c = Cases()
+    positive = magnitudes.astype(np.float32)
+    x = c.data(np.concatenate([positive, -positive]))
+    c.check(c.Log(c.data(positive)), c.Trigonometric(x, function="sin"), c.Trigonometric(x, function="cos"))
+    feeds = c.feeds()
+    logarithms, *waves = mir.compile(c.graph)(feeds).values()
+    np.testing.assert_allclose(logarithms, np.log(positive.astype(np.float64)), rtol=1e-6)
+    for wave, function in zip(waves, (np.sin, np.cos), strict=True):
+        np.testing.assert_allclose(wave, function(feeds[x.name].astype(np.float64)), rtol=1e-6, atol=1e-9)
+
+
 def test_an_infinity_stays_within_the_windows_that_see_it():
     """Winograd's transforms would spread it over a whole patch, as NaN."""
     c = Cases()
