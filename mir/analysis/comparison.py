@@ -10,6 +10,7 @@ from typing import Any
 from mir.analysis.alignment import changes_between
 from mir.analysis.describing import describe
 from mir.analysis.marks import Mark
+from mir.analysis.outputs import Remark
 from mir.analysis.pairs import Pair
 from mir.analysis.recording import data_values
 from mir.api import PathLike, save
@@ -51,9 +52,7 @@ class Findings:
     titles: tuple[str, str]
     """Of the reference and of the subject."""
     first_nans: dict[str, str]
-    problems: list[str]
-    """Differences that belong to no pair of tensors."""
-    notes: list[str]
+    remarks: list[Remark]
     is_coarse: bool
     """Whether errors as large as those of quantization pass."""
 
@@ -68,13 +67,17 @@ class Findings:
             return [], []
         agreeing = [pair for pair in self.pairs if pair.agrees]
         return (
-            _ops_since({pair.reference for pair in agreeing}, self.fault.reference),
+            _ops_since({self.fault.equals, *(pair.reference for pair in agreeing)}, self.fault.reference),
             _ops_since({pair.subject for pair in agreeing}, self.fault.subject),
         )
 
     def causes(self) -> list[str]:
         """How the suspects differ."""
-        theirs, ours = self.suspects
+        (theirs, ours), (a, b) = self.suspects, self.titles
+        if self.fault is not None and self.fault.equals is not None:
+            return [f"It equals '{self.fault.equals.name}' of {a}, which goes on from there."]
+        if self.fault is not None and not theirs:
+            return [f"{b} computes '{self.fault.reference.name}' of {a} too, and goes on from there."]
         return changes_between(theirs[-_OPS_SHOWN:], ours[-_OPS_SHOWN:], self.titles)
 
 
@@ -84,7 +87,7 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
-        return self._findings.fault is None and not self._findings.problems
+        return self._findings.fault is None and not any(remark.counts for remark in self._findings.remarks)
 
     @property
     def tensors(self) -> list[TensorComparison]:
@@ -107,7 +110,7 @@ class Comparison:
             "agrees": self.agrees,
             "first": self.first and row(self.first) | details,
             "first_nan": found.first_nans,
-            "notes": found.problems + found.notes,
+            "notes": [remark.text for remark in found.remarks],
             "tensors": list(map(row, self.tensors)),
         }
 
@@ -132,7 +135,7 @@ class Comparison:
         if found.fault is not None:
             lines += ["", *self._details(found.fault)]
         nans = [f"The first NaN in {title} comes from {op}." for title, op in found.first_nans.items()]
-        if remarks := found.problems + nans + found.notes:
+        if remarks := nans + [remark.text for remark in found.remarks]:
             lines += ["", *remarks]
         return "\n".join(map(harmless, lines))
 
@@ -147,7 +150,7 @@ class Comparison:
                 labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
             name = shortened(found.fault.subject.name)
             return f"The first tensor to diverge is '{name}', from {' then '.join(labels)}."
-        if found.problems:
+        if not self.agrees:
             return "No paired tensor diverges, but the outputs cannot be said to agree."
         worst = max((pair.distance.relative for pair in found.pairs), default=0)
         verdict = "No difference beyond quantization" if found.is_coarse else "No difference"
@@ -169,11 +172,11 @@ class Comparison:
         return [*lines, "", *(f"  {line}" for line in (size, *found.causes()))]
 
 
-def _ops_since(known: set[Value], value: Value) -> list[Operation]:
+def _ops_since(known: set[Value | None], value: Value) -> list[Operation]:
     """The ops that lead from known tensors to `value`, without those that only prepare weights or sizes."""
     data = data_values(value.graph)
     found: set[Operation] = set()
-    pending = [value]
+    pending = [] if value in known else [value]
     while pending:
         if (op := pending.pop().producer) is not None and op not in found:
             found.add(op)

@@ -105,8 +105,8 @@ class _Differ:
         olds, news = canonical_order(self._before), canonical_order(self._after)
         matches = align(olds, news)
         for new, old in matches.items():
-            for old_result, new_result in zip(old.outputs, new.outputs, strict=False):
-                self._link(old_result, new_result)
+            self._link_results(old, new)
+        self._match_by_wiring(matches, olds, news)
         counterparts = {old: new for new, old in matches.items()}
         removed_before: dict[Operation | None, list[Operation]] = {}
         following = None
@@ -124,6 +124,26 @@ class _Differ:
                 changes.append(Change("changed", matches[op], op, details))
         places = {old: new or news[-1] for new, group in removed_before.items() for old in group if news}
         return Diff(changes, self._after, places, self._notes())
+
+    def _match_by_wiring(
+        self, matches: dict[Operation, Operation], olds: list[Operation], news: list[Operation]
+    ) -> None:
+        """Swapped operands reorder the ops before them, which still read what they did."""
+        taken = set(matches.values())
+        left: dict[tuple[object, ...], Operation] = {
+            (old.type_name, *(x for x in old.inputs if not is_weight(x))): old
+            for old in olds
+            if old not in taken
+        }
+        for new in (op for op in news if op not in matches):
+            wiring = (new.type_name, *(self._twins.get(x) for x in new.inputs if not is_weight(x)))
+            if (old := left.pop(wiring, None)) is not None:
+                matches[new] = old
+                self._link_results(old, new)
+
+    def _link_results(self, old: Operation, new: Operation) -> None:
+        for old_result, new_result in zip(old.outputs, new.outputs, strict=False):
+            self._link(old_result, new_result)
 
     def _notes(self) -> list[str]:
         return [

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,65 +14,65 @@ from mir.core.graph import Graph
 from mir.core.value import Value
 
 
-def check_outputs(
-    reference: Graph,
-    subject: Graph,
-    inputs: Mapping[Value, Value],
-    pairs: Sequence[Pair],
-    recording: Recording,
-    titles: tuple[str, str],
-) -> tuple[list[str], list[str]]:
-    """The differences that count, and those that are only worth a note."""
-    partners = {**inputs, **{pair.subject: pair.reference for pair in pairs}}
-    given = {partners.get(value) for value in subject.outputs}
-    # The subject may go on where the reference ends, but what the reference gives must be there.
-    computed = given | {pair.reference for pair in pairs}
-    problems = [_unmatched(value, titles[0]) for value in reference.outputs if value not in computed]
-    notes = [_unmatched(value, titles[1]) for value in subject.outputs if value not in partners]
-    for value in reference.outputs:
-        if value in computed and value not in given:
-            goes_on = any(partners.get(each) not in reference.outputs for each in subject.outputs)
-            (notes if goes_on else problems).append(
-                f"{titles[1]} computes '{value.name}', but does not return it."
-            )
-    if not pairs and list(map(partners.get, subject.outputs)) != list(reference.outputs):
-        problems.append("No tensor was compared.")
+class Remark(NamedTuple):
+    text: str
+    counts: bool = False
+    """Whether it keeps the models from agreeing."""
 
-    for pair in pairs:
-        if not (pair.agrees and pair.subject.is_output and pair.reference.is_output):
-            continue
-        if has_nan(array := recording[pair.reference]) and np.isnan(array).all():
-            problems.append(f"The output '{pair.subject.name}' is all NaN on both sides. Give valid inputs.")
+
+@dataclass(frozen=True)
+class OutputCheck:
+    reference: Graph
+    subject: Graph
+    recording: Recording
+    titles: tuple[str, str]
+    has_other_layout: bool
+    """Whether the inputs are laid out differently, so that a caller expects the same of the outputs."""
+
+    def remarks(self, inputs: Mapping[Value, Value], pairs: Sequence[Pair]) -> Iterator[Remark]:
+        a, b = self.titles
+        partners = {**inputs, **{pair.subject: pair.reference for pair in pairs}}
+        returned = [partners.get(value) for value in self.subject.outputs]
+        for value in self.reference.outputs:
+            if value not in partners.values():
+                yield Remark(f"Nothing matches the output '{value.name}' ({value.type}) of {a}.", counts=True)
+            elif value not in returned:
+                yield Remark(f"{b} computes '{value.name}', but does not return it.", counts=True)
+        for value in self.subject.outputs:
+            if value not in partners:
+                yield Remark(f"Nothing matches the output '{value.name}' ({value.type}) of {b}.")
+        if not pairs and (not returned or returned != list(self.reference.outputs)):
+            yield Remark("No tensor was compared.", counts=True)
+        for pair in pairs:
+            if pair.agrees and pair.subject.is_output and pair.reference.is_output:
+                yield from (*self._contents(pair), *self._place(pair), *self._type(pair))
+
+    def _contents(self, pair: Pair) -> Iterator[Remark]:
+        array, name = self.recording[pair.reference], pair.subject.name
+        if has_nan(array) and np.isnan(array).all():
+            yield Remark(f"The output '{name}' is all NaN on both sides. Give valid inputs.", counts=True)
         elif not array.size:
-            notes.append(
-                f"The output '{pair.subject.name}' is empty on both sides. Real inputs would show more."
-            )
-        ours, theirs = subject.outputs.index(pair.subject), reference.outputs.index(pair.reference)
+            yield Remark(f"The output '{name}' is empty on both sides. Real inputs would show more.")
+
+    def _place(self, pair: Pair) -> Iterator[Remark]:
+        outputs, (a, b) = self.subject.outputs, self.titles
+        ours, theirs = outputs.index(pair.subject), self.reference.outputs.index(pair.reference)
         if ours != theirs:
             # Names or shapes would tell a caller which is which.
-            rival = subject.outputs[theirs] if theirs < len(subject.outputs) else None
-            is_trap = (
-                pair.subject.name != pair.reference.name
-                and rival is not None
-                and rival.type == pair.subject.type
+            has_rival = theirs < len(outputs) and outputs[theirs].type == pair.subject.type
+            yield Remark(
+                f"Output {theirs} of {a}, '{pair.reference.name}', "
+                f"is output {ours} of {b}, '{pair.subject.name}'.",
+                counts=has_rival and pair.subject.name != pair.reference.name,
             )
-            (problems if is_trap else notes).append(
-                f"Output {theirs} of {titles[0]}, '{pair.reference.name}', "
-                f"is output {ours} of {titles[1]}, '{pair.subject.name}'."
-            )
-        if pair.shapes[0] != pair.shapes[1] or pair.reference.dtype != pair.subject.dtype:
-            (problems if _is_misshapen(pair) else notes).append(
-                f"The output '{pair.subject.name}' is {pair.reference.dtype}{list(pair.shapes[0])} in "
-                f"{titles[0]}, and {pair.subject.dtype}{list(pair.shapes[1])} in {titles[1]}."
-            )
-    return problems, notes
 
-
-def _unmatched(output: Value, title: str) -> str:
-    return f"Nothing matches the output '{output.name}' ({output.type}) of {title}."
-
-
-def _is_misshapen(pair: Pair) -> bool:
-    """The same elements in a row under other dims, as where a Reshape stands for a Transpose."""
-    theirs, ours = ([size for size in shape if size != 1] for shape in pair.shapes)
-    return pair.layout == 0 and len(theirs) == len(ours) and theirs != ours
+    def _type(self, pair: Pair) -> Iterator[Remark]:
+        if pair.shapes[0] == pair.shapes[1] and pair.reference.dtype == pair.subject.dtype:
+            return
+        theirs, ours = ([size for size in shape if size != 1] for shape in pair.shapes)
+        is_reshaped_for_transposed = len(theirs) == len(ours) and theirs != ours
+        yield Remark(
+            f"The output '{pair.subject.name}' is {pair.reference.dtype}{list(pair.shapes[0])} in "
+            f"{self.titles[0]}, and {pair.subject.dtype}{list(pair.shapes[1])} in {self.titles[1]}.",
+            counts=not self.has_other_layout if pair.layout else is_reshaped_for_transposed,
+        )

@@ -42,7 +42,18 @@ class Pairing:
     is wrong, or a step that only the subject spells out. Later tensors tell which.
     """
 
-    def __init__(self, reference: Graph, subject: Graph, inputs: Mapping[Value, Value], gauge: Gauge) -> None:
+    def __init__(
+        self,
+        reference: Graph,
+        subject: Graph,
+        inputs: Mapping[Value, Value],
+        gauge: Gauge,
+        faults: Mapping[Value, Pair],
+        *,
+        isolate: bool,
+    ) -> None:
+        """With `isolate`, the run goes on from each sure pair with the reference's tensor."""
+        self._faults, self._isolate = faults, isolate
         self.sightings: dict[Value, Sighting] = {}
         self._reference, self._subject, self._gauge = reference, subject, gauge
         self._recording = gauge.recording
@@ -61,19 +72,22 @@ class Pairing:
         self.sightings[value].candidates.extend(self._candidates(value, array, anchors))
         if (pair := self.sightings[value].best) is not None:
             drift = drift.after(pair.distance, is_harmless=pair.agrees and not pair.has_ties)
-            anchors = [pair.reference] if pair.agrees else [pair.reference, *anchors]
+            is_mended = self._isolate and pair.is_sure
+            drift = replace(drift, rms=0.0) if is_mended else drift
+            anchors = [pair.reference] if pair.agrees or is_mended else [pair.reference, *anchors]
             if pair.agrees:
                 self._matched.add(pair.reference)
         self._anchors[value], self._drifts[value] = anchors[:_ANCHORS_KEPT], drift
         return pair
 
     def _candidates(self, value: Value, array: Array, anchors: list[Value]) -> list[Pair]:
+        if value in self._faults:
+            return [self._measure(value, array, self._faults[value].reference, Evidence.NAME)]
         named = self._namesake(value, array)
-        if self._subject is self._reference or (named and value.is_output and named.reference.is_output):
+        if self._subject is self._reference:
             return _listed(named)
         if value.is_output:
-            output = self._closest_output(value, array)
-            return _listed(named if named and named.agrees and not (output and output.agrees) else output)
+            return _listed(self._output_pair(value, array, anchors, named))
         if named is not None and named.agrees:
             self._trust_in_names += 1
             return [named]
@@ -89,6 +103,20 @@ class Pairing:
             return [named]
         plausible = (p for p in guesses if (p.evidence or p.looks_alike) and p.reference not in self._matched)
         return sorted(plausible, key=likelihood)
+
+    def _output_pair(
+        self, value: Value, array: Array, anchors: list[Value], named: Pair | None
+    ) -> Pair | None:
+        """An output answers to an output, even if an inner tensor has its numbers."""
+        output = named if named and named.reference.is_output else self._closest_output(value, array)
+        if output is not None and output.agrees:
+            return output
+        inner = _closest(
+            pair for pair in (*_listed(named), *self._guesses(value, array, anchors)) if pair.agrees
+        )
+        if output is None or inner is None:
+            return output or inner
+        return replace(output, equals=inner.reference)
 
     def _is_plausible(self, named: Pair, guesses: list[Pair], anchors: list[Value]) -> bool:
         """Until names have proved themselves, a namesake must be as likely as any other tensor."""
@@ -113,8 +141,15 @@ class Pairing:
         return list(guesses.values())
 
     def _evidence(self, pair: Pair) -> Evidence:
-        producer = Evidence.PRODUCER if pair.reference in self._twins(pair.subject) else Evidence.NONE
-        return producer | Evidence.READERS if _readers(pair.subject) == _readers(pair.reference) else producer
+        value, partner = pair.subject, pair.reference
+        has_same_readers = _readers(value) == _readers(partner)
+        is_twin = partner in self._twins(value, of_any_type=has_same_readers)
+        evidence = Evidence.READERS if has_same_readers else Evidence.NONE
+        return (
+            evidence | Evidence.PRODUCER
+            if is_twin and (pair.looks_alike or self._has_paired_operands(value))
+            else evidence
+        )
 
     def _namesake(self, value: Value, array: Array) -> Pair | None:
         if (
@@ -127,7 +162,7 @@ class Pairing:
 
     def _rearranged(self, value: Value, array: Array, anchors: list[Value]) -> Pair | None:
         """The reference's own rearrangement into this shape. Any layout would match a wrong Transpose."""
-        if not isinstance(value.producer, REARRANGEMENTS):
+        if not (isinstance(value.producer, REARRANGEMENTS) and self._has_paired_operands(value)):
             return None
         return _closest(
             self._measure(value, array, each, Evidence.PRODUCER)
@@ -148,16 +183,20 @@ class Pairing:
         same_count = len(self._reference.outputs) == len(self._subject.outputs)
         return closest if closest is not None and (closest.layout is not None or same_count) else None
 
-    def _twins(self, value: Value) -> Iterator[Value]:
+    def _twins(self, value: Value, *, of_any_type: bool = False) -> Iterator[Value]:
         """The same result of the reference's ops that are of the same type, and read the same tensors."""
         op = value.producer
         assert op is not None
         partners = [anchor for operand in self._data_operands(value) for anchor in self._anchors[operand][:1]]
         index = op.outputs.index(value)
         for user, _ in partners[0].uses if partners else ():
-            is_alike = user.type_name == op.type_name and index < len(user.outputs)
+            is_alike = (of_any_type or user.type_name == op.type_name) and index < len(user.outputs)
             if is_alike and set(partners) == {x for x in user.inputs if x in self._recording}:
                 yield user.outputs[index]
+
+    def _has_paired_operands(self, value: Value) -> bool:
+        """After a step that only the subject has, the anchors lie further back than the operands."""
+        return all(x not in self.sightings or self.sightings[x].best for x in self._data_operands(value))
 
     def _data_operands(self, value: Value) -> list[Value]:
         return [x for x in value.producer.inputs if x in self._anchors] if value.producer else []

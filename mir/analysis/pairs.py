@@ -34,11 +34,11 @@ class Evidence(enum.IntFlag):
 
     NONE = 0
     PRODUCER = 1
-    """Ops of one type make them, from tensors that are paired."""
+    """They are made from tensors that are paired, by ops of one type unless their readers are alike too."""
     READERS = 2
     """Ops of the same types read them."""
     NAME = 4
-    """They have one name, or both are outputs and no others are closer."""
+    """They have one name, or are the closest outputs, or an earlier run showed the fault."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,12 @@ class Pair:
     saturated: int
     """How many elements of a float tensor its quantized partner cannot hold."""
     evidence: Evidence = Evidence.NONE
+    equals: Value | None = None
+    """For a wrong output, another tensor of the reference that has its numbers."""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.agrees or self.evidence == Evidence.NAME
 
     @property
     def looks_alike(self) -> bool:
@@ -86,7 +92,9 @@ class Gauge:
         best, best_layout, agrees = FAR, None, False
         for index, seen in enumerate(layouts(wanted, array.shape)):
             gap = distance(actual, seen)
-            if best_layout is None or gap.rms < best.rms:
+            # A tensor that is plain wrong is about as far in any layout, and then the usual one counts.
+            is_usual = index == 1 and array.squeeze().shape != expected.squeeze().shape
+            if best_layout is None or gap.rms < best.rms * (2 if is_usual else 0.5):
                 best, best_layout = gap, index
                 agrees = self.judge.agrees(value, gap, drift, is_exact=is_exact)
             if keeps_order or (agrees and not self.judge.rounds_differently):

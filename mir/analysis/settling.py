@@ -71,7 +71,12 @@ def _is_certain(pair: Pair, judge: Judge, *, is_first: bool, has_echo: bool) -> 
         return False
     if has_echo and Evidence.READERS in pair.evidence and _NEAR_MISS_COSINE < cosine < _SCALED_COSINE:
         return True
-    if not (is_first and isinstance(ours, _LAYERS) and Evidence.PRODUCER in pair.evidence):
+    if not (
+        is_first
+        and isinstance(ours, _LAYERS)
+        and type(ours) is type(theirs)
+        and Evidence.PRODUCER in pair.evidence
+    ):
         return False
     # Weights differ for good reason where a BatchNorm or a scale was folded into them.
     is_unfolded = Evidence.READERS in pair.evidence and cosine < _SCALED_COSINE

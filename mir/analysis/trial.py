@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mir import ops
 from mir.analysis.agreement import as_array
 from mir.analysis.comparison import Findings
-from mir.analysis.outputs import check_outputs
+from mir.analysis.outputs import OutputCheck, Remark
 from mir.analysis.pairing import Pairing
 from mir.analysis.pairs import Gauge, Pair
 from mir.analysis.recording import data_values, has_nan, watch
@@ -19,6 +18,8 @@ from mir.core.errors import MirError, located
 from mir.core.graph import Graph
 from mir.core.types import Array
 from mir.core.value import Value
+
+_MOST_RUNS = 6  # The last one goes on from every guess.
 
 
 class Trial:
@@ -34,61 +35,57 @@ class Trial:
         self.subject, self.feeds, self.gauge = subject, feeds, gauge
         self._reference, self._titles = reference, titles
         self._inputs = pair_inputs(reference, subject)
-        self._pairing = Pairing(reference, subject, self._inputs, gauge)
         self._first_nans: dict[str, str] = {}
         if source := next((value for value in gauge.recording if has_nan(gauge.recording[value])), None):
             self._first_nans[titles[0]] = _source_of(source)
 
     def findings(self, *, isolate: bool) -> Findings:
-        failure = self._run(self._pair)
-        pairs = settled(self._pairing.sightings, self.gauge.judge)
-        if isolate:
-            pairs, failure = self._isolate(pairs)
+        pairs, failure = self._isolate() if isolate else self._pair({}, isolate=False)
         if failure is None:
-            problems, notes = check_outputs(
-                self._reference, self.subject, self._inputs, pairs, self.gauge.recording, self._titles
-            )
+            remarks = list(self._output_check().remarks(self._inputs, pairs))
         elif all(pair.agrees or _is_random(pair.subject) for pair in pairs):
             raise failure
         else:
-            problems, notes = [f"After that, the run failed: {failure}"], []
+            remarks = [Remark(f"After that, the run failed: {failure}", counts=True)]
         pairs = [pair for pair in pairs if not _is_random(pair.subject)]
+        if isolate and (misfit := next((pair.subject for pair in pairs if pair.layout is None), None)):
+            remarks.append(
+                Remark(f"As '{misfit.name}' has another shape, the ops after it are not isolated.")
+            )
         if is_coarse := self.gauge.judge.rounds_differently:
-            notes += self._quantization_notes(pairs)
-        return Findings(self.subject, pairs, self._titles, self._first_nans, problems, notes, is_coarse)
+            remarks += map(Remark, _quantization_notes(pairs))
+        return Findings(self.subject, pairs, self._titles, self._first_nans, remarks, is_coarse)
 
-    def _quantization_notes(self, pairs: list[Pair]) -> list[str]:
-        notes = [
-            f"The error of the output '{pair.subject.name}' is {pair.distance.rms:.1%} of its length."
-            for pair in pairs
-            if pair.subject.is_output and pair.layout is not None
-        ]
-        if (fault := next((pair for pair in pairs if not pair.agrees), None)) and fault.saturated:
-            notes.append(
-                f"{fault.saturated:,} elements of '{fault.subject.name}' lie outside the quantized range. "
-                "If the inputs were made up, give real ones."
-            )
-        return ["The sides quantize differently, so small faults pass as rounding.", *notes]
+    def _output_check(self) -> OutputCheck:
+        recording = self.gauge.recording
+        has_other_layout = any(
+            theirs in recording and recording.shape(theirs) != as_array(self.feeds[ours.name]).shape
+            for ours, theirs in self._inputs.items()
+        )
+        return OutputCheck(self._reference, self.subject, recording, self._titles, has_other_layout)
 
-    def _pair(self, value: Value, array: Array) -> Array | None:
-        pair = self._pairing.see(value, array)
-        return self.gauge.expected(pair) if pair and (pair.has_ties or _is_random(value)) else None
+    def _isolate(self) -> tuple[list[Pair], MirError | None]:
+        """Past a fault, tensors can only be paired by guessing. Each run goes on from the faults found so far
+        with the reference's tensors, and so pairs more of them by value."""
+        faults: dict[Value, Pair] = {}
+        for runs_left in reversed(range(_MOST_RUNS)):
+            pairs, failure = self._pair(faults, isolate=True)
+            guesses = [pair for pair in pairs if not pair.is_sure]
+            if not guesses:
+                break
+            faults |= {pair.subject: pair for pair in (guesses if runs_left == 1 else guesses[:1])}
+        return pairs, failure
 
-    def _isolate(self, pairs: list[Pair]) -> tuple[list[Pair], MirError | None]:
-        """Run again, going on from each pair with the reference's tensor."""
-        earlier = {pair.subject: pair for pair in pairs}
-        isolated: list[Pair] = []
+    def _pair(self, faults: Mapping[Value, Pair], *, isolate: bool) -> tuple[list[Pair], MirError | None]:
+        pairing = Pairing(self._reference, self.subject, self._inputs, self.gauge, faults, isolate=isolate)
 
-        def measure_and_replace(value: Value, array: Array) -> Array | None:
-            if (pair := earlier.get(value)) is None:
-                return None
-            drift = replace(self._pairing.sightings[value].drift, rms=0.0)
-            isolated.append(
-                replace(self.gauge.measure(value, array, pair.reference, drift), evidence=pair.evidence)
-            )
-            return self.gauge.expected(isolated[-1])
+        def see(value: Value, array: Array) -> Array | None:
+            pair = pairing.see(value, array)
+            follows = pair is not None and (pair.has_ties or _is_random(value) or (isolate and pair.is_sure))
+            return self.gauge.expected(pair) if pair and follows else None
 
-        return isolated, self._run(measure_and_replace)
+        failure = self._run(see)
+        return settled(pairing.sightings, self.gauge.judge), failure
 
     def _run(self, see: Callable[[Value, Array], Array | None]) -> MirError | None:
         """Show `see` the subject's results. A failure is returned, as a difference may explain it."""
@@ -108,6 +105,18 @@ class Trial:
         except MirError as error:
             return error
         return None
+
+
+def _quantization_notes(pairs: list[Pair]) -> Iterator[str]:
+    yield "The sides quantize differently, so small faults pass as rounding."
+    for pair in pairs:
+        if pair.subject.is_output and pair.layout is not None:
+            yield f"The error of the output '{pair.subject.name}' is {pair.distance.rms:.1%} of its length."
+    if (fault := next((pair for pair in pairs if not pair.agrees), None)) and fault.saturated:
+        yield (
+            f"{fault.saturated:,} elements of '{fault.subject.name}' lie outside the quantized range. "
+            "If the inputs were made up, give real ones."
+        )
 
 
 def _is_random(value: Value) -> bool:

@@ -35,7 +35,7 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
     "--columns",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Wrap the picture into columns.  [default: what fits]",
+    help="Wrap into columns.  [default: what fits]",
 )
 @click.option("--title", metavar="TEXT", help="A line above the picture.")
 @reading_options

@@ -31,6 +31,16 @@ def anonymous(graph):
     return rebuilt(graph, lambda op, operands, _: op.copy_with_inputs(operands), keep_names=False)
 
 
+def scrambled(graph):
+    """Every tensor has the name of another, as where two exporters both number them."""
+    twin = anonymous(graph)
+    names = [value.name for op in graph.operations for value in op.outputs if value.is_named]
+    for value, name in zip((value for op in twin.operations for value in op.outputs), names[2:]):
+        if not twin.has_name(name):
+            twin.rename(value, name)
+    return twin
+
+
 def changed(graph, target, **attributes):
     return rebuilt(
         graph, lambda op, operands, _: op.copy_with_inputs(operands, **(attributes if op is target else {}))

@@ -9,7 +9,7 @@ import pytest
 import mir
 from mir import ops
 from mir.demo import MODEL
-from tests.analysis.faults import anonymous, changed, first, with_weight
+from tests.analysis.faults import anonymous, changed, first, rebuilt, scrambled, with_weight
 from tests.cli.support import invoke
 from tests.support.models import example_inputs, named_model, shared_model
 
@@ -57,7 +57,7 @@ def load(name):
 
 
 @pytest.mark.parametrize(
-    "disguise", [mir.Graph.copy, anonymous, lambda g: anonymous(mir.optimize(g, ["to_nhwc"]))]
+    "disguise", [mir.Graph.copy, scrambled, lambda g: anonymous(mir.optimize(g, ["to_nhwc"]))]
 )
 @pytest.mark.parametrize(("name", "plant"), FAULTS)
 def test_the_planted_fault_is_named(name, plant, disguise):
@@ -93,6 +93,38 @@ def test_isolating_names_each_wrong_op_and_no_other():
     assert sum(not tensor.agrees for tensor in mir.compare(graph, twice).tensors) > 20
     wrong = [tensor.op for tensor in mir.compare(graph, twice, isolate=True).tensors if not tensor.agrees]
     assert wrong == [first_op.label, second_op.label]
+
+
+def test_isolating_needs_no_names():
+    """A tensor this wrong is as far from the reference's in one layout as in another."""
+    graph = mir.load(shared_model("tflite/pretrainedResnet.tflite"))
+    op = first(graph, ops.Conv2D, skip=4)
+    faulty = anonymous(with_weight(graph, op, lambda weight: weight[::-1]))
+    assert [each.op for each in mir.compare(graph, faulty, isolate=True).tensors if not each.agrees] == [
+        op.label
+    ]
+
+
+def test_a_step_of_a_decomposition_is_not_blamed():
+    """ONNX spells HardSwish in four ops where Paddle has one."""
+    graph = mir.load(shared_model(CLASSIFIER), shapes={"x": (1, 3, 32, 100)})
+    op = first(graph, ops.Div, skip=3)
+    faulty = rebuilt(
+        graph, lambda each, operands, _: each.copy_with_inputs(operands[:: -1 if each is op else 1])
+    )
+    assert mir.compare(shared_model("paddle/ppocr_cls_pir"), faulty).first.op == op.label
+
+
+def test_a_fault_inside_a_branch_is_named_and_reduced():
+    path = shared_model("onnx/silero_vad.onnx")
+    model = onnx.load(path)
+    choice = next(node for node in model.graph.node if node.op_type == "If")
+    branch = next(each.g for each in choice.attribute if each.name == "then_branch")
+    conv = [node for node in branch.node if node.op_type == "Conv"][1]
+    next(each for each in conv.attribute if each.name == "pads").ints[:] = [0, 2]
+    faulty = mir.load(model)
+    assert mir.compare(path, faulty).first.op == f"Conv1D '{conv.name}'"
+    assert mir.reduce(faulty, reference=path).graph.operations[-1].name == conv.name
 
 
 def test_the_report_has_both_sets_of_attributes_and_what_differs():
@@ -146,6 +178,7 @@ def test_a_quantized_model_agrees_with_its_float_original_until_a_fault():
         mir.load(shared_model(f"tflite/pretrainedResnet{end}.tflite")) for end in ("", "_quant")
     )
     assert mir.compare(original, quantized).agrees
+    assert mir.compare(quantized, anonymous(original), isolate=True).agrees
     op = first(quantized, ops.Conv2D, skip=2)
     assert op.label in str(mir.compare(original, with_weight(quantized, op, lambda weight: weight[::-1])))
 

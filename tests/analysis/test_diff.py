@@ -31,6 +31,12 @@ def test_swapped_operands_matter():
     assert "reads 'z' in place of 'x'" in change.details
 
 
+def test_swapped_operands_do_not_make_their_producers_new():
+    text = "graph (%x: float32[N]) {{\n%a = Exp(%x)\n%b = Neg(%x)\n%y = Sub({})\nreturn %y\n}}"
+    (change,) = mir.diff(mir.parse(text.format("%a, %b")), mir.parse(text.format("%b, %a"))).changes
+    assert change.after.type_name == "Sub"
+
+
 def test_a_changed_attribute(graph):
     op = first(graph, ops.BatchNorm, skip=7)
     (change,) = mir.diff(graph, anonymous(changed(graph, op, epsilon=0.001))).changes
