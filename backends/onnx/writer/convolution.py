@@ -44,8 +44,8 @@ class ConvolutionRules(WindowRules):
 
     def visit_DeConv(self, op: ops.DeConv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         before, after, extra = self._cropping(op)
-        # ONNX bounds output_padding. The cells past that bound hold only the bias.
-        allowed = np.minimum(extra, np.maximum(op.strides, op.dilations) - 1)
+        # ONNX Runtime wants output_padding below the stride. The cells past that hold only the bias.
+        allowed = np.minimum(extra, np.subtract(op.strides, 1))
         uncropped = np.minimum(after, extra - allowed)
         appended = extra - allowed - uncropped
         y = self.node(

@@ -12,13 +12,13 @@ from mir import ops
 from mir.core.dim import bounds
 from mir.core.types import DType, is_float
 
-from .emitter import Written
+from .emitter import Written, came_from
 from .nodes import Tensor
 from .window import Padding, WindowRules, auto_pad, fixed_padding
 
 
 def _may_be_shorter_than_a_window(op: ops.WindowPool) -> bool:
-    """Then ONNX Runtime truncates too, but counts the overhang as padding."""
+    """Then ONNX Runtime truncates too, and counts the overhang as padding until opset 19."""
     axes = op.geometry(op.split_dims(op.x.dims)[2], op.window_size)
     return (op.rounding, op.padding) == ("truncate", "explicit") and any(
         axis.stride > 1
@@ -75,6 +75,10 @@ class PoolingRules(WindowRules):
     def visit_AvgPool(self, op: ops.AvgPool, x: Tensor) -> Tensor:
         x, padding = self.to_channels_first(op, x), fixed_padding(op, op.window_size)
         native = self._native_padding(op, padding)
+        if op.divisor is not None and _may_be_shorter_than_a_window(op) and not came_from(op, "AveragePool"):
+            self.prefer_before(19)
+            if max(op.dilations) > 1 or (self.opset >= 19 and not self.is_trial):
+                self.refuse("a divisor for a window that may overhang, from opset 19 on")
         overhangs = (padding is not None and any(padding.overhang)) or _may_be_shorter_than_a_window(op)
         counts_all = op.divisor is not None or (op.include_pad and not overhangs)
         is_padded = op.padding != "explicit" or any(op.padding_before + op.padding_after)

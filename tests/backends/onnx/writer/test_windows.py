@@ -63,9 +63,18 @@ def test_the_overhang_of_a_short_input_does_not_count(exported, after, mean):
     assert run_onnxruntime(exported(graph), {"x0": np.float32([[[6]]])})["y0"].item() == mean
 
 
+def test_a_divisor_for_a_short_input_needs_an_opset_before_19(exported):
+    """From there on, ONNX Runtime divides by the cells that are present."""
+    geometry = {"window_size": (4,), "strides": (4,), "rounding": "truncate", "divisor": 3}
+    graph = graph_of(lambda x: ops.AvgPool1D(x.graph.add(ops.Gelu(x)), **geometry), (1, 1, "W"))
+    assert run_onnxruntime(exported(graph), {"x0": np.float32([[[60]]])})["y0"].item() == pytest.approx(20)
+    with pytest.raises(mir.MirError, match="from opset 19 on"):
+        exported(graph, opset=20)
+
+
 @pytest.mark.parametrize("after", [0, 1, 3])
-def test_output_padding_past_the_bound_that_onnx_sets(exported, after):
-    geometry = {"strides": (2,), "padding_after": (after,), "output_padding": (3,)}
+def test_output_padding_past_the_stride(exported, after):
+    geometry = {"strides": (2,), "dilations": (3,), "padding_after": (after,), "output_padding": (3,)}
     graph = graph_of(lambda x: ops.DeConv1D(x, weights(x, 2, 3, 2), weights(x, 3), **geometry), (1, 2, "W"))
     feeds = feeds_for(graph, {"W": 4})
     assert_close(run_onnxruntime(exported(graph), feeds), mir.run(graph, feeds))
