@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -85,7 +86,8 @@ class CpuExecutor(Executor):
         except IndexError:
             workspace = Workspace()
         try:
-            results = program.run(Call(self._runtime, self._threads, workspace, timings), *self._bind(feeds))
+            call = Call(self._runtime, self._threads, workspace, itertools.count(), timings)
+            results = program.run(call, *self._bind(feeds))
         except GaveUpError:
             pass
         else:

@@ -52,8 +52,8 @@ class Interpreted:
     reason: str
     finds_sizes: bool
     """Whether the shapes of its results give values to symbols."""
-    branches: tuple[Plan, ...] = ()
-    """For an If: the plans of its two subgraphs."""
+    subplans: tuple[Plan, ...] = ()
+    """For a branch or a loop: the plans of its subgraphs."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,18 @@ def prepare(graph: Graph) -> Graph:
     return mir.optimize(graph, passes=_PASSES)
 
 
-def make_plan(graph: Graph, target: Target, bound: Collection[str] | None = None) -> Plan:
-    """`bound` names the symbols that have values on entry; by default, those of the inputs."""
+def make_plan(
+    graph: Graph, target: Target, bound: Collection[str] | None = None, constants: Mapping[Value, View] = {}
+) -> Plan:
+    """`bound` names the symbols that have values on entry; by default, those of the inputs.
+
+    `constants` are inputs that are known already: the weights that a subgraph captures.
+    """
     if bound is None:
         bound = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
     planner = _Planner(target, set(bound))
-    inputs = tuple(planner.receive(value) for value in graph.inputs)
+    planner.views.update(constants)
+    inputs = tuple(constants.get(value) or planner.receive(value) for value in graph.inputs)
     for op in _needed(graph):
         planner.add(op)
     outputs = tuple(planner.deliver(value) for value in graph.outputs)
@@ -232,11 +238,7 @@ class _Planner:
 
     def _interpret(self, op: Operation, reason: str) -> None:
         self.close_run()
-        branches: tuple[Plan, ...] = ()
-        if isinstance(op, ops.If):
-            branches = tuple(
-                make_plan(g, self.lowering.target, self.bound) for g in (op.then_branch, op.else_branch)
-            )
+        subplans = self._subplans(op)
         operands, known = tuple(map(self.place, op.inputs)), len(self.bound)
         for value in op.outputs:
             if not value.type.containers:
@@ -244,7 +246,31 @@ class _Planner:
                     size.name for size in value.shape or () if isinstance(size, Dim) and size.name
                 )
         results = tuple(map(self.receive, op.outputs))
-        self.items.append(Interpreted(op, operands, results, reason, len(self.bound) > known, branches))
+        self.items.append(Interpreted(op, operands, results, reason, len(self.bound) > known, subplans))
+
+    def _subplans(self, op: Operation) -> tuple[Plan, ...]:
+        if isinstance(op, ops.If):
+            graphs, captured = [op.then_branch, op.else_branch], op.captured
+        elif isinstance(op, ops.Loop | ops.Scan) and all(inner.is_pure for inner in op.body.walk()):
+            # A seeded Random in a body needs the interpreter, which keeps its generator between iterations.
+            first = op.carried_count + (op.scanned_count if isinstance(op, ops.Scan) else 0)
+            graphs, captured = [op.body], op.arguments[first:]
+        else:
+            return ()
+
+        def plan(graph: Graph) -> Plan:
+            pairs = zip(reversed(graph.inputs), map(self.place, reversed(captured)))
+            constants = {
+                value: view
+                for value, view in pairs
+                if isinstance(view, View)
+                and view.buffer.data is not None
+                and view.is_whole
+                and view.shape == value.shape
+            }
+            return make_plan(graph, self.lowering.target, self.bound, constants)
+
+        return tuple(map(plan, graphs))
 
 
 def _evaluated(sizes: Sequence[Size], symbols: Mapping[str, int]) -> Array:

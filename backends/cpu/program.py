@@ -14,6 +14,7 @@ from mir.core.dim import Dim
 from mir.core.errors import MirError
 from mir.core.executor import Timing
 
+from .control import run_control
 from .plan import Compiled, Interpreted, Opaque, Place, Plan, interpreter
 from .stage import Call, GaveUpError, Sizes, Stage
 from .views import Buffer
@@ -29,8 +30,8 @@ class Program:
         self._items = [
             Stage(item.steps, item.outliving) if isinstance(item, Compiled) else item for item in plan.items
         ]
-        self._branches = {
-            item.op: [Program(branch) for branch in item.branches]
+        self._subprograms = {
+            item.op: [Program(subplan) for subplan in item.subplans]
             for item in plan.items
             if isinstance(item, Interpreted)
         }
@@ -43,11 +44,11 @@ class Program:
         )
 
     def stages(self) -> Iterator[Stage]:
-        """Every stage, those of branches included."""
+        """Every stage, those of subgraphs included."""
         yield from (item for item in self._items if isinstance(item, Stage))
-        for branches in self._branches.values():
-            for branch in branches:
-                yield from branch.stages()
+        for subprograms in self._subprograms.values():
+            for subprogram in subprograms:
+                yield from subprogram.stages()
 
     def _last_uses(self) -> list[list[Buffer]]:
         seen = {place.buffer for place in self._outputs}
@@ -82,8 +83,12 @@ class Program:
 
     def _evaluate(self, item: Interpreted, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
         op = item.op
-        if item.branches and np.size(operands[0]) == 1:
-            return self._branches[op][0 if operands[0].item() else 1].run(call, operands[1:], sizes.symbols)
+        if item.subplans:
+            subgraphs = [
+                functools.partial(each.run, call, symbols=sizes.symbols) for each in self._subprograms[op]
+            ]
+            if (results := run_control(op, subgraphs, operands, call.iterations)) is not None:
+                return results
         start = time.perf_counter()
         results = interpreter().evaluate(op, operands)
         if call.timings is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +28,9 @@ class Call(NamedTuple):
     runtime: Runtime
     threads: int
     workspace: Workspace
-    timings: list[Timing] | None = None
+    iterations: Iterator[int]
+    """Counts those of all its loops."""
+    timings: list[Timing] | None
 
 
 class Geometry(NamedTuple):

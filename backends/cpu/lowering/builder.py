@@ -13,7 +13,7 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 
-from ..formula import Formula, KernelResult, Literal, apply, load
+from ..formula import Formula, Function, KernelResult, Literal, apply, load
 from ..functions import TO_FLOAT, TRUNCATE
 from ..steps import Kernel, Step
 from ..toolchain import Target
@@ -114,6 +114,10 @@ class Builder(Visitor[Lowered]):
         """Makes the run give up, for the interpreter to report, unless all are in [-size, size)."""
         fields = {"count": indices.size, "size": size}
         self.call(Kernel("loop.h", "check_indices", "check_indices", fields, (self.dense(indices),), tasks=1))
+
+    def refuse_where(self, comparison: Function, x: View, number: int) -> None:
+        """Makes the run give up if the comparison holds for any element."""
+        self.check_indices(self.compute(lambda each: apply(comparison, each, number, dtype=INDEX), x), 1)
 
     def copy(self, view: View) -> View:
         if (array := view.array()) is not None:

@@ -82,7 +82,8 @@ class ByteLayerLowering(IntegerLowering):
         """Looks through a Cast to int32, and the Sub of a zero point that may follow it."""
         op, zero = value.producer, None
         if isinstance(op, ops.Sub) and op.b.dims == ():
-            op, zero = op.a.producer, op.b
+            zero = op.b
+            op = op.a.producer
         if not isinstance(op, ops.Cast):
             raise NoKernelError("its operands are not made of bytes")
         if zero is not None and not _fits(zero, op.x.known_dtype):

@@ -286,7 +286,7 @@ def _by_swap(weight: Array) -> Array:
     """(outputs, group, *window) as (tap y, swap, tap x, outputs), in the order of kernels/window.h."""
     outputs, group, *_, across = weight.shape
     output = np.arange(outputs)[:, None]
-    swapped = weight[output, (output % group) ^ np.arange(group)]
+    swapped: Array = weight[output, (output % group) ^ np.arange(group)]
     return swapped.reshape(outputs, group, -1, across).transpose(2, 1, 3, 0)
 
 

@@ -12,7 +12,7 @@ from mir.core.visitor import Visitor
 
 from .. import functions as f
 from ..formula import Formula, Function, Literal, apply
-from ..views import BOOL, FLOAT, INDEX, INT8, INT32, UINT8, DType, View
+from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View
 from .builder import Builder, NoKernelError
 
 _ANY_TYPE: dict[type[Operation], Function] = {ops.And: f.AND, ops.Or: f.OR, ops.Xor: f.XOR}
@@ -198,4 +198,4 @@ class ElementwiseLowering(Builder):
     def _check_divisor(self, divisor: View) -> None:
         known = divisor.array()
         if known is None or not known.all():
-            self.check_indices(self.compute(lambda b: apply(f.EQUAL, b, 0, dtype=INDEX), divisor), 1)
+            self.refuse_where(f.EQUAL, divisor, 0)

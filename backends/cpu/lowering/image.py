@@ -13,11 +13,12 @@ from mir import ops
 
 from .. import functions as f
 from ..formula import Formula, apply
-from ..views import FLOAT, INDEX, Array, Shape, View
+from ..views import FLOAT, INDEX, Array, DType, Shape, View
 from .builder import NoKernelError
 from .layout import LayoutLowering, along
 
 _CUBIC_TAPS = 4
+_CELLS_AND_WEIGHTS: tuple[DType, ...] = INDEX, FLOAT
 
 
 class ImageLowering(LayoutLowering):
@@ -61,7 +62,7 @@ class ImageLowering(LayoutLowering):
         for tap in range(_CUBIC_TAPS):
             cells, weights = (
                 self.table(_then(taps, itemgetter((part, tap))), sizes, sizes[1], dtype)
-                for part, dtype in enumerate((INDEX, FLOAT))
+                for part, dtype in enumerate(_CELLS_AND_WEIGHTS)
             )
             taken = self.take(x, {axis: cells})
             operands += [taken, along(weights, axis, taken)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -74,8 +73,9 @@ class IndexingLowering(Builder):
         if op.combine != "replace" and (op.combine, x.dtype) != ("add", FLOAT):
             raise NoKernelError(f"its C kernel does not {op.combine} {x.dtype}")
         run = x.shape[len(positions) :]
-        moves = [apply(f.MUL, at, stride) for at, stride in zip(positions, dense_strides(x.shape))]
-        offset = functools.reduce(lambda a, b: apply(f.ADD, a, b), moves, Literal(INDEX, (), 0))
+        offset: Formula = Literal(INDEX, (), 0)
+        for position, stride in zip(positions, dense_strides(x.shape)):
+            offset = apply(f.ADD, offset, apply(f.MUL, position, stride))
         operands = self.assign(View.new(INDEX, places), offset), self.dense(updates.broadcast(places + run))
         fields = {
             "count": product(places),

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, product
+from mir.core.dim import Size, bounds, maximum, product
 
 from .. import functions as f
-from ..formula import Formula, apply
+from ..formula import Formula, Literal, apply, load
 from ..views import FLOAT, INT8, INT32, UINT8, Array, DType, View
 from .builder import NoKernelError
 from .convolution import Axes, ConvolutionLowering, windows
@@ -35,7 +35,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         return self.compute(lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, terms)
 
     def byte_matmul(self, a: View, a_zero: View, b: Array, b_zero: Array, bias: Array | int = 0) -> View:
-        """(a - a_zero) @ (b - b_zero) + bias in int32, where b is a matrix and `a_zero` a scalar."""
+        """(a - a_zero) @ (b - b_zero) + bias in int32, for a matrix b. `a_zero` is a scalar or a column."""
         rows = self.reshape(a, (1, product(a.shape[:-1]), len(b)))
         rows = self._in_words(rows, (0, 0), (0, 0), 0)
         sums = self._byte_product(rows, (0,), a_zero, b[None], b_zero, bias)
@@ -68,6 +68,22 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], fill), axes, groups)
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
         return self._byte_product(rows, offsets, x_zero, grouped, weight_zero, bias)
+
+    def with_gaps(self, x: View, fill: int, axes: Axes) -> tuple[View, Axes]:
+        """What a transposed convolution is a plain convolution of, with its window mirrored."""
+        leads = [(axis.window - 1) * axis.dilation for axis in axes]
+        if any(bounds(axis.before)[0] < 0 for axis in axes):
+            raise NoKernelError("its padding may be negative")
+        sizes = (lead + maximum(a.before + a.output, a.input * a.stride) for lead, a in zip(leads, axes))
+        cells = seen = View.new(x.dtype, (x.shape[0], *sizes, x.shape[-1]))
+        self.assign(cells, Literal(x.dtype, (), fill))
+        for at, (lead, axis) in enumerate(zip(leads, axes), 1):
+            cells = cells.sliced(at, lead, axis.input, axis.stride)
+            seen = seen.sliced(at, axis.before, lead + axis.output)
+        self.assign(cells, load(replace(x, shape=cells.shape)))
+        return seen, [
+            axis._replace(input=size, stride=1, before=0, after=0) for axis, size in zip(axes, seen.shape[1:])
+        ]
 
     def _in_words(self, x: View, before: Sequence[Size], after: Sequence[Size], fill: View | int) -> View:
         """Padded as asked, with the last axis filled out to whole words of four bytes."""
@@ -127,7 +143,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         rounding = f.ROUND if op.rounding == "half_even" else f.ROUND_AWAY
 
         def quantize(real: Formula, scale: Formula, zero: Formula) -> Formula:
-            return _saturated(
+            return saturated(
                 apply(f.ADD, apply(rounding, apply(f.DIV, real, scale)), cast(zero, FLOAT)), dtype
             )
 
@@ -164,10 +180,10 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
         scale = self.compute(step, low, greatest)
         zero = self.compute(
-            lambda low, s: _saturated(apply(f.ROUND, apply(f.DIV, apply(f.NEG, low), s)), UINT8), low, scale
+            lambda low, s: saturated(apply(f.ROUND, apply(f.DIV, apply(f.NEG, low), s)), UINT8), low, scale
         )
         stored = self.compute(
-            lambda real, s, z: _saturated(
+            lambda real, s, z: saturated(
                 apply(f.ADD, apply(f.ROUND, apply(f.DIV, real, s)), cast(z, FLOAT)), UINT8
             ),
             x,
@@ -181,7 +197,7 @@ def _plus_product(total: Formula, a: Formula, b: Formula) -> Formula:
     return apply(f.WRAPPING_ADD, total, apply(f.INT_MUL, cast(a, INT32), b))
 
 
-def _saturated(whole: Formula, dtype: DType) -> Formula:
+def saturated(whole: Formula, dtype: DType) -> Formula:
     """NaN becomes 0, as in the interpreter."""
     bounded = clamp(apply(f.NAN_TO_ZERO, whole), np.iinfo(dtype).min, np.iinfo(dtype).max)
     return apply(f.TRUNCATE, bounded, dtype=dtype)

@@ -191,7 +191,7 @@ class LinearLowering(Builder):
         rows = product(a.shape[1:-1])
         tile_rows = min((self.target.registers - 2 - columns) // columns, 6, estimate(rows))
         block_rows = tile_rows * max(_DOTS_TASK // (tile_rows * len(offsets) * depth), 1)
-        own = {"segments": len(offsets), "depth": depth, "offsets": tuple(offsets)}
+        own: dict[str, Field] = {"segments": len(offsets), "depth": depth, "offsets": tuple(offsets)}
         fields = {**fields, **own, "tile_rows": tile_rows, "block_rows": block_rows}
         tasks = groups * ceil_div(rows, block_rows)
         return Kernel("dots.h", "dots", "product", fields, (a, View.constant(packed)), tasks)

@@ -25,6 +25,7 @@ from ..views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, View, estimate
 from .builder import Lowered, NoKernelError
 from .convolution import geometry, static
 from .elementwise import cast
+from .hybrid import HybridLowering
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
 
@@ -115,7 +116,7 @@ class QuantizedLowering(Visitor[Lowered]):
 
     def visit_Unary(self, op: ops.Unary) -> View:
         if isinstance(op, ops.Sqrt | ops.Rsqrt):
-            raise NoKernelError("it must refuse negative numbers")
+            self.plain.refuse_where(f.LESS, self.views[op.x], scaling_of(op.x).zero_point)
         table = unary_table(op)
         return self._looked_up(self.views[op.x], table)
 
@@ -188,10 +189,17 @@ class QuantizedLowering(Visitor[Lowered]):
             raise NoKernelError("its sums could overflow 32 bits")
         return data, scheme, offsets, bound
 
-    def visit_Conv(self, op: ops.Conv) -> View:
+    def visit_Convolution(self, op: ops.Convolution) -> View:
+        if isinstance(op, ops.Conv) and op.x.quantization is None:
+            return HybridLowering(self.plain).convolution(op)
         source, x = self._bytes(op.x), channels_last(op, self.views[op.x])
-        weight, scheme, bias, bound = self._weights(op.weight, op.bias, 0)
+        weight, scheme, bias, bound = self._weights(op.weight, op.bias, int(isinstance(op, ops.DeConv)))
         axes = geometry(op, x, weight.shape[2:])
+        if isinstance(op, ops.DeConv):
+            if op.groups > 1:
+                raise NoKernelError("its C kernel takes no groups")
+            x, axes = self.plain.with_gaps(x, source.zero_point, axes)
+            weight = np.flip(weight.swapaxes(0, 1), tuple(range(2, weight.ndim)))
         sums = self.plain.byte_convolution(
             x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
@@ -199,6 +207,8 @@ class QuantizedLowering(Visitor[Lowered]):
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
+        if op.x.quantization is None:
+            return HybridLowering(self.plain).fully_connected(op)
         source = self._bytes(op.x)
         weight, scheme, bias, _ = self._weights(op.weight, op.bias, 0)
         sums = self.plain.byte_matmul(

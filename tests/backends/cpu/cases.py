@@ -194,6 +194,10 @@ def quantized(c):
         **last,
     )
     c.check(y, _integer_layer(c, "Conv2D", old, (7, 8, 2, 2), per_channel=False, zero_point=125, **last))
+    spreading = c.Constant(
+        data=c.rng.integers(-127, 128, (5, 3, 3, 4), np.int8), quantization=Quantization("int8", 0.003, 0)
+    )
+    c.check(c.DeConv2D(x, spreading, strides=(2, 3), quantization=Quantization("int8", 0.1, 4), **last))
     c.check(_integer_layer(c, "FullyConnected", x, (18, 5), per_channel=True))
     other, result = c.quantized(7, 1, scale=0.11, zero_point=-20), Quantization("int8", 0.09, 5)
     c.check(
@@ -213,6 +217,7 @@ def quantized(c):
     c.check(
         c.Softmax(x, quantization=Quantization("int8", 1 / 256, -128)), c.Pad(x, [0, 1, 0, 0], [0, 0, 2, 0])
     )
+    c.check(c.Sqrt(c.Relu(x, quantization=x.quantization), quantization=result))
     halves = c.data(np.arange(-300, 300) / 4)
     for rounding in ("half_even", "half_away"):
         c.check(c.Quantize(halves, np.float32(0.5), np.int8(3), rounding=rounding))
@@ -223,7 +228,7 @@ def quantized(c):
 
 
 def widened_bytes(c):
-    """ONNX's ways to write a quantized layer."""
+    """ONNX's ways to write a quantized layer, and TFLite's layers that quantize only the weights."""
     x, zero = c.input(2, 6, 7, 9, dtype="uint8"), c.data(131, "uint8")
     real = c.Dequantize(x, np.float32(0.02), np.uint8(120))
     same = {"padding_before": (1, 0), "padding_after": (1, 2)}
@@ -243,6 +248,16 @@ def widened_bytes(c):
         c.check(c.Conv2D(real, dequantized(*shape, axis=0), c.weights(shape[0]), groups=groups, **same))
     c.check(c.MatMul(real, dequantized(9, 19, axis=1)), c.MatMul(real, dequantized(9, 4, axis=0)))
     c.check(c.FullyConnected(real, dequantized(5, 9, axis=0), c.weights(5)))
+
+    def hybrid(*shape, per_channel):
+        scales = c.rng.uniform(0.002, 0.004, shape[0] if per_channel else 1).astype(np.float32)
+        scheme = Quantization("int8", scales, [0] * len(scales), 0 if per_channel else None)
+        return c.Constant(data=stored(*shape), quantization=scheme), c.weights(shape[0])
+
+    image = c.input(2, 6, 3, 5)
+    for uneven in (False, True):
+        c.check(c.HybridFullyConnected(image, *hybrid(7, 5, per_channel=False), asymmetric=uneven))
+        c.check(c.Conv2D(image, *hybrid(3, 6, 2, 2, per_channel=uneven), **same))
     step = np.float32(0.1), np.int8(3)
     c.check(c.Dequantize(c.Quantize(c.data(SPECIAL), *step), *step))
 

@@ -52,6 +52,46 @@ def test_branches_are_compiled():
         assert_agrees(compiled, c.feeds(N=5) | {"x0": np.array(condition)})
 
 
+def test_loop_bodies_are_compiled_with_the_weights_that_they_capture():
+    c = Cases()
+
+    def add_cell(body, *inputs):
+        state, step, weight = (body.input(name, "float32", shape) for name, shape in inputs)
+        state = body.add(ops.Tanh(body.add(ops.Add(body.add(ops.MatMul(state, weight)), step))))
+        body.output(state)
+        body.output(body.add(ops.Neg(state)))
+
+    cell = ("state", ("N", 5)), ("step", ("N", 5)), ("weight", (5, 5))
+    looped, scanned = c.graph.subgraph(), c.graph.subgraph()
+    looped.input("number", "int64", ())
+    looped.output(looped.input("proceeds", "bool", ()))
+    add_cell(looped, *cell)
+    add_cell(scanned, *cell)
+    trips, state, weight = c.input(dtype="int64"), c.input("N", 5), c.weights(5, 5) / 3
+    c.check(*c.Loop(trips, True, state, state, weight, body=looped, carried_count=1))
+    c.check(*c.Scan(state, c.input(4, "N", 5), weight, body=scanned, carried_count=1, scanned_count=1))
+    compiled, feeds = mir.compile(c.graph), c.feeds(N=3)
+    for count in (0, 6):
+        feeds["x0"] = np.array(count)
+        assert_agrees(compiled, feeds, all_compiled=count > 0)
+    assert [step.kernel for step in compiled.profile(feeds)].count("product") == 10
+    assert "packing" not in {step.kernel for step in compiled.profile(feeds)}
+    with pytest.raises(mir.MirError, match="iterations"):
+        compiled(feeds | {"x0": np.array(2**60)})
+
+
+def test_a_scatter_of_nothing_stays_compiled():
+    c = Cases()
+    x = c.input(6)
+    found = c.Transpose(c.NonZero(c.Greater(x, c.input())), permutation=(1, 0))
+    c.check(c.ScatterND(x, found, c.Neg(c.GatherND(x, found))))
+    compiled = mir.compile(c.graph)
+    for threshold in (0, 99):
+        feeds = c.feeds() | {"x1": np.float32(threshold)}
+        assert_agrees(compiled, feeds, all_compiled=False)
+        assert {step.op_types[0] for step in compiled.profile(feeds) if step.fallback} == {"NonZero"}
+
+
 def test_bad_data_gets_the_interpreters_message():
     c = Cases()
     index, divisor = c.data([1], "int64"), c.data([2], "int64")

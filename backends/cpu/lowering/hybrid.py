@@ -1,0 +1,107 @@
+"""Layers of float activations and int8 weights. As in TFLite, each row is first rounded to int8."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+
+from .. import functions as f
+from ..formula import Formula, apply
+from ..views import BOOL, DOUBLE, FLOAT, INT8, Array, View
+from .builder import NoKernelError
+from .convolution import geometry
+from .elementwise import cast, clamp
+from .integer import IntegerLowering, integers, saturated
+from .layout import channels_last, from_channels_last
+
+_NO_ZERO_POINT = np.zeros(1, np.int64)
+
+
+class _Rounded(NamedTuple):
+    stored: View
+    scale: View
+    zero_point: View
+
+
+class HybridLowering(NamedTuple):
+    plain: IntegerLowering
+
+    def fully_connected(self, op: ops.FullyConnected) -> View:
+        weight, scales = self._weights(op.weight)
+        x = self.plain.floats(op.x)
+        rows = self.plain.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+        rounded = self._rounded(rows, [1], isinstance(op, ops.HybridFullyConnected) and op.asymmetric)
+        sums = self.plain.byte_matmul(rounded.stored, rounded.zero_point, weight.T, _NO_ZERO_POINT)
+        return self.plain.reshape(self._real(sums, rounded, scales, op.bias), op.output.dims)
+
+    def convolution(self, op: ops.Conv) -> View:
+        """Each sample is rounded as a whole: evenly about zero only in a plain Conv with one scale."""
+        weight, scales = self._weights(op.weight)
+        x = channels_last(op, self.plain.floats(op.x))
+        rounded = self._rounded(x, range(1, x.rank), len(np.unique(scales)) > 1 or op.groups > 1)
+        axes = geometry(op, x, weight.shape[2:])
+        sums = self.plain.byte_convolution(
+            rounded.stored, rounded.zero_point, weight, _NO_ZERO_POINT, 0, axes, op.groups
+        )
+        return from_channels_last(op, self._real(sums, rounded, scales, op.bias))
+
+    def _weights(self, weight: Value) -> tuple[Array, Array]:
+        scheme, data = weight.quantization, self.plain.constant(weight)
+        if scheme is None or scheme.axis not in (None, 0) or any(scheme.zero_point) or not data.size:
+            raise NoKernelError(
+                "its C kernel takes weights that are symmetric, and quantized along the outputs"
+            )
+        return data, np.array(scheme.scale, FLOAT)
+
+    def _real(self, sums: View, rounded: _Rounded, scales: Array, bias: Value | None) -> View:
+        def scaled(total: Formula, row: Formula, column: Formula) -> Formula:
+            return apply(f.MUL, cast(total, FLOAT), apply(f.MUL, row, column))
+
+        return self.plain.add_bias(
+            self.plain.compute(scaled, sums, rounded.scale, View.constant(scales)), bias
+        )
+
+    def _rounded(self, x: View, axes: Collection[int], asymmetric: bool) -> _Rounded:
+        compute = self.plain.compute
+        low = compute(lambda least: clamp(least, None, 0), self.plain.reduce("REDUCE_MIN", x, axes))
+        high = compute(lambda greatest: clamp(greatest, 0, None), self.plain.reduce("REDUCE_MAX", x, axes))
+        if not asymmetric:
+            reach = compute(lambda a, b: _unless_zero(apply(f.MAX, apply(f.NEG, a), b), 127), low, high)
+            inverse = compute(lambda most: apply(f.DIV, 127, most), reach)
+            stored = compute(lambda real, by: _nearest(apply(f.MUL, real, by)), x, inverse)
+            return _Rounded(stored, compute(lambda most: apply(f.DIV, most, 127), reach), integers(0))
+
+        def step(low: Formula, high: Formula) -> Formula:
+            return _unless_zero(apply(f.DIV, apply(f.SUB, cast(high, DOUBLE), cast(low, DOUBLE)), 255), 1)
+
+        def zero(low: Formula, high: Formula, step: Formula) -> Formula:
+            """It is reckoned from the end that loses less precision."""
+            below, above = (apply(f.DIV, cast(end, DOUBLE), step) for end in (low, high))
+            from_low = apply(f.LESS, apply(f.SUB, 128, below), apply(f.ADD, 127, above), dtype=BOOL)
+            return _nearest(
+                apply(f.SELECT_SCALAR, from_low, apply(f.SUB, -128, below), apply(f.SUB, 127, above))
+            )
+
+        exact = compute(step, low, high)
+        scale, zero_point = compute(lambda s: cast(s, FLOAT), exact), compute(zero, low, high, exact)
+        inverse = compute(lambda s: apply(f.DIV, 1, s), scale)
+        stored = compute(
+            lambda real, by, z: _nearest(apply(f.ADD, cast(z, FLOAT), apply(f.MUL, real, by))),
+            x,
+            inverse,
+            zero_point,
+        )
+        return _Rounded(stored, scale, zero_point)
+
+
+def _unless_zero(x: Formula, replacement: int) -> Formula:
+    return apply(f.SELECT, apply(f.EQUAL, x, 0, dtype=BOOL), replacement, x)
+
+
+def _nearest(x: Formula) -> Formula:
+    return saturated(apply(f.ROUND_AWAY, x), INT8)
