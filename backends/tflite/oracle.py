@@ -40,7 +40,9 @@ def run(
         counts = Counter(tensor["name"] for tensor in details)
         indices = {tensor["name"]: tensor["index"] for tensor in details if counts[tensor["name"]] == 1}
         indices |= _indices(graph.outputs, engine.get_output_details())
-        yield from ((name, engine.get_tensor(indices[name])) for name in names if name in indices)
+        for name in names:
+            if name in indices and (graph.value(name).is_named or graph.value(name).is_output):
+                yield name, engine.get_tensor(indices[name])
     except (RuntimeError, ValueError) as error:
         raise MirError(f"LiteRT cannot run the model: {error}") from error
 

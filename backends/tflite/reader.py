@@ -27,12 +27,17 @@ def read(source: Path, options: ReadOptions) -> Graph:
     check_operation_count(model.operator_count)
     index = model.entry_point(options.signature())
     graph = Graph(text(model.subgraph(index).name))
-    scope = Scope(Program(model, LOWERINGS, trusts_shapes=not options.has_shapes), index, Builder(graph))
+    program = Program(model, LOWERINGS, trusts_shapes=not options.has_shapes)
+    scope = Scope(program, index, Builder(graph), variables={})
     inputs = [
         _add_input(scope, tensor, position, options)
         for position, tensor in enumerate(numbers(scope.subgraph.inputs))
     ]
     for output in scope.run(inputs):
+        if not isinstance(output, Value):
+            raise MirError(
+                f"it returns the variable '{text(output.name)}' itself. Return its contents instead."
+            )
         graph.output(output)
     return graph
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,7 +33,6 @@ class Program:
     lowerings: Mapping[str, Lowering]
     trusts_shapes: bool
     """False once the user has set an input's shape: those stored for inner tensors are then stale."""
-    variables: dict[Handle, Entry] = field(default_factory=dict)
     lowered_count: int = 0
 
     def count_operator(self) -> None:
@@ -46,21 +45,29 @@ class Program:
 
 
 class Scope:
-    def __init__(self, program: Program, index: int, builder: Builder, callers: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self,
+        program: Program,
+        index: int,
+        builder: Builder,
+        variables: dict[Handle, Entry],
+        callers: tuple[int, ...] = (),
+    ) -> None:
         if index in callers or len(callers) > MAX_NESTING:
             raise MirError(f"subgraph {index} calls itself, or lies more than {MAX_NESTING} calls deep.")
         self.program = program
         self.builder = builder
+        self.variables = variables
         self.subgraph = program.model.subgraph(index)
         self.names = _unique_names(self.subgraph.tensors or ())
         self.entries: dict[int, Entry] = {}
         self._path = (*callers, index)
         self._constants: dict[tuple[int, tuple[int, ...] | None], Value] = {}
 
-    def callee(self, index: int, builder: Builder) -> Scope:
-        return Scope(self.program, index, builder, self._path)
+    def callee(self, index: int, builder: Builder, variables: dict[Handle, Entry]) -> Scope:
+        return Scope(self.program, index, builder, variables, self._path)
 
-    def run(self, arguments: Sequence[Entry]) -> list[Value]:
+    def run(self, arguments: Sequence[Entry]) -> list[Value | Handle]:
         """Add the subgraph's operators for these inputs, and give its outputs."""
         inputs, caller = numbers(self.subgraph.inputs), self.builder.origin
         if len(inputs) != len(arguments):
@@ -69,7 +76,10 @@ class Scope:
         for operator in self.subgraph.operators or ():
             self._lower(operator)
         self.builder.origin = caller
-        return [self._value_or_foreign(index) for index in numbers(self.subgraph.outputs)]
+        return [
+            entry if isinstance(entry := self.entries.get(index), Handle) else self._value_or_foreign(index)
+            for index in numbers(self.subgraph.outputs)
+        ]
 
     # Tensors
 
@@ -173,7 +183,7 @@ class Scope:
     def _add_foreign(self, node: Node, op_type: str, reason: str) -> tuple[Value, ...]:
         has_handle = any(isinstance(self.entries.get(index), Handle) for index in node.inputs)
         if has_handle or op_type in _CALLERS:  # It may assign to variables, so later reads would be stale.
-            self.program.variables.clear()
+            self.variables.clear()
         operands = [self._value_or_foreign(index) for index in node.inputs if index >= 0]
         op = ops.Foreign(*operands, op_type=op_type, properties=dict(node.options.values), reason=reason)
         return self._add_typed(op, node.outputs)

@@ -183,3 +183,45 @@ def variable(g):
     before = g.op("READ_VARIABLE", [total], g.tensor(FLOAT, (3,)))
     g.op("ASSIGN_VARIABLE", [total, g.op("ADD", [before, g.input(FLOAT, (3,))])], [])
     return g.op("NEG", [g.op("READ_VARIABLE", [total], g.tensor(FLOAT, (3,)))])
+
+
+@case(taken=[False, True])
+def variable_in_subgraphs(g, taken):
+    """The loop is given the handle, and the branches name the variable themselves."""
+
+    def handle(subgraph):
+        return subgraph.op("VAR_HANDLE", [], subgraph.tensor(INT32, type=13), "VarHandle", sharedName="total")
+
+    def read(subgraph, total):
+        return subgraph.op("READ_VARIABLE", [total], subgraph.tensor(FLOAT, (3,)))
+
+    def update(subgraph, total, op_type):
+        changed = subgraph.op(op_type, [read(subgraph, total), subgraph.weights(FLOAT, (3,))])
+        subgraph.op("ASSIGN_VARIABLE", [total, changed], [])
+
+    def carried(subgraph):
+        subgraph.table.inputs = [subgraph.tensor(INT32, type=13), subgraph.tensor(INT32)]
+        return subgraph.table.inputs
+
+    condition, body, *branches = (g.model.subgraph() for _ in range(4))
+    condition.output(condition.op("LESS", [carried(condition)[1], condition.constant(3)], BOOL))
+    total, count = carried(body)
+    update(body, total, "ADD")
+    body.output([total, body.op("ADD", [count, body.constant(1)], body.tensor(INT32))])
+    for branch, op_type in zip(branches, ("MUL", "SUB")):
+        update(branch, handle(branch), op_type)
+        branch.output(branch.op("NEG", [branch.input(FLOAT, (3,))], branch.tensor(FLOAT, (3,))))
+
+    total, x = handle(g), g.input(FLOAT, (3,))
+    g.op("ASSIGN_VARIABLE", [total, x], [])
+    results = [g.tensor(INT32, type=13), g.tensor(INT32)]
+    g.op("WHILE", [total, g.constant(0)], results, "While", condSubgraphIndex=1, bodySubgraphIndex=2)
+    y = g.op(
+        "IF",
+        [g.input(BOOL, (), taken), x],
+        g.tensor(FLOAT, (3,)),
+        "If",
+        thenSubgraphIndex=3,
+        elseSubgraphIndex=4,
+    )
+    return g.op("ADD", [read(g, total), y])

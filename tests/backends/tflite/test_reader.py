@@ -83,20 +83,23 @@ def test_state_starts_afresh_in_each_run(tmp_path):
     np.testing.assert_equal(run(model.main.feeds), run(model.main.feeds))
 
 
-@pytest.mark.parametrize("writer", ["branch", "custom"])
+@pytest.mark.parametrize("writer", ["branch", "main"])
 def test_a_variable_that_a_foreign_op_may_have_written_is_not_read_stale(writer, tmp_path):
     def handle(g):
         return g.op("VAR_HANDLE", [], g.tensor(INT32, type=13), "VarHandle", sharedName="total")
+
+    def add_one(g):
+        g.op("FlexAssignAddVariableOp", [handle(g), g.constant(np.float32(1))], [])
 
     model = Model()
     g = model.main
     g.op("ASSIGN_VARIABLE", [handle(g), g.input(FLOAT, (), 1)], [])
     if writer == "branch":
         branch = model.subgraph()
-        branch.op("ASSIGN_VARIABLE", [handle(branch), branch.constant(np.float32(2))], [])
+        add_one(branch)
         g.op("IF", [g.input(BOOL, ())], [], "If", thenSubgraphIndex=1, elseSubgraphIndex=1)
     else:
-        g.op("FlexAssignAddVariableOp", [handle(g), g.constant(np.float32(1))], [])
+        add_one(g)
     g.output(g.op("READ_VARIABLE", [handle(g)], g.tensor(FLOAT)))
     with pytest.raises(mir.MirError, match="the contents of the variable 'total' are not known"):
         mir.run(mir.load(model.save(tmp_path)), g.feeds)
