@@ -24,7 +24,7 @@ from .. import foreign
 from ..external import ExternalData
 from ..signature import stored_type
 from ..structure import Body, FunctionKey, Step, domain_of, opsets_of
-from ..tensors import DerivedWeights, read_sparse_tensor, read_tensor
+from ..tensors import DerivedWeights, dtype_of, read_sparse_tensor, read_tensor
 from . import attributes, schemas
 from .folding import Folder
 from .node import LOWERINGS, Lowered, Node
@@ -176,7 +176,15 @@ class Scope:
                 self.builder.origin = origin
                 results = self._keep(step, error)
             for name, result in zip(filter(None, step.outputs), results):
-                self._define(name, result)
+                self._define(name, self._with_dtype(result, name))
+
+    def _with_dtype(self, result: Value, name: str) -> Value:
+        """After an unknown op, only the file can tell a dtype."""
+        if result.dtype is not None or result.type.containers or name not in self.stored_types:
+            return result
+        element_type = self.stored_types[name].tensor_type.elem_type
+        is_numeric = element_type not in (TensorProto.UNDEFINED, TensorProto.STRING)
+        return self.builder.cast(result, dtype_of(element_type)) if is_numeric else result
 
     def _origin(self, step: Step) -> Origin:
         caller = self.caller

@@ -243,3 +243,9 @@ def test_a_size_given_for_a_named_dim_holds_in_every_input():
 def test_a_given_size_that_does_not_fit_is_refused_with_the_nearest():
     with pytest.raises(mir.MirError, match=r"was given \(2, 13\), so S = 13.\nNearest valid: S = 8 or 16"):
         mir.load(parse(PAIR), shapes={"ids": (2, 13)})
+
+
+def test_an_output_after_an_unknown_op_has_the_dtype_that_the_file_declares():
+    graph = mir.load(parse("g (float[N] x) => (float16[N] y) { t = local.Plugin (x) y = Relu (t) }"))
+    assert graph.outputs[0].dtype == np.float16
+    assert any(isinstance(op, ops.Relu) for op in graph.operations)
