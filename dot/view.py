@@ -19,6 +19,7 @@ _SPARSE = 12
 _NEARLY_ALL = 0.95
 _MOST_PINNED = 400
 _NEIGHBOURS = 21
+_HUB_USERS = 4
 
 
 @dataclass
@@ -206,11 +207,15 @@ def neighbourhood(nodes: Sequence[Node], centres: Sequence[Node], steps: int | N
     pending = deque(centres)
     while pending:
         node = pending.popleft()
-        for other in [*(link.source for link in node.links), *users[node]]:
+        # A mask that every layer reads does not make them all neighbours.
+        is_hub = steps is None and distance[node] > 0 and len(users[node]) > _HUB_USERS
+        for other in [*(link.source for link in node.links), *(() if is_hub else users[node])]:
             is_near = len(distance) < _NEIGHBOURS if steps is None else distance[node] < steps
             if is_near and other not in distance:
                 distance[other] = distance[node] + 1
                 pending.append(other)
+    for node in distance:
+        node.frame = None  # No frames are drawn, so each node says its own scope.
     return View(Box("scope", [node for node in nodes if node in distance]))
 
 

@@ -28,8 +28,9 @@ def run(
     arrays, sizes = bind_inputs(graph, feeds)
     with tempfile.TemporaryDirectory() as folder:
         if path is None or path.suffix.lower() != ".onnx":
-            path = Path(folder, "model.onnx")
+            graph, path = _with_all_names(graph), Path(folder, "model.onnx")
             mir.save(graph, path)
+        names = [name for name in names if graph.value(name).is_named or graph.value(name).is_output]
         model = onnx.load(path, format="protobuf", load_external_data=False)
         made = {name for node in model.graph.node for name in node.output}
         _free_input_dims(model)
@@ -51,6 +52,15 @@ def run(
             except Exception as error:  # its errors share no base class
                 raise mir.MirError(f"ONNX Runtime cannot run the model: {error}") from error
             yield from zip(batch, results, strict=True)
+
+
+def _with_all_names(graph: mir.Graph) -> mir.Graph:
+    """A copy whose export has every tensor under the name that it goes by here."""
+    copy = graph.copy()
+    for op, twin in zip(graph.operations, copy.operations, strict=True):
+        for value, result in zip(op.outputs, twin.outputs, strict=True):
+            copy.rename(result, value.name)
+    return copy
 
 
 def _free_input_dims(model: onnx.ModelProto) -> None:

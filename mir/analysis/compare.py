@@ -111,9 +111,7 @@ class Question:
 
 def _record_engine(engine: str, model: Model, feeds: Mapping[str, Array], recording: Recording) -> None:
     graph, data = model.graph, data_values(model.graph)
-    names = [
-        v.name for op in graph.operations for v in op.outputs if v in data and (v.is_named or v.is_output)
-    ]
+    names = [value.name for op in graph.operations for value in op.outputs if value in data]
     if (oracle := registry.find("oracles", engine)) is not None:
         results = oracle(graph, model.path, feeds, names)
     elif engine in registry.names("executors"):

@@ -117,13 +117,13 @@ class Comparison:
     def save_picture(self, path: PathLike) -> None:
         """Draw the second model, coloured by error."""
         marks: dict[Operation, Mark] = {}
-        fault = self._findings.fault
+        fault, causes = self._findings.fault, self._findings.causes()[:_OPS_IN_HEADLINE]
         for pair in sorted(self._findings.pairs, key=lambda pair: (pair is fault, not pair.agrees)):
             if (op := pair.subject.producer) is not None:
                 error = pair.distance.relative
                 heat = min(max(math.log10(error or 1e-9) / 4 + 1, 0), 1)  # from 1e-4 to 1
                 if pair is fault:
-                    marks[op] = Mark("fault", f"first to diverge\nerror {error:.2g}")
+                    marks[op] = Mark("fault", "\n".join(["first to diverge", f"error {error:.2g}", *causes]))
                 elif pair.agrees:
                     marks[op] = Mark("fine", pinned=False)
                 else:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.analysis.agreement import distance
+from mir.analysis.agreement import distance, real_numbers
 from mir.core.attributes import hashable
+from mir.core.errors import shortened
 from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
@@ -55,7 +56,7 @@ def weight_changes(old: Operation, new: Operation) -> list[str]:
     for index, (a, b) in enumerate(zip(_constants_last(old), _constants_last(new), strict=False)):
         if isinstance(a.producer, ops.Constant) and isinstance(b.producer, ops.Constant):
             role = "constant" if new.is_commutative else new.slots[min(index, len(new.slots) - 1)].name
-            changes += _constant_changes(f"{role} '{b.name}'", a.producer, b.producer)
+            changes += _constant_changes(f"{role} '{shortened(b.name)}'", a.producer, b.producer)
     return changes
 
 
@@ -69,10 +70,13 @@ def _constant_changes(what: str, old: ops.Constant, new: ops.Constant) -> list[s
     types = [TensorType(op.data.dtype, op.data.shape) for op in (old, new)]
     changes = quantization_change(f"quantization of {what}", old.output, new.output)
     if types[0] != types[1]:
-        return [f"{what}: {types[0]} -> {types[1]}"]
-    if before is None or after is None or np.array_equal(after, before, equal_nan=True):
+        changes = [f"{what}: {types[0]} -> {types[1]}"]
+    if before is None or after is None or before.shape != after.shape:
         return changes
-    gap = distance(after, before)
+    if old.quantization != new.quantization:
+        before, after = real_numbers(before, old.quantization), real_numbers(after, new.quantization)
+    if not (gap := distance(after, before)).unequal and math.isfinite(gap.absolute):
+        return changes
     if before.size <= _ELEMENTS_SHOWN:
         return [*changes, f"{what}: {_shown(before)} -> {_shown(after)}"]
     if math.isinf(gap.absolute):

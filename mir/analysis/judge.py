@@ -52,7 +52,7 @@ class Judge:
     def of(cls, reference: Graph, subject: Graph, engine: str | None, tolerance: float | None) -> Judge:
         theirs, ours = _arithmetic(reference), _arithmetic(subject)
         # ONNX has no integer kernels like TFLite's, so an export rounds in its own way.
-        rounds_differently = theirs != ours or (engine == "onnxruntime" and ours == "quantized types")
+        rounds_differently = theirs != ours or (engine == "onnxruntime" and ours.startswith("typed"))
         return cls(tolerance, rounds_differently, _has_narrow_floats(reference, subject))
 
     def agrees(self, value: Value, gap: Distance, drift: Drift, *, is_exact: bool) -> bool:
@@ -60,10 +60,8 @@ class Judge:
         if is_exact and _holds_labels(value):
             return gap.absolute == 0
         if self.rounds_differently:
-            grown = min(_QUANTIZATION_STEP + _QUANTIZATION_GROWTH * drift.rms, _MOST_QUANTIZATION)
-            return math.isfinite(gap.absolute) and gap.rms <= (
-                grown if self.tolerance is None else self.tolerance
-            )
+            grown = _QUANTIZATION_STEP + _QUANTIZATION_GROWTH * drift.rms
+            return self.is_bearable(gap) and (self.tolerance is not None or gap.rms <= grown)
         if self.tolerance is not None:
             return gap.relative <= self.tolerance
         if is_exact:
@@ -71,6 +69,11 @@ class Judge:
         allowed = _NARROW_FLOAT_TOLERANCE if self.has_narrow_floats else _TOLERANCE
         grown = min(_DRIFT_GROWTH * drift.relative, _MOST_DRIFT)
         return gap.absolute <= drift.noise or gap.relative <= max(allowed, grown)
+
+    def is_bearable(self, gap: Distance) -> bool:
+        """Whether quantization may add up to this error, over many ops."""
+        limit = _MOST_QUANTIZATION if self.tolerance is None else self.tolerance
+        return math.isfinite(gap.absolute) and gap.rms <= limit
 
     def is_echo(self, gap: Distance, drift: Drift) -> bool:
         """Whether an error that passes is still more than float32 rounding, and so may be a damped fault."""
@@ -96,7 +99,9 @@ def _narrow_floats(graph: Graph) -> list[Value]:
 
 
 def _arithmetic(graph: Graph) -> str:
-    if any(value.quantization is not None for op in graph.walk() for value in op.outputs):
-        return "quantized types"
+    quantized = [op for op in graph.walk() if any(value.quantization is not None for value in op.outputs)]
+    if quantized:
+        is_hybrid = all(isinstance(op, ops.Constant) for op in quantized)
+        return "typed weights" if is_hybrid else "typed activations"
     quantizers = (ops.LinearQuantization, ops.DynamicQuantize)
     return "quantize ops" if any(isinstance(op, quantizers) for op in graph.walk()) else "float"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from mir import ops
+from mir.analysis.describing import attribute_changes
 from mir.analysis.judge import Drift
 from mir.analysis.pairs import REARRANGEMENTS, Evidence, Gauge, Pair
 from mir.core.graph import Graph
@@ -57,6 +58,7 @@ class Pairing:
         self.sightings: dict[Value, Sighting] = {}
         self._reference, self._subject, self._gauge = reference, subject, gauge
         self._recording = gauge.recording
+        self._draws = [value for value in self._recording if isinstance(value.producer, ops.Random)]
         self._matched: set[Value] = set()
         self._drifts = dict.fromkeys(inputs, Drift())
         # For each subject tensor, the latest reference tensors that are thought to lead up to it.
@@ -86,6 +88,8 @@ class Pairing:
         named = self._namesake(value, array)
         if self._subject is self._reference:
             return _listed(named)
+        if isinstance(value.producer, ops.Random):
+            return _listed(self._same_draw(value, array))
         if value.is_output:
             return _listed(self._output_pair(value, array, anchors, named))
         if named is not None and named.agrees:
@@ -103,6 +107,17 @@ class Pairing:
             return [named]
         plausible = (p for p in guesses if (p.evidence or p.looks_alike) and p.reference not in self._matched)
         return sorted(plausible, key=likelihood)
+
+    def _same_draw(self, value: Value, array: Array) -> Pair | None:
+        """Random tensors depend on nothing, so they pair up in order."""
+        for draw in self._draws:
+            is_alike = (
+                draw.producer and value.producer and not attribute_changes(draw.producer, value.producer)
+            )
+            if is_alike and math.prod(self._recording.shape(draw)) == array.size:
+                self._draws.remove(draw)
+                return self._measure(value, array, draw, Evidence.NAME)
+        return None
 
     def _output_pair(
         self, value: Value, array: Array, anchors: list[Value], named: Pair | None

@@ -11,8 +11,10 @@ from mir.analysis.samples import random_inputs
 from mir.core.errors import MirError
 from mir.core.feeds import as_operand
 from mir.core.graph import Graph
-from mir.core.types import Array
+from mir.core.types import Array, is_float
 from mir.core.value import Value
+
+_SPREADS_IN_RANGE = 24
 
 
 def pair_inputs(reference: Graph, subject: Graph) -> dict[Value, Value]:
@@ -34,11 +36,30 @@ def shared_feeds(
     """`given` is for the reference. What it lacks is drawn for whichever model is the choosier."""
     pairs = pair_inputs(reference, subject)
     if not given and len(pairs) == len(reference.inputs) and _choosiness(subject) > _choosiness(reference):
-        drawn = random_inputs(subject, seed=seed)
+        drawn = _made_up(subject, pairs, {}, seed)
         return {b.name: _converted(drawn[a.name], a, b) for a, b in pairs.items()}, drawn
-    feeds = random_inputs(reference, seed=seed, given=given)
+    feeds = _made_up(reference, {b: a for a, b in pairs.items()}, given, seed)
     feeds |= {x.name: as_operand(f"input '{x.name}'", x.type, feeds[x.name]) for x in reference.inputs}
     return feeds, {a.name: _converted(feeds[b.name], b, a) for a, b in pairs.items()}
+
+
+def _made_up(
+    graph: Graph, partners: Mapping[Value, Value], given: Mapping[str, Array], seed: int
+) -> dict[str, Array]:
+    """Signed data lies near zero. Noise over all its range would saturate a model, and not its twin."""
+    feeds, rng = random_inputs(graph, seed=seed, given=given), np.random.default_rng(seed)
+    for value, partner in partners.items():
+        if (
+            value.name not in given
+            and value.quantization
+            and partner.dtype is not None
+            and is_float(partner.dtype)
+        ):
+            reals = real_numbers(feeds[value.name], value.quantization)
+            if reals.min(initial=0) < 0:
+                reals = rng.normal(0, (reals.max(initial=0) - reals.min()) / _SPREADS_IN_RANGE, reals.shape)
+                feeds[value.name] = stored_as(reals, value.known_dtype, value.quantization)
+    return feeds
 
 
 def _choosiness(graph: Graph) -> tuple[int, int]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from mir import ops
@@ -40,7 +42,10 @@ class Trial:
             self._first_nans[titles[0]] = _source_of(source)
 
     def findings(self, *, isolate: bool) -> Findings:
+        judge = self.gauge.judge
         pairs, failure = self._isolate() if isolate else self._pair({}, isolate=False)
+        if judge.rounds_differently and not isolate and not all(pair.agrees for pair in pairs):
+            pairs = self._without_drift(pairs)
         if failure is None:
             remarks = list(self._output_check().remarks(self._inputs, pairs))
         elif all(pair.agrees or _is_random(pair.subject) for pair in pairs):
@@ -52,9 +57,22 @@ class Trial:
             remarks.append(
                 Remark(f"As '{misfit.name}' has another shape, the ops after it are not isolated.")
             )
-        if is_coarse := self.gauge.judge.rounds_differently:
+        if judge.rounds_differently:
             remarks += map(Remark, _quantization_notes(pairs))
-        return Findings(self.subject, pairs, self._titles, self._first_nans, remarks, is_coarse)
+        return Findings(
+            self.subject, pairs, self._titles, self._first_nans, remarks, judge.rounds_differently
+        )
+
+    def _without_drift(self, pairs: list[Pair]) -> list[Pair]:
+        """An op may magnify its operands' rounding errors. Blame the first one that is wrong without them."""
+        sound = {pair.subject for pair in self._isolate()[0] if pair.agrees}
+
+        def is_drift(pair: Pair) -> bool:
+            is_bearable = not pair.subject.is_output or self.gauge.judge.is_bearable(pair.distance)
+            return pair.agrees or (pair.subject in sound and is_bearable)
+
+        excused = [replace(pair, agrees=True) for pair in itertools.takewhile(is_drift, pairs)]
+        return excused + pairs[len(excused) :]
 
     def _output_check(self) -> OutputCheck:
         recording = self.gauge.recording

@@ -183,6 +183,19 @@ def test_a_quantized_model_agrees_with_its_float_original_until_a_fault():
     assert op.label in str(mir.compare(original, with_weight(quantized, op, lambda weight: weight[::-1])))
 
 
+def test_a_hybrid_model_agrees_with_its_integer_form():
+    assert mir.compare(
+        *(shared_model(f"tflite/kws_ref_model{end}.tflite") for end in ("_float32", ""))
+    ).agrees
+
+
+def test_both_sides_get_the_same_random_draws():
+    graph = mir.Graph()
+    noise = graph.add(ops.Random(graph.constant([3, 4]), distribution="normal", dtype="float32"))
+    graph.output(graph.add(ops.Add(graph.input("x", "float32", (3, 4)), noise)), "y")
+    assert mir.compare(graph, anonymous(graph)).agrees
+
+
 def test_one_network_in_two_formats_agrees_up_to_where_one_ends():
     comparison = mir.compare(
         mir.extract(load(ULTRAFACE), outputs=["scores"]),
