@@ -88,14 +88,14 @@ class CpuExecutor(Executor):
         try:
             call = Call(self._runtime, self._threads, workspace, itertools.count(), timings)
             results = program.run(call, *self._bind(feeds))
-        except GaveUpError:
+        except (GaveUpError, MemoryError):
             pass
         else:
             by_name = dict(zip(self._names + computed[len(set(self._names)) :], results))
             return {name: by_name[name] for name in names}
         finally:
             self._idle_workspaces.append(workspace)
-        # An empty input, an infinity in a Winograd patch, an index out of range: the reference decides.
+        # An empty input, an infinity in a Winograd patch, a bad index, a huge tensor: the reference decides.
         reference = interpreter()(self.graph, threads=self.threads)
         if timings is not None:
             why = "these inputs are beyond the compiled code"

@@ -7,6 +7,11 @@ def _infix(sign: str, cost: int = 1) -> Function:
     return Function(f"{{0}} {sign} {{1}}", f"{{0}} {sign} {{1}}", cost)
 
 
+def wrapping(sign: str) -> Function:
+    """On integers of any width. C leaves the overflow of signed ones undefined."""
+    return Function(f"({{type}})((uint64_t){{0}} {sign} (uint64_t){{1}})")
+
+
 def libm(name: str, vector: str | None = None, cost: int = 100) -> Function:
     """A function of one operand. Without a vector form of its own, it goes lane by lane."""
     return Function(f"{name}{{f}}({{0}})", f"{vector}({{0}})" if vector else f"v_each({name}f, {{0}})", cost)

@@ -21,6 +21,7 @@ from .emission import C_TYPES
 from .fusion import fuse
 from .lowering import Lowering
 from .lowering.builder import NoKernelError
+from .rules import raise_group_norm
 from .steps import Step
 from .toolchain import Target
 from .views import Array, Buffer, View, symbols_of
@@ -82,7 +83,7 @@ def prepare(graph: Graph) -> Graph:
 
     Nothing is folded into weights: that would copy them, and fusion applies it for free.
     """
-    return mir.optimize(graph, passes=_PASSES)
+    return mir.optimize(graph, passes=[*_PASSES, raise_group_norm])
 
 
 def make_plan(

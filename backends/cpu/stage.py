@@ -10,6 +10,7 @@ import numpy as np
 
 from mir.core.dim import Dim, Size
 from mir.core.executor import Timing
+from mir.core.limits import MAX_TENSOR_BYTES
 
 from .arena import Lifetimes
 from .emission import emit
@@ -135,6 +136,8 @@ class Stage:
             call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
+        if any(sizes(buffer.size) * buffer.dtype.itemsize > MAX_TENSOR_BYTES for buffer in self._slots):
+            raise GaveUpError
         steps, table, slot = [], list[int](), 0
         for function, step, routine in zip(self._functions, self.steps, self.routines):
             steps.append((function, slot, len(table), sizes(routine.tasks) if _has_work(step, sizes) else 0))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mir.core.dim import Size, evaluate
+from mir.core.limits import MAX_FILL_BYTES
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.visitor import Visitor
@@ -83,6 +84,8 @@ class Builder(Visitor[Lowered]):
         def derive(symbols: Mapping[str, int]) -> Array:
             return np.asarray(make(*(evaluate(size, symbols) for size in sizes))).astype(dtype)
 
+        if estimate(length) * dtype.itemsize > MAX_FILL_BYTES:
+            raise NoKernelError("its table of positions would be huge")
         if all(isinstance(size, int) for size in sizes):
             return View.constant(derive({}))
         return View.of(Buffer(dtype, length, derive=derive), (length,))

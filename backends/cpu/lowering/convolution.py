@@ -11,6 +11,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.dim import Size, bounds, ceil_div, maximum, product
+from mir.core.limits import MAX_PADDING_RATIO
 from mir.ops.window import WindowAxis
 
 from .. import functions as f
@@ -26,6 +27,7 @@ Axes = Sequence[WindowAxis[Size]]
 
 _UNIT_AXIS: WindowAxis[Size] = WindowAxis(1, 1, 1, 1, 1, 0, 0)
 _MOST_PHASES = 64
+_MOST_TAPS = 1 << 16
 _WEIGHT_COST = 26
 """What holding a weight and fetching it from memory is worth, in multiplications."""
 _WINDOW_TASK = 16 * 1024
@@ -110,6 +112,9 @@ class ConvolutionLowering(LinearLowering):
         """The cells that the windows need before and after each axis of the input."""
         before = (0, *(axis.before for axis in axes), 0)
         after = (0, *(overhang(axis) if axis.after != 0 else 0 for axis in axes), 0)
+        spans = (estimate(a.input + start + end) for a, start, end in zip(axes, before[1:], after[1:]))
+        if math.prod(spans) > MAX_PADDING_RATIO * estimate(product(axis.input for axis in axes)) + _MOST_TAPS:
+            raise NoKernelError("its padding dwarfs its input")
         return before, after
 
     def _winograd_edge(self, batch: Size, axes: Axes, inputs: int, outputs: int) -> int | None:
@@ -255,6 +260,8 @@ class ConvolutionLowering(LinearLowering):
         shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
         if taps is None:
             axes = [_trimmed(axis) for axis in axes]
+        if any(estimate(axis.window) > _MOST_TAPS for axis in axes):
+            raise NoKernelError("its window is huge")
         if len(axes) > 2:
             if taps is not None or (kind == "WINDOW_MEAN" and x.dtype != FLOAT):
                 raise NoKernelError("its C kernel takes one or two spatial axes")

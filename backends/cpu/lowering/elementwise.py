@@ -17,6 +17,12 @@ from .builder import Builder, NoKernelError
 
 _ANY_TYPE: dict[type[Operation], Function] = {ops.And: f.AND, ops.Or: f.OR, ops.Xor: f.XOR}
 _NUMBERS: dict[type[Operation], Function] = {ops.Add: f.ADD, ops.Sub: f.SUB, ops.Mul: f.MUL, ops.Neg: f.NEG}
+_WRAPPING: dict[type[Operation], Function] = {
+    ops.Add: f.wrapping("+"),
+    ops.Sub: f.wrapping("-"),
+    ops.Mul: f.wrapping("*"),
+    ops.Neg: Function("({type})(0 - (uint64_t){0})"),
+}
 _COMPARISONS: dict[type[Operation], Function] = {
     ops.Equal: f.EQUAL,
     ops.Less: f.LESS,
@@ -44,7 +50,7 @@ _FLOATS: dict[type[Operation], Function] = {
     ops.Tanh: f.TANH,
 }
 _SIGNED: dict[type[Operation], Function] = {
-    ops.Abs: Function("{0} < 0 ? -{0} : {0}"),
+    ops.Abs: Function("{0} < 0 ? ({type})(0 - (uint64_t){0}) : {0}"),
     ops.Div: f.INTEGER_DIV,
     ops.FloorDiv: f.INTEGER_FLOOR_DIV,
     ops.Max: f.AT_LEAST,
@@ -52,8 +58,8 @@ _SIGNED: dict[type[Operation], Function] = {
 }
 _BY_KIND = {
     "b": _ANY_TYPE,
-    "u": _ANY_TYPE | _NUMBERS | {ops.Max: f.AT_LEAST, ops.Min: f.AT_MOST},
-    "i": _ANY_TYPE | _NUMBERS | _SIGNED,
+    "u": _ANY_TYPE | _WRAPPING | {ops.Max: f.AT_LEAST, ops.Min: f.AT_MOST},
+    "i": _ANY_TYPE | _WRAPPING | _SIGNED,
     "f": _NUMBERS | _FLOATS,
 }
 
@@ -161,7 +167,7 @@ class Formulas(Visitor[Formula]):
 
     def visit_PRelu(self, op: ops.PRelu, x: Formula, slope: Formula) -> Formula:
         _require(x, "fi")
-        return _below_zero(x, apply(f.MUL, x, slope))
+        return _below_zero(x, apply(_BY_KIND[x.dtype.kind][ops.Mul], x, slope))
 
     def visit_Elu(self, op: ops.Elu, x: Formula) -> Formula:
         _require(x, "f")

@@ -22,6 +22,7 @@ from .layout import channels_last, from_channels_last
 
 _TASK = 4096
 """Elements read by one task."""
+_MOST_NEIGHBOURS = 64
 _MOST_UNEVEN_WINDOWS = 8
 """Along one axis of an adaptive pool. Each is a step."""
 _KINDS = {
@@ -271,6 +272,8 @@ class ReductionLowering(Builder):
 
     def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm) -> View:
         x = channels_last(op, self.floats(op.x))
+        if op.size > _MOST_NEIGHBOURS:
+            raise NoKernelError("it sums very many channels")
         others = (0,) * (x.rank - 1)
         squares = self.pad(self.compute(_square, x), (*others, (op.size - 1) // 2), (*others, op.size // 2))
         total = load(squares.sliced(-1, 0, x.shape[-1]))

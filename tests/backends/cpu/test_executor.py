@@ -105,6 +105,21 @@ def test_bad_data_gets_the_interpreters_message():
         assert str(actual.value) == str(expected.value)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda c: c.ReduceSum(c.Neg(c.Broadcast(c.input(1), [2**30, 2**30, 4])), reduce_all=True),
+        lambda c: c.Pad(c.input(4), [2**40], [0], mode="reflect"),
+        lambda c: c.MaxPool1D(c.input(1, 2, "L"), window_size=(2**40,), padding="same_upper"),
+    ],
+)
+def test_huge_sizes_are_refused_as_the_interpreter_refuses_them(build):
+    c = Cases()
+    c.check(build(c))
+    with pytest.raises(mir.MirError):
+        mir.compile(c.graph)(c.feeds(L=3))
+
+
 def test_unknown_ops_are_listed_at_once():
     c = Cases()
     c.check(c.Foreign(c.Foreign(c.input(2), op_type="First"), op_type="Second"))

@@ -73,6 +73,16 @@ def test_an_infinity_stays_within_the_windows_that_see_it():
     assert not np.isnan(result).any()
 
 
+def test_a_group_norm_spelled_with_reshapes_keeps_channels_last():
+    c = Cases()
+    x = c.input("N", 4, 5, 6)
+    y = c.Conv2D(x, c.weights(6, 4, 1, 1))
+    c.check(c.Reshape(c.GroupNorm(c.Reshape(y, [0, 2, -1], zero_copies=True), *c.weights(2, 2)), c.Shape(y)))
+    compiled, feeds = mir.compile(c.graph), c.feeds(N=3)
+    assert_agrees(compiled, feeds)
+    assert not any("Reshape" in step.op_types for step in compiled.profile(feeds))
+
+
 def test_bias_residual_and_activation_are_one_step():
     c = Cases()
     x = c.input(1, 6, 6, 8)
