@@ -64,7 +64,7 @@ def distance(actual: Array, expected: Array) -> Distance:
     cosine = product / (length_a * length_b) if length_a and length_b else float(error == 0)
     rms = _ratio(length_gap, length_b) if length_b or math.isfinite(error) else math.inf
     return Distance(
-        float(error), _ratio(error, largest), rms, float(np.clip(cosine, -1, 1)), largest, unequal
+        float(error), _ratio(error, largest), rms, float(np.clip(cosine, -1, 1)), float(largest), unequal
     )
 
 

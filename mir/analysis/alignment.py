@@ -13,6 +13,7 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 
 _SAMPLED_ELEMENTS = 8
+_OPS_LISTED = 3
 
 
 def is_weight(value: Value) -> bool:
@@ -68,18 +69,20 @@ def align(olds: Sequence[Operation], news: Sequence[Operation]) -> dict[Operatio
 def changes_between(
     olds: Sequence[Operation], news: Sequence[Operation], titles: tuple[str, str]
 ) -> list[str]:
-    """The ops that only one side has, and the attributes and weights that differ, in bodies too."""
+    """The attributes and weights that differ, in bodies too, and the ops that only one side has."""
     matches = align(olds, news)
-    matched = set(matches.values())
-    lines = [f"only in {titles[0]}: {op.label}" for op in olds if op not in matched]
-    for op in news:
-        if (old := matches.get(op)) is None:
-            lines.append(f"only in {titles[1]}: {op.label}")
-            continue
+    lines = []
+    for op in (op for op in news if op in matches):
+        old = matches[op]
         changes = attribute_changes(old, op) + weight_changes(old, op)
         for name, body in op.subgraphs.items():
             changes += changes_between(canonical_order(old.subgraphs[name]), canonical_order(body), titles)
         lines += [change if len(news) == 1 else f"{op.label}: {change}" for change in changes]
+    matched = {*matches, *matches.values()}
+    for title, side in zip(titles, (olds, news), strict=True):
+        if labels := [op.label for op in side if op not in matched]:
+            more = f" and {len(labels) - _OPS_LISTED} more" if len(labels) > _OPS_LISTED else ""
+            lines.append(f"only in {title}: {', '.join(labels[:_OPS_LISTED])}{more}")
     return lines
 
 

@@ -20,7 +20,7 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.text.literals import harmless
 
-_OPS_SHOWN, _OPS_IN_HEADLINE = 12, 3
+_LINES_SHOWN, _OPS_IN_HEADLINE = 10, 3
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Findings:
             return [f"It equals '{self.fault.equals.name}' of {a}, which goes on from there."]
         if self.fault is not None and not theirs:
             return [f"{b} computes '{self.fault.reference.name}' of {a} too, and goes on from there."]
-        return changes_between(theirs[-_OPS_SHOWN:], ours[-_OPS_SHOWN:], self.titles)
+        return changes_between(theirs, ours, self.titles)
 
 
 class Comparison:
@@ -104,7 +104,7 @@ class Comparison:
             return {key: None if value == math.inf else value for key, value in vars(tensor).items()}
 
         found = self._findings
-        theirs, ours = ([describe(op) for op in side[-_OPS_SHOWN:]] for side in found.suspects)
+        theirs, ours = ([describe(op) for op in side] for side in found.suspects)
         details = {"ops": ours, "reference_ops": theirs, "causes": found.causes()}
         return {
             "agrees": self.agrees,
@@ -162,14 +162,20 @@ class Comparison:
             found.titles, (pair.reference, pair.subject), pair.shapes, found.suspects, strict=True
         ):
             lines.append(f"  {title}: '{value.name}' {value.dtype}{list(shape)}")
-            lines += [f"    {describe(op)}" for op in suspects[-_OPS_SHOWN:]]
+            lines += [f"    {line}" for line in _abridged(list(map(describe, suspects)))]
         if pair.layout is None:
             size = "Their shapes differ."
         elif math.isinf(gap.absolute):
             size = "Their NaNs or infinities are in different places."
         else:
             size = f"largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
-        return [*lines, "", *(f"  {line}" for line in (size, *found.causes()))]
+        return [*lines, "", *(f"  {line}" for line in (size, *_abridged(found.causes())))]
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if len(lines) <= _LINES_SHOWN:
+        return lines
+    return [*lines[: _LINES_SHOWN - 2], f"... {len(lines) - _LINES_SHOWN + 1} more", lines[-1]]
 
 
 def _ops_since(known: set[Value | None], value: Value) -> list[Operation]:

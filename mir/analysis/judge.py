@@ -55,6 +55,10 @@ class Judge:
         rounds_differently = theirs != ours or (engine == "onnxruntime" and ours.startswith("typed"))
         return cls(tolerance, rounds_differently, _has_narrow_floats(reference, subject))
 
+    @property
+    def is_lossy(self) -> bool:
+        return self.tolerance is None and (self.rounds_differently or self.has_narrow_floats)
+
     def agrees(self, value: Value, gap: Distance, drift: Drift, *, is_exact: bool) -> bool:
         """`is_exact` is for integers that mean the same on both sides."""
         if is_exact and _holds_labels(value):
@@ -75,10 +79,10 @@ class Judge:
         limit = _MOST_QUANTIZATION if self.tolerance is None else self.tolerance
         return math.isfinite(gap.absolute) and gap.rms <= limit
 
-    def is_echo(self, gap: Distance, drift: Drift) -> bool:
+    def is_echo(self, relative: float, drift: Drift) -> bool:
         """Whether an error that passes is still more than float32 rounding, and so may be a damped fault."""
         is_strict = self == Judge()
-        return is_strict and gap.relative > max(_ROUNDING, _DRIFT_GROWTH * drift.relative)
+        return is_strict and relative > max(_ROUNDING, _DRIFT_GROWTH * drift.relative)
 
 
 def _holds_labels(value: Value) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from mir import ops
-from mir.analysis.describing import attribute_changes
 from mir.analysis.judge import Drift
 from mir.analysis.pairs import REARRANGEMENTS, Evidence, Gauge, Pair
 from mir.core.graph import Graph
@@ -58,7 +57,7 @@ class Pairing:
         self.sightings: dict[Value, Sighting] = {}
         self._reference, self._subject, self._gauge = reference, subject, gauge
         self._recording = gauge.recording
-        self._draws = [value for value in self._recording if isinstance(value.producer, ops.Random)]
+        self._draws = [value for value in self._recording if _distribution(value)]
         self._matched: set[Value] = set()
         self._drifts = dict.fromkeys(inputs, Drift())
         # For each subject tensor, the latest reference tensors that are thought to lead up to it.
@@ -88,7 +87,7 @@ class Pairing:
         named = self._namesake(value, array)
         if self._subject is self._reference:
             return _listed(named)
-        if isinstance(value.producer, ops.Random):
+        if _distribution(value):
             return _listed(self._same_draw(value, array))
         if value.is_output:
             return _listed(self._output_pair(value, array, anchors, named))
@@ -111,9 +110,7 @@ class Pairing:
     def _same_draw(self, value: Value, array: Array) -> Pair | None:
         """Random tensors depend on nothing, so they pair up in order."""
         for draw in self._draws:
-            is_alike = (
-                draw.producer and value.producer and not attribute_changes(draw.producer, value.producer)
-            )
+            is_alike = _distribution(draw) == _distribution(value)
             if is_alike and math.prod(self._recording.shape(draw)) == array.size:
                 self._draws.remove(draw)
                 return self._measure(value, array, draw, Evidence.NAME)
@@ -179,11 +176,12 @@ class Pairing:
         """The reference's own rearrangement into this shape. Any layout would match a wrong Transpose."""
         if not (isinstance(value.producer, REARRANGEMENTS) and self._has_paired_operands(value)):
             return None
-        return _closest(
+        pair = _closest(
             self._measure(value, array, each, Evidence.PRODUCER)
             for each in _downstream(anchors[:1], through=REARRANGEMENTS)
             if each in self._recording and self._recording.shape(each) == array.shape
         )
+        return pair if pair and (pair.agrees or _readers(value) == _readers(pair.reference)) else None
 
     def _closest_output(self, value: Value, array: Array) -> Pair | None:
         names = {output.name for output in self._subject.outputs}
@@ -203,10 +201,18 @@ class Pairing:
         op = value.producer
         assert op is not None
         partners = [anchor for operand in self._data_operands(value) for anchor in self._anchors[operand][:1]]
-        index = op.outputs.index(value)
-        for user, _ in partners[0].uses if partners else ():
+        if not partners:
+            return
+        # Either side may change its layout on the way.
+        sees_through = not isinstance(op, REARRANGEMENTS)
+        source = _before_rearranging if sees_through else lambda x: x
+        start, index = source(partners[0]), op.outputs.index(value)
+        forms = [start, *_downstream([start], through=REARRANGEMENTS)] if sees_through else [start]
+        for user in dict.fromkeys(user for form in forms for user, _ in form.uses):
             is_alike = (of_any_type or user.type_name == op.type_name) and index < len(user.outputs)
-            if is_alike and set(partners) == {x for x in user.inputs if x in self._recording}:
+            if is_alike and set(map(source, partners)) == {
+                source(x) for x in user.inputs if x in self._recording
+            }:
                 yield user.outputs[index]
 
     def _has_paired_operands(self, value: Value) -> bool:
@@ -228,6 +234,10 @@ def likelihood(pair: Pair) -> tuple[int, float]:
     return -pair.evidence, pair.distance.rms if pair.distance.cosine > 0.5 else math.inf
 
 
+def _distribution(value: Value) -> str | None:
+    return value.producer.distribution if isinstance(value.producer, ops.Random) else None
+
+
 def _listed(pair: Pair | None) -> list[Pair]:
     return [] if pair is None else [pair]
 
@@ -247,6 +257,12 @@ def _downstream(anchors: list[Value], through: tuple[type[Operation], ...] = (Op
                 found.update(fresh)
                 queue.extend(fresh)
                 yield from fresh
+
+
+def _before_rearranging(value: Value) -> Value:
+    while isinstance(value.producer, REARRANGEMENTS):
+        value = value.producer.inputs[0]
+    return value
 
 
 def _readers(value: Value) -> set[str | int]:

@@ -105,7 +105,7 @@ class Gauge:
             is_exact and may_round_apart and value.quantization is None and best.is_from_ties(array.size)
         )
         shapes = expected.shape, array.shape
-        return Pair(value, partner, best, agrees or has_ties, best_layout, shapes, has_ties, saturated)
+        return Pair(value, partner, best, bool(agrees or has_ties), best_layout, shapes, has_ties, saturated)
 
     def expected(self, pair: Pair) -> Array | None:
         """The reference's tensor, in the layout and the number format of the subject's."""

@@ -133,7 +133,7 @@ def _by_test(graph: Graph, feeds: Mapping[str, Array], fails: Test) -> Reduction
                 rest = kept[:start] + kept[start + length :]
                 if rest and still_fails(rest):
                     kept = rest
-                    _log.info("%d ops still fail", len(kept))
+                    _log.info("still failing, with ops left: %d", len(kept))
                 else:
                     start += length
             if length > 1 or len(kept) == count:  # single ops are tried until none can go

@@ -14,24 +14,27 @@ _NEAR_MISS_COSINE, _SCALED_COSINE = 0.99, 1 - 1e-9
 _LAYERS = (ops.Spatial, ops.FullyConnected, ops.TrailingNorm, ops.Resize, ops.Recurrent, ops.PRelu)
 
 
-def settled(sightings: Mapping[Value, Sighting], judge: Judge) -> list[Pair]:
+def settled(sightings: Mapping[Value, Sighting], judge: Judge, *, isolate: bool) -> list[Pair]:
     """The pairs that stand, in execution order."""
     pairs = _assigned(sightings)
+    # Fewer bits may ruin a tensor that hardly matters, such as a mask or a mean that is zero in theory.
+    forgives = judge.is_lossy and not isolate
     sound: set[Value] = set()  # the tensors that agree, and the steps that lead to nothing else
-    echoing: set[Value] = set()  # the next tensors that agree do so only barely
+    echoes: dict[Value, float] = {}  # the largest error among the next tensors that agree
     for value, sighting in reversed(list(sightings.items())):
         pair = pairs.get(value)
         if pair is not None and pair.agrees:
             sound.add(value)
-            if not pair.has_ties and judge.is_echo(pair.distance, sighting.drift):
-                echoing.add(value)
+            echoes[value] = 0 if pair.has_ties else pair.distance.relative
             continue
         readers = [result for result in _results_from(value) if result in sightings]
-        if echoing.intersection(readers):
-            echoing.add(value)
-        operands = [x for x in value.producer.inputs if x in sightings] if value.producer else []
-        is_first = all(x in pairs and pairs[x].agrees for x in operands)
-        is_wrong = pair is not None and _is_certain(pair, judge, is_first=is_first, has_echo=value in echoing)
+        echoes[value] = max(map(echoes.__getitem__, readers), default=0)
+        is_wrong = pair is not None and value.is_output
+        if pair is not None and not (is_wrong or forgives):
+            operands = [x for x in value.producer.inputs if x in sightings] if value.producer else []
+            is_first = all(x in pairs and pairs[x].agrees for x in operands)
+            has_echo = judge.is_echo(echoes[value], sighting.drift)
+            is_wrong = _is_certain(pair, judge, is_first=is_first, has_echo=has_echo)
         if not is_wrong and sound.issuperset(readers):
             sound.add(value)
     return [

@@ -9,7 +9,7 @@ import numpy as np
 from mir.analysis.agreement import real_numbers, stored_as
 from mir.analysis.samples import random_inputs
 from mir.core.errors import MirError
-from mir.core.feeds import as_operand
+from mir.core.feeds import as_operand, bind_inputs
 from mir.core.graph import Graph
 from mir.core.types import Array, is_float
 from mir.core.value import Value
@@ -18,7 +18,7 @@ _SPREADS_IN_RANGE = 24
 
 
 def pair_inputs(reference: Graph, subject: Graph) -> dict[Value, Value]:
-    """For each input of the subject, the reference's: by name, and those left in order."""
+    """For each input of the subject, the reference's: by name, else by shape, else in order."""
     theirs = {value.name: value for value in reference.inputs}
     pairs = {value: theirs.pop(value.name) for value in subject.inputs if value.name in theirs}
     left = [value for value in subject.inputs if value not in pairs]
@@ -27,7 +27,17 @@ def pair_inputs(reference: Graph, subject: Graph) -> dict[Value, Value]:
             f"the inputs do not match: one model has {', '.join(value.name for value in reference.inputs)}, "
             f"and the other {', '.join(value.name for value in subject.inputs)}."
         )
-    return pairs | dict(zip(left, theirs.values(), strict=False))
+    for value in left:
+        twin = next((each for each in theirs.values() if _outline(each) == _outline(value)), None)
+        if twin is not None:
+            pairs[value] = theirs.pop(twin.name)
+    return pairs | dict(zip((value for value in left if value not in pairs), theirs.values(), strict=False))
+
+
+def _outline(value: Value) -> tuple[int, list[int]]:
+    """What no change of layout or of batch size alters."""
+    shape = value.shape or ()
+    return len(shape), sorted(size for size in shape if isinstance(size, int) and size > 1)
 
 
 def shared_feeds(
@@ -35,12 +45,23 @@ def shared_feeds(
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """`given` is for the reference. What it lacks is drawn for whichever model is the choosier."""
     pairs = pair_inputs(reference, subject)
-    if not given and len(pairs) == len(reference.inputs) and _choosiness(subject) > _choosiness(reference):
-        drawn = _made_up(subject, pairs, {}, seed)
-        return {b.name: _converted(drawn[a.name], a, b) for a, b in pairs.items()}, drawn
-    feeds = _made_up(reference, {b: a for a, b in pairs.items()}, given, seed)
-    feeds |= {x.name: as_operand(f"input '{x.name}'", x.type, feeds[x.name]) for x in reference.inputs}
-    return feeds, {a.name: _converted(feeds[b.name], b, a) for a, b in pairs.items()}
+    is_free = not given and len(pairs) == len(reference.inputs)
+    if not (is_free and _choosiness(subject) > _choosiness(reference)):
+        feeds = _made_up(reference, {b: a for a, b in pairs.items()}, given, seed)
+        feeds |= {x.name: as_operand(f"input '{x.name}'", x.type, feeds[x.name]) for x in reference.inputs}
+        converted = {a.name: _converted(feeds[b.name], b, a) for a, b in pairs.items()}
+        if not is_free or _accepts(subject, converted):
+            return feeds, converted
+    drawn = _made_up(subject, pairs, {}, seed)
+    return {b.name: _converted(drawn[a.name], a, b) for a, b in pairs.items()}, drawn
+
+
+def _accepts(graph: Graph, feeds: Mapping[str, Array]) -> bool:
+    try:
+        bind_inputs(graph, feeds)
+    except MirError:
+        return False
+    return True
 
 
 def _made_up(
@@ -49,16 +70,12 @@ def _made_up(
     """Signed data lies near zero. Noise over all its range would saturate a model, and not its twin."""
     feeds, rng = random_inputs(graph, seed=seed, given=given), np.random.default_rng(seed)
     for value, partner in partners.items():
-        if (
-            value.name not in given
-            and value.quantization
-            and partner.dtype is not None
-            and is_float(partner.dtype)
-        ):
-            reals = real_numbers(feeds[value.name], value.quantization)
-            if reals.min(initial=0) < 0:
-                reals = rng.normal(0, (reals.max(initial=0) - reals.min()) / _SPREADS_IN_RANGE, reals.shape)
-                feeds[value.name] = stored_as(reals, value.known_dtype, value.quantization)
+        if value.name in given or value.quantization is None or not is_float(partner.known_dtype):
+            continue
+        reals = real_numbers(feeds[value.name], value.quantization)
+        if (least := reals.min(initial=0)) < 0:
+            reals = rng.normal(0, (reals.max(initial=0) - least) / _SPREADS_IN_RANGE, reals.shape)
+            feeds[value.name] = stored_as(reals, value.known_dtype, value.quantization)
     return feeds
 
 

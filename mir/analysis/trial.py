@@ -103,7 +103,7 @@ class Trial:
             return self.gauge.expected(pair) if pair and follows else None
 
         failure = self._run(see)
-        return settled(pairing.sightings, self.gauge.judge), failure
+        return settled(pairing.sightings, self.gauge.judge, isolate=isolate), failure
 
     def _run(self, see: Callable[[Value, Array], Array | None]) -> MirError | None:
         """Show `see` the subject's results. A failure is returned, as a difference may explain it."""
@@ -127,9 +127,9 @@ class Trial:
 
 def _quantization_notes(pairs: list[Pair]) -> Iterator[str]:
     yield "The sides quantize differently, so small faults pass as rounding."
-    for pair in pairs:
-        if pair.subject.is_output and pair.layout is not None:
-            yield f"The error of the output '{pair.subject.name}' is {pair.distance.rms:.1%} of its length."
+    outputs = [pair for pair in pairs if pair.subject.is_output and pair.layout is not None]
+    if worst := max(outputs, key=lambda pair: pair.distance.rms, default=None):
+        yield f"The worst output, '{worst.subject.name}', is off by {worst.distance.rms:.1%} of its length."
     if (fault := next((pair for pair in pairs if not pair.agrees), None)) and fault.saturated:
         yield (
             f"{fault.saturated:,} elements of '{fault.subject.name}' lie outside the quantized range. "

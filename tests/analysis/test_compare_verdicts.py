@@ -53,6 +53,11 @@ def test_outputs_may_follow_the_layout_of_the_inputs():
     assert mir.compare(model(body), model(body, "%x: float32[1, 4, 5, 3]")).agrees
 
 
+def test_renamed_inputs_are_paired_by_shape():
+    a = model("%y = Add(%p, %q); return %y", "%p: float32[4], %q: float32[3, 4]")
+    assert mir.compare(a, model("%y = Add(%r, %s); return %y", "%r: float32[3, 4], %s: float32[4]")).agrees
+
+
 def test_inputs_returned_in_another_order():
     inputs = "%x: float32[2], %y: float32[2]"
     assert not mir.compare(model("return %x, %y", inputs), model("return %y, %x", inputs)).agrees
