@@ -13,7 +13,7 @@ from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer, Integers
 
 from .builder import Scalar, TorchBuilder
-from .promotion import FLOAT32, FLOAT64, INT64, category
+from .promotion import FLOAT32, FLOAT64, INT64
 from .table import aten
 
 
@@ -60,8 +60,8 @@ aten("zero")(lambda b, input: full_like(b, input, 0))
 def arange(
     b: TorchBuilder, end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None = None
 ) -> Value:
-    natural = b.result_type(start, end, step)
-    working = FLOAT64 if category(natural) == 2 else INT64  # PyTorch counts in double precision
+    # A bound counts as a Python number even where it is a tensor, and steps add up in double precision.
+    natural, working = (FLOAT32, FLOAT64) if is_float(b.result_type(start, end, step)) else (INT64, INT64)
     if dtype == INT64:
         if not all(isinstance(x, Value) or float(x).is_integer() for x in (start, end, step)):
             raise UnsupportedError("an integer range has fractional bounds")

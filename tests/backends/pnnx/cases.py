@@ -66,6 +66,7 @@ class Expressions(Case):
                 torch.arange(n),
             ],
             [torch.full((n, 1), 3.0), torch.full_like(i, 2), torch.arange(1, n, 2), x.to(torch.int32)],
+            [torch.arange(j[0].to(torch.int32), 6)],
         ]
 
 

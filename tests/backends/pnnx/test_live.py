@@ -22,7 +22,7 @@ def test_ops_agree(name, tmp_path):
     assert_agrees(mir.load(convert_case(case, tmp_path)), case.example().values(), case.expected())
 
 
-@pytest.mark.parametrize("name", ["t5", "swin", "unet", "tagger", "transformer"])
+@pytest.mark.parametrize("name", ["t5", "swin", "unet", "detector", "tagger", "transformer"])
 def test_architectures_agree(name, tmp_path):
     torch.manual_seed(0)
     module, inputs, _, _ = ARCHITECTURES[name]()

@@ -107,6 +107,36 @@ def unet():
     return _UNet(), (torch.randn(2, 3, 18, 22),), (torch.randn(1, 3, 27, 34),), (0, 2, 3)
 
 
+class _Detector(nn.Module):
+    """A head as YOLO's: a grid made from the size, boxes decoded in place, and the best few kept."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(12, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.SiLU(True))
+        self.pool, self.up = nn.MaxPool2d(5, 1, 2), nn.Upsample(scale_factor=2)
+        self.heads = nn.ModuleList([nn.Conv2d(16, 14, 1), nn.Conv2d(8, 14, 1)])
+        self.register_buffer("anchors", torch.rand(1, 2, 1, 1, 2) * 9)
+
+    def decode(self, x, stride):
+        batch, _, rows, columns = x.shape
+        y = x.view(batch, 2, 7, rows, columns).permute(0, 1, 3, 4, 2).contiguous().sigmoid()
+        grid = torch.stack(torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing="ij")[::-1], 2)
+        y[..., :2] = (y[..., :2] * 2 - 0.5 + grid) * stride
+        y[..., 2:4] = (y[..., 2:4] * 2) ** 2 * self.anchors
+        return y.view(batch, -1, 7)
+
+    def forward(self, image):
+        x = self.stem(F.pixel_unshuffle(image, 2))
+        levels = torch.cat([x, self.pool(x)], 1), self.up(x)
+        found = torch.cat([self.decode(self.heads[i](levels[i]), 4 >> i) for i in range(2)], 1)
+        best = found[..., 4].topk(1).indices
+        return found - found.gather(1, best[..., None].expand(-1, -1, 7))
+
+
+def detector():
+    return _Detector(), (torch.randn(2, 3, 16, 24),), (torch.randn(1, 3, 36, 20),), (0, 2, 3)
+
+
 class _Tagger(nn.Module):
     def __init__(self):
         super().__init__()
@@ -127,5 +157,6 @@ def transformer():
 
 
 ARCHITECTURES = {
-    each.__name__: each for each in (bert, llama, t5, convnext, swin, efficientnet, unet, tagger, transformer)
+    each.__name__: each
+    for each in (bert, llama, t5, convnext, swin, efficientnet, unet, detector, tagger, transformer)
 }

@@ -54,7 +54,7 @@ def test_architectures_agree_at_sizes_other_than_the_traced_ones(name):
         shapes[x] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     program = torch.export.export(module, traced, dynamic_shapes=shapes)
     assert_agrees(mir.load(program), other, [module(*other)])
-    if name in ("llama", "unet"):
+    if name in ("llama", "unet", "detector"):
         assert_agrees(mir.load(program.run_decompositions()), other, [module(*other)])
 
 
