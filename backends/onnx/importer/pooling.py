@@ -28,7 +28,8 @@ def _pool(node: Node, classes: Sequence[type[ops.WindowPool]], x: Value, **attri
 
 def averaged(node: Node, x: Value, **attributes: Any) -> ops.WindowPool:
     op = _pool(node, _AVERAGE_POOLS, x, include_pad=node.flag("count_include_pad"), **attributes)
-    if op.rounding == "truncate" and node.flag("count_include_pad"):  # What overhangs counts, too.
+    # Until opset 19, ONNX Runtime also counts what overhangs a short input.
+    if op.rounding == "truncate" and node.flag("count_include_pad") and node.opset < 19:
         return op.copy_with_inputs(op.inputs, divisor=math.prod(op.window_size))
     return op
 

@@ -285,10 +285,10 @@ def test_a_sequence_of_no_steps_ends_in_zeros(op_type, gates, states):
     check_node(op_type, 14, inputs, hidden_size=2, outputs=1 + states)
 
 
-def test_an_average_that_counts_padding_counts_what_overhangs_a_short_input():
-    check_node(
-        "AveragePool", 11, [floats(1, 2, 1, 4)], kernel_shape=[2, 3], strides=[4, 1], count_include_pad=1
-    )
+@pytest.mark.parametrize("opset", [11, 19])
+def test_an_average_that_counts_padding_over_a_short_input(opset):
+    keywords = {"kernel_shape": [2, 3], "strides": [4, 1], "count_include_pad": 1}
+    check_node("AveragePool", opset, [floats(1, 2, 1, 4)], **keywords)
 
 
 def test_a_frame_of_an_stft_must_fit():
