@@ -31,9 +31,9 @@ class Distance:
     unequal: int = 0
     """How many elements differ at all."""
 
-    def is_from_ties(self, size: int) -> bool:
+    def is_from_ties(self, size: int, step: float) -> bool:
         """Whether two roundings to integers differ only as numbers that lie halfway would make them."""
-        return 0 < self.absolute <= 1 and self.unequal <= max(_MOST_TIES * size, 1)
+        return 0 < self.absolute < 1.5 * step and self.unequal <= max(_MOST_TIES * size, 1)
 
 
 FAR = Distance(math.inf, math.inf, math.inf, 0.0)

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from mir import ops
 from mir.analysis.judge import Drift
-from mir.analysis.pairs import REARRANGEMENTS, Evidence, Gauge, Pair
+from mir.analysis.neighbours import REARRANGEMENTS, before_rearranging, downstream, readers
+from mir.analysis.pairs import Evidence, Gauge, Pair
 from mir.core.graph import Graph
-from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 
 _ANCHORS_KEPT = 6
-_NEIGHBOURS_VISITED = 64
 _CANDIDATES_READ = 12
+_RELATED_COSINE = 0.5
 
 
 @dataclass(frozen=True)
@@ -133,7 +132,7 @@ class Pairing:
     def _is_plausible(self, named: Pair, guesses: list[Pair], anchors: list[Value]) -> bool:
         """Until names have proved themselves, a namesake must be as likely as any other tensor."""
         if self._trust_in_names:
-            return named.reference in _downstream(anchors)
+            return named.reference in downstream(anchors)
         return self._evidence(named) >= max((pair.evidence for pair in guesses), default=Evidence.PRODUCER)
 
     def _guesses(self, value: Value, array: Array, anchors: list[Value]) -> list[Pair]:
@@ -141,7 +140,7 @@ class Pairing:
         twins = [each for each in self._twins(value) if each in self._recording]
         nearby = (
             each
-            for each in itertools.chain(anchors[:2], _downstream(anchors))
+            for each in itertools.chain(anchors[:2], downstream(anchors))
             if each in self._recording and math.prod(self._recording.shape(each)) == array.size
         )
         guesses: dict[Value, Pair] = {}
@@ -154,20 +153,16 @@ class Pairing:
 
     def _evidence(self, pair: Pair) -> Evidence:
         value, partner = pair.subject, pair.reference
-        has_same_readers = _readers(value) == _readers(partner)
+        has_same_readers = readers(value) == readers(partner)
         is_twin = partner in self._twins(value, of_any_type=has_same_readers)
         evidence = Evidence.READERS if has_same_readers else Evidence.NONE
-        return (
-            evidence | Evidence.PRODUCER
-            if is_twin and (pair.looks_alike or self._has_paired_operands(value))
-            else evidence
-        )
+        if is_twin and (pair.looks_alike or self._has_paired_operands(value)):
+            evidence |= Evidence.PRODUCER
+        return evidence
 
     def _namesake(self, value: Value, array: Array) -> Pair | None:
-        if (
-            not (value.is_named and self._reference.has_name(value.name))
-            and self._subject is not self._reference
-        ):
+        has_own_name = value.is_named or self._subject is self._reference
+        if not (has_own_name and self._reference.has_name(value.name)):
             return None
         partner = self._reference.value(value.name)
         return self._measure(value, array, partner, Evidence.NAME) if partner in self._recording else None
@@ -178,10 +173,10 @@ class Pairing:
             return None
         pair = _closest(
             self._measure(value, array, each, Evidence.PRODUCER)
-            for each in _downstream(anchors[:1], through=REARRANGEMENTS)
+            for each in downstream(anchors[:1], through=REARRANGEMENTS)
             if each in self._recording and self._recording.shape(each) == array.shape
         )
-        return pair if pair and (pair.agrees or _readers(value) == _readers(pair.reference)) else None
+        return pair if pair and (pair.agrees or readers(value) == readers(pair.reference)) else None
 
     def _closest_output(self, value: Value, array: Array) -> Pair | None:
         names = {output.name for output in self._subject.outputs}
@@ -205,14 +200,13 @@ class Pairing:
             return
         # Either side may change its layout on the way.
         sees_through = not isinstance(op, REARRANGEMENTS)
-        source = _before_rearranging if sees_through else lambda x: x
+        source = before_rearranging if sees_through else lambda x: x
         start, index = source(partners[0]), op.outputs.index(value)
-        forms = [start, *_downstream([start], through=REARRANGEMENTS)] if sees_through else [start]
+        forms = [start, *downstream([start], through=REARRANGEMENTS)] if sees_through else [start]
         for user in dict.fromkeys(user for form in forms for user, _ in form.uses):
             is_alike = (of_any_type or user.type_name == op.type_name) and index < len(user.outputs)
-            if is_alike and set(map(source, partners)) == {
-                source(x) for x in user.inputs if x in self._recording
-            }:
+            sources = {source(operand) for operand in user.inputs if operand in self._recording}
+            if is_alike and sources == set(map(source, partners)):
                 yield user.outputs[index]
 
     def _has_paired_operands(self, value: Value) -> bool:
@@ -231,7 +225,7 @@ class Pairing:
 
 def likelihood(pair: Pair) -> tuple[int, float]:
     """Sorts the likeliest guess first. The distance between unrelated tensors means nothing."""
-    return -pair.evidence, pair.distance.rms if pair.distance.cosine > 0.5 else math.inf
+    return -pair.evidence, pair.distance.rms if pair.distance.cosine > _RELATED_COSINE else math.inf
 
 
 def _distribution(value: Value) -> str | None:
@@ -244,35 +238,6 @@ def _listed(pair: Pair | None) -> list[Pair]:
 
 def _closest(pairs: Iterable[Pair]) -> Pair | None:
     return min(pairs, key=lambda pair: pair.distance.rms, default=None)
-
-
-def _downstream(anchors: list[Value], through: tuple[type[Operation], ...] = (Operation,)) -> Iterator[Value]:
-    """The tensors shortly after the anchors, nearest first."""
-    found: set[Value] = set()
-    queue = deque(anchors)
-    while queue and len(found) < _NEIGHBOURS_VISITED:
-        for user, _ in queue.popleft().uses:
-            if isinstance(user, through) and not isinstance(user, ops.Shape):
-                fresh = [result for result in user.outputs if result not in found]
-                found.update(fresh)
-                queue.extend(fresh)
-                yield from fresh
-
-
-def _before_rearranging(value: Value) -> Value:
-    while isinstance(value.producer, REARRANGEMENTS):
-        value = value.producer.inputs[0]
-    return value
-
-
-def _readers(value: Value) -> set[str | int]:
-    """The ops that read the elements. A layer goes by the size of its weight, however it is spelled."""
-    return {_weight_size(user) or user.type_name for user, _ in value.uses if not isinstance(user, ops.Shape)}
-
-
-def _weight_size(op: Operation) -> int:
-    shapes = (x.producer.data.shape for x in op.inputs if isinstance(x.producer, ops.Constant))
-    return max((math.prod(shape) for shape in shapes if sum(size > 1 for size in shape) > 1), default=0)
 
 
 def _interleaved(lists: Iterable[list[Value]]) -> list[Value]:

@@ -19,11 +19,11 @@ from mir.analysis.agreement import (
     stored_as,
 )
 from mir.analysis.judge import Drift, Judge
+from mir.analysis.neighbours import REARRANGEMENTS
 from mir.analysis.recording import Recording
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
 
-REARRANGEMENTS = (ops.Transpose, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze)
 _ROUNDINGS = (ops.Quantize, ops.DynamicQuantize)
 _LOOKALIKE_COSINE = 0.9
 _SATURATION = 0.05  # Calibration gives up a few outliers on purpose.
@@ -99,13 +99,22 @@ class Gauge:
                 agrees = self.judge.agrees(value, gap, drift, is_exact=is_exact)
             if keeps_order or (agrees and not self.judge.rounds_differently):
                 break
-        # ONNX leaves the precision before a Quantize open, and the least drift decides a halfway case.
-        may_round_apart = isinstance(value.producer, _ROUNDINGS) and (partner is value or drift.relative > 0)
+        step = 1 if ours is None else min(ours.scale)
         has_ties = (
-            is_exact and may_round_apart and value.quantization is None and best.is_from_ties(array.size)
+            is_exact and self._may_round_apart(value, partner, drift) and best.is_from_ties(array.size, step)
         )
         shapes = expected.shape, array.shape
         return Pair(value, partner, best, bool(agrees or has_ties), best_layout, shapes, has_ties, saturated)
+
+    def _may_round_apart(self, value: Value, partner: Value, drift: Drift) -> bool:
+        """The least drift decides a halfway case, and ONNX leaves engines the precision before a Quantize."""
+        if partner is not value:
+            return isinstance(value.producer, _ROUNDINGS) and drift.relative > 0
+        unseen = [x for x in value.producer.inputs if x not in self.recording] if value.producer else []
+        return any(
+            isinstance(x.producer, _ROUNDINGS) and (x.quantization is None or drift.relative > 0)
+            for x in (value, *unseen)
+        )
 
     def expected(self, pair: Pair) -> Array | None:
         """The reference's tensor, in the layout and the number format of the subject's."""
