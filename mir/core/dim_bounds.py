@@ -70,10 +70,11 @@ def _lower(terms: Terms, effort: int) -> Bound:
 @lru_cache(maxsize=1 << 14)
 def _lower_of_variable(terms: Terms, effort: int) -> Bound:
     termwise = sum(_term_interval(*term)[0] for term in terms)
-    if len(terms) < 2 or effort <= 0 or _grows_with_every_atom(terms):
+    if effort <= 0 or _grows_with_every_atom(terms):
         return termwise
     try:
-        return max(termwise, _lower_with_cancellation(terms, effort))
+        together = _lower_with_cancellation(terms, effort) if len(terms) > 1 else termwise
+        return max(termwise, together, _lower_by_remainder(terms, effort))
     except MirError:  # An intermediate expression grew past the limit.
         return termwise
 
@@ -99,6 +100,20 @@ def _lower_with_cancellation(terms: Terms, effort: int) -> Bound:
         return shifted
     atom, index = max(candidates, key=lambda candidate: candidate[0].depth)
     return max(shifted, _lower_by_opening(terms, atom, index, effort))
+
+
+def _lower_by_remainder(terms: Terms, effort: int) -> Bound:
+    """For a symbolic n too, n * (x // n) lies between x - (n - 1) and x. That bounds a roll's x % n."""
+    for atom in dict.fromkeys(poly.atoms_of(terms)):
+        if atom.kind is not Kind.QUOTIENT or poly.as_constant(atom.operands[1]) is not None:
+            continue
+        dividend, divisor = atom.operands
+        with_atom = tuple(term for term in terms if atom in term[0])
+        factor = poly.as_constant(poly.divide(poly.cancel(with_atom, (atom,)), divisor) or ())
+        if factor and lower_bound(divisor) >= 1:
+            worst = poly.shift(poly.subtract(dividend, divisor), 1) if factor > 0 else dividend
+            return _lower(poly.add(poly.subtract(terms, with_atom), poly.scale(worst, factor)), effort // 2)
+    return -math.inf
 
 
 def _can_open(atom: Atom, monomial: Monomial) -> bool:

@@ -24,6 +24,9 @@ WINDOWS = """cut = Concat <axis = 0> (n, rows, k, columns, k, c) parts = Reshape
     real_batch = Div (real_count, each) batch = Cast <to = 7> (real_batch)
     joined = Concat <axis = 0> (batch, rows, columns, k, k, any) y = Reshape (windows, joined)
 """
+ROLL = """shift = Neg (c) split = Mod (shift, h) axis = Constant <value_ints = [1]> () start = Sub (c, c)
+    tail = Slice (x, split, h, axis) head = Slice (x, start, split, axis) y = Concat <axis = 1> (tail, head)
+"""
 HALF_RANGE = "v = Squeeze (w) f = Cast <to = 1> (v) half = Div (f, two) y = Range (zero, half, one)"
 
 
@@ -31,10 +34,11 @@ HALF_RANGE = "v = Squeeze (w) f = Cast <to = 1> (v) half = Div (f, two) y = Rang
     ("nodes", "shape", "constraints"),
     [
         (WINDOWS, "(2, H // 4, W // 4, 4, 4, 3)", ["H in 4, 8, 12, ...", "W in 4, 8, 12, ..."]),
+        (ROLL, "(2, H, W, 3)", []),
         (HALF_RANGE, "((W + 1) // 2,)", []),
         ('y = Pad <mode = "reflect"> (x, pads)', "(2, H + 4, W + 2, 3)", ["H >= 4", "W >= 3"]),
     ],
-    ids=["windows of Swin", "a range of floats", "reflection"],
+    ids=["windows of Swin", "a roll", "a range of floats", "reflection"],
 )
 def test_dims_and_constraints_are_plain_and_exact(nodes, shape, constraints):
     model = parse(HEADER + nodes + "}")
