@@ -7,6 +7,7 @@ Loop or Scan comes before its op, reads what it captures from outside, and feeds
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -19,6 +20,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 
 _MOST_SIZES = 64  # A longer tensor is data, even if it was computed from shapes.
+_MOST_HOISTED = 32
 _OWN_OPERANDS: dict[type[Operation], int] = {ops.If: 1, ops.Loop: 2, ops.Scan: 0}  # The rest go to the body.
 
 
@@ -223,15 +225,26 @@ def _adopt_strays(nodes: Sequence[Node]) -> None:
 
 def _hoist_shared_work(nodes: Sequence[Node]) -> None:
     """An exporter leaves what all blocks share, such as a mask, in the first, which then looks different."""
-    fixed: dict[Node, None] = {}
-    for node in nodes:
-        if node.kind == "op" and all(link.source in fixed for link in node.links):
-            fixed[node] = None
     users = users_of(nodes)
-    for node in reversed(fixed):
-        is_in_body = any(isinstance(step, Body) for step in node.scope)
-        if not is_in_body and len({user.scope for user in users[node]}) > 1:
-            node.scope = _common(each.scope for each in (node, *users[node])) or ()
+    for node in nodes:
+        outer = _common(each.scope for each in (node, *users[node])) or ()
+        own = node.scope[: len(outer) + 1]
+        blocks = {user.scope[: len(own)] for user in users[node]}
+        kinds = {re.sub(r"\d+", "", str(block[len(outer) :])) for block in blocks}
+        if own in blocks and len(blocks) > 2 and len(kinds) == 1:
+            for each in _private_ancestors(node, own, users):
+                each.scope = outer
+
+
+def _private_ancestors(node: Node, scope: Scope, users: Mapping[Node, list[Node]]) -> list[Node]:
+    """The node and what leads to it inside the scope; nothing if that serves other nodes too."""
+    found = [node]
+    for each in found:
+        sources = (link.source for link in each.links if link.source.scope[: len(scope)] == scope)
+        found += [source for source in dict.fromkeys(sources) if source not in found]
+        if len(found) > _MOST_HOISTED:
+            return []
+    return found if all(user in found for each in found[1:] for user in users[each]) else []
 
 
 def _common(scopes: Iterable[Scope | None]) -> Scope | None:
