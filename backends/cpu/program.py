@@ -15,11 +15,12 @@ from mir.core.errors import MirError
 from mir.core.executor import Timing
 
 from .control import run_control
+from .emission import C_TYPES
 from .plan import Compiled, Interpreted, Opaque, Place, Plan, interpreter
 from .stage import Call, GaveUpError, Sizes, Stage
 from .views import Buffer
 
-_REMEMBERED_SIZES = 32
+_REMEMBERED_SIZES = 128
 
 Symbols = tuple[tuple[str, int], ...]
 
@@ -135,6 +136,8 @@ def _read(place: Place, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
     if 0 in shape:
         return np.empty(shape, buffer.dtype)
     data = sizes.contents(buffer) if buffer.is_known else arrays[buffer]
+    if buffer.dtype in C_TYPES:
+        return np.ndarray(shape, buffer.dtype, data, offset, strides)
     # As bytes, since narrow floats offer no buffer of their own.
     return np.ndarray(shape, buffer.dtype, data.reshape(-1).view(np.uint8), offset, strides)
 

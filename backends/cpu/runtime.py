@@ -59,10 +59,11 @@ class Runtime:
         self._lock = threading.Lock()
 
     def pool(self, threads: int) -> int | None:
-        with self._lock:
-            if threads not in self._pools:
-                self._pools[threads] = self._new_pool(threads)
-            return self._pools[threads]
+        if threads not in self._pools:
+            with self._lock:
+                if threads not in self._pools:
+                    self._pools[threads] = self._new_pool(threads)
+        return self._pools[threads]
 
 
 runtime_for = functools.cache(Runtime)
@@ -76,9 +77,10 @@ class Workspace:
         self._address = 0
 
     def reserve(self, size: int) -> int:
-        """The address of at least `size` bytes, good until the next reservation."""
-        if size > self._memory.size:
+        """The address of at least `size` bytes, good until the next reservation, and never null."""
+        if size > self._memory.size or not self._address:
+            size += self._memory.size // 2  # sizes that grow once often keep growing
             self._memory = np.empty(0, np.uint8)  # the old block goes before the new one comes
-            self._memory = aligned_empty([size], np.dtype(np.uint8))
+            self._memory = aligned_empty([max(size, 1)], np.dtype(np.uint8))
             self._address = self._memory.ctypes.data
         return self._address

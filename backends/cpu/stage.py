@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mir.core.dim import Dim, Size
 from mir.core.executor import Timing
-from mir.core.limits import MAX_TENSOR_BYTES
+from mir.core.limits import MAX_DIM, MAX_TENSOR_BYTES
 
 from .arena import Lifetimes
 from .emission import emit
@@ -89,6 +90,8 @@ class _Layout(NamedTuple):
     sizes: bytes
     pointers: Array
     """Addresses; but offsets for buffers in the arena, and zero for those of the caller."""
+    tables: dict[int, ctypes.Array[ctypes.c_size_t]]
+    """`pointers` for each arena, by its address. A call has its arena, and so its table, to itself."""
     result_sizes: tuple[int, ...]
     arena_bytes: int
     scratch_floats: int
@@ -100,7 +103,6 @@ class Stage:
     def __init__(self, steps: Sequence[Step], outliving: Collection[Buffer]) -> None:
         self.steps = steps
         self.routines = [emit(step) for step in steps]
-        self._functions: list[int] = []
         self._slots = [buffer for routine in self.routines for buffer in routine.buffers]
         written = dict.fromkeys(step.target.buffer for step in steps if step.target)
         self.results = [buffer for buffer in written if buffer in outliving]
@@ -114,7 +116,26 @@ class Stage:
                 self.passed.setdefault(buffer, []).append(slot)
 
     def link(self, addresses: Mapping[str, int]) -> None:
-        self._functions = [addresses[routine.text] for routine in self.routines]
+        """Makes it ready to run: notes the built functions, and all of its layout that no size changes."""
+        self._sizes: dict[Size, int] = {}
+        routines = self.routines
+        first_slots = itertools.accumulate((len(routine.buffers) for routine in routines), initial=0)
+        first_sizes = itertools.accumulate((len(routine.sizes) for routine in routines), initial=0)
+        functions = (addresses[routine.text] for routine in routines)
+        self._steps = np.array([(*row, 0) for row in zip(functions, first_slots, first_sizes)], np.intp)
+        self._tasks = self._numbered(routine.tasks for routine in routines)
+        self._arguments = self._numbered(size for routine in routines for size in routine.sizes)
+        self._scratch = self._numbered(step.kernel.scratch for step in self.steps if step.kernel)
+        views = (view for step in self.steps for view in (step.target, *_needed_operands(step)) if view)
+        self._extents = self._numbered({size for view in views for size in view.shape})
+        self._buffers = list(dict.fromkeys(self._slots))
+        self._buffer_bytes = self._numbered(buffer.size * buffer.dtype.itemsize for buffer in self._buffers)
+        self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
+        self._derived = [buffer for buffer in self._buffers if buffer.derive]
+
+    def _numbered(self, sizes: Iterable[Size]) -> Array:
+        """Their places among the stage's distinct sizes."""
+        return np.array([self._sizes.setdefault(size, len(self._sizes)) for size in sizes], np.intp)
 
     def run(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> None:
         """Reads what it needs from `arrays`, and adds its results."""
@@ -122,13 +143,15 @@ class Stage:
         for buffer, size in zip(self.results, layout.result_sizes):
             arrays[buffer] = np.empty(size, buffer.dtype)
         arena = call.workspace.reserve(layout.arena_bytes + 4 * layout.scratch_floats * call.threads)
-        pointers = layout.pointers + self._in_arena * arena
+        if (pointers := layout.tables.get(arena)) is None:
+            addresses = (layout.pointers + self._in_arena * arena).tolist()
+            pointers = layout.tables[arena] = (ctypes.c_size_t * len(addresses))(*addresses)
         for buffer, slots in self.passed.items():
             address = arrays[buffer].ctypes.data
             for slot in slots:
                 pointers[slot] = address
         seconds = None if call.timings is None else (ctypes.c_double * len(self.steps))()
-        tables = layout.steps, len(self.steps), pointers.tobytes(), layout.sizes
+        tables = layout.steps, len(self.steps), pointers, layout.sizes
         pool, scratch = call.runtime.pool(call.threads), arena + layout.arena_bytes
         if call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds):
             raise GaveUpError
@@ -136,26 +159,34 @@ class Stage:
             call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
-        if any(sizes(buffer.size) * buffer.dtype.itemsize > MAX_TENSOR_BYTES for buffer in self._slots):
+        """It must be quick, since a model that generates text meets new sizes on every call."""
+        found = [sizes(size) for size in self._sizes]
+        if max(map(abs, found), default=0) > MAX_DIM:
             raise GaveUpError
-        steps, table, slot = [], list[int](), 0
-        for function, step, routine in zip(self._functions, self.steps, self.routines):
-            steps.append((function, slot, len(table), sizes(routine.tasks) if _has_work(step, sizes) else 0))
-            table += map(sizes, routine.sizes)
-            slot += len(routine.buffers)
-        places, arena_bytes = self.lifetimes.place(
-            {b: sizes(b.size) * b.dtype.itemsize for b in self.lifetimes.spans}
-        )
-        places |= {buffer: sizes.contents(buffer).ctypes.data for buffer in self._slots if buffer.is_known}
-        scratch = max((sizes(step.kernel.scratch) for step in self.steps if step.kernel), default=0)
+        values = np.array(found, np.intp)
+        if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES):
+            raise GaveUpError
+        steps = self._steps.copy()
+        steps[:, -1] = values[self._tasks]
+        if np.any(values[self._extents] <= 0):
+            steps[:, -1] *= [_has_work(step, sizes) for step in self.steps]
+        byte_counts = dict(zip(self._buffers, values[self._buffer_bytes].tolist()))
+        places, arena_bytes = self.lifetimes.place(byte_counts)
+        places |= self._constants | {buffer: sizes.contents(buffer).ctypes.data for buffer in self._derived}
         return _Layout(
-            steps=np.array(steps, np.intp).tobytes(),
-            sizes=np.array(table, np.intp).tobytes(),
+            steps=steps.tobytes(),
+            sizes=values[self._arguments].tobytes(),
             pointers=np.array([places.get(buffer, 0) for buffer in self._slots], np.uintp),
+            tables={},
             result_sizes=tuple(sizes(buffer.size) for buffer in self.results),
             arena_bytes=arena_bytes,
-            scratch_floats=-(-scratch // ALIGNMENT) * ALIGNMENT,
+            scratch_floats=-(-int(values[self._scratch].max(initial=0)) // ALIGNMENT) * ALIGNMENT,
         )
+
+
+def _needed_operands(step: Step) -> list[View]:
+    """Those that must not be empty: kernels do not expect to make something of nothing."""
+    return list(filter(None, step.kernel.operands)) if step.kernel and not step.kernel.takes_empty else []
 
 
 def _has_work(step: Step, sizes: Sizes) -> bool:
@@ -163,9 +194,8 @@ def _has_work(step: Step, sizes: Sizes) -> bool:
         return True
     if any(sizes(size) <= 0 for size in step.target.shape):
         return False
-    needed = step.kernel.operands if step.kernel and not step.kernel.takes_empty else ()
-    if any(view and 0 in map(sizes, view.shape) for view in needed):
-        raise GaveUpError  # kernels do not expect to make something of nothing
+    if any(0 in map(sizes, view.shape) for view in _needed_operands(step)):
+        raise GaveUpError
     return True
 
 
