@@ -9,6 +9,8 @@ import pytest
 
 import mir
 from mir.analysis.samples import random_inputs
+from mir.backends.cpu import export
+from mir.backends.cpu.toolchain import Target
 from mir.demo import MODEL
 from tests.cli.support import refuse, succeed
 from tests.support.checks import assert_close, run_onnxruntime
@@ -75,8 +77,14 @@ def test_int8_keyword_spotting_in_portable_mode_needs_only_libm(tmp_path):
     not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
     reason="needs an Arm cross compiler and QEMU",
 )
-def test_neon(tmp_path):
-    graph, (feeds,) = cases.build("products", "pooling", "quantized")
+@pytest.mark.parametrize("as_compiled", [False, True])
+def test_neon(tmp_path, monkeypatch, as_compiled):
+    """`as_compiled` exports the tiles and kernels that mir.compile would choose on Arm."""
+    if as_compiled:
+        monkeypatch.setattr(export, "_TARGET", Target(4, 32))
+    graph, (feeds,) = cases.build(
+        *(["convolutions"] if as_compiled else ["products", "pooling", "quantized"])
+    )
     mir.save(graph, tmp_path / "net.c")
     results = run_exported(
         tmp_path, graph, feeds, ["-O1", "-static"], "aarch64-linux-gnu-gcc", ["qemu-aarch64"]
