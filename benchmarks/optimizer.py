@@ -22,7 +22,7 @@ def with_mir(source: Path, target: Path) -> engines.Call:
 def with_onnxslim(source: Path, target: Path) -> engines.Call:
     import onnxslim
 
-    return lambda: onnxslim.slim(str(source), str(target))
+    return lambda: onnx.save(onnxslim.slim(str(source)), target)  # given a target, it also prints a summary
 
 
 def node_count(path: Path) -> int:
