@@ -19,7 +19,15 @@ from benchmarks.harness import Measurement, hardware, measure, table
 from tests.support.models import SHARED_MODELS, example_inputs, named_model
 
 MAIN = ("resnet50", "mobilenetv2", "vit", "minilm")
-OTHERS = ("piper", "detector", "minilm-batch8", "resnet50-batch8", "mobilenetv2-int8")
+OTHERS = (
+    *("piper", "detector", "minilm-batch8", "resnet50-batch8", "mobilenetv2-int8"),
+    *("classifier", "ultraface", "minilm_int8", "distilgpt2", "whisper_encoder"),
+)
+IMAGE_MODELS = {
+    "detector": ("PP-OCRv6_det_small.onnx", "x", (640, 640)),
+    "classifier": ("ch_ppocr_mobile_v2.0_cls_mobile.onnx", "x", (48, 192)),
+    "ultraface": ("ultraface_RFB-320.onnx", "input", (240, 320)),
+}
 THREADS = (1, 2)
 
 Results = Mapping[tuple[str, int], Mapping[str, Measurement]]
@@ -27,10 +35,9 @@ Results = Mapping[tuple[str, int], Mapping[str, Measurement]]
 
 def workload(name: str, scratch: Path) -> tuple[Path, dict[str, np.ndarray]]:
     rng = np.random.default_rng(0)
-    if name == "detector":
-        return SHARED_MODELS / "onnx/PP-OCRv6_det_small.onnx", {
-            "x": rng.standard_normal((1, 3, 640, 640), np.float32)
-        }
+    if name in IMAGE_MODELS:
+        file, input_name, size = IMAGE_MODELS[name]
+        return SHARED_MODELS / "onnx" / file, {input_name: rng.standard_normal((1, 3, *size), np.float32)}
     if name == "mobilenetv2-int8":
         import mir
 

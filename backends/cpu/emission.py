@@ -24,6 +24,7 @@ C_TYPES: dict[DType, str] = {
     BOOL: "uint8_t",
     **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+FLOAT_LITERAL = "{:#.9g}f"
 
 _VECTOR_HEADERS = {"functions.h", "integer.h"}
 _READERS = {
@@ -83,7 +84,7 @@ def number(value: float, dtype: DType) -> str:
         return repr(float(value)) if math.isfinite(value) else "INFINITY" if value > 0 else "-INFINITY"
     if abs(value) >= _FLOAT_OVERFLOW:
         return "INFINITY" if value > 0 else "-INFINITY"
-    return f"{float(np.float32(value)):#.9g}f"
+    return FLOAT_LITERAL.format(float(np.float32(value)))
 
 
 class _Emitter:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TextIO
+
+import numpy as np
 
 from mir.core.dim import evaluate
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.value import Value
 
-from .emission import C_TYPES, header_text, number
+from .emission import C_TYPES, FLOAT_LITERAL, header_text, number
 from .plan import Compiled, Interpreted, Plan, make_plan, prepare
 from .stage import Stage
 from .toolchain import Target
@@ -157,9 +160,10 @@ extern "C" {{
 def _write_array(out: TextIO, name: str, data: Array) -> None:
     flat = data.reshape(-1)
     out.write(f"static const {C_TYPES[data.dtype]} {name}[] = {{\n")
+    is_plain = data.dtype == FLOAT and np.isfinite(flat).all()  # most of a model, and much quicker to write
+    literal = FLOAT_LITERAL.format if is_plain else partial(number, dtype=data.dtype)
     for start in range(0, flat.size, _NUMBERS_IN_A_LINE):
-        line = flat[start : start + _NUMBERS_IN_A_LINE].tolist()
-        out.write(",".join([number(item, data.dtype) for item in line]) + ",\n")
+        out.write(",".join(map(literal, flat[start : start + _NUMBERS_IN_A_LINE].tolist())) + ",\n")
     out.write("};\n\n" if flat.size else "0};\n\n")
 
 

@@ -81,17 +81,24 @@ def usable_cores() -> int:
 
 def find_toolchain() -> Toolchain:
     """The compiler named by CC, or else the first of cc, gcc and clang."""
-    named = shlex.split(os.environ.get("CC", ""))
+    named = _words("CC") or ()
     path = next(filter(None, map(shutil.which, named[:1] or ["cc", "gcc", "clang"])), None)
     if path is None:
         missing = f"CC names '{named[0]}', which was not found" if named else "none was found on PATH"
         raise MirError(f"The 'cpu' back end needs a C compiler, and {missing}. {_INSTALL}")
-    return _probe((path, *named[1:]), os.environ.get("MIR_CFLAGS"))
+    return _probe((path, *named[1:]), _words("MIR_CFLAGS"))
+
+
+def _words(variable: str) -> tuple[str, ...] | None:
+    try:
+        return tuple(shlex.split(os.environ[variable])) if variable in os.environ else None
+    except ValueError as error:
+        raise MirError(f"The variable {variable} cannot be split into words: {error}.") from None
 
 
 @functools.cache
-def _probe(compiler: tuple[str, ...], chosen_flags: str | None) -> Toolchain:
-    for flags in _NATIVE if chosen_flags is None else (tuple(shlex.split(chosen_flags)),):
+def _probe(compiler: tuple[str, ...], chosen_flags: tuple[str, ...] | None) -> Toolchain:
+    for flags in _NATIVE if chosen_flags is None else (chosen_flags,):
         command = (*compiler, *_FLAGS, *flags)
         result = _call([*command, "-dM", "-E", "-x", "c", os.devnull])
         if result.returncode == 0:

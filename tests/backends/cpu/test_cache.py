@@ -83,7 +83,8 @@ def test_without_a_compiler_the_message_says_what_to_install(tmp_path, monkeypat
     np.testing.assert_array_equal(*mir.run(c.graph, c.feeds()).values(), [-1])
 
 
-def test_bad_flags_are_reported(monkeypatch):
-    monkeypatch.setenv("MIR_CFLAGS", "-fno-such-flag")
-    with pytest.raises(mir.MirError, match="no-such-flag"):
+@pytest.mark.parametrize(("flags", "cause"), [("-fno-such-flag", "no-such-flag"), ("-O2 '", "MIR_CFLAGS")])
+def test_bad_flags_are_reported(monkeypatch, flags, cause):
+    monkeypatch.setenv("MIR_CFLAGS", flags)
+    with pytest.raises(mir.MirError, match=cause):
         find_toolchain()
