@@ -55,6 +55,11 @@ def _check_against_own_shapes(
 
 def _import(proto: onnx.ModelProto, body: Body, path: Path | None, options: ReadOptions) -> Graph:
     graph = Graph(body.name)
+    graph.metadata = {
+        entry.key: entry.value
+        for entry in proto.metadata_props
+        if isinstance(entry.key, str) and isinstance(entry.value, str)  # protobuf gives bytes if not UTF-8
+    }
     declared = {value.name: value for value in proto.graph.input}
     types, symbols = input_types([declared[name] for name in body.inputs], options)
     model = Model(

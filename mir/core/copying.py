@@ -29,6 +29,7 @@ class _OperationRecord(NamedTuple):
 
 class _GraphRecord(NamedTuple):
     name: str
+    metadata: dict[str, str]
     is_subgraph: bool
     constraints: ConstraintSet
     symbol_sources: dict[str, str]
@@ -53,6 +54,7 @@ def flatten(graph: Graph) -> _GraphRecord:
     ]
     return _GraphRecord(
         graph.name,
+        graph.metadata.copy(),
         graph.is_subgraph,
         graph.constraint_set.copy(),
         graph.symbol_sources,
@@ -64,6 +66,7 @@ def flatten(graph: Graph) -> _GraphRecord:
 
 def restore(record: _GraphRecord) -> Graph:
     graph = Graph(record.name)
+    graph.metadata = record.metadata
     graph.is_subgraph = record.is_subgraph
     graph.constraint_set = record.constraints
     graph.symbol_sources = record.symbol_sources
@@ -100,6 +103,7 @@ def copy_graph(graph: Graph, symbol_sources: dict[str, str] | None = None) -> Gr
 
 def replay(graph: Graph, target: Graph, input_types: Sequence[TensorType]) -> Graph:
     """Build `graph` again inside the empty `target`, inferring everything from other input types."""
+    target.metadata = graph.metadata.copy()
     values = {
         old: target.typed_input(old.name, type) for old, type in zip(graph.inputs, input_types, strict=True)
     }

@@ -32,6 +32,7 @@ class Graph:
 
     def __init__(self, name: str = "") -> None:
         self.name = name
+        self.metadata: dict[str, str] = {}  # what the author stored with the model, such as class labels
         self.is_subgraph = False
         self.constraint_set = ConstraintSet()
         self.symbol_sources: dict[str, str] = {}  # data-dependent symbol -> label of its op

@@ -17,12 +17,14 @@ from mir.text.resizing import resized
 VERSION = 1
 _VERSION_KEY = "mir.version"
 _GRAPH_KEY = "mir.graph"
+_METADATA_PREFIX = "model."
 
 
 def write(graph: Graph, path: Path) -> None:
     printer = Printer(for_storage=True)
     text = printer.print(graph)
-    write_container(path, {_VERSION_KEY: str(VERSION), _GRAPH_KEY: text}, printer.weights)
+    metadata = {_METADATA_PREFIX + key: value for key, value in graph.metadata.items()}
+    write_container(path, {_VERSION_KEY: str(VERSION), _GRAPH_KEY: text, **metadata}, printer.weights)
 
 
 def read(source: Path, options: ReadOptions) -> Graph:
@@ -43,7 +45,13 @@ def _read_container(path: Path) -> Graph:
         )
     if not is_versioned or _GRAPH_KEY not in container.metadata:
         raise MirError("this safetensors file holds no mir graph. Write one with `mir convert`.")
-    return parse_stored(container.metadata[_GRAPH_KEY], container.array)
+    graph = parse_stored(container.metadata[_GRAPH_KEY], container.array)
+    graph.metadata = {
+        key.removeprefix(_METADATA_PREFIX): value
+        for key, value in sorted(container.metadata.items())
+        if key.startswith(_METADATA_PREFIX)
+    }
+    return graph
 
 
 def _read_text(path: Path) -> Graph:

@@ -39,6 +39,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     ]
     ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
     model = onnx.ModelProto(producer_name="mir", ir_version=ir_version, opset_import=imports)
+    helper.set_model_props(model, graph.metadata)
     if external_data is None:
         external_data = serialiser.weight_bytes > _LARGEST_EMBEDDED_BYTES
     elif not external_data and serialiser.weight_bytes > onnx.checker.MAXIMUM_PROTOBUF:

@@ -7,6 +7,7 @@ import pytest
 import mir
 from mir import ops
 from mir.analysis.samples import random_inputs
+from mir.demo import MODEL
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.random_graphs import random_feeds, random_graph
 
@@ -199,3 +200,13 @@ def test_large_seeds_stay_apart(exported):
         return run_onnxruntime(exported(graph), feeds_for(graph, {}))["y0"].tolist()
 
     assert draw(2**40) == draw(2**40) != draw(2**40 + 1)
+
+
+def test_metadata_survives_optimising_storing_and_resizing(tmp_path):
+    """Runtimes read class labels and alphabets from it."""
+    metadata = {"labels": "零\n一\n", "mir.version": "of the author"}
+    model = onnx.load(MODEL)
+    onnx.helper.set_model_props(model, metadata)
+    mir.save(mir.optimize(mir.load(model)), tmp_path / "m.mir")
+    mir.save(mir.load(tmp_path / "m.mir", shapes={"image": (2, 1, 8, 8)}), tmp_path / "m.onnx")
+    assert {entry.key: entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props} == metadata
