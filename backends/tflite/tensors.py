@@ -140,8 +140,12 @@ def _densified(elements: Array, shape: list[int], sparsity: Table) -> Array:
         if level.arrayIndices is None:
             places = np.add.outer(places, np.arange(extents[axis]) * steps[axis]).reshape(-1)
         else:
-            counts = np.diff(level.arraySegments.values.astype(np.int64))
-            indices = level.arrayIndices.values.astype(np.int64)
+            segments, stored = (
+                getattr(each, "values", None) for each in (level.arraySegments, level.arrayIndices)
+            )
+            if segments is None or stored is None:
+                damaged("an axis of a sparse tensor lacks its segments or its indices")
+            counts, indices = np.diff(segments.astype(np.int64)), stored.astype(np.int64)
             if np.abs(counts).sum() != indices.size or not ((indices >= 0) & (indices < extents[axis])).all():
                 damaged("the indices of a sparse tensor do not fit it")
             places = np.repeat(places, counts) + indices * steps[axis]

@@ -32,5 +32,5 @@ class RoundedRows(NamedTuple):
             np.where(from_low, -128 - low / exact, 127 - high / exact).clip(-128, 127)
         )
         scale, zero_point = exact.astype(np.float32), zero_point.astype(np.float32)
-        integers = round_half_away(zero_point + x * (1 / scale)).clip(-128, 127)
+        integers = (round_half_away(x * (1 / scale)) + zero_point).clip(-128, 127)
         return cls(integers.astype(np.int8), scale, zero_point)

@@ -153,3 +153,14 @@ def int4_weights(g):
     x, spec = g.input(spread(g, "int8", 3), (20, 9)), Spec("int8", 0.05)
     weight = g.constant(g.sample(spec, (23,)), spec, shape=(5, 9), type=17)
     return g.op("FULLY_CONNECTED", [x, weight, -1], spread(g, "int8", 5), "FullyConnected")
+
+
+@case(op_type=["FULLY_CONNECTED", "CONV_2D"])
+def hybrid_ties(g, op_type):
+    """The range gives steps of 1 and the zero point -108, which is added after a tie is rounded."""
+    row, plane = [-20, 235, -2.5, 90.5, 91.5, 120.5], (1, 1) if op_type == "CONV_2D" else ()
+    weight = g.constant(np.eye(6).reshape(6, *plane, 6), Spec("int8", np.arange(1, 7)))
+    operands = [g.input(FLOAT, (1, *plane, 6), row), weight, g.constant(np.zeros(6, np.float32))]
+    if plane:
+        return g.op(op_type, operands, FLOAT, "Conv2D", strideH=1, strideW=1)
+    return g.op(op_type, operands, FLOAT, "FullyConnected", asymmetricQuantizeInputs=True)
