@@ -14,7 +14,7 @@ from mir import registry
 from mir.core.errors import MirError, located
 from mir.core.executor import Executor, Feeds
 from mir.core.files import atomic_output
-from mir.core.graph import Graph
+from mir.core.graph import Graph, expect_graph
 from mir.core.progress import progress
 from mir.core.types import Array, ShapeLike
 from mir.importing.source import ReadOptions, check_model_file
@@ -61,6 +61,7 @@ def load(
 
 def save(graph: Graph, path: PathLike, **options: Any) -> None:
     """Write a graph in the format that the suffix names. A failure leaves an existing file whole."""
+    expect_graph(graph)
     path = Path(path)
     with located(path):
         writer = registry.find("writers", path.suffix.lower())
@@ -76,6 +77,7 @@ def save(graph: Graph, path: PathLike, **options: Any) -> None:
 
 def compile(graph: Graph, backend: str = "cpu", *, threads: int | None = None) -> Executor:
     """Prepare a graph for many runs. Call the result with the feeds."""
+    expect_graph(graph)
     executor_class = registry.find("executors", backend)
     if executor_class is None:
         raise MirError(
@@ -104,7 +106,7 @@ def _reader_for(source: object) -> Any:
     if not isinstance(source, Path):
         reader = registry.find("readers", type(source).__name__)
         problem = "this is no model. Give a path, an onnx.ModelProto or a torch.export.ExportedProgram."
-    elif source.is_dir():
+    elif os.path.isdir(source):
         reader = registry.find("readers", "folder")
         problem = "this is a folder. Give the model's file."
     else:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mir.core.dim import Dim, Size, symbol
 from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.core.graph import Graph, expect_graph
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
 
@@ -16,6 +16,7 @@ def extract(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = (
 
     Inputs of the graph that the outputs still need are added after those named.
     """
+    expect_graph(graph)
     if isinstance(inputs, str) or isinstance(outputs, str):
         raise MirError("inputs and outputs are lists of names.")
     starts = [graph.value(name) for name in dict.fromkeys(inputs)]

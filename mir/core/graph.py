@@ -351,6 +351,12 @@ class Graph:
         )
 
 
+def expect_graph(graph: object) -> None:
+    """A path is easily given in its place, or the arguments swapped."""
+    if not isinstance(graph, Graph):
+        raise MirError(f"expected a Graph, but got a {type(graph).__name__}. `mir.load` gives one.")
+
+
 def _expect(kind: type, *arguments: object) -> None:
     """An op and its result are easily mixed up."""
     for argument in arguments:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from mir.core.graph import Graph
+from mir.core.graph import Graph, expect_graph
 from mir.core.types import Array
 from mir.passes.empty_inputs import allowing_zero, symbols_tested_for_zero, typed_like
 from mir.passes.pipeline import default_passes, run_passes
@@ -19,6 +19,7 @@ def optimize(
     `passes` holds names of passes, and rules of your own. `verify` runs the graph before and after, on
     made-up inputs or on the feeds given, and raises a MirError that names the rule which changed a result.
     """
+    expect_graph(graph)
     chosen = list(
         default_passes(graph) if passes is None else [passes] if isinstance(passes, str) else passes
     )
