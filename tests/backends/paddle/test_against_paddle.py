@@ -11,7 +11,7 @@ from tests.backends.paddle.support import assert_matches_paddle, assert_survives
 
 pytestmark = pytest.mark.frameworks
 
-WHOLE = [*NETWORKS, "LeNet", "mobilenet_v3_small", "squeezenet1_1"]
+WHOLE = [*NETWORKS, "LeNet", "mobilenet_v3_small", "resnet18", "shufflenet_v2_x0_25", "squeezenet1_1"]
 
 
 def in_each_form(names):
