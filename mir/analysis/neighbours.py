@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from mir import ops
 from mir.core.operation import Operation
@@ -33,11 +33,14 @@ def before_rearranging(value: Value) -> Value:
     return value
 
 
-def readers(value: Value) -> set[str | int]:
-    """The ops that read the elements. A layer goes by the size of its weight, however it is spelled."""
-    return {_weight_size(user) or user.type_name for user, _ in value.uses if not isinstance(user, ops.Shape)}
+def readers(value: Value) -> set[Hashable]:
+    """The kinds of op that read the elements, in whatever layout."""
+    users = (user for form in (value, *downstream([value], REARRANGEMENTS)) for user, _ in form.uses)
+    return {_kind(op) for op in users if not isinstance(op, (ops.Shape, *REARRANGEMENTS))}
 
 
-def _weight_size(op: Operation) -> int:
-    shapes = (x.producer.data.shape for x in op.inputs if isinstance(x.producer, ops.Constant))
-    return max((math.prod(shape) for shape in shapes if sum(size > 1 for size in shape) > 1), default=0)
+def _kind(op: Operation) -> Hashable:
+    """A layer goes by the size of its weight, however it is spelled. A bias is told from a residual."""
+    shapes = [x.producer.data.shape for x in op.inputs if isinstance(x.producer, ops.Constant)]
+    weights = [math.prod(shape) for shape in shapes if sum(size > 1 for size in shape) > 1]
+    return max(weights) if weights else (op.type_name, isinstance(op, ops.Binary) and bool(shapes))

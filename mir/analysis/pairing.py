@@ -17,7 +17,8 @@ from mir.core.value import Value
 
 _ANCHORS_KEPT = 6
 _CANDIDATES_READ = 12
-_RELATED_COSINE = 0.5
+_RELATED_COSINE, _ALL_BUT_EQUAL = 0.5, 0.01
+_BOTH = Evidence.PRODUCER | Evidence.READERS
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,10 @@ class Pairing:
         guesses = [replace(pair, evidence=self._evidence(pair)) for pair in guesses]
         if named is not None and self._trust_in_names >= 0 and self._is_plausible(named, guesses, anchors):
             return [named]
-        plausible = (p for p in guesses if (p.evidence or p.looks_alike) and p.reference not in self._matched)
-        return sorted(plausible, key=likelihood)
+        plausible = [p for p in guesses if (p.evidence or p.looks_alike) and p.reference not in self._matched]
+        # A tensor that is all but equal outweighs one kind of evidence.
+        strong = [p for p in plausible if p.distance.rms < _ALL_BUT_EQUAL or p.evidence == _BOTH]
+        return sorted(strong or plausible, key=likelihood)
 
     def _same_draw(self, value: Value, array: Array) -> Pair | None:
         """Random tensors depend on nothing, so they pair up in order."""
@@ -143,8 +146,13 @@ class Pairing:
             for each in itertools.chain(anchors[:2], downstream(anchors))
             if each in self._recording and math.prod(self._recording.shape(each)) == array.size
         )
+        # Along a residual stream many have the size, so the farther ones must have the readers too.
+        ours = readers(value)
+        likely = (
+            each for rank, each in enumerate(nearby) if rank < _CANDIDATES_READ or readers(each) == ours
+        )
         guesses: dict[Value, Pair] = {}
-        for partner in itertools.chain(twins, itertools.islice(nearby, _CANDIDATES_READ)):
+        for partner in itertools.chain(twins, likely):
             if partner not in guesses:
                 guesses[partner] = self._measure(value, array, partner)
                 if guesses[partner].agrees and not self._gauge.judge.rounds_differently:
@@ -211,7 +219,10 @@ class Pairing:
 
     def _has_paired_operands(self, value: Value) -> bool:
         """After a step that only the subject has, the anchors lie further back than the operands."""
-        return all(x not in self.sightings or self.sightings[x].best for x in self._data_operands(value))
+        pairs = (self.sightings[x].best for x in self._data_operands(value) if x in self.sightings)
+        return all(
+            p and (p.is_sure or p.evidence == _BOTH or p.distance.cosine > _RELATED_COSINE) for p in pairs
+        )
 
     def _data_operands(self, value: Value) -> list[Value]:
         return [x for x in value.producer.inputs if x in self._anchors] if value.producer else []

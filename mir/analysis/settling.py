@@ -11,6 +11,7 @@ from mir.analysis.pairs import Evidence, Pair
 from mir.core.value import Value
 
 _NEAR_MISS_COSINE, _SCALED_COSINE = 0.99, 1 - 1e-9
+_NEAR_MISS_RMS = 0.05
 _LAYERS = (ops.Spatial, ops.FullyConnected, ops.TrailingNorm, ops.Resize, ops.Recurrent, ops.PRelu)
 
 
@@ -47,7 +48,9 @@ def _assigned(sightings: Mapping[Value, Sighting]) -> dict[Value, Pair]:
     candidates = [pair for sighting in sightings.values() for pair in sighting.candidates]
     pairs = {pair.subject: pair for pair in candidates if pair.agrees}
     taken = {pair.reference for pair in pairs.values()}
-    for pair in sorted(candidates, key=likelihood):
+    # Looks alone keep the search on track, but a step may look much like the end of its decomposition.
+    guesses = (pair for pair in candidates if pair.evidence or pair.distance.rms < _NEAR_MISS_RMS)
+    for pair in sorted(guesses, key=likelihood):
         if pair.subject not in pairs and (pair.reference not in taken or pair.subject.is_output):
             pairs[pair.subject] = pair
             taken.add(pair.reference)

@@ -115,6 +115,34 @@ def test_a_step_of_a_decomposition_is_not_blamed():
     assert mir.compare(shared_model("paddle/ppocr_cls_pir"), faulty).first.op == op.label
 
 
+def test_a_nan_is_not_blamed_on_the_op_before_a_fusion():
+    graph = load(CLASSIFIER)
+    op = first(graph, ops.BatchNorm, skip=12)
+    mean = op.mean.constant.copy()
+    mean[0] = np.nan
+    faulty = graph.copy()
+    twin = first(faulty, ops.BatchNorm, skip=12)
+    faulty.replace_input(twin, twin.inputs.index(twin.mean), faulty.add(ops.Constant(data=mean), before=twin))
+    report = mir.compare(faulty, anonymous(mir.optimize(graph))).to_json()
+    assert report["first"]["reference_ops"][-1].startswith(op.label)
+
+
+def test_a_wrong_bias_is_not_blamed_on_its_product():
+    rng = np.random.default_rng(0)
+    matrix, bias = rng.standard_normal((8, 8), np.float32), rng.standard_normal(8, np.float32)
+    fused, spelled = mir.Graph(), mir.Graph()
+    x = fused.input("x", "float32", (2, 8))
+    fused.output(
+        fused.add(ops.Add(x, fused.add(ops.FullyConnected(x, fused.constant(matrix), fused.constant(bias)))))
+    )
+    x = spelled.input("x", "float32", (2, 8))
+    product = spelled.add(ops.MatMul(x, spelled.constant(matrix.T)))
+    spelled.output(
+        spelled.add(ops.Add(x, spelled.add(ops.Add(product, spelled.constant(-bias), name="bias"))))
+    )
+    assert mir.compare(fused, spelled).first.op == "Add 'bias'"
+
+
 def test_a_fault_inside_a_branch_is_named_and_reduced():
     path = shared_model("onnx/silero_vad.onnx")
     model = onnx.load(path)

@@ -39,7 +39,8 @@ def test_the_batch_is_one_and_other_dims_are_not():
     assert sample_sizes(constrained()) == {"N": 1, "H": 64, "W": 64}
 
 
-def test_sizes_that_cannot_be_found_are_asked_for():
+def test_sizes_that_cannot_be_found_are_asked_for(monkeypatch):
+    monkeypatch.setattr("mir.analysis.sample_sizes._MAX_TRIALS", 20)
     with pytest.raises(mir.MirError, match=r"a test needs .* --shape"):
         random_inputs(constrained("H * H == 2 * W * W"))
 
