@@ -10,11 +10,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from mir.core.dim import ceil_div, product
+
 from .formula import Load
-from .steps import Step, as_box
-from .views import Buffer, View, estimate
+from .steps import Kernel, Step, as_box
+from .views import FLOAT, Buffer, View, estimate
 
 _MOST_NODES = 96
+_LEAST_STREAM = 8
+"""Neighbouring elements that make vectors worthwhile."""
+_TRANSPOSED_BLOCK = 128
 
 
 def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
@@ -50,7 +55,7 @@ def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
             else:
                 refused.update(steps[producer].buffers()[-1:])
         absorbed |= members
-        fused.append(step)
+        fused.append(_as_transposition(step) or step)
     return fused[::-1]
 
 
@@ -117,14 +122,47 @@ def _suits_a_kernel(step: Step) -> bool:
 
 
 def _slows_down(producer: Step, consumer: Step, merged: Step) -> bool:
-    """Whether a costly formula would be dragged from whole vectors into a loop that has none."""
-    return any(step.cost > 10 and _streams(step) for step in (producer, consumer)) and not _streams(merged)
+    """Whether a costly formula, or a transposition, would be dragged into a loop with no whole vectors."""
+    is_worth_a_pass = _as_transposition(consumer) is not None
+    streaming = (step for step in (producer, consumer) if step.cost > 10 or is_worth_a_pass)
+    return any(map(_streams, streaming)) and not _streams(merged)
 
 
 def _streams(step: Step) -> bool:
     box, transposes = as_box(step)
     assert box.target is not None
-    return box.has_vector_form and not transposes and estimate(box.target.shape[-1]) >= 8
+    return box.has_vector_form and not transposes and estimate(box.target.shape[-1]) >= _LEAST_STREAM
+
+
+def _as_transposition(step: Step) -> Step | None:
+    """A plain copy of floats that turns matrices over, as the kernel that does so a square at a time."""
+    if (
+        step.kernel
+        or not isinstance(step.formula, Load)
+        or step.formula.operands
+        or step.formula.dtype != FLOAT
+    ):
+        return None
+    box, transposes = as_box(step)
+    *leading, rows, columns = box.views()[0].shape
+    target, source = (view.reshaped((product(leading), rows, columns)) for view in box.views())
+    if not (transposes and target and source and target.has_dense_rows and source.strides[1] == 1):
+        return None
+    if min(estimate(rows), estimate(columns)) < _LEAST_STREAM:
+        return None
+    fields = {
+        "rows": rows,
+        "columns": columns,
+        "from_plane": source.strides[0],
+        "from_column": source.strides[2],
+        "to_plane": target.strides[0],
+        "to_row": target.strides[1],
+        "block": _TRANSPOSED_BLOCK,
+    }
+    tasks = target.shape[0] * ceil_div(rows, _TRANSPOSED_BLOCK) * ceil_div(columns, _TRANSPOSED_BLOCK)
+    return Step(
+        target, None, Kernel("transpose.h", "transpose", "transpose", fields, (source,), tasks), step.sources
+    )
 
 
 def _with_cost_noted(step: Step) -> Step:

@@ -155,12 +155,6 @@ def pack_panels(weights: Array, width: int) -> Array:
     return packed
 
 
-def pack_dots(weights: Array, lanes: int) -> Array:
-    """(groups, segments, depth, columns) becomes (groups, segments, vectors, columns, lanes)."""
-    groups, segments, depth, columns = weights.shape
-    return pack_panels(weights.swapaxes(2, 3).reshape(groups * segments, columns, depth), lanes)
-
-
 def pack_winograd(weights: Array, edge: int, width: int) -> Array:
     """(3, 3, inputs, outputs) becomes (panels, points, inputs, width), as kernels/winograd.h expects."""
     points = [0.0, 1.0, -1.0] if edge == 2 else [0.0, 0.625, -0.625, 1.5, -1.5]

@@ -38,7 +38,7 @@ KERNEL void reduce_down(enum reduce_kind kind, vf *totals, int vectors, int lane
     }
 }
 
-/* The result is in the first lane. */
+/* The result is in every lane. */
 KERNEL vf reduce_along(enum reduce_kind kind, const float *x, index_t count) {
     const index_t group = REDUCE_VECTORS * LANES;
     vf totals[REDUCE_VECTORS];
@@ -49,9 +49,9 @@ KERNEL vf reduce_along(enum reduce_kind kind, const float *x, index_t count) {
         totals[0] = reduce_pair(kind, totals[0], v_select(v_first(lanes), v_load_some(x + at, lanes), reduce_start(kind)));
     }
     if (kind == REDUCE_SUM) return v_splat(v_sum_lanes(totals[0]));
-    vf total = totals[0];
-    for (int lane = 1; lane < smaller(LANES, count); lane++) total = reduce_pair(kind, total, v_splat(LANE(totals[0], lane)));
-    return total;
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2)
+        totals[0] = reduce_pair(kind, totals[0], v_swap_lanes(totals[0], distance));
+    return totals[0];
 }
 
 KERNEL void reduce(struct reduce s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
@@ -78,17 +78,31 @@ KERNEL void reduce(struct reduce s, const float *input, index_t task, struct wor
     }
 }
 
+/* The first or last place of `wanted`, or of a NaN, among a few elements; or -1. */
+KERNEL index_t find_in_run(const float *x, index_t count, vf wanted, int last) {
+    vf best = v_zero(); /* the rank of a match: from 1 for the least welcome place */
+    FOR_VECTORS(at, lanes, count, {
+        const vf next = v_load_some(x + at, lanes), place = v_lane_numbers() + (float)at;
+        const vi matches = ((next == wanted) | (next != next)) & v_first(lanes);
+        best = v_at_least(best, v_select(matches, last ? place + 1.0f : (float)count - place, v_zero()));
+    });
+    const index_t rank = (index_t)v_largest_lane(best);
+    return rank == 0 ? -1 : last ? rank - 1 : count - rank;
+}
+
 /* The position of each row's extreme, where columns is 1. A NaN counts as the extreme. */
 KERNEL void arg_reduce(struct reduce s, const float *input, int64_t *output, index_t task, struct worker *worker) {
+    const index_t runs = ceil_div(s.count, REDUCE_RUN);
     (void)worker;
     for (index_t row = task * s.block_rows; row < smaller((task + 1) * s.block_rows, s.rows); row++) {
         const float *x = input + row * s.count;
-        index_t best = s.last ? s.count - 1 : 0;
-        for (index_t i = 1; i < s.count && !isnan(x[best]); i++) {
-            const index_t at = s.last ? s.count - 1 - i : i;
-            if (isnan(x[at]) || (s.kind == REDUCE_MAX ? x[at] > x[best] : x[at] < x[best])) best = at;
+        const vf extreme = reduce_along(s.kind, x, s.count);
+        index_t first = 0, found = -1;
+        for (index_t run = 0; run < runs && found < 0; run++) {
+            first = (s.last ? runs - 1 - run : run) * REDUCE_RUN;
+            found = find_in_run(x + first, smaller(REDUCE_RUN, s.count - first), extreme, s.last);
         }
-        output[row] = best;
+        output[row] = first + found;
     }
 }
 

@@ -94,11 +94,13 @@ KERNEL void v_scatter(float *to, index_t stride, int lanes, vf x) {
     for (int lane = 0; lane < lanes; lane++) to[lane * stride] = LANE(x, lane);
 }
 
-/* All ones in the first `lanes` lanes. */
-KERNEL vi v_first(int lanes) {
-    static const float order[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return v_load(order) < (float)lanes;
+KERNEL vf v_lane_numbers(void) {
+    static const float numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return v_load(numbers);
 }
+
+/* All ones in the first `lanes` lanes. */
+KERNEL vi v_first(int lanes) { return v_lane_numbers() < (float)lanes; }
 
 /* The first `lanes` elements; memory beyond them is not touched. */
 KERNEL vf v_load_some(const float *from, int lanes) {

@@ -14,10 +14,10 @@ from .. import functions as f
 from ..formula import apply
 from ..views import FLOAT, INT8, INT32, UINT8, Array, DType, View
 from .builder import NoKernelError, known
-from .convolution import geometry
 from .elementwise import cast
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
+from .window import geometry
 
 
 class _Bytes(NamedTuple):

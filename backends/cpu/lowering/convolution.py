@@ -1,37 +1,30 @@
-"""Convolution and pooling, computed with the channels last."""
+"""Convolution, computed with the channels last."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, bounds, ceil_div, maximum, product
+from mir.core.dim import Size, ceil_div, maximum, product
 from mir.core.limits import MAX_PADDING_RATIO
 from mir.ops.window import WindowAxis
 
-from .. import functions as f
 from .. import tiling
-from ..formula import Literal, apply, load
+from ..formula import Literal, load
 from ..steps import Field, Kernel
 from ..views import FLOAT, Array, Shape, View, estimate
 from .builder import NoKernelError
 from .layout import channels_last, from_channels_last
-from .linear import ELEMENTS, LinearLowering
+from .linear import LinearLowering
+from .window import MOST_TAPS, Axes, WindowLowering, geometry
 
-Axes = Sequence[WindowAxis[Size]]
-
-_UNIT_AXIS: WindowAxis[Size] = WindowAxis(1, 1, 1, 1, 1, 0, 0)
 _MOST_PHASES = 64
-_MOST_TAPS = 1 << 16
 _WEIGHT_COST = 26
 """What holding a weight and fetching it from memory is worth, in multiplications."""
-_WINDOW_TASK = 16 * 1024
-"""Results in one task of the window kernel."""
 
 
 def static(sizes: Shape) -> tuple[int, ...]:
@@ -39,12 +32,6 @@ def static(sizes: Shape) -> tuple[int, ...]:
     if len(numbers) < len(sizes):
         raise NoKernelError("the size of its weights or window is symbolic")
     return numbers
-
-
-def geometry(op: ops.Window, x: View, window: Shape) -> Axes:
-    """The op's axes, with the output sizes in the form that shape inference left them."""
-    axes = op.geometry(x.shape[1:-1], window)
-    return [axis._replace(output=size) for axis, size in zip(axes, op.split_dims(op.output.dims)[2])]
 
 
 def overhang(axis: WindowAxis[Size]) -> Size:
@@ -67,7 +54,7 @@ def windows(x: View, axes: Axes, groups: int) -> tuple[View, list[Size]]:
     return replace(x, shape=shape, strides=strides), [sum(offsets) for offsets in itertools.product(*taps)]
 
 
-class ConvolutionLowering(LinearLowering):
+class ConvolutionLowering(LinearLowering, WindowLowering):
     def visit_Conv(self, op: ops.Conv) -> View:
         x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
         result = self._convolve(x, weight, geometry(op, x, weight.shape[2:]), op.groups)
@@ -113,7 +100,7 @@ class ConvolutionLowering(LinearLowering):
         before = (0, *(axis.before for axis in axes), 0)
         after = (0, *(overhang(axis) if axis.after != 0 else 0 for axis in axes), 0)
         spans = (estimate(a.input + start + end) for a, start, end in zip(axes, before[1:], after[1:]))
-        if math.prod(spans) > MAX_PADDING_RATIO * estimate(product(axis.input for axis in axes)) + _MOST_TAPS:
+        if math.prod(spans) > MAX_PADDING_RATIO * estimate(product(axis.input for axis in axes)) + MOST_TAPS:
             raise NoKernelError("its padding dwarfs its input")
         return before, after
 
@@ -231,62 +218,10 @@ class ConvolutionLowering(LinearLowering):
         pixels = blocks.transposed((0, *interleaved, blocks.rank - 1))
         return self.reshape(pixels, (x.shape[0], *(axis.output for axis in axes), outputs))
 
-    def visit_MaxPool(self, op: ops.MaxPool) -> View:
-        x = channels_last(op, self.ordered(op.x))
-        axes = geometry(op, x, op.window_size)
-        if op.indices or not all(_always_meets_input(op, axis) for axis in axes):
-            raise NoKernelError("it gives indices, or a window may miss the input")
-        return from_channels_last(op, self.converted(self.slide("WINDOW_MAX", x, axes), x.dtype))
-
-    def visit_AvgPool(self, op: ops.AvgPool) -> View:
-        x = channels_last(op, self.floats(op.x))
-        axes = geometry(op, x, op.window_size)
-        if op.divisor is None:
-            return from_channels_last(op, self.slide("WINDOW_MEAN", x, axes, count_padding=op.include_pad))
-        sums, divisor = self.slide("WINDOW_SUM", x, axes), op.divisor
-        return from_channels_last(op, self.compute(lambda total: apply(f.DIV, total, divisor), sums))
-
-    def slide(
-        self,
-        kind: str,
-        x: View,
-        axes: Axes,
-        taps: View | None = None,
-        *,
-        count_padding: bool = False,
-        zero_point: int = 0,
-        group: int = 1,
-    ) -> View:
-        shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
-        if taps is None:
-            axes = [_trimmed(axis) for axis in axes]
-        if any(estimate(axis.window) > _MOST_TAPS for axis in axes):
-            raise NoKernelError("its window is huge")
-        if len(axes) > 2:
-            if taps is not None or (kind == "WINDOW_MEAN" and x.dtype != FLOAT):
-                raise NoKernelError("its C kernel takes one or two spatial axes")
-            # Pooling is separable: first each plane, then across the planes.
-            planes = self.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
-            planes = self.slide(kind, planes, axes[1:], count_padding=count_padding)
-            stacks = self.reshape(planes, (*x.shape[:2], product(shape[2:])))
-            return self.reshape(self.slide(kind, stacks, axes[:1], count_padding=count_padding), shape)
-        x = self.dense_rows(x)
-        fields, tasks = window_fields(x, axes, self.target.registers, count_padding)
-        fields |= {"kind": kind, "element": ELEMENTS[x.dtype], "zero_point": zero_point, "group": group}
-        flops = (2 * group if taps else 1) * product(shape) * product(axis.window for axis in axes)
-        kernel = Kernel("window.h", "window", "window", fields, (x, taps), tasks, flops=flops)
-        return self.launch(kernel, shape)
-
 
 def _tiles_the_output(axis: WindowAxis[Size]) -> bool:
     is_block = (axis.window, axis.dilation, axis.before) == (axis.stride, 1, 0)
     return is_block and axis.output == axis.input * axis.stride
-
-
-def _trimmed(axis: WindowAxis[Size]) -> WindowAxis[Size]:
-    """Without the taps that lie past the padding in every window, as when a huge one pools a whole plane."""
-    reach = ceil_div(axis.before + axis.input + axis.after, axis.dilation)
-    return axis._replace(window=min(estimate(axis.window), reach)) if isinstance(reach, int) else axis
 
 
 def _by_swap(weight: Array) -> Array:
@@ -295,52 +230,3 @@ def _by_swap(weight: Array) -> Array:
     output = np.arange(outputs)[:, None]
     swapped: Array = weight[output, (output % group) ^ np.arange(group)]
     return swapped.reshape(outputs, group, -1, across).transpose(2, 1, 3, 0)
-
-
-def window_fields(
-    x: View, axes: Axes, registers: int, count_padding: bool = False
-) -> tuple[dict[str, Field], Size]:
-    """The fields of a `struct window` but for its kind, and the number of tasks."""
-    if len(axes) == 1:
-        x, axes = x.expanded(1), [_UNIT_AXIS, *axes]
-    lines, width, channels = x.shape[0] * axes[0].output, axes[1].output, x.shape[-1]
-    pixels = tiling.even_block(width, 8 if registers > 16 or estimate(axes[1].window) <= 5 else 6)
-    block_x = tiling.even_block(width, _WINDOW_TASK // estimate(channels), pixels)
-    in_a_line = min(block_x, estimate(width)) * estimate(channels)
-    block_lines = max(min(_WINDOW_TASK // in_a_line, estimate(axes[0].output) // 8), 1)
-    fields: dict[str, Field] = {
-        "lines": lines,
-        "channels": channels,
-        "stride_image": x.strides[0],
-        "pixels": pixels,
-        "block_lines": block_lines,
-        "block_x": block_x,
-    }
-    for name, axis, stride in zip("yx", axes, x.strides[1:]):
-        fields[name] = {
-            "input": axis.input,
-            "output": axis.output,
-            "stride": stride,
-            "taps": axis.window,
-            "step": axis.stride,
-            "dilation": axis.dilation,
-            "pad": axis.before,
-            "count_from": -axis.before if count_padding else 0,
-            "count_to": axis.input + (axis.after if count_padding else 0),
-        }
-    return fields, ceil_div(lines, block_lines) * ceil_div(width, block_x)
-
-
-def _always_meets_input(op: ops.WindowPool, axis: WindowAxis[Size]) -> bool:
-    """Whether every window has a tap on the input."""
-    if axis.dilation > 1 and bounds(axis.input)[0] < axis.dilation and (axis.before, axis.after) != (0, 0):
-        return False
-    span = (axis.window - 1) * axis.dilation + 1
-    if op.padding != "explicit":
-        return True
-    last_starts_inside = bounds(axis.input + axis.before - 1 - (axis.output - 1) * axis.stride)[0] >= 0
-    by_rule = op.rounding == "ceil" or (
-        op.rounding in ("floor", "truncate") and bounds(span - axis.after)[0] > 0
-    )
-    by_size = bounds(span - axis.after - axis.stride)[0] >= 0
-    return bounds(span - axis.before)[0] > 0 and (last_starts_inside or by_rule or by_size)

@@ -14,10 +14,10 @@ from .. import functions as f
 from ..formula import Formula, apply
 from ..views import BOOL, DOUBLE, FLOAT, INT8, Array, View
 from .builder import NoKernelError
-from .convolution import geometry
 from .elementwise import cast, clamp
 from .integer import IntegerLowering, integers, saturated
 from .layout import channels_last, from_channels_last
+from .window import geometry
 
 _NO_ZERO_POINT = np.zeros(1, np.int64)
 
@@ -90,13 +90,12 @@ class HybridLowering(NamedTuple):
         exact = compute(step, low, high)
         scale, zero_point = compute(lambda s: cast(s, FLOAT), exact), compute(zero, low, high, exact)
         inverse = compute(lambda s: apply(f.DIV, 1, s), scale)
-        stored = compute(
-            lambda real, by, z: _nearest(apply(f.ADD, cast(z, FLOAT), apply(f.MUL, real, by))),
-            x,
-            inverse,
-            zero_point,
-        )
-        return _Rounded(stored, scale, zero_point)
+
+        def store(real: Formula, by: Formula, zero_point: Formula) -> Formula:
+            steps = apply(f.ROUND_AWAY, apply(f.MUL, real, by))
+            return saturated(apply(f.ADD, steps, cast(zero_point, FLOAT)), INT8)
+
+        return _Rounded(compute(store, x, inverse, zero_point), scale, zero_point)
 
 
 def _unless_zero(x: Formula, replacement: int) -> Formula:

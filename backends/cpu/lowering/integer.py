@@ -14,10 +14,11 @@ from .. import functions as f
 from ..formula import Formula, Literal, apply, load
 from ..views import FLOAT, INT8, INT32, UINT8, Array, DType, View
 from .builder import NoKernelError
-from .convolution import Axes, ConvolutionLowering, windows
+from .convolution import ConvolutionLowering, windows
 from .elementwise import cast, clamp
 from .layout import along
 from .reduction import ReductionLowering
+from .window import Axes
 
 _MOST_PRODUCTS = 2**31 // 256**2
 """In one sum, which must fit an int32."""

@@ -21,7 +21,6 @@ from ..views import (
     INT8,
     INT32,
     UINT8,
-    Array,
     DType,
     Shape,
     View,
@@ -129,13 +128,8 @@ class LinearLowering(Builder):
         shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
         flops = (2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets)
         fields = _row_fields(a) | {"columns": columns, "stacked": stacked}
-        weights = b.array()
-        if (
-            byte_type is None
-            and weights is not None
-            and tiling.prefers_dots(self.target, columns, len(offsets), depth)
-        ):
-            return self.launch(replace(self._dots(a, offsets, weights, fields), flops=flops), shape)
+        if byte_type is None and tiling.prefers_dots(self.target, columns, len(offsets), depth):
+            return self.launch(replace(self._dots(a, offsets, b, fields), flops=flops), shape)
 
         runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
         line, line_stride = runs[-1] if runs else (1, 0)
@@ -185,16 +179,18 @@ class LinearLowering(Builder):
         )
         return self.launch(kernel, shape, FLOAT if byte_type is None else INT32)
 
-    def _dots(self, a: View, offsets: Sequence[Size], weights: Array, fields: Mapping[str, Field]) -> Kernel:
-        groups, columns, depth = len(weights), weights.shape[-1], estimate(a.shape[-1])
-        packed = tiling.pack_dots(weights.reshape(groups, len(offsets), depth, columns), self.target.lanes)
+    def _dots(self, a: View, offsets: Sequence[Size], b: View, fields: Mapping[str, Field]) -> Kernel:
+        groups, columns, depth = b.shape[0], estimate(b.shape[-1]), estimate(a.shape[-1])
+        by_column = self.reshape(b, (groups * len(offsets), depth, columns)).transposed((0, 2, 1))
         rows = product(a.shape[1:-1])
         tile_rows = min((self.target.registers - 2 - columns) // columns, 6, estimate(rows))
         block_rows = tile_rows * max(_DOTS_TASK // (tile_rows * len(offsets) * depth), 1)
         own: dict[str, Field] = {"segments": len(offsets), "depth": depth, "offsets": tuple(offsets)}
         fields = {**fields, **own, "tile_rows": tile_rows, "block_rows": block_rows}
         tasks = groups * ceil_div(rows, block_rows)
-        return Kernel("dots.h", "dots", "product", fields, (a, View.constant(packed)), tasks)
+        return Kernel(
+            "dots.h", "dots", "product", fields, (a, self.packed(by_column, self.target.lanes)), tasks
+        )
 
     def packed(self, b: View, width: int) -> View:
         if (weights := b.array()) is not None:

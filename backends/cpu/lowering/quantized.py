@@ -23,11 +23,12 @@ from ..formula import Formula, apply, load, lookup
 from ..steps import Kernel
 from ..views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, View, estimate
 from .builder import Lowered, NoKernelError
-from .convolution import geometry, static
+from .convolution import static
 from .elementwise import cast
 from .hybrid import HybridLowering
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
+from .window import geometry
 
 _MOST_EXACT_CELLS = 2**14
 """A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
@@ -255,7 +256,7 @@ class QuantizedLowering(Visitor[Lowered]):
         is_plain = not op.include_pad and not op.divisor and op.x.quantization == op.output.quantization
         if not is_plain or math.prod(op.window_size) > _MOST_EXACT_CELLS:
             raise NoKernelError("it is not a plain mean over a small window")
-        means = self.plain.slide("WINDOW_MEAN", x, geometry(op, x, op.window_size))
+        means = self.plain.pool("WINDOW_MEAN", x, geometry(op, x, op.window_size))
         return from_channels_last(
             op, self.plain.compute(lambda m: apply(f.TRUNCATE, apply(f.ROUND_AWAY, m), dtype=dtype), means)
         )

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 from mir import ops
+from mir.core.dim import ceil_div
 
 from .. import functions as f
 from .. import tiling
 from ..formula import apply
 from ..steps import Field, Kernel
-from ..views import FLOAT, View
+from ..views import FLOAT, View, estimate
 from .builder import NoKernelError
 from .linear import LinearLowering
 
@@ -36,7 +37,8 @@ class RecurrentLowering(LinearLowering):
         inputs = self.compute(
             lambda a, b: apply(f.ADD, a, b), products, self.reshape(input_bias, (directions * gates,))
         )
-        width = tiling.choose_width(self.target, 1, hidden)
+        samples = min(estimate(batch), self.target.registers // 8)
+        width = tiling.choose_width(self.target, samples, hidden)
         by_gate = self.reshape(recurrence, (directions * op.gate_count, hidden, hidden)).transposed((0, 2, 1))
         cell = self.dense(self.floats(op.initial_cell)) if isinstance(op, ops.LSTM) else None
         limit = op.cell_clip if isinstance(op, ops.LSTM) else None
@@ -47,6 +49,7 @@ class RecurrentLowering(LinearLowering):
             "batch": batch,
             "hidden": hidden,
             "reversed": {"forward": -1, "reverse": 0, "bidirectional": 1}[op.direction],
+            "samples": samples,
             "width": width,
             "linear_before_reset": isinstance(op, ops.GRU) and op.linear_before_reset,
             "cell_limit": math.inf if limit is None else float(limit),
@@ -63,8 +66,8 @@ class RecurrentLowering(LinearLowering):
                 self.dense(self.floats(op.initial_hidden)),
                 cell,
             ),
-            tasks=directions * batch,
-            scratch=(op.gate_count + 1) * tiling.round_up(hidden, width),
+            tasks=directions * ceil_div(batch, samples),
+            scratch=samples * (op.gate_count + 2) * tiling.round_up(hidden, width),
             flops=2 * times * directions * batch * gates * hidden,
         )
         states = View.new(FLOAT, (times + 2, directions, batch, hidden))

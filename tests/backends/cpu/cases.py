@@ -55,6 +55,7 @@ def elementwise(c):
 def layout(c):
     x = c.input(2, 3, 20, 18)
     c.check(c.Transpose(x, permutation=(3, 0, 2, 1)), c.Tile(c.input(2, 3), [3, 2]))
+    c.check(c.Transpose(c.input(3, 37, 19), permutation=(0, 2, 1)))
     c.check(c.Slice(x, [-2, 1], [-99, 17], [-3, 4], axes=(2, 3)), *c.Split(x, [1, 2], axis=1))
     c.check(c.Concat(c.Relu(x), x, c.input(2, 0, 20, 18), axis=1), c.Broadcast(c.input(3, 1), [2, 1, 5]))
     c.check(
@@ -85,7 +86,7 @@ def products(c):
     c.check(
         c.MatMul(c.input(3, 1, 5, 23), x), c.MatMul(c.input(9, 70), c.Transpose(x, permutation=(0, 2, 1)))
     )
-    c.check(c.Relu(c.MatMul(c.input(13, 70), c.weights(70, 2))))
+    c.check(c.Relu(c.MatMul(c.input(13, 70), c.weights(70, 2))), c.MatMul(x, c.input(2, 70, 2)))
     c.check(
         c.Einsum(x, c.input(23, 5, 2, 3), equation="bqd,qhbk->kdbh"),
         c.Einsum(x, c.weights(70), equation="abc,c->ba"),
@@ -132,6 +133,8 @@ def pooling(c):
         )
     )
     c.check(c.AdaptiveAvgPool(x, output_size=(3, 4)), c.AdaptiveMaxPool(x, output_size=(2, 5)))
+    planes = c.input(2, 2, 37, 21)
+    c.check(c.MaxPool2D(planes, **window), c.AvgPool2D(planes, rounding="ceil", **window))
     beyond = {"window_size": (11, 40), "strides": (3, 40), "rounding": "truncate", "padding_after": (0, 1)}
     c.check(c.MaxPool2D(x, **beyond), c.AvgPool2D(x, include_pad=True, **beyond))
     c.check(
@@ -150,6 +153,8 @@ def reductions(c):
     c.check(c.ReduceSum(counts, axes=(0, 2)), c.ReduceMin(c.input(2, 5, dtype="bool"), axes=(0,)))
     c.check(c.Cumulative(counts, axis=1, function="prod", exclusive=True), c.ReduceMax(counts, axes=(1,)))
     c.check(c.ArgMax(wide, axis=1, last=True), c.ArgMin(x, axis=1))
+    ties = c.data(c.rng.integers(0, 2000, (9, 9000)))
+    c.check(c.ArgMax(ties, axis=1), c.ArgMin(ties, axis=1, last=True))
     c.check(c.Softmax(wide), c.Softmax(x, axis=1), c.LogSoftmax(wide))
     c.check(c.LogSoftmax(c.data([0, -17, -18])), c.Log(c.Softmax(c.data([0, -85]))))
     c.check(c.LayerNorm(c.Add(x, np.float32(30)), c.weights(5, 4), c.weights(4), axis=2))
@@ -159,13 +164,13 @@ def reductions(c):
 
 
 def recurrent(c):
-    x, hidden = c.input(5, 2, 7), 19
+    x, hidden = c.input(4, 7, 3), 19
 
     def operands(gates, directions):
-        shapes = [(gates * hidden, 7), (gates * hidden, hidden), (2 * gates * hidden,)]
-        return x, *(c.weights(directions, *shape) / 3 for shape in shapes), c.input(directions, 2, hidden)
+        shapes = [(gates * hidden, 3), (gates * hidden, hidden), (2 * gates * hidden,)]
+        return x, *(c.weights(directions, *shape) / 3 for shape in shapes), c.input(directions, 7, hidden)
 
-    c.check(*c.LSTM(*operands(4, 2), c.input(2, 2, hidden), direction="bidirectional", cell_clip=0.8))
+    c.check(*c.LSTM(*operands(4, 2), c.input(2, 7, hidden), direction="bidirectional", cell_clip=0.8))
     c.check(*c.GRU(*operands(3, 1)), *c.GRU(*operands(3, 1), linear_before_reset=True))
     c.check(*c.RNN(*operands(1, 1), direction="reverse"))
 
@@ -271,6 +276,9 @@ def symbolic(c):
     tokens = c.LayerNorm(c.FullyConnected(c.input("N", "L", 12), c.weights(20, 12)), c.weights(20))
     heads = c.Transpose(c.Reshape(tokens, [0, 0, 2, 10], zero_copies=True), permutation=(0, 2, 1, 3))
     c.check(c.Attention(heads, heads, heads, causal=True), c.Softmax(tokens, axis=1))
+    sequence = c.Transpose(tokens, permutation=(1, 0, 2))
+    first = c.ReduceMean(sequence, axes=(0,), keep_dims=True)
+    c.check(*c.RNN(sequence, c.weights(1, 20, 20) / 5, c.weights(1, 20, 20) / 5, c.weights(1, 40), first))
     c.check(c.MaxPool2D(x, window_size=(4, 5), strides=(2, 3), rounding="truncate"))
     c.check(c.Range(3, c.Gather(c.Shape(tokens), 1), 2))
     c.check(c.Slice(tokens, [-5], [2**62], [2], axes=(1,)), c.Cast(c.Shape(tokens), dtype="float32"))

@@ -8,6 +8,7 @@ import pytest
 
 import mir
 from mir.analysis.samples import random_inputs
+from tests.backends.tflite import cases as tflite_cases
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import example_inputs, named_model, shared_model
 
@@ -40,8 +41,7 @@ def node_cases():
         yield case.name, model, feeds
 
 
-def check_node_cases(chosen):
-    graphs = {name: (mir.load(model), feeds) for name, model, feeds in chosen}
+def check_together(graphs):
     graph, feeds = side_by_side(
         {name: pair for name, pair in graphs.items() if all(op.is_pure for op in pair[0].walk())}
     )
@@ -49,7 +49,18 @@ def check_node_cases(chosen):
 
 
 def test_a_sample_of_onnx_node_cases():
-    check_node_cases(list(node_cases())[::25])
+    check_together({name: (mir.load(model), feeds) for name, model, feeds in list(node_cases())[::25]})
+
+
+def test_a_sample_of_tflite_cases(tmp_path):
+    """All the hybrid ones are in it, since their rounding is written once in each back end."""
+    graphs = {}
+    for at, name in enumerate(tflite_cases.CASES):
+        if "hybrid" in name or at % 20 == 0:
+            model, folder = tflite_cases.build_case(name), tmp_path / str(at)
+            folder.mkdir()
+            graphs[name] = mir.load(model.save(folder)), model.main.feeds
+    check_together(graphs)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "minilm"])
