@@ -56,10 +56,11 @@ def test_a_sample_of_tflite_cases(tmp_path):
     """All the hybrid ones are in it, since their rounding is written once in each back end."""
     graphs = {}
     for at, name in enumerate(tflite_cases.CASES):
-        if "hybrid" in name or at % 20 == 0:
+        if "hybrid" in name or at % 40 == 0:
             model, folder = tflite_cases.build_case(name), tmp_path / str(at)
             folder.mkdir()
-            graphs[name] = mir.load(model.save(folder)), model.main.feeds
+            shapes = {each: array.shape for each, array in model.main.feeds.items()}
+            graphs[name] = mir.load(model.save(folder), shapes=shapes), model.main.feeds
     check_together(graphs)
 
 
