@@ -160,6 +160,8 @@ class Pairing:
         return list(guesses.values())
 
     def _evidence(self, pair: Pair) -> Evidence:
+        if math.isinf(pair.distance.absolute) and pair.distance.rms < _ALL_BUT_EQUAL:
+            return _BOTH  # They differ in their NaNs alone.
         value, partner = pair.subject, pair.reference
         has_same_readers = readers(value) == readers(partner)
         is_twin = partner in self._twins(value, of_any_type=has_same_readers)

@@ -123,8 +123,9 @@ def test_a_nan_is_not_blamed_on_the_op_before_a_fusion():
     faulty = graph.copy()
     twin = first(faulty, ops.BatchNorm, skip=12)
     faulty.replace_input(twin, twin.inputs.index(twin.mean), faulty.add(ops.Constant(data=mean), before=twin))
-    report = mir.compare(faulty, anonymous(mir.optimize(graph))).to_json()
-    assert report["first"]["reference_ops"][-1].startswith(op.label)
+    fused = anonymous(mir.optimize(graph))
+    assert mir.compare(faulty, fused).to_json()["first"]["reference_ops"][-1].startswith(op.label)
+    assert mir.compare(fused, faulty).first.op == op.label
 
 
 def test_a_wrong_bias_is_not_blamed_on_its_product():
