@@ -152,7 +152,7 @@ def pack_panels(weights: Array, width: int) -> Array:
         part = weights[..., start : start + width]
         packed[:, panel, ..., : part.shape[-1]] = part
         packed[:, panel, ..., part.shape[-1] :] = 0
-    return packed
+    return packed if packed.dtype == FLOAT else packed.view(np.int8)  # words of four bytes
 
 
 def pack_winograd(weights: Array, edge: int, width: int) -> Array:

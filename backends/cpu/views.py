@@ -28,11 +28,11 @@ _TYPICAL_SYMBOL = 256
 
 @functools.lru_cache(maxsize=4096)
 def estimate(size: Size) -> int:
-    """A likely value. It steers choices that affect only speed."""
+    """A likely value, which is positive for a symbolic size. It steers choices that affect only speed."""
     if isinstance(size, int):
         return size
     try:
-        return size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL)) or 1
+        return abs(size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL))) or 1
     except ZeroDivisionError:
         return _TYPICAL_SYMBOL
 

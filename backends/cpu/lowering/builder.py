@@ -18,7 +18,20 @@ from ..formula import Formula, Function, KernelResult, Literal, apply, load
 from ..functions import TO_FLOAT, TRUNCATE
 from ..steps import Kernel, Step
 from ..toolchain import Target
-from ..views import FLOAT, INDEX, INT8, UINT8, Array, Buffer, DType, Shape, View, estimate, symbols_of
+from ..views import (
+    FLOAT,
+    INDEX,
+    INT8,
+    UINT8,
+    Array,
+    Buffer,
+    DType,
+    Shape,
+    View,
+    estimate,
+    release_pages,
+    symbols_of,
+)
 
 Lowered: TypeAlias = View | Sequence[View]
 
@@ -42,6 +55,7 @@ class Builder(Visitor[Lowered]):
         self.views: dict[Value, View] = {}
         self.steps: list[Step] = []
         self.source = ("", "")
+        self._packed: dict[tuple[object, ...], View] = {}
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
         raise NoKernelError("it has no C kernel")
@@ -77,6 +91,14 @@ class Builder(Visitor[Lowered]):
 
     def constant(self, value: Value) -> Array:
         return known(self.views[value])
+
+    def packed_once(self, pack: Callable[..., Array], weights: View, *settings: int) -> View:
+        """Constant weights in a kernel's layout. Layers that share them share that too."""
+        key = pack, weights, *settings
+        if key not in self._packed:
+            self._packed[key] = View.constant(pack(known(weights), *settings))
+            release_pages(known(weights))
+        return self._packed[key]
 
     def table(self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX) -> View:
         """A vector that depends on sizes alone. It is made as soon as they are known."""

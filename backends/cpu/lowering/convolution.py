@@ -136,8 +136,6 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
             self.target, block, outputs, most_rows=tiling.most_rows(inputs), has_tail=False
         )
         block = estimate(tiling.round_up(block, tile.rows))
-        known = weight.transposed((2, 3, 1, 0)).array()
-        assert known is not None
         fields: dict[str, Field] = {
             "images": x.shape[0],
             "input_y": down.input,
@@ -160,7 +158,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
             "winograd",
             "winograd",
             fields,
-            (x, View.constant(tiling.pack_winograd(known, edge, tile.width))),
+            (x, self.packed_once(tiling.pack_winograd, weight.transposed((2, 3, 1, 0)), edge, tile.width)),
             tasks=ceil_div(patches, block) * ceil_div(outputs, tile.width),
             scratch=points * (block * (tiling.round_up(inputs, self.target.lanes) + tile.width) + 32),
             flops=2 * 9 * inputs * product(shape),

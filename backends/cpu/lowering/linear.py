@@ -15,19 +15,7 @@ from .. import functions as f
 from .. import tiling
 from ..formula import Literal, apply
 from ..steps import Field, Kernel
-from ..views import (
-    BOOL,
-    FLOAT,
-    INT8,
-    INT32,
-    UINT8,
-    DType,
-    Shape,
-    View,
-    estimate,
-    merged_axes,
-    release_pages,
-)
+from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, Shape, View, estimate, merged_axes
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
@@ -193,10 +181,8 @@ class LinearLowering(Builder):
         )
 
     def packed(self, b: View, width: int) -> View:
-        if (weights := b.array()) is not None:
-            panels = tiling.pack_panels(weights, width)
-            release_pages(weights)
-            return View.constant(panels if b.dtype == FLOAT else panels.view(INT8))
+        if b.array() is not None:
+            return self.packed_once(tiling.pack_panels, b, width)
         b = self.reshape(b, (b.shape[0], product(b.shape[1:-1]), b.shape[-1]))
         groups, depth, columns = b.shape
         count = groups * ceil_div(columns, width)

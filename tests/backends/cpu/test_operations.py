@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import mir
+from mir.backends.cpu.plan import make_plan
+from mir.backends.cpu.toolchain import Target
 from tests.support.random_graphs import random_feeds, random_graph
 
 from . import cases
@@ -81,6 +83,28 @@ def test_a_group_norm_spelled_with_reshapes_keeps_channels_last():
     compiled, feeds = mir.compile(c.graph), c.feeds(N=3)
     assert_agrees(compiled, feeds)
     assert not any("Reshape" in step.op_types for step in compiled.profile(feeds))
+
+
+def test_sizes_may_be_symbolic_in_a_model_that_needs_long_inputs():
+    """Tiles are chosen for a guess at the symbols, at which these sizes would be negative."""
+    c = Cases()
+    frames = c.Conv1D(c.input(1, 1, "L"), c.weights(2, 1, 1024), strides=(256,))
+    heads = c.Unsqueeze(c.Transpose(frames, permutation=(0, 2, 1)), axes=(0,))
+    c.check(c.MaxPool1D(frames, window_size=(2,)), c.Attention(heads, heads, heads), c.Softmax(frames))
+    assert_agrees(mir.compile(c.graph), c.feeds(L=4000))
+
+
+def test_weights_that_layers_share_are_packed_once():
+    c = Cases()
+    x, matrix, window = (
+        c.input(1, 32, 16, 16),
+        *map(c.graph.constant, (c.weights(16, 16), c.weights(32, 32, 3, 3))),
+    )
+    for _ in range(3):
+        x = c.MatMul(c.Conv2D(x, window, padding="same_upper"), matrix)
+    c.check(x)
+    (run,) = make_plan(c.graph, Target(8, 16)).items
+    assert len({each for step in run.steps for each in step.buffers() if each.data is not None}) == 2
 
 
 def test_bias_residual_and_activation_are_one_step():
