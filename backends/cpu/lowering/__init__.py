@@ -2,6 +2,7 @@
 
 from mir.core.operation import Operation
 
+from .attention import AttentionLowering
 from .builder import Lowered
 from .byte_layers import ByteLayerLowering
 from .elementwise import ElementwiseLowering
@@ -11,7 +12,14 @@ from .quantized import QuantizedLowering
 from .recurrent import RecurrentLowering
 
 
-class Lowering(ByteLayerLowering, ElementwiseLowering, ImageLowering, IndexingLowering, RecurrentLowering):
+class Lowering(
+    AttentionLowering,
+    ByteLayerLowering,
+    ElementwiseLowering,
+    ImageLowering,
+    IndexingLowering,
+    RecurrentLowering,
+):
     """Every op that has a C form."""
 
     def lower(self, op: Operation) -> Lowered:
