@@ -6,11 +6,14 @@ import inspect
 import logging
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from mir import registry
+from mir.core.dim import Size
+from mir.core.dim_parser import parse_size
 from mir.core.errors import MirError, located
 from mir.core.executor import Executor, Feeds
 from mir.core.files import atomic_output
@@ -30,7 +33,8 @@ def load(
     signature: str | None = None,
 ) -> Graph:
     """Read a model from a file, a Paddle folder, an `onnx.ModelProto` or an `ExportedProgram`."""
-    options = ReadOptions(shapes or {}, None if weights is None else Path(weights), signature)
+    shapes = _given_shapes({} if shapes is None else shapes)
+    options = ReadOptions(shapes, None if weights is None else _as_path(weights), signature)
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     with located(source if isinstance(source, Path) else type(source).__name__):
@@ -62,11 +66,9 @@ def load(
 def save(graph: Graph, path: PathLike, **options: Any) -> None:
     """Write a graph in the format that the suffix names. A failure leaves an existing file whole."""
     expect_graph(graph)
-    path = Path(path)
+    path = _as_path(path)
+    writer = writer_for(path)
     with located(path):
-        writer = registry.find("writers", path.suffix.lower())
-        if writer is None:
-            raise MirError(f"mir cannot write this kind of file. Use one of: {_suffixes('writers')}.")
         try:
             inspect.signature(writer).bind(graph, path, **options)
         except TypeError as error:
@@ -83,8 +85,8 @@ def compile(graph: Graph, backend: str = "cpu", *, threads: int | None = None) -
         raise MirError(
             f"there is no back end '{backend}'. Use one of: {', '.join(registry.names('executors'))}."
         )
-    if threads is not None and threads < 1:
-        raise MirError(f"threads must be 1 or more, but it is {threads}.")
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise MirError(f"threads must be 1 or more, and whole, but it is {threads!r}.")
     with progress(f"Compiling for {backend}"):
         executor: Executor = executor_class(graph, threads=threads)
     return executor
@@ -102,6 +104,40 @@ def svg_of(graph: Graph) -> str:
         return path.read_text(encoding="utf-8")
 
 
+def writer_for(path: Path) -> Any:
+    writer = registry.find("writers", path.suffix.lower())
+    if writer is None:
+        raise MirError(f"{path}: mir cannot write this kind of file. Use one of: {_suffixes('writers')}.")
+    return writer
+
+
+def given_size(text: str) -> Size:
+    """A dim as a user writes it, in `shapes=` and in --shape alike."""
+    if text.strip() == "None":  # Other tools mean "any size". As a name it would tie those dims together.
+        raise MirError("'None' is not a size. Give each free dim a name of its own, such as N.")
+    try:
+        return parse_size(text)
+    except MirError:
+        raise MirError(f"'{text}' is not a size. Use a whole number, a name such as N, or 2*K.") from None
+
+
+def _given_shapes(shapes: Mapping[str, ShapeLike]) -> dict[str, ShapeLike]:
+    if not isinstance(shapes, Mapping):
+        raise MirError("shapes is a dict of input name to shape, as in {'x': (1, 3, 'H', 'W')}.")
+    parsed = dict(shapes)
+    for name, shape in shapes.items():
+        if isinstance(shape, Iterable) and not isinstance(shape, str):
+            with located(f"the shape given for '{name}'"):
+                parsed[name] = [given_size(dim) if isinstance(dim, str) else dim for dim in shape]
+    return parsed
+
+
+def _as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise MirError(f"expected a path, but got a {type(path).__name__}.")
+    return Path(path)
+
+
 def _reader_for(source: object) -> Any:
     if not isinstance(source, Path):
         reader = registry.find("readers", type(source).__name__)
@@ -112,7 +148,10 @@ def _reader_for(source: object) -> Any:
     else:
         check_model_file(source)
         reader = registry.find("readers", source.suffix.lower())
-        problem = f"mir does not know this kind of file. It reads: {_suffixes('readers')}."
+        problem = (
+            f"mir does not know this kind of file. The suffixes that it knows are {_suffixes('readers')}.\n"
+            "Of a model in two files, give the one that holds the graph."
+        )
     if reader is None:
         raise MirError(problem)
     return reader

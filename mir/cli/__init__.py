@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 from typing import Any, NoReturn
@@ -47,6 +48,10 @@ class _Commands(click.Group):
         """Turn every failure into one message. Status 1 is kept for a comparison that found a difference."""
         from mir.cli.terminal import notices  # It loads numpy, which --help does without.
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(
+                errors="backslashreplace"
+            )  # Names may be in a script that it cannot encode.
         try:
             with notices():
                 return super().invoke(ctx)

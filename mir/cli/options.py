@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,16 @@ import click
 
 import mir
 from mir.analysis.array_files import read_array, read_arrays, restore_dtype
-from mir.core.dim import Size
-from mir.core.dim_parser import parse_size
+from mir.api import given_size
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.types import Array, Shape
 from mir.core.value import Value
 
 Command = Callable[..., Any]
+
+_BRACKETED = re.compile(r"\[.*\]|\([^()]*\)")
+"""A shape as mir and Python print it. The brackets of `(A+1),(B+1)` belong to its dims."""
 
 PATH = click.Path(path_type=Path, readable=False)
 """Checks nothing: whoever opens the file says best what is wrong with it."""
@@ -53,18 +56,14 @@ def _parse_shapes(ctx: click.Context, parameter: click.Parameter, texts: Sequenc
             raise click.BadParameter(f"'{text}' names no input. Write it as in x=1,3,H,W.")
         if name in shapes:
             raise click.BadParameter(f"'{name}' is given two shapes.")
-        dims = dims.strip().removeprefix("[").removesuffix("]")
-        shapes[name] = tuple(map(_parse_dim, dims.split(","))) if dims else ()
+        dims = dims.strip()
+        if _BRACKETED.fullmatch(dims):
+            dims = dims[1:-1].removesuffix(",")
+        try:
+            shapes[name] = tuple(map(given_size, dims.split(","))) if dims else ()
+        except MirError as error:
+            raise click.BadParameter(f"{error} Put commas between dims, as in x=1,3,H,W.") from None
     return shapes
-
-
-def _parse_dim(text: str) -> Size:
-    try:
-        return parse_size(text)
-    except MirError:
-        raise click.BadParameter(
-            f"'{text}' is not a size. Use whole numbers and names, between commas, as in x=1,3,H,W."
-        ) from None
 
 
 shape_option = click.option(

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
 import mir
 from mir.cli import main
@@ -46,6 +47,7 @@ def test_bad_model_files(command, name, kept, cause):
         ("info", "Missing argument"),
         ("info digits.onnx --shape 1,1,8,8", "names no input"),
         ("info digits.onnx --shape image=1,?,8,8", "'?' is not a size"),
+        ("info digits.onnx --shape image=None,1,None,8", "a name of its own"),
         ("info digits.onnx --shape image=-1,1,8,8", "-1 is not a size"),
         ("info digits.onnx --shape image=1,1,8,8 --shape image=2,1,8,8", "two shapes"),
         ("info digits.onnx --shape x=1,1,8,8", "the inputs are: image"),
@@ -62,6 +64,7 @@ def test_bad_model_files(command, name, kept, cause):
         ("run digits.onnx --random -o absent/out.npz", "cannot write"),
         ("dot digits.onnx -o digits.onnx", ".svg"),
         ("convert digits.onnx -o out.xyz", ".onnx"),
+        ("convert unread.onnx -o out", "out: mir cannot write"),
         ("convert digits.onnx -o out.mir --opset 17", "--opset is for"),
         ("convert digits.onnx -o out.mir --verify", "needs -O"),
         ("convert digits.onnx -o out.mir --passes polish", "polish"),
@@ -90,6 +93,12 @@ def test_control_characters_in_names_are_escaped(command):
     printed = invoke(*command.split(), "odd.onnx").output
     assert "before" in printed and "after" in printed
     assert printed.replace("\n", "").isprintable()
+
+
+def test_names_that_the_terminal_cannot_encode_are_escaped():
+    Path("digits.onnx").rename("цифры.onnx")
+    result = CliRunner(charset="cp1252").invoke(main, ["info", "цифры.onnx"])
+    assert result.exit_code == 0 and result.stdout.startswith("\\u0446")
 
 
 def test_a_closed_pipe_ends_the_command_quietly():
