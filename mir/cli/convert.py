@@ -1,12 +1,14 @@
 """mir convert"""
 
+import warnings
 from pathlib import Path
 
 import click
 
 import mir
+from mir.api import writer_for
 from mir.cli.options import PATH, Reading, model_argument, reading_options
-from mir.cli.terminal import counted, echo, op_count
+from mir.cli.terminal import counted, echo, missing_weights, op_count
 
 
 @click.command("convert")
@@ -43,6 +45,7 @@ def command(
         raise click.UsageError("--verify checks passes, so it needs -O, --passes or --layout.")
     if opset is not None and not is_onnx:
         raise click.UsageError("--opset is for an .onnx output.")
+    writer_for(output)  # A wrong suffix is refused before the long work.
 
     graph = reading.load(model)
     before = op_count(graph)
@@ -55,5 +58,8 @@ def command(
         graph = mir.optimize(graph, verify=verify)
     mir.save(graph, output, **({} if opset is None else {"opset": opset}))
 
+    if output.suffix.lower() == ".mir" and (missing := missing_weights(graph)):
+        warnings.warn(f"{output} lacks weights, and cannot run: {missing[0]}", stacklevel=1)
+    checked = "; verified, except for dequantize" if "dequantize" in chosen else "; verified"
     change = f", from {before:,}" if optimize or chosen else ""
-    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{'; verified' if verify else ''}")
+    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{checked if verify else ''}")

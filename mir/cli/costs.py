@@ -21,19 +21,21 @@ _MOST_OPS_NAMED = 2
 
 
 class _Example:
-    """Valid sizes at which to give a formula as a number."""
+    """Sizes at which to give a formula as a number: valid ones, if any can be found."""
 
     def __init__(self, graph: Graph) -> None:
         try:
-            self._sizes = sample_sizes(graph)
+            self._sizes, self.is_valid = sample_sizes(graph), True
         except MirError:
-            self._sizes = {}
-        self._has_others = bool(graph.symbol_sources) or not self._sizes
+            self._sizes, self.is_valid = {}, False
+        self._has_others = bool(graph.symbol_sources)
 
     def value(self, size: Size) -> int:
         return evaluate(size, dict.fromkeys(symbols_in(size), _OTHER_SIZE) | self._sizes)
 
     def __str__(self) -> str:
+        if not self._sizes:
+            return f"{_OTHER_SIZE} for every symbol"
         parts = [f"{format_name(name)} = {size}" for name, size in self._sizes.items()]
         return ", ".join(parts + [f"other symbols = {_OTHER_SIZE}"] * self._has_others)
 
@@ -94,6 +96,8 @@ def print_costs(graph: Graph, cost: GraphCost, each_op: bool) -> None:
         numeric = (1, 2, 3) if isinstance(cost.flops, int) else (1,)
         table(rows, header=("op", "parameters", "FLOPs", "live activation bytes"), right=numeric)
     _print_totals(cost, example)
+    if not example.is_valid:
+        echo("  The model refuses these sizes, and none that it accepts were found. Give some with --shape.")
 
 
 def _print_types(graph: Graph, cost: GraphCost, example: _Example) -> None:

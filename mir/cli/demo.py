@@ -42,7 +42,8 @@ def command(output: Path, shapes: dict[str, Shape]) -> None:
     heading("Predictions")
     shown = list(zip(images, probabilities, labels))[:_USUAL_BATCH]
     table(zip(*(_card(*each) for each in shown)))
-    echo(f"\nWrote {output}. Next, try your own model:\n\n  mir info MODEL\n  mir dot MODEL -o model.html")
+    echo(f"\nWrote {output}. The model, which the manual's examples use too, is at\n\n  {MODEL}")
+    echo("\nNext, try your own:\n\n  mir info MODEL\n  mir dot MODEL -o model.html")
 
 
 def _card(image: Array, probabilities: Array, label: Array) -> list[str]:

@@ -10,7 +10,7 @@ from mir import ops
 from mir.analysis.cost import cost_of
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
 from mir.cli.options import Reading, json_option, model_argument, reading_options
-from mir.cli.terminal import counted, echo, echo_json, heading, table
+from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
 from mir.core.constraint_text import PlainConstraint
 from mir.core.dim import symbols_in
 from mir.core.graph import Graph
@@ -52,6 +52,11 @@ def _print(graph: Graph, each_op: bool) -> None:
     if foreign:
         heading("Foreign ops, which mir does not understand")
         table(((op_type, count, reason) for (op_type, reason), count in foreign.items()), right=(1,))
+    if missing := missing_weights(graph):
+        heading("Missing weights, without which the model cannot run")
+        echo(f"  {missing[0]}")
+        if len(missing) > 1:
+            echo(f"  and {len(missing) - 1} more; --json has them all")
 
 
 def _print_sources(sources: dict[str, str], has_foreign_ops: bool) -> None:
@@ -107,6 +112,7 @@ def _report(graph: Graph, each_op: bool) -> dict[str, Any]:
             {"type": op_type, "count": count, "reason": reason}
             for (op_type, reason), count in _foreign_counts(graph).items()
         ],
+        "missing_weights": missing_weights(graph),
     }
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import click
 
 from mir import Graph, ops
+from mir.core.weights import MissingArray
 from mir.text.literals import harmless
 
 
@@ -48,6 +49,12 @@ def counted(count: int, noun: str) -> str:
 
 def op_count(graph: Graph) -> int:
     return sum(not isinstance(op, ops.Constant) for op in graph.walk())
+
+
+def missing_weights(graph: Graph) -> list[str]:
+    """Why weights are absent, each reason once."""
+    arrays = (op.data for op in graph.walk() if isinstance(op, ops.Constant))
+    return list(dict.fromkeys(array.reason for array in arrays if isinstance(array, MissingArray)))
 
 
 class _Notes(logging.Handler):

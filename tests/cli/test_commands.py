@@ -12,7 +12,7 @@ import mir
 from mir import demo
 from tests.support.checks import assert_close, run_onnxruntime
 
-from .support import refuse, succeed
+from .support import invoke, refuse, succeed
 
 UNSHUFFLE = "(float[N, 1, H, 4] x) => (float[?, ?, ?, ?] y) { [down] y = SpaceToDepth<blocksize = 2>(x) }"
 ADD = "(float[N, 2] a, float[N, 2] b) => (float[N, 2] sum) { sum = Add(a, b) }"
@@ -33,6 +33,7 @@ def test_demo_prints_shapes_and_predictions_and_draws():
     assert re.search(r"AvgPool2D +pool2_out +float32\[N, 32, 2, 2\]", printed)
     expected = expected_digits()["probabilities"].argmax(axis=1).tolist()
     assert list(map(int, re.findall(r"predicted (\d)", printed)))[:3] == expected
+    assert str(demo.MODEL) in printed
     assert "MaxPool2D" in Path("digits.svg").read_text(encoding="utf-8")
 
 
@@ -52,6 +53,28 @@ def test_info_names_the_op_behind_a_size_that_depends_on_data(save_onnx):
     assert report["data_dependent_sizes"] == {report["outputs"][0]["shape"][1]: "NonZero 'find'"}
 
 
+def test_info_says_when_its_example_sizes_are_refused(save_onnx):
+    """1,000,003 is a prime, so the only sizes are far from the usual ones."""
+    graph = "(float[2, H, W] x) => (float[?, ?] y) <int64[2] s = {2, 1000003}> { y = Reshape(x, s) }"
+    assert "refuses these sizes" in succeed("info", save_onnx(graph))
+    assert "refuses these sizes" not in succeed("info", save_onnx(UNSHUFFLE))
+
+
+def test_info_and_convert_say_that_weights_are_missing():
+    onnx.save(onnx.load("digits.onnx"), "apart.onnx", save_as_external_data=True, location="apart.data")
+    assert json.loads(succeed("info", "apart.onnx", "--json"))["missing_weights"] == []
+    Path("apart.data").unlink()
+    assert "apart.data" in succeed("info", "apart.onnx").partition("Missing weights")[2]
+    assert "apart.data" in json.loads(succeed("info", "apart.onnx", "--json"))["missing_weights"][0]
+    result = invoke("convert", "apart.onnx", "-o", "out.mir")
+    assert result.exit_code == 0 and result.stderr.startswith("warning: out.mir lacks weights")
+
+
+def test_convert_does_not_claim_to_have_verified_dequantize():
+    printed = succeed("convert", "digits.onnx", "-o", "out.mir", "--passes", "dequantize", "--verify")
+    assert "verified, except for dequantize" in printed
+
+
 def test_foreign_ops_are_listed_by_info_and_all_at_once_by_run(save_onnx):
     model = save_onnx("(float[4] x) => (float[4] z) { y = custom.Wobble(x) z = custom.Twist(y) }")
     for text in (succeed("info", model).partition("Foreign")[2], refuse("run", model, "--random")):
@@ -59,7 +82,13 @@ def test_foreign_ops_are_listed_by_info_and_all_at_once_by_run(save_onnx):
 
 
 @pytest.mark.parametrize(
-    ("dims", "shape"), [("2,1,6,4", [2, 4, 3, 2]), ("[B, 1, 2*K, W]", ["B", 4, "K", "W // 2"])]
+    ("dims", "shape"),
+    [
+        ("2,1,6,4", [2, 4, 3, 2]),
+        ("(2, 1, 6, 4)", [2, 4, 3, 2]),
+        ("(B+1),1,6,2*(K+1)", ["B + 1", 4, 3, "K + 1"]),
+        ("[B, 1, 2*K, W]", ["B", 4, "K", "W // 2"]),
+    ],
 )
 def test_shape_fixes_and_frees_dims(save_onnx, dims, shape):
     report = json.loads(succeed("info", save_onnx(UNSHUFFLE), "--json", "--shape", f"x={dims}"))
