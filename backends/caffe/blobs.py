@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from mir import MirError
-from mir.core.dim import Size
+from mir.core.dim import Size, all_static
 from mir.core.types import Array
 from mir.core.weights import MissingArray
 from mir.importing.attributes import UnsupportedError
@@ -84,8 +84,8 @@ class Blobs:
             )
 
     def _missing(self, shape: Sequence[Size]) -> MissingArray:
-        path, sizes = self._file.path, tuple(size for size in shape if isinstance(size, int))
-        if len(sizes) < len(shape):
+        path, sizes = self._file.path, all_static(shape)
+        if sizes is None:
             raise UnsupportedError("without weights it needs fixed sizes. Give them with --shape")
         if path.exists():
             reason = (
@@ -93,7 +93,7 @@ class Blobs:
             )
         else:
             reason = f"the weights file {path} is absent. Put it there, or name it with --weights."
-        return MissingArray(np.dtype(np.float32), sizes, reason)
+        return MissingArray(np.dtype(np.float32), tuple(sizes), reason)
 
 
 def _without_outer_ones(shape: Sequence[int]) -> Sequence[int]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mir import MirError, Value, ops
+from mir.core.dim import all_static
 from mir.importing.attributes import Attributes, UnsupportedError
 from mir.importing.builder import END, Builder
 from mir.importing.pooling import max_roi_pool
@@ -82,8 +83,7 @@ def _global_pool(layer: Layer, b: Builder) -> Value:
 
 
 def _fixed_plane(layer: Layer) -> list[int]:
-    plane = [dim for dim in layer.image(0).dims[2:] if isinstance(dim, int)]
-    if len(plane) < 2:
+    if (plane := all_static(layer.image(0).dims[2:])) is None:
         raise UnsupportedError("its window depends on the height and the width, which must be fixed")
     return plane
 

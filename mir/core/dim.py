@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -167,10 +167,15 @@ def smallest(sizes: Iterable[Size]) -> Size:
 
 
 def _extremum(kind: Kind, sizes: list[Size]) -> Size:
-    numbers = [size for size in sizes if isinstance(size, int)]
-    if len(numbers) == len(sizes):
+    if (numbers := all_static(sizes)) is not None:
         return max(numbers) if kind is Kind.MAXIMUM else min(numbers)
     return size_of(rules.extremum(kind, map(terms_of, sizes)))
+
+
+def all_static(sizes: Sequence[object]) -> list[int] | None:
+    """The sizes, if each is a plain number."""
+    numbers = [size for size in sizes if isinstance(size, int)]
+    return numbers if len(numbers) == len(sizes) else None
 
 
 def bounds(size: Size) -> Interval:

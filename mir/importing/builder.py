@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.graph import Graph
 from mir.core.operation import Operation, Origin
 from mir.core.types import Quantization, as_dtype
@@ -119,8 +120,8 @@ class Builder:
     def known_ints(value: Value) -> list[int] | None:
         """The elements of an integer tensor, where inference or a Constant gives them all."""
         contents = value.type.contents
-        if contents is not None and all(isinstance(item, int) for item in contents):
-            return [item for item in contents if isinstance(item, int)]
+        if contents is not None and (numbers := all_static(contents)) is not None:
+            return numbers
         array = value.constant
         return None if array is None else [int(item) for item in array.reshape(-1)]
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder, Integer
@@ -52,8 +53,7 @@ def deformable_conv(
     precision: DTypeLike = np.float64,
 ) -> Value:
     """Samples every shifted tap with GridSample in `precision`, then multiplies by the weights."""
-    fixed = [dim for dim in weight.dims if isinstance(dim, int)]
-    if len(fixed) != weight.rank:
+    if (fixed := all_static(weight.dims)) is None:
         raise UnsupportedError("the size of its weight is not fixed")
     outputs, group_inputs, *window = fixed
     rank, (batch, _, *sizes) = x.rank - 2, b.sizes(x)

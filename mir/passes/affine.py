@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
@@ -142,9 +143,9 @@ def fold_into_previous_norm(op: ops.Binary, rewriter: Rewriter) -> None:
     norm = next(filter(None, norms), None)
     if norm is None or not _has_wide_weights(norm) or (affine := _as_affine(op)) is None:
         return
-    shape = [size for size in norm.x.dims[norm.axis :] if isinstance(size, int)]
+    shape = all_static(norm.x.dims[norm.axis :])
     parts = affine.scale, affine.shift
-    if len(shape) < norm.x.rank - norm.axis or any(math.prod(a.shape[: -len(shape)]) != 1 for a in parts):
+    if shape is None or any(math.prod(a.shape[: -len(shape)]) != 1 for a in parts):
         rewriter.decline("the constant varies along more than the normalised axes")
     if affine.shift.any() and not isinstance(norm, ops.LayerNorm):
         return

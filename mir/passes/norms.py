@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.passes.matching import is_wide_float, made_by, single_number, with_number
 from mir.rewrite import Rewriter, rule
@@ -58,8 +59,7 @@ def raise_norm(op: ops.Binary, rewriter: Rewriter) -> None:
 
 
 def _norm(rewriter: Rewriter, x: Value, *, axis: int, epsilon: float) -> ops.TrailingNorm:
-    shape = [size for size in x.dims[axis:] if isinstance(size, int)]
-    if len(shape) < x.rank - axis:
+    if (shape := all_static(x.dims[axis:])) is None:
         rewriter.decline("the normalised size is not fixed")
     ones = rewriter.constant(np.ones(shape, x.dtype))
     difference = made_by(x, ops.Sub)

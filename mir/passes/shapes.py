@@ -8,7 +8,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.condition import at_least
-from mir.core.dim import Size
+from mir.core.dim import Size, all_static
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.importing.builder import END
@@ -21,16 +21,14 @@ def fold_known_contents(op: Operation, rewriter: Rewriter) -> None:
     if isinstance(op, ops.Constant):
         return
     for result in op.outputs:
-        if result.type.contents is None or not result.use_count or result.quantization is not None:
+        contents = result.type.contents
+        if contents is None or not result.use_count or result.quantization is not None:
             continue
-        numbers = [
-            rewriter.graph.constraint_set.simplify(size) for size in result.type.contents if size is not None
-        ]
-        shape = [size for size in result.dims if isinstance(size, int)]
-        if len(numbers) == len(result.type.contents) and all(isinstance(size, int) for size in numbers):
-            rewriter.replace_all_uses(
-                result, rewriter.constant(np.array(numbers, result.dtype).reshape(shape))
-            )
+        simplify = rewriter.graph.constraint_set.simplify
+        numbers = all_static([None if size is None else simplify(size) for size in contents])
+        if numbers is not None and (shape := all_static(result.dims)) is not None:
+            array = np.array(numbers, result.dtype).reshape(shape)
+            rewriter.replace_all_uses(result, rewriter.constant(array))
 
 
 def constant_target(x: Value, shape: Sequence[Size]) -> list[int] | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.importing.builder import Builder
@@ -127,16 +128,12 @@ def fold_transpose_into_weight(op: ops.FullyConnected, rewriter: Rewriter) -> No
     """A layer on a flattened, transposed tensor can reorder its weight's columns instead."""
     image = as_view(op.x) if op.x.use_count == 1 else None
     transpose = None if image is None else made_only_for_this_use(image, ops.Transpose)
-    if (
-        image is None
-        or transpose is None
-        or image.rank < 2
-        or transpose.permutation[0] != 0
-        or op.x.rank != 2
-    ):
+    if image is None or transpose is None:
         return
-    weight, features = op.weight.constant, [size for size in image.dims[1:] if isinstance(size, int)]
-    if weight is None or not weight.size or op.weight.use_count > 1 or len(features) < image.rank - 1:
+    if image.rank < 2 or transpose.permutation[0] != 0 or op.x.rank != 2:
+        return
+    weight, features = op.weight.constant, all_static(image.dims[1:])
+    if weight is None or not weight.size or op.weight.use_count > 1 or features is None:
         return
     if np.prod(features) != weight.shape[1] or transpose.x.quantization != op.x.quantization:
         return

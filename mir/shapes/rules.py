@@ -246,8 +246,3 @@ def _compatible(a: Size, b: Size) -> Condition:
 def replaced(shape: Shape, axis: int, *sizes: Size) -> Shape:
     """The shape with any number of sizes in the place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def all_static(sizes: Sequence[object]) -> list[int] | None:
-    numbers = [size for size in sizes if isinstance(size, int)]
-    return numbers if len(numbers) == len(sizes) else None

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from mir import registry
+from mir.core.dim import all_static
 from mir.core.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array
@@ -49,17 +50,14 @@ class Folder:
 
 
 def _static_shape(value: Value) -> list[int] | None:
-    if value.shape is None or value.type.containers:
-        return None
-    dims = [dim for dim in value.shape if isinstance(dim, int)]
-    return dims if len(dims) == len(value.shape) else None
+    return None if value.shape is None or value.type.containers else all_static(value.shape)
 
 
 def _given(value: Value) -> Array | None:
     if (array := value.constant) is not None:
         return array
     contents, shape = value.type.contents, _static_shape(value)
-    if contents is None or shape is None or not all(isinstance(item, int) for item in contents):
+    if contents is None or shape is None or all_static(contents) is None:
         return None
     return np.array(contents, value.dtype).reshape(shape)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.types import Array
 
 from .nodes import Tensor
@@ -14,13 +15,11 @@ from .window import WindowRules, auto_pad, fixed_padding
 
 
 def _sliding_attributes(op: ops.Convolution) -> dict[str, Any]:
-    window = op.weight.dims[2:]
-    fixed_window = window if all(isinstance(size, int) for size in window) else None
     return {
         "strides": op.strides,
         "dilations": op.dilations,
         "group": op.groups,
-        "kernel_shape": fixed_window,
+        "kernel_shape": all_static(op.weight.dims[2:]),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, bounds
+from mir.core.dim import Size, all_static, bounds
 
 from .emitter import Emitter
 from .nodes import Tensor
@@ -57,8 +57,7 @@ class WindowRules(Emitter):
         )
 
     def fixed_window(self, window: Sequence[Size]) -> list[int]:
-        sizes = [size for size in window if isinstance(size, int)]
-        if len(sizes) < len(window):
+        if (sizes := all_static(window)) is None:
             self.refuse("this SAME padding for a window of free size", "Fix it with --shape.")
         return sizes
 

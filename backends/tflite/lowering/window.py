@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import Integer
@@ -78,10 +79,10 @@ def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, 
     """The file gives the result's size. The padding is that of the convolution which starts from it."""
     x, weight, geometry = node[2], node.transposed(1, permutation), _geometry(node, axes)
     operands = [x, weight, *_bias(node, 3, x, weight, node.builder.size(weight, 1))]
-    targets, windows = node.items(0)[1:-1], [dim for dim in weight.dims[2:] if isinstance(dim, int)]
+    targets, windows = node.items(0)[1:-1], all_static(weight.dims[2:])
     if len(targets) != len(axes) or x.rank != weight.rank or min(geometry["strides"]) < 1:
         damaged("the ranks or the strides of the operator are wrong")
-    if len(windows) < len(axes):
+    if windows is None or len(windows) < len(axes):
         raise UnsupportedError("a window of dynamic size is not supported")
     is_same = geometry.pop("padding") == "same_upper"
     before, after, extra = [], [], []
