@@ -58,7 +58,7 @@ class Pairing:
         self._reference, self._subject, self._gauge = reference, subject, gauge
         self._recording = gauge.recording
         self._draws = [value for value in self._recording if _distribution(value)]
-        self._matched: set[Value] = set()
+        self._matched = set(inputs.values())
         self._drifts = dict.fromkeys(inputs, Drift())
         # For each subject tensor, the latest reference tensors that are thought to lead up to it.
         self._anchors = {value: [partner] for value, partner in inputs.items()}
@@ -140,20 +140,23 @@ class Pairing:
 
     def _guesses(self, value: Value, array: Array, anchors: list[Value]) -> list[Pair]:
         """Nearby tensors, the nearest first. The search ends at one that agrees, if agreeing says much."""
-        twins = [each for each in self._twins(value) if each in self._recording]
+        twins, ours = [each for each in self._twins(value) if each in self._recording], readers(value)
+        # An op may just pass a tensor on. But where a fault has silenced a branch, so does the residual sum.
+        may_pass_on = len(self._data_operands(value)) == 1 and all(readers(twin) != ours for twin in twins)
         nearby = (
             each
             for each in itertools.chain(anchors[:2], downstream(anchors))
-            if each in self._recording and math.prod(self._recording.shape(each)) == array.size
+            if each in self._recording
+            and math.prod(self._recording.shape(each)) == array.size
+            and (may_pass_on or each not in self._matched)
         )
         # Along a residual stream many have the size, so the farther ones must have the readers too.
-        ours = readers(value)
         likely = (
             each for rank, each in enumerate(nearby) if rank < _CANDIDATES_READ or readers(each) == ours
         )
         guesses: dict[Value, Pair] = {}
         for partner in itertools.chain(twins, likely):
-            if partner not in guesses:
+            if partner not in guesses and (partner in twins or array.any()):  # Zeros are like any others.
                 guesses[partner] = self._measure(value, array, partner)
                 if guesses[partner].agrees and not self._gauge.judge.rounds_differently:
                     break

@@ -144,6 +144,19 @@ def test_a_wrong_bias_is_not_blamed_on_its_product():
     assert mir.compare(fused, spelled).first.op == "Add 'bias'"
 
 
+def test_a_silenced_branch_is_not_excused_by_its_residual():
+    def network(first_weight):
+        graph = mir.Graph()
+        x = graph.input("x", "float32", (2, 4))
+        for name, weight in (("first", first_weight), ("second", np.eye(4))):
+            x = graph.add(ops.Add(x, graph.add(ops.MatMul(x, graph.constant(weight, "float32"), name=name))))
+            x = graph.add(ops.Tanh(x))
+        graph.output(x)
+        return graph
+
+    assert mir.compare(network(np.ones((4, 4))), network(np.zeros((4, 4)))).first.op == "MatMul 'first'"
+
+
 def test_a_fault_inside_a_branch_is_named_and_reduced():
     path = shared_model("onnx/silero_vad.onnx")
     model = onnx.load(path)
