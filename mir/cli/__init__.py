@@ -49,9 +49,7 @@ class _Commands(click.Group):
         from mir.cli.terminal import notices  # It loads numpy, which --help does without.
 
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(
-                errors="backslashreplace"
-            )  # Names may be in a script that it cannot encode.
+            sys.stdout.reconfigure(errors="backslashreplace")  # Names may be in any script.
         try:
             with notices():
                 return super().invoke(ctx)

@@ -97,7 +97,7 @@ def print_costs(graph: Graph, cost: GraphCost, each_op: bool) -> None:
         table(rows, header=("op", "parameters", "FLOPs", "live activation bytes"), right=numeric)
     _print_totals(cost, example)
     if not example.is_valid:
-        echo("  The model refuses these sizes, and none that it accepts were found. Give some with --shape.")
+        echo("  The model may refuse these sizes: none that it accepts were found. Give some with --shape.")
 
 
 def _print_types(graph: Graph, cost: GraphCost, example: _Example) -> None:

@@ -53,11 +53,11 @@ def test_info_names_the_op_behind_a_size_that_depends_on_data(save_onnx):
     assert report["data_dependent_sizes"] == {report["outputs"][0]["shape"][1]: "NonZero 'find'"}
 
 
-def test_info_says_when_its_example_sizes_are_refused(save_onnx):
+def test_info_says_when_its_example_sizes_may_be_refused(save_onnx):
     """1,000,003 is a prime, so the only sizes are far from the usual ones."""
     graph = "(float[2, H, W] x) => (float[?, ?] y) <int64[2] s = {2, 1000003}> { y = Reshape(x, s) }"
-    assert "refuses these sizes" in succeed("info", save_onnx(graph))
-    assert "refuses these sizes" not in succeed("info", save_onnx(UNSHUFFLE))
+    assert "may refuse these sizes" in succeed("info", save_onnx(graph))
+    assert "may refuse these sizes" not in succeed("info", save_onnx(UNSHUFFLE))
 
 
 def test_info_and_convert_say_that_weights_are_missing():

@@ -1,0 +1,46 @@
+"""The manual's shell examples are valid, and its sessions print what it says that they do."""
+
+import re
+import shlex
+
+import click
+import pytest
+
+from mir.cli import main
+from tests.test_docs import CODE_BLOCK, PAGES, read
+
+from .support import invoke
+
+COMMAND = re.compile(r"^(?:\$ )?mir (.*)", re.MULTILINE)
+
+
+def blocks(page, *languages):
+    return [block for block in CODE_BLOCK.finditer(read(page)) if block["language"] in languages]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_have_the_options_that_the_examples_use(page):
+    for block in blocks(page, "sh", "console", ""):
+        for line in COMMAND.findall(block["code"]):
+            name, *arguments = shlex.split(line, comments=True)
+            assert name in main.list_commands(None), line
+            main.get_command(click.Context(main), name).make_context(name, arguments)
+
+
+def test_the_walk_through_a_fault_prints_what_it_shows():
+    exec(blocks("docs/debugging.md", "python")[0]["code"], {})  # It plants the fault.
+    sessions = blocks("docs/debugging.md", "console")
+    assert sessions
+    for session in sessions:
+        command, *shown = session["code"].splitlines()
+        result = invoke(*shlex.split(command.removeprefix("$ mir ")))
+        assert result.exit_code in (0, 1), result.output
+        printed = without_noise(result.stdout)
+        for line in shown:
+            pattern = ".*".join(map(re.escape, without_noise(line).strip().split("...")))
+            assert re.search(pattern, printed), f"{command} does not print {line!r}:\n{printed}"
+
+
+def without_noise(text):
+    """The errors of tensors that agree depend on the machine."""
+    return re.sub(r"(?<=ok) +\S+e\S+ +\S+e\S+", "", text)
