@@ -15,6 +15,7 @@ from mir.core.limits import MAX_DIM, MAX_TENSOR_BYTES
 
 from .arena import Lifetimes
 from .emission import emit
+from .formula import Literal, Load
 from .runtime import Runtime, Workspace
 from .steps import Step
 from .views import ALIGNMENT, Array, Buffer, View
@@ -202,5 +203,7 @@ def _has_work(step: Step, sizes: Sizes) -> bool:
 def _timing(step: Step, seconds: float, sizes: Sizes) -> Timing:
     types, names = zip(*step.sources)
     if step.kernel is None:
-        return Timing(types, names[0], seconds, kernel="loop")
+        is_copy = isinstance(step.formula, Load) and not step.formula.operands
+        kind = "copy" if is_copy else "fill" if isinstance(step.formula, Literal) else "loop"
+        return Timing(types, names[0], seconds, kernel=kind)
     return Timing(types, names[0], seconds, sizes(step.kernel.flops) or None, step.kernel.function)

@@ -5,7 +5,7 @@ import timeit
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import click
 import numpy as np
@@ -20,6 +20,19 @@ Result = TypeVar("Result")
 
 _FEWEST_RUNS = 3
 _MOST_TYPES_SHOWN = 4
+_MOSTLY = 0.8
+
+
+class _Unit(NamedTuple):
+    name: str
+    per_second: float
+    decimals: int
+
+    def number(self, seconds: float) -> str:
+        return f"{seconds * self.per_second:.{self.decimals}f}"
+
+    def named(self, seconds: float) -> str:
+        return f"{self.number(seconds)} {self.name}"
 
 
 @click.command("bench")
@@ -70,15 +83,19 @@ def command(
         echo_json({**summary, **timing, "steps": [step._asdict() for step in steps]})
         return
     on_threads = f" on {counted(executor.threads, 'thread')}" if executor.threads else ""
-    echo(f"{model}: {decile * 1e3:.3f} ms with the {backend} back end{on_threads}")
-    echo(f"Median {median * 1e3:.3f} ms over {counted(len(times), 'run')}; ready in {compile_seconds:.2f} s.")
+    unit = _Unit("ms", 1e3, 3) if decile >= 1e-3 else _Unit("us", 1e6, 2)
+    echo(f"{model}: {unit.named(decile)} with the {backend} back end{on_threads}")
+    echo(f"Median {unit.named(median)} over {counted(len(times), 'run')}; ready in {compile_seconds:.2f} s.")
+    in_steps = sum(step.seconds for step in steps)
+    if in_steps < _MOSTLY * decile:
+        echo(f"The steps below take {unit.named(in_steps)}. The rest is Python, around them.")
     heading("Inputs")
     table(
         (name, TensorType(array.dtype, array.shape))
         for name, array in feeds.items()
         if hasattr(array, "shape")
     )
-    _print_steps(steps, top)
+    _print_steps(steps, top, unit)
 
 
 def _repeat(call: Callable[[], Result], seconds: float) -> list[Result]:
@@ -97,13 +114,13 @@ def _typical(profiles: Sequence[list[Timing]]) -> list[Timing]:
     return [step._replace(seconds=taken) for step, taken in zip(first, deciles.tolist())]
 
 
-def _print_steps(steps: Sequence[Timing], top: int) -> None:
+def _print_steps(steps: Sequence[Timing], top: int, unit: _Unit) -> None:
     total = sum(step.seconds for step in steps)
 
     def figures(group: Sequence[Timing]) -> list[str]:
         taken, flops = sum(step.seconds for step in group), sum(step.flops or 0 for step in group)
         rate = f"{flops / taken / 1e9:.1f}" if flops and taken else ""
-        return [f"{taken * 1e3:.3f}", f"{taken / total:.1%}" if total else "", rate]
+        return [unit.number(taken), f"{taken / total:.1%}" if total else "", rate]
 
     by_op: dict[tuple[str, str], list[Timing]] = defaultdict(list)
     fallbacks: dict[tuple[str, str], list[Timing]] = defaultdict(list)
@@ -111,7 +128,7 @@ def _print_steps(steps: Sequence[Timing], top: int) -> None:
         by_op[step.op_types[0], step.kernel].append(step)
         if step.fallback:
             fallbacks[step.op_types[0], step.fallback].append(step)
-    columns = ("ms", "share", "GFLOP/s")
+    columns = (unit.name, "share", "GFLOP/s")
 
     heading("By op, with what is fused into it")
     groups = sorted(by_op.items(), key=lambda item: -sum(step.seconds for step in item[1]))
@@ -121,9 +138,9 @@ def _print_steps(steps: Sequence[Timing], top: int) -> None:
         heading("Slowest steps")
         slowest = sorted(steps, key=lambda step: -step.seconds)[:top]
         table(
-            ((s.name, _fused(s), *figures([s])) for s in slowest),
-            header=("name", "ops", *columns),
-            right=range(2, 5),
+            ((s.name, _fused(s), s.kernel, *figures([s])) for s in slowest),
+            header=("name", "ops", "kernel", *columns),
+            right=range(3, 6),
         )
     if fallbacks:
         heading("Left to the interpreter")

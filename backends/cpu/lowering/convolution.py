@@ -70,11 +70,8 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
                 return self.depthwise(x, View.constant(known.reshape(outputs, math.prod(window)).T), axes)
             if outputs == inputs * groups and self._fit_one_vector(inputs):
                 return self.slide("WINDOW_WEIGHTED", x, axes, View.constant(_by_swap(known)), group=inputs)
-        if (
-            groups == 1
-            and known is not None
-            and (edge := self._winograd_edge(x.shape[0], axes, inputs, outputs))
-        ):
+        edge = self._winograd_edge(x.shape[0], axes, inputs, outputs) if groups == 1 else None
+        if edge and known is not None and _looks_learned(known):
             return self._winograd(x, weight, axes, edge)
 
         before, after = self.padding(axes)
@@ -215,6 +212,14 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         interleaved = [axis + shift for axis in range(1, len(axes) + 1) for shift in (0, len(axes))]
         pixels = blocks.transposed((0, *interleaved, blocks.rank - 1))
         return self.reshape(pixels, (x.shape[0], *(axis.output for axis in axes), outputs))
+
+
+def _looks_learned(weight: Array) -> bool:
+    """Other filters count or average, and their readers may rely on exact zeros and signs.
+
+    Winograd's rounding errors leak in from neighbouring windows, and would spoil those.
+    """
+    return bool(weight.min() < 0 < weight.max() and any(np.any(part != np.rint(part)) for part in weight))
 
 
 def _tiles_the_output(axis: WindowAxis[Size]) -> bool:

@@ -64,7 +64,9 @@ def test_logarithms_and_waves_are_accurate_for_all_floats():
 def test_an_infinity_stays_within_the_windows_that_see_it():
     """Winograd's transforms would spread it over a whole patch, as NaN."""
     c = Cases()
-    c.check(c.Conv2D(c.input(1, 32, 16, 16), np.abs(c.weights(32, 32, 3, 3))))
+    weight = c.weights(32, 32, 3, 3)
+    weight[:, 3] = np.abs(weight[:, 3])
+    c.check(c.Conv2D(c.input(1, 32, 16, 16), weight))
     compiled, feeds = mir.compile(c.graph), c.feeds()
     assert "winograd" in {step.kernel for step in compiled.profile(feeds)}
     feeds["x0"][0, 3, 5, 6] = np.inf
@@ -83,6 +85,16 @@ def test_a_group_norm_spelled_with_reshapes_keeps_channels_last():
     compiled, feeds = mir.compile(c.graph), c.feeds(N=3)
     assert_agrees(compiled, feeds)
     assert not any("Reshape" in step.op_types for step in compiled.profile(feeds))
+
+
+def test_a_filter_that_counts_finds_the_holes_of_a_mask():
+    """Inpainting models compare such a sum with zero."""
+    c = Cases()
+    mask = np.ones((1, 32, 24, 24))
+    mask[..., 5:10, 6:11] = 0
+    c.check(c.Equal(c.Conv2D(c.data(mask), np.ones((32, 32, 3, 3), np.float32)), np.float32(0)))
+    (holes,) = mir.compile(c.graph)(c.feeds()).values()
+    assert holes.sum() == holes[..., 5:8, 6:9].sum() == 32 * 3 * 3
 
 
 def test_sizes_may_be_symbolic_in_a_model_that_needs_long_inputs():
