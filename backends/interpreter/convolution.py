@@ -54,8 +54,7 @@ def deconvolve(x: Array, weight: Array, axes: Axes, groups: int) -> Array:
     """Each tap's product is added into the cells that it reaches; the padding is cropped last."""
     batch, inputs, outputs = len(x), len(weight) // groups, weight.shape[1] * groups
     rows = x.reshape(batch, groups, inputs, math.prod(x.shape[2:]))
-    reaches = [(axis.input - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1 for axis in axes]
-    sizes = [max(reach, axis.before + axis.output) for reach, axis in zip(reaches, axes, strict=True)]
+    sizes = [max((axis.input - 1) * axis.stride + axis.span, axis.before + axis.output) for axis in axes]
     result = np.zeros((batch, outputs, *sizes), x.dtype)
     for tap in np.ndindex(weight.shape[2:]):
         matrix = np.ascontiguousarray(weight[(..., *tap)]).reshape(groups, inputs, outputs // groups)

@@ -6,10 +6,9 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
-import ml_dtypes
 import numpy as np
 
-from mir.core.types import Array, DType, is_float, is_integer
+from mir.core.types import Array, DType, finite_range, is_float, is_integer
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -32,17 +31,6 @@ def as_float(x: Array) -> Array:
     """float32 or float64; integers and booleans take the latter."""
     x = widen(x)
     return x if x.dtype.kind in "fc" else x.astype(np.float64)
-
-
-def finite_range(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and highest finite values, as Python numbers."""
-    if dtype.kind == "b":
-        return False, True
-    if is_float(dtype):
-        floats = ml_dtypes.finfo(dtype)
-        return float(floats.min), float(floats.max)
-    integers = ml_dtypes.iinfo(dtype)
-    return int(integers.min), int(integers.max)
 
 
 @functools.cache

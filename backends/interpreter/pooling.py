@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.types import Array
+from mir.core.types import Array, finite_range
 from mir.core.visitor import Visitor
 from mir.ops.pooling import IndexBase
 
-from .numerics import along_axis, convert, divide, extremes, finite_range, slice_axis, widen, widened
+from .numerics import along_axis, convert, divide, extremes, slice_axis, widen, widened
 from .window import Axes, channels_first, in_format_of, padded, tap_slice, taps, taps_before, window_axes
 
 Bins = list[tuple[int, int]]

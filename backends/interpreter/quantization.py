@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.core.fixed_point import round_half_away
 from mir.core.types import Array, is_float
 from mir.core.visitor import Visitor
 
@@ -24,11 +25,6 @@ def _spread(op: ops.LinearQuantization, parameter: Array, x: Array) -> Array:
     return slice_axis(parameter.repeat(op.block_size, op.axis), op.axis, slice(x.shape[op.axis]))
 
 
-def _round_half_away(x: Array) -> Array:
-    whole = np.trunc(x)
-    return np.where(np.abs(x - whole) == 0.5, whole + np.sign(x), np.rint(x))
-
-
 class QuantizationKernels(Visitor[Any]):
     def visit_Quantize(self, op: ops.Quantize, x: Array, scale: Array, zero_point: Array) -> Array:
         ratio = convert(x, wide_dtype(scale.dtype)) / _spread(op, widen(scale), x)
@@ -38,7 +34,7 @@ class QuantizationKernels(Visitor[Any]):
         if is_float(zero_point.dtype):
             shifted = ratio + offset if offset.any() else ratio  # adding 0 would lose the sign of -0
             return convert(shifted, zero_point.dtype, saturate=op.saturate)
-        rounded = np.rint(ratio) if op.rounding == "half_even" else _round_half_away(ratio)
+        rounded = np.rint(ratio) if op.rounding == "half_even" else round_half_away(ratio)
         return round_into(rounded + offset, zero_point.dtype)
 
     def visit_Dequantize(self, op: ops.Dequantize, x: Array, scale: Array, zero_point: Array) -> Array:

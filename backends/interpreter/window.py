@@ -60,8 +60,7 @@ def tap_slice(axis: WindowAxis[int], tap: int) -> slice:
 
 def padded(x: Array, axes: Axes, fill: Any = 0) -> Array:
     """x with as much `fill` around it as the windows reach."""
-    reaches = [(axis.output - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1 for axis in axes]
-    sizes = [max(reach, axis.before + axis.input) for reach, axis in zip(reaches, axes, strict=True)]
+    sizes = [max(axis.reach, axis.before + axis.input) for axis in axes]
     if tuple(sizes) == x.shape[2:]:
         return x
     if math.prod((*x.shape[:2], *sizes)) * x.itemsize > MAX_FILL_BYTES + MAX_PADDING_RATIO * x.nbytes:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from mir.core.weights import LazyArray
+from mir.core.weights import loaded
 from mir.importing.builder import Builder
 
 from .importer.node import Lowered, Node, lowers
@@ -26,12 +26,8 @@ def register(op_type: str, domain: str = "") -> Callable[[Maker], Maker]:
             inputs = [node.optional(index) for index in range(len(node.inputs))]
             while inputs and inputs[-1] is None:
                 inputs.pop()
-            return maker(*inputs, **{name: _plain(node.get(name)) for name in node.attributes.values})
+            return maker(*inputs, **{name: loaded(node.get(name)) for name in node.attributes.values})
 
         return maker
 
     return record
-
-
-def _plain(attribute: Any) -> Any:
-    return attribute.read() if isinstance(attribute, LazyArray) else attribute

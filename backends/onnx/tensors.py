@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from mir.core.errors import MirError
 from mir.core.limits import MAX_DIM, MAX_SPARSE_ELEMENTS
 from mir.core.types import Array, DType, as_shape
-from mir.core.weights import LazyArray, MissingArray
+from mir.core.weights import LazyArray, MissingArray, loaded
 from mir.importing.attributes import UnsupportedError
 
 from .external import AbsentFileError, ExternalData
@@ -75,10 +75,6 @@ def read_sparse_tensor(tensor: SparseTensorProto, files: ExternalData) -> LazyAr
         return dense
 
     return LazyArray(values.dtype, shape, densify)
-
-
-def loaded(data: Array | LazyArray) -> Array:
-    return data.read() if isinstance(data, LazyArray) else data
 
 
 class DerivedWeights:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mir.core.condition import equal
 from mir.core.constraint_sizes import solve
-from mir.core.dim import Dim, bounds, symbols_in
+from mir.core.dim import Dim, bounds
 from mir.core.errors import MirError
 from mir.core.types import Array, DType, TensorType, is_float, is_integer
 from mir.core.value import Value
@@ -40,8 +40,7 @@ def assumes_too_much(graph: Graph, bindings: Mapping[str, int]) -> bool:
     """Whether an input is empty where its symbol was taken to be at least 1."""
     if 0 not in bindings.values():
         return False
-    dims = (dim for value in graph.inputs for dim in value.shape or ())
-    symbols = (each for dim in dims for each in symbols_in(dim).items())
+    symbols = graph.input_symbols().items()
     return any(bindings.get(name) == 0 and bounds(symbol)[0] > 0 for name, symbol in symbols)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import mir
 from mir.core.condition import equal
 from mir.core.constraints import Constraint, ConstraintSet
-from mir.core.dim import Dim, symbol
+from mir.core.dim import Dim, symbol, symbols_in
 from mir.core.errors import MirError, located
 from mir.core.names import NameTable
 from mir.core.operation import Operation
@@ -38,7 +38,7 @@ class Graph:
         self.symbol_sources: dict[str, str] = {}  # data-dependent symbol -> label of its op
         self._inputs: list[Value] = []
         self._outputs: list[Value] = []
-        self._input_symbols: set[str] = set()
+        self._input_symbol_names: set[str] = set()
         self._order = OperationOrder()
         self._names = NameTable()
 
@@ -62,6 +62,11 @@ class Graph:
     @property
     def constraints(self) -> tuple[Constraint, ...]:
         return tuple(self.constraint_set)
+
+    def input_symbols(self) -> dict[str, Dim]:
+        """Those in the inputs' shapes, by name."""
+        dims = (dim for value in self._inputs for dim in value.shape or ())
+        return {name: each for dim in dims for name, each in symbols_in(dim).items()}
 
     def value(self, name: str) -> Value:
         return self._names.find(name)
@@ -101,7 +106,7 @@ class Graph:
             self._names.assign(value, name)
         self._inputs.append(value)
         vars(self).pop("inputs", None)
-        self._input_symbols.update(*(dim.symbols for dim in type.shape or () if isinstance(dim, Dim)))
+        self._input_symbol_names.update(*(dim.symbols for dim in type.shape or () if isinstance(dim, Dim)))
         return value
 
     def constant(self, array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
@@ -155,7 +160,7 @@ class Graph:
         """The symbol for an op's `index`th data-dependent size; asking again gives the same one."""
         while len(op.fresh_symbols) <= index:
             number = len(self.symbol_sources) + 1
-            while (name := f"{stem}{number}") in self.symbol_sources or name in self._input_symbols:
+            while (name := f"{stem}{number}") in self.symbol_sources or name in self._input_symbol_names:
                 number += 1
             self.symbol_sources[name] = op.label
             op.fresh_symbols += (name,)

@@ -114,6 +114,11 @@ class Operation:
         return self.outputs[0]
 
     @property
+    def is_used(self) -> bool:
+        """Whether an op or the graph's outputs read any of its results."""
+        return any(result.use_count for result in self.outputs)
+
+    @property
     def attributes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in declared_attributes(type(self))}
 

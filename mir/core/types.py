@@ -21,6 +21,9 @@ Shape = tuple[Size, ...]
 ShapeLike = Iterable[Size | str]
 Container = Literal["sequence", "optional"]
 
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+
 
 def as_dtype(dtype: DTypeLike) -> DType:
     """A numeric numpy dtype; also takes the names of ml_dtypes (bfloat16, int4 ...)."""
@@ -30,9 +33,14 @@ def as_dtype(dtype: DTypeLike) -> DType:
         result: DType = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise MirError(f"{dtype!r} is not a dtype. Use a numpy name such as 'float32'.") from None
-    if result.kind in "OSUTMm" or result.type is np.void:
+    if not is_numeric(result) or result.type is np.void:
         raise MirError(f"tensors of dtype {result} are not supported; mir holds numbers and booleans.")
     return result if result.isnative else result.newbyteorder("=")
+
+
+def is_numeric(dtype: DType) -> bool:
+    """Booleans count. Objects, text and times do not."""
+    return dtype.kind not in "OSUTMm"
 
 
 def is_float(dtype: DType) -> bool:
@@ -41,6 +49,19 @@ def is_float(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu" or "int" in dtype.name
+
+
+def finite_range(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and highest finite values, as Python numbers."""
+    import ml_dtypes  # only here, to keep `import mir` quick
+
+    if dtype.kind == "b":
+        return False, True
+    if is_float(dtype):
+        floats = ml_dtypes.finfo(dtype)
+        return float(floats.min), float(floats.max)
+    integers = ml_dtypes.iinfo(dtype)
+    return int(integers.min), int(integers.max)
 
 
 def as_shape(dims: ShapeLike) -> Shape:

@@ -49,3 +49,7 @@ class MissingArray(LazyArray):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MissingArray, (self.dtype, self.shape, self.reason)
+
+
+def loaded(data: Array | LazyArray) -> Array:
+    return data.read() if isinstance(data, LazyArray) else data

@@ -71,3 +71,8 @@ class Softplus(Activation):
 
 class PRelu(Binary):
     """a, or b * a below zero: a LeakyRelu with learned slopes."""
+
+
+def bounds_of(op: Relu | Clip) -> tuple[float | None, float | None]:
+    """The least and the greatest result, where the op sets one."""
+    return (op.min, op.max) if isinstance(op, Clip) else (0, None)

@@ -69,3 +69,7 @@ class IntegerLSTM(Operation):
     def validate(self) -> None:
         if len(self.extra_roles) != len(self.extras) or len(self.gate_scales) != 4:
             self.reject("needs a role for each extra operand, and four gate scales.")
+
+
+INTEGER_ONLY = (IntegerL2Normalize, IntegerLSTM, IntegerSquaredDifference)
+"""Those with no meaning on floats. The hybrid ones extend an ordinary op."""

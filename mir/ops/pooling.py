@@ -35,7 +35,7 @@ class WindowPool(Pool, Window, abstract=True):
         result = super()._axis(axis, size, window)
         if self.rounding != "truncate" or self.padding != "explicit" or result.stride == 1:
             return result
-        slack = size + result.before + result.after - (window - 1) * result.dilation - 1
+        slack = size + result.before + result.after - result.span
         if isinstance(slack, int) and slack <= -result.stride:
             return result
         return result._replace(output=maximum(result.output, 1))

@@ -9,7 +9,7 @@ import numpy as np
 from mir.core.operands import Operand
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, as_dtype
-from mir.core.weights import LazyArray, MissingArray, read_only
+from mir.core.weights import LazyArray, MissingArray, loaded, read_only
 
 
 class Constant(Operation):
@@ -26,7 +26,7 @@ class Constant(Operation):
     @property
     def value(self) -> Array:
         """The array. Raises a MirError where the weights file is absent."""
-        return self.data.read() if isinstance(self.data, LazyArray) else self.data
+        return loaded(self.data)
 
     def constant_result(self) -> Array | None:
         return None if isinstance(self.data, MissingArray) else self.value

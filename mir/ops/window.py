@@ -46,6 +46,16 @@ class WindowAxis(NamedTuple, Generic[Extent]):
     before: Extent
     after: Extent
 
+    @property
+    def span(self) -> Extent:
+        """The cells from a window's first tap to its last."""
+        return (self.window - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> Extent:
+        """The cells that a sliding window passes over, from the start of the padding."""
+        return (self.output - 1) * self.stride + self.span
+
 
 class Window(Spatial, abstract=True):
     """An op that slides a window. An empty tuple stands for strides and dilations of 1, or no padding."""

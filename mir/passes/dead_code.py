@@ -8,7 +8,7 @@ from mir.core.graph import Graph
 def remove_dead_code(graph: Graph) -> bool:
     changed = False
     for op in reversed(graph.operations):
-        if any(result.use_count for result in op.outputs):
+        if op.is_used:
             for subgraph in op.subgraphs.values():
                 changed |= remove_dead_code(subgraph)
         else:

@@ -20,8 +20,9 @@ from mir.core.visitor import Visitor
 from mir.importing.builder import Builder
 from mir.importing.lstm import Lstm
 from mir.importing.quantized import dequantized, quantized
+from mir.ops.activation import bounds_of
+from mir.ops.integer import INTEGER_ONLY
 
-_INTEGER_ONLY = (ops.IntegerL2Normalize, ops.IntegerLSTM, ops.IntegerSquaredDifference)
 _NEED_STORED_INTEGERS = (ops.Constant, ops.Quantize, ops.ControlFlow, ops.Foreign, ops.Custom)
 _BOUNDED = (ops.Sigmoid, ops.Tanh, ops.Softmax, ops.IntegerL2Normalize, ops.IntegerLSTM)
 _WITHIN_OPERANDS = (
@@ -56,7 +57,7 @@ def expand_integer_ops(graph: Graph) -> None:
     for op in graph.operations:
         for subgraph in op.subgraphs.values():
             expand_integer_ops(subgraph)
-        if isinstance(op, _INTEGER_ONLY):
+        if isinstance(op, INTEGER_ONLY):
             builder = Builder(graph, before=op, origin=op.origin)
             # An LSTM's 16-bit constants alone should not call for an engine with 16-bit quantization.
             reals = [(_as_floats if x.dtype == np.int16 else dequantized)(builder, x) for x in op.inputs]
@@ -91,22 +92,22 @@ class _Dequantizer:
         self.reals: dict[Value, Value] = {}
 
     def run(self) -> bool:
-        unused = {op for op in self.graph.operations if _is_unused(op)}
+        unused = {op for op in self.graph.operations if not op.is_used}
         changed = False
         for op in self.graph.operations:
             if _computes_on_reals(op):
                 self._convert(Builder(self.graph, before=op, origin=op.origin), op)
                 changed = True
         for op in reversed(self.graph.operations):
-            if isinstance(op, ops.Quantize | ops.Constant) and op not in unused and _is_unused(op):
+            if isinstance(op, ops.Quantize | ops.Constant) and op not in unused and not op.is_used:
                 self._erase(op)
         return changed
 
     def _convert(self, builder: Builder, op: Operation) -> None:
         keeps_quantization = all(x.quantization in (None, op.output.quantization) for x in op.inputs)
         if isinstance(op, ops.Relu | ops.Clip) and keeps_quantization:
-            bounds = (op.min, op.max) if isinstance(op, ops.Clip) else (0, None)
-            results: Sequence[Value] = [_clipped(builder, self._unclipped(builder, op.x), op.output, *bounds)]
+            real = self._unclipped(builder, op.x)
+            results: Sequence[Value] = [_clipped(builder, real, op.output, *bounds_of(op))]
         else:
             results = _InFloats(builder).visit(op, *(self._real(builder, x) for x in op.inputs))
         keeps_range = keeps_quantization and isinstance(op, (ops.Relu, ops.Clip, *_WITHIN_OPERANDS))
@@ -130,10 +131,6 @@ class _Dequantizer:
         self.graph.erase(op)
         if value.is_named and real is not None and not real.is_named and self.graph.can_rename(real):
             self.graph.rename(real, value.name)
-
-
-def _is_unused(op: Operation) -> bool:
-    return not any(result.use_count for result in op.outputs)
 
 
 def _computes_on_reals(op: Operation) -> bool:

@@ -16,22 +16,17 @@ from mir.shapes.emptiness import may_change_when_empty
 
 
 def symbols_tested_for_zero(graph: Graph) -> set[str]:
-    inputs = {name for x in graph.inputs for size in x.shape or () for name in symbols_in(size)}
     pending = [op for op in graph.walk() if _is_answered_by_assuming(op)]
     names, seen = set(), set(pending)
     while pending:
         for x in pending.pop().inputs:
             own = {name for size in x.type.contents or () if size is not None for name in symbols_in(size)}
             names |= own
-            if (
-                not own
-                and x.producer is not None
-                and x.producer not in seen
-                and (x.type.contents or x.type.reals)
-            ):
+            is_folded = not own and (x.type.contents or x.type.reals)  # the symbol may lie further back
+            if is_folded and x.producer is not None and x.producer not in seen:
                 seen.add(x.producer)
                 pending.append(x.producer)
-    return names & inputs
+    return names & graph.input_symbols().keys()
 
 
 def _is_answered_by_assuming(op: Operation) -> bool:

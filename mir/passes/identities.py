@@ -8,6 +8,7 @@ from mir import ops
 from mir.core.fixed_point import scaling_of
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.ops.activation import bounds_of
 from mir.passes.matching import (
     is_quantized,
     is_wide_float,
@@ -80,8 +81,8 @@ def remove_clip_outside_the_range(op: ops.Relu | ops.Clip, rewriter: Rewriter) -
     """Converters choose a quantized tensor's range so that it does the work of a fused activation."""
     quantization = op.x.quantization
     if quantization is not None and quantization.axis is None and same_type(op.x, op.output):
-        scaling, bounds = scaling_of(op.x), (op.min, op.max) if isinstance(op, ops.Clip) else (0, None)
-        if scaling.clip_bounds(*bounds) == (scaling.lowest, scaling.highest):
+        scaling = scaling_of(op.x)
+        if scaling.clip_bounds(*bounds_of(op)) == (scaling.lowest, scaling.highest):
             rewriter.replace(op, op.x)
 
 

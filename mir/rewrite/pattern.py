@@ -155,7 +155,7 @@ def _swap_in(pairs: list[tuple[Value, Value]], matched: list[Operation], rewrite
     for op in sorted(set(matched), key=lambda op: -op._position):
         own = [(old, new) for old, new in pairs if old.producer is op]
         rewriter.replace_values(own)
-        if not any(result.use_count for result in op.outputs):
+        if not op.is_used:
             rewriter.erase(op)
 
 

@@ -59,7 +59,7 @@ class Rewriter(Builder):
         self.replace_values(
             [(old, new) for old, new in zip(op.outputs, results, strict=True) if new is not None]
         )
-        if op.graph is not None and not any(result.use_count for result in op.outputs):
+        if op.graph is not None and not op.is_used:
             self.erase(op)
 
     def results_of(self, made: Value | Operation | Sequence[Value]) -> Sequence[Value]:
@@ -134,7 +134,7 @@ class Rewriter(Builder):
             value = self._orphans.pop()
             producer = value.producer
             if producer is not None and producer.graph is not None:
-                if not any(result.use_count for result in producer.outputs):
+                if not producer.is_used:
                     self.erase(producer)
                     continue
                 self._touched.append(producer)
@@ -145,7 +145,7 @@ class Rewriter(Builder):
     def _roll_back(self) -> None:
         for op in reversed(self._added):
             if op.graph is not None:
-                if any(result.use_count for result in op.outputs):
+                if op.is_used:
                     raise MirError(
                         "the graph was edited behind the rewriter's back. Use the rewriter's methods."
                     )

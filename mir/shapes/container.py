@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
-
 from mir import ops
 from mir.core.condition import divisible
 from mir.core.dim import Size, ceil_div, minimum, symbols_in
 from mir.core.operation import Operation
-from mir.core.types import Container, TensorType
+from mir.core.types import BOOL, INT64, Container, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import symbols_of, with_elements, without_elements
 from mir.shapes.repetition import body_results, iteration_count
 from mir.shapes.rules import Rules, Types, replaced
-from mir.shapes.source import INT64
 
 _GROWTH: dict[type[Operation], int] = {ops.SequenceInsert: 1, ops.SequenceErase: -1, ops.Identity: 0}
 _MAX_EDITS_FOLLOWED = 1024
@@ -155,7 +152,7 @@ class ContainerRules(Rules):
         return [_wrapped(op.value.type, "optional")]
 
     def visit_OptionalHasValue(self, op: ops.OptionalHasValue) -> Types:
-        return [TensorType(np.dtype(np.bool_), ())]
+        return [TensorType(BOOL, ())]
 
     def visit_OptionalValue(self, op: ops.OptionalValue) -> Types:
         if op.optional.type.containers[:1] != ("optional",):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from mir import ops
 from mir.core.condition import FALSE, Condition, any_of, at_least, equal
 from mir.core.copying import copy_graph, replay
@@ -14,14 +12,11 @@ from mir.core.dim import Dim, Size
 from mir.core.errors import LimitError, MirError
 from mir.core.graph import Graph
 from mir.core.limits import MAX_NESTING
-from mir.core.types import TensorType
+from mir.core.types import BOOL, INT64, TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
 from mir.shapes.repetition import body_results, iteration_count, subgraph_pass
 from mir.shapes.rules import Rules, Types
-from mir.shapes.source import INT64
-
-_BOOL = np.dtype(np.bool_)
 
 
 class ControlRules(Rules):
@@ -73,7 +68,7 @@ class ControlRules(Rules):
         trips, goes_on = self.scalar(op.trip_count), self.scalar(op.condition)
         types = [value.type for value in op.arguments]
         # The body runs only while its condition is true.
-        counters = [TensorType(INT64, ()), TensorType(_BOOL, (), contents=(1,))]
+        counters = [TensorType(INT64, ()), TensorType(BOOL, (), contents=(1,))]
         carried = self._settled(op, counters, types[: op.carried_count], types[op.carried_count :])
         if trips is not None and goes_on is not None:
             self._lift_constraints(op.body, any_of(at_least(0, trips), equal(goes_on, 0)))

@@ -11,12 +11,11 @@ from mir import ops
 from mir.core.condition import at_least
 from mir.core.dim import Size
 from mir.core.errors import MirError
-from mir.core.types import DType, TensorType
+from mir.core.types import BOOL, DType, TensorType
 from mir.shapes.arithmetic import compute
 from mir.shapes.contents import Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
 
-BOOL = np.dtype(np.bool_)
 _INDEX_DTYPES = (np.int32, np.int64)
 
 

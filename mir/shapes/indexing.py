@@ -8,11 +8,10 @@ from mir import ops
 from mir.core.condition import any_of, at_least, equal
 from mir.core.dim import Dim, Size, all_static
 from mir.core.errors import UnknownTypeError
-from mir.core.types import Array, Shape, TensorType
+from mir.core.types import INT64, Array, Shape, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
-from mir.shapes.source import INT64
 
 
 class IndexingRules(Rules):

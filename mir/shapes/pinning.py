@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from mir import ops
-from mir.core.dim import Dim, symbols_in
+from mir.core.dim import Dim
 from mir.core.operation import Operation
 from mir.core.types import Shape
 
@@ -19,8 +19,7 @@ _MAX_OPS_SEARCHED = 48
 
 def pinned_symbols(graph: Graph) -> Iterator[str]:
     """A sentence for each input symbol that the graph's constraints leave a single value."""
-    dims = (dim for value in graph.inputs for dim in value.shape or ())
-    for name, symbol in {name: s for dim in dims for name, s in symbols_in(dim).items()}.items():
+    for name, symbol in graph.input_symbols().items():
         size = graph.constraint_set.simplify(symbol)
         causes = [each for each in graph.constraints if name in each.condition.symbols]
         if isinstance(size, int) and causes:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from mir import ops
 from mir.core.condition import at_least
 from mir.core.dim import Size
-from mir.core.types import TensorType
+from mir.core.types import INT64, TensorType
 from mir.shapes.rules import Rules, Types
-from mir.shapes.source import INT64
 
 
 class PoolingRules(Rules):
@@ -22,9 +21,8 @@ class PoolingRules(Rules):
             if axis.output != 0:
                 self.require(at_least(axis.output, 1), problem)
                 # No rounding lets a window overhang by a whole stride.
-                span = (axis.window - 1) * axis.dilation + 1
                 padded = axis.input + axis.before + axis.after
-                self.require(at_least(padded + axis.stride - 1, span), problem)
+                self.require(at_least(padded + axis.stride - 1, axis.span), problem)
         return self._pooled(op, [axis.output for axis in axes])
 
     def visit_AdaptivePool(self, op: ops.AdaptivePool) -> Types:

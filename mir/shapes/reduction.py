@@ -13,10 +13,9 @@ from mir import ops
 from mir.core.condition import at_least
 from mir.core.dim import Size, maximum, minimum
 from mir.core.operation import Operation
-from mir.core.types import Array, Shape, TensorType
+from mir.core.types import INT64, Array, Shape, TensorType
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
-from mir.shapes.source import INT64
 
 _COMBINE: dict[type[Operation], Callable[[Size, Size], Size]] = {
     ops.ReduceSum: operator.add,

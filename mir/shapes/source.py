@@ -9,13 +9,12 @@ import numpy as np
 from mir import ops
 from mir.core.condition import at_least
 from mir.core.dim import Size, ceil_div, maximum, minimum
-from mir.core.types import Ratio, TensorType
+from mir.core.types import INT64, Ratio, TensorType
 from mir.core.weights import LazyArray
 from mir.shapes import reals
 from mir.shapes.contents import MAX_ELEMENTS, Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
 
-INT64 = np.dtype(np.int64)
 _MAX_SCALES = 8
 
 

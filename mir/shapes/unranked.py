@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import TensorType
+from mir.core.types import INT64, TensorType
 from mir.shapes.layout import LayoutRules
 from mir.shapes.rules import Rules, Types
-from mir.shapes.source import INT64
 
 _INDICES = TensorType(INT64, None)
 

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from mir.core.errors import MirError
 from mir.core.limits import MAX_TEXT_BYTES
 from mir.core.types import Array, DType, TensorType
-from mir.core.weights import LazyArray
+from mir.core.weights import LazyArray, loaded
 from mir.text.literals import little_endian_bytes
 
 _LENGTH_BYTES = 8
@@ -65,7 +65,7 @@ def write_container(path: Path, metadata: dict[str, str], arrays: Mapping[str, A
         stream.write(len(encoded).to_bytes(_LENGTH_BYTES, "little") + encoded)
         for key in keys:
             array = arrays[key]
-            _write_array(stream, array.read() if isinstance(array, LazyArray) else array)
+            _write_array(stream, loaded(array))
 
 
 def _write_array(stream: BinaryIO, array: Array) -> None:

@@ -16,9 +16,9 @@ from mir.core.dim_text import format_name
 from mir.core.errors import MirError, located
 from mir.core.graph import Graph
 from mir.core.operation import REQUIRED, Operation, declared_attributes
-from mir.core.types import Array, Quantization, TensorType
+from mir.core.types import Array, Quantization, TensorType, is_numeric
 from mir.core.value import Value
-from mir.core.weights import LazyArray, MissingArray
+from mir.core.weights import LazyArray, MissingArray, loaded
 from mir.shapes.contents import MAX_ELEMENTS
 from mir.text import literals
 from mir.text.literals import marked, quoted, sequence, word
@@ -162,9 +162,9 @@ class Printer:
             case Mapping():
                 pairs = (f"{self._literal(key)}: {self._literal(item)}" for key, item in value.items())
                 return "{" + ", ".join(pairs) + "}"
-            case np.ndarray() | LazyArray() if value.dtype.kind not in "OSUTMm":
+            case np.ndarray() | LazyArray() if is_numeric(value.dtype):
                 return f"{value.dtype.name}[{', '.join(map(str, value.shape))}]{{{self._elements(value)}}}"
-            case np.dtype() if value.kind not in "OSUTMm":
+            case np.dtype() if is_numeric(value):
                 return str(value.name)
             case Quantization():
                 return literals.format_quantization(value)
@@ -184,7 +184,7 @@ class Printer:
             if self.for_storage:
                 return f"missing {quoted(array.reason)}"
         elif self._is_inline(array):
-            return literals.format_elements(array.read() if isinstance(array, LazyArray) else array)
+            return literals.format_elements(loaded(array))
         key = self._key(array)
         return "..." if key == self._owner else marked("@", key)
 

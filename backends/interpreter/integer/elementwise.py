@@ -13,6 +13,7 @@ from mir.core.fixed_point_math import bit_length, reciprocal
 from mir.core.fixed_point_tables import unary_table
 from mir.core.types import Array
 from mir.core.visitor import Visitor
+from mir.ops.activation import bounds_of
 
 _COMPARISONS: dict[type[ops.Comparison], np.ufunc] = {
     ops.Equal: np.equal,
@@ -33,8 +34,8 @@ class ElementwiseKernels(Visitor[Any]):
     def visit_Clip(self, op: ops.Clip | ops.Relu, x: Array) -> Array:
         if op.x.quantization != op.output.quantization:
             return self.visit_Unary(op, x)
-        bounds = (op.min, op.max) if isinstance(op, ops.Clip) else (0, None)
-        return np.asarray(np.clip(x, *np.array(scaling_of(op.x).clip_bounds(*bounds), x.dtype)))
+        low, high = np.array(scaling_of(op.x).clip_bounds(*bounds_of(op)), x.dtype)
+        return np.asarray(np.clip(x, low, high))
 
     visit_Relu = visit_Clip
 

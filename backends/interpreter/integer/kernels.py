@@ -7,6 +7,7 @@ from typing import Any
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array
+from mir.ops.integer import INTEGER_ONLY
 
 from .elementwise import ElementwiseKernels
 from .layout import QuantizedLayoutKernels
@@ -14,7 +15,6 @@ from .products import ProductKernels
 from .recurrent import RecurrentKernels
 from .reduction import ReductionKernels
 
-_INTEGER_ONLY = (ops.IntegerL2Normalize, ops.IntegerLSTM, ops.IntegerSquaredDifference)
 _IGNORE_SCALES = (
     ops.Constant,
     ops.Bitcast,
@@ -49,7 +49,7 @@ def takes(op: Operation) -> bool:
     """Whether plain arithmetic on the stored integers would be wrong for this op."""
     schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization is not None]
     if not schemes or isinstance(op, _IGNORE_SCALES):
-        return isinstance(op, _INTEGER_ONLY)
+        return isinstance(op, INTEGER_ONLY)
     return not isinstance(op, _MOVE_OR_RANK) or len({(each.scale, each.zero_point) for each in schemes}) > 1
 
 

@@ -9,11 +9,11 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
 from mir.core.errors import MirError
-from mir.core.weights import MissingArray
+from mir.core.weights import MissingArray, loaded
 
 from ..external import ExternalData
 from ..structure import Body, Step
-from ..tensors import loaded, read_sparse_tensor, read_tensor
+from ..tensors import read_sparse_tensor, read_tensor
 
 
 def resolve(step: Step, arguments: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from mir import ops
 from mir.core.dim import symbol
 from mir.core.errors import MirError
 from mir.core.graph import Graph
-from mir.core.types import TensorType
+from mir.core.types import BOOL, INT64, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
@@ -22,8 +20,8 @@ from mir.shapes.repetition import subgraph_pass
 from ..structure import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
 
-_INDEX = TensorType(np.dtype(np.int64), ())
-_TRUTH = TensorType(np.dtype(np.bool_), ())
+_INDEX = TensorType(INT64, ())
+_TRUTH = TensorType(BOOL, ())
 
 
 def _captured(node: Node) -> dict[str, Value]:

@@ -6,13 +6,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import FunctionProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
 from mir.core.errors import MirError
-from mir.core.types import UNKNOWN, TensorType
+from mir.core.types import INT64, UNKNOWN, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
@@ -93,7 +92,7 @@ def implied_type(schema: OpSchema, inputs: Sequence[Value | None], index: int) -
     """The dtype of a result, where the op's signature fixes it or ties it to an operand's."""
     formal = schema.outputs[min(index, len(schema.outputs) - 1)]
     if formal.types == {"tensor(int64)"}:
-        return TensorType(np.dtype(np.int64), None)
+        return TensorType(INT64, None)
     for parameter, value in zip(schema.inputs, inputs):
         if value is not None and parameter.type_str == formal.type_str and formal.is_homogeneous:
             return TensorType(value.dtype, None, containers=value.type.containers)

@@ -67,12 +67,7 @@ class ConvolutionRules(WindowRules):
             return np.array([op.padding_before, op.padding_after, op.output_padding])
         window = self.fixed_window(op.weight.dims[2:])
         axes = op.static_geometry([1] * op.spatial_rank, window)  # it is the same at every size
-        return np.transpose(
-            [
-                (a.before, a.after, a.before + a.output + a.after - (a.window - 1) * a.dilation - 1)
-                for a in axes
-            ]
-        )
+        return np.transpose([(a.before, a.after, a.before + a.output + a.after - a.span) for a in axes])
 
     def add_along_channels(self, op: ops.Convolution, y: Tensor, bias: Tensor) -> Tensor:
         return self.node("Add", y, self.unsqueeze(bias, range(1, op.spatial_rank + 1)))

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from mir import ops
 from mir.core.dim import bounds
-from mir.core.types import DType, is_float
+from mir.core.types import finite_range
 
 from .emitter import Written, came_from
 from .nodes import Tensor
@@ -21,15 +20,7 @@ def _may_be_shorter_than_a_window(op: ops.WindowPool) -> bool:
     """Then ONNX Runtime truncates too, and counts the overhang as padding until opset 19."""
     axes = op.geometry(op.split_dims(op.x.dims)[2], op.window_size)
     return (op.rounding, op.padding) == ("truncate", "explicit") and any(
-        axis.stride > 1
-        and bounds(axis.before + axis.input + axis.after - (axis.window - 1) * axis.dilation)[0] < 1
-        for axis in axes
-    )
-
-
-def _lowest(dtype: DType) -> Any:
-    return (
-        False if dtype.kind == "b" else (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).min
+        axis.stride > 1 and bounds(axis.before + axis.input + axis.after - axis.span)[0] < 0 for axis in axes
     )
 
 
@@ -112,7 +103,8 @@ class PoolingRules(WindowRules):
         if native is None:
             if op.indices is not None:
                 self.refuse("the indices of a max pooling that needs a Pad before it")
-            x, native = self._padded(op, x, padding, self.number(_lowest(self.dtype_of(op.x)), op)), {}
+            lowest, _ = finite_range(self.dtype_of(op.x))
+            x, native = self._padded(op, x, padding, self.number(lowest, op)), {}
         if op.indices is None:
             return self.from_channels_first(op, self._pool("MaxPool", op, x, **native)[0])
         order = int(op.indices == "tensor_column_major")

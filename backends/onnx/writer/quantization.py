@@ -6,6 +6,7 @@ import numpy as np
 
 from mir import Operation, Quantization, ops
 from mir.core.types import DType
+from mir.passes.matching import is_quantized
 
 from .emitter import Emitter, Written
 from .nodes import Tensor
@@ -31,8 +32,7 @@ _ON_STORED_INTEGERS = (
 
 
 def computes_on_real_numbers(op: Operation) -> bool:
-    is_quantized = any(value.quantization is not None for value in (*op.inputs, *op.outputs))
-    return is_quantized and not isinstance(op, _ON_STORED_INTEGERS)
+    return is_quantized(op) and not isinstance(op, _ON_STORED_INTEGERS)
 
 
 class QuantizationRules(Emitter):

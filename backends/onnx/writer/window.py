@@ -33,8 +33,7 @@ def fixed_padding(op: ops.Window, window: Sequence[Size]) -> Padding | None:
             axis = axis._replace(before=0, after=0)
         if not isinstance(axis.before, int) or not isinstance(axis.after, int):
             return None
-        reach = (axis.output - 1) * axis.stride + (axis.window - 1) * axis.dilation + 1
-        overhang = reach - (axis.before + axis.input + axis.after)
+        overhang = axis.reach - (axis.before + axis.input + axis.after)
         if not isinstance(overhang, int):
             overhang = op.overhang_allowed(index) if op.padding == "explicit" else 0
         padding.before.append(axis.before)

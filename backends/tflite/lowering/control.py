@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from mir import ops
 from mir.core.dim import symbol
 from mir.core.graph import Graph
-from mir.core.types import TensorType
+from mir.core.types import BOOL, INT64, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
@@ -124,8 +122,8 @@ def _while(node: Node) -> list[Value | Handle]:
     while True:  # A lowering may rely on a static dim, so those that the body changes must be symbols.
         builder = _new_subgraph(node, body_index)
         body = builder.graph
-        for dtype in (np.int64, np.bool_):
-            body.typed_input(None, TensorType(np.dtype(dtype), ()))
+        for dtype in (INT64, BOOL):
+            body.typed_input(None, TensorType(dtype, ()))
         results, contents = crossing.call(
             builder, body_index, [body.typed_input(None, type) for type in types]
         )
