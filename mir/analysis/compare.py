@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,10 +34,12 @@ class Model:
     """Another engine reads the file itself, so that a fault of our importer shows too."""
 
     @classmethod
-    def of(cls, model: Model | Graph | PathLike) -> Model:
+    def of(cls, model: object) -> Model:
         if isinstance(model, Model):
             return model
-        return cls(model) if isinstance(model, Graph) else cls(load(model), Path(model))
+        if isinstance(model, Graph):
+            return cls(model)
+        return cls(load(model), Path(model) if isinstance(model, str | os.PathLike) else None)
 
 
 def compare(

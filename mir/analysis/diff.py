@@ -45,7 +45,7 @@ class Change:
         return [f"{_SIGNS[self.kind]} {self._title()}", *(f"    {each}" for each in self.details)]
 
 
-@dataclass
+@dataclass(repr=False)
 class Diff:
     changes: list[Change]
     _after: Graph
@@ -75,6 +75,9 @@ class Diff:
     def _summary(self) -> str:
         counts = {kind: sum(change.kind == kind for change in self.changes) for kind in _SIGNS}
         return ", ".join(f"{count} {kind}" for kind, count in counts.items() if count) or "No difference"
+
+    def __repr__(self) -> str:
+        return f"<Diff: {self._summary()}>"
 
     def __str__(self) -> str:
         lines, reshaped = [], 0

@@ -28,12 +28,15 @@ Test = Callable[[Graph, dict[str, Array]], bool]
 _log = logging.getLogger("mir")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reduction:
     graph: Graph
     inputs: dict[str, Array]
     expected: dict[str, Array]
     """The reference's results in a comparison, and else the interpreter's."""
+
+    def __repr__(self) -> str:
+        return f"<Reduction to {self.graph!r}>"
 
     def save(self, path: PathLike) -> list[Path]:
         """Write the model, with NAME.inputs.npz and NAME.expected.npz beside it. Gives the three paths."""

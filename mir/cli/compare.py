@@ -52,6 +52,8 @@ def command(
 
     Inputs that are not given are made up. The exit status is 1 if there is a difference.
     """
+    if (b is None) == (against is None):
+        raise click.UsageError("give either a second model, or --against ENGINE.")
     first = Model(reading.load(a), a)
     second = None if b is None else Model(reading.load_second(b, first.graph), b)
     question = Question(first, second, against, feeding.given(first.graph), feeding.seed or 0, tolerance)
@@ -63,6 +65,8 @@ def command(
     else:
         echo(str(comparison))
         _list_tensors(comparison, show_all=show_all, isolate=isolate)
+        if picture is not None:
+            echo(f"\nWrote {picture}")
     if not comparison.agrees:
         raise SystemExit(1)
 

@@ -28,5 +28,7 @@ def command(a: Path, b: Path, as_json: bool, picture: Path | None, reading: Read
         echo_json(difference.to_json())
     else:
         echo(str(difference))
+        if picture is not None:
+            echo(f"Wrote {picture}")
     if difference.changes:
         raise SystemExit(1)

@@ -84,6 +84,8 @@ def command(
     reading: Reading,
 ) -> None:
     """Shrink MODEL to the few ops that still fail, and save them with their inputs and expected outputs."""
+    if sum(choice is not None for choice in (reference, against, test)) != 1:
+        raise click.UsageError("say how the model fails: give one of --reference, --against and --command.")
     if test is not None and "{}" not in test:
         raise click.UsageError("--command needs {} where the model's path goes.")
     subject = Model(reading.load(model), model)

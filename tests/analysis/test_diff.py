@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 import mir
@@ -67,6 +68,10 @@ def test_an_added_and_a_removed_op(graph, tmp_path):
     ]
     difference.save_picture(tmp_path / "diff.svg")
     assert "Tanh" in (tmp_path / "diff.svg").read_text()
+
+
+def test_a_model_in_memory_is_taken_as_by_load():
+    assert repr(mir.diff(MODEL, onnx.load(MODEL))) == "<Diff: No difference>"
 
 
 def test_changed_shapes():
