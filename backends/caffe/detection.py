@@ -9,6 +9,7 @@ import numpy as np
 
 from mir import MirError, Value, ops
 from mir.importing.attributes import Attributes, UnsupportedError
+from mir.importing.boxes import halves, moved_anchors
 from mir.importing.builder import END, Builder, Integer
 
 from .layer import Layer, lowers
@@ -25,8 +26,8 @@ def prior_box(layer: Layer, b: Builder) -> Value:
     places = b.along_axis(b.arange(0, columns), 1, 3), b.along_axis(b.arange(0, rows), 0, 3)
     cells = b.cast(b.stack([b.broadcast(each, [rows, columns, 1]) for each in places], 3), np.float32)
     centers = b.times(b.plus(cells, parameters.get("offset", 0.5)), step)
-    halves = b.constant(np.divide(_prior_sizes(parameters), 2), np.float32)
-    boxes = b.concat([b.divide(move(centers, halves), image) for move in (b.minus, b.plus)], 3)
+    reach = b.constant(np.divide(_prior_sizes(parameters), 2), np.float32)
+    boxes = b.concat([b.divide(move(centers, reach), image) for move in (b.minus, b.plus)], 3)
     if len(variances := parameters.get("variance", (0.1,))) not in (1, 4):
         raise MirError("it needs one variance, or four.")
     spread = b.broadcast(b.constant(variances, np.float32), b.sizes(boxes))
@@ -116,24 +117,17 @@ def _numbers(b: Builder, count: Integer) -> Value:
     return b.cast(b.arange(0, count), np.float32)
 
 
-def _corners(b: Builder, boxes: Value) -> tuple[Value, ...]:
-    return b.add_all(ops.Split(boxes, b.ints([2, 2]), axis=-1))
-
-
 def _decoded(parameters: Attributes, b: Builder, offsets: Value, priors: Value) -> Value:
     code, boxes = parameters.get("code_type", "CORNER"), b.gather(priors, 0, 0)
     if not parameters.get("variance_encoded_in_target", False):
         offsets = b.times(offsets, b.gather(priors, 1, 0))
     if code == "CORNER":
         return b.plus(boxes, offsets)
-    low, high = _corners(b, boxes)
+    low, high = halves(b, boxes)
     size = b.minus(high, low)
     if code == "CORNER_SIZE":
         return b.plus(boxes, b.times(offsets, b.concat([size, size], -1)))
-    shift, growth = _corners(b, offsets)
-    center = b.plus(b.times(shift, size), b.times(b.plus(low, high), 0.5))
-    half = b.times(b.times(b.add(ops.Exp(growth)), size), 0.5)
-    return b.concat([b.minus(center, half), b.plus(center, half)], -1)
+    return moved_anchors(b, offsets, b.times(b.plus(low, high), 0.5), size)
 
 
 def _best(b: Builder, scores: Value, limit: int) -> tuple[Value, ...]:
@@ -144,7 +138,7 @@ def _best(b: Builder, scores: Value, limit: int) -> tuple[Value, ...]:
 
 def _survivors(b: Builder, boxes: Value, scores: Value, overlap: float, lowest: float) -> Value:
     """1 for each score that outlives the suppression within its image and class, else 0."""
-    low, high = _corners(b, b.add(ops.Flatten(boxes, first=0, last=1)))
+    low, high = halves(b, b.add(ops.Flatten(boxes, first=0, last=1)))
     boxes = b.concat([low, b.binary(ops.Max, low, high)], -1)  # A box that is inside out overlaps nothing.
     groups = b.unsqueeze(b.add(ops.Flatten(scores, first=0, last=1)), [1])
     limits = b.ints([b.size(scores, -1)]), b.like(overlap, scores), b.like(lowest, scores)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mir import MirError, Value, ops
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END, Builder
+from mir.importing.builder import Builder
 
 from .layer import Layer, lowers
 
@@ -21,12 +21,8 @@ def plain(layer: Layer, b: Builder) -> Value:
     return b.add(_PLAIN[layer.type](layer.x))
 
 
-def _scaled(b: Builder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.times(x, factor)
-
-
 def _affine(layer: Layer, b: Builder) -> Value:
-    x, shift = _scaled(b, layer.x, layer.parameters.get("scale", 1)), layer.parameters.get("shift", 0)
+    x, shift = b.scaled(layer.x, layer.parameters.get("scale", 1)), layer.parameters.get("shift", 0)
     return b.plus(x, shift) if shift else x
 
 
@@ -60,8 +56,7 @@ def elu(layer: Layer, b: Builder) -> Value:
 
 @lowers("Swish")
 def swish(layer: Layer, b: Builder) -> Value:
-    x, beta = layer.x, layer.parameters.get("beta", 1)
-    return b.add(ops.Silu(x)) if beta == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, beta))))
+    return b.swish(layer.x, layer.parameters.get("beta", 1))
 
 
 @lowers("Mish")
@@ -82,12 +77,12 @@ def power(layer: Layer, b: Builder) -> Value:
 
 @lowers("Exp")
 def exp(layer: Layer, b: Builder) -> Value:
-    return b.add(ops.Exp(_scaled(b, _affine(layer, b), _log_of_base(layer))))
+    return b.add(ops.Exp(b.scaled(_affine(layer, b), _log_of_base(layer))))
 
 
 @lowers("Log")
 def log(layer: Layer, b: Builder) -> Value:
-    return _scaled(b, b.add(ops.Log(_affine(layer, b))), 1 / _log_of_base(layer))
+    return b.scaled(b.add(ops.Log(_affine(layer, b))), 1 / _log_of_base(layer))
 
 
 @lowers("Dropout")
@@ -96,7 +91,7 @@ def dropout(layer: Layer, b: Builder) -> Value:
     if layer.is_training:
         raise UnsupportedError("it is held in the TRAIN phase, where it drops at random")
     kept = 1 - layer.parameters.get("dropout_ratio", 0.5)
-    return _scaled(b, layer.x, 1 if layer.parameters.get("scale_train", True) else kept)
+    return b.scaled(layer.x, 1 if layer.parameters.get("scale_train", True) else kept)
 
 
 @lowers("Eltwise")
@@ -108,7 +103,7 @@ def eltwise(layer: Layer, b: Builder) -> Value:
     if (coefficients := layer.parameters.get("coeff")) and op_class is not ops.Max:  # which ignores them
         if len(coefficients) != len(terms) or op_class is not ops.Add:
             raise MirError("coeff needs the operation SUM, and one value for each bottom.")
-        terms = [_scaled(b, term, factor) for term, factor in zip(terms, coefficients, strict=True)]
+        terms = [b.scaled(term, factor) for term, factor in zip(terms, coefficients, strict=True)]
     return functools.reduce(functools.partial(b.binary, op_class), terms)
 
 
@@ -129,7 +124,7 @@ def reduction(layer: Layer, b: Builder) -> Value:
     operation, x = layer.parameters.get("operation", "SUM"), layer.x
     x = b.add(ops.Abs(x)) if operation == "ASUM" else b.times(x, x) if operation == "SUMSQ" else x
     op_class = ops.ReduceMean if operation == "MEAN" else ops.ReduceSum
-    return _scaled(b, b.add(op_class(x, axes=range(layer.axis(0), x.rank))), layer.parameters.get("coeff", 1))
+    return b.scaled(b.add(op_class(x, axes=range(layer.axis(0), x.rank))), layer.parameters.get("coeff", 1))
 
 
 @lowers("ArgMax")
@@ -138,7 +133,7 @@ def arg_max(layer: Layer, b: Builder) -> Value:
     parameters = layer.parameters
     has_axis, wants_values = "axis" in parameters, parameters.get("out_max_val", False)
     x, axis = (layer.x, layer.axis(0)) if has_axis else (b.add(ops.Flatten(layer.x, first=1)), 1)
-    backwards = b.slice(x, axis, -1, -END, -1)
+    backwards = b.reverse(x, axis)
     values, places = b.add_all(ops.TopK(backwards, b.ints([parameters.get("top_k", 1)]), axis=axis))
     indices = b.cast(b.minus(b.minus(b.scalar(b.size(x, axis)), 1), places), np.float32)
     if has_axis:

@@ -30,7 +30,7 @@ def slice_layer(layer: Layer, b: Builder) -> Sequence[Value]:
     axis = layer.axis(1, "slice_dim" if "slice_dim" in layer.parameters else "axis")
     length, points = b.size(layer.x, axis), (0, *layer.parameters.get("slice_point", ()))
     if len(points) > 1:
-        rest = length - points[-1] if isinstance(length, int) else b.minus(length, points[-1])
+        rest = b.calculate(ops.Sub, length, points[-1])
         sizes = [*(stop - start for start, stop in itertools.pairwise(points)), rest]
     else:
         count = max(layer.top_count, 1)
@@ -83,8 +83,7 @@ def crop(layer: Layer, b: Builder) -> Value:
     for axis, offset in zip(axes, offsets, strict=True):
         # A Slice would stop at the end, where Caffe refuses.
         b.graph.constraint_set.add(at_least(x.dims[axis], offset + model.dims[axis]), f"Crop '{layer.name}'")
-        size = b.size(model, axis)
-        stops.append(size + offset if isinstance(size, int) else b.plus(size, offset))
+        stops.append(b.calculate(ops.Add, b.size(model, axis), offset))
     return b.add(ops.Slice(x, b.ints(offsets), b.ints(stops), b.ints([1] * len(axes)), axes=axes))
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from mir import MirError, Value, ops
 from mir.core.dim import product
-from mir.core.types import TensorType
 from mir.importing.builder import Builder
+from mir.importing.control import scan
 
 from .layer import Layer, lowers
 
@@ -66,22 +67,14 @@ def _recur(layer: Layer, b: Builder, cell: Cell, *, gate_count: int, state_count
     else:
         states = [b.full([b.size(x, 1), units], 0, np.float32)] * state_count
     recurrence = layer.weight(2 + static_count, (rows, units))
-    *finals, history = _scan(b, cell, states, [sums, b.unsqueeze(goes_on, [2])], recurrence)
+    scanned = [sums, b.unsqueeze(goes_on, [2])]
+    step = functools.partial(_step, cell)
+    *finals, history = scan(b, step, carried=states, scanned=scanned, captured=[recurrence])
     return [history, *(b.unsqueeze(state, [0]) for state in finals[:exposed_count])]
 
 
-def _scan(
-    b: Builder, cell: Cell, initial: list[Value], sequences: list[Value], recurrence: Value
-) -> tuple[Value, ...]:
-    body = b.graph.subgraph("step")
-    step = Builder(body, origin=b.origin)
-    states = [body.typed_input(None, TensorType(state.dtype, state.shape)) for state in initial]
-    sums, goes_on = (body.typed_input(None, TensorType(each.dtype, each.dims[1:])) for each in sequences)
-    weight = body.typed_input(None, recurrence.type)
-    hidden, *others = (step.times(state, goes_on) for state in states)
-    states = cell(step, step.plus(sums, step.add(ops.FullyConnected(hidden, weight))), others)
-    for value in (*states, states[0]):
-        body.output(value)
-    return b.add_all(
-        ops.Scan(*initial, *sequences, recurrence, body=body, carried_count=len(initial), scanned_count=2)
-    )
+def _step(cell: Cell, b: Builder, *operands: Value) -> list[Value]:
+    *states, sums, goes_on, recurrence = operands
+    hidden, *others = (b.times(state, goes_on) for state in states)
+    states = cell(b, b.plus(sums, b.add(ops.FullyConnected(hidden, recurrence))), others)
+    return [*states, states[0]]

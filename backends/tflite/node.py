@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -46,14 +45,6 @@ Lowering = Callable[["Node"], Entry | Sequence[Entry]]
 LOWERINGS: dict[str, Lowering] = {}
 
 _ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
-_ON_NUMBERS: dict[type[ops.Binary], Callable[[int, int], int]] = {
-    ops.Add: operator.add,
-    ops.Sub: operator.sub,
-    ops.Mul: operator.mul,
-    ops.FloorDiv: operator.floordiv,
-    ops.Max: max,
-    ops.Min: min,
-}
 
 
 def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
@@ -157,12 +148,6 @@ class Node:
             number if isinstance(number, int) else self.builder.gather(vector, index, 0)
             for index, number in enumerate(contents)
         ]
-
-    def calculate(self, op_class: type[ops.Binary], a: Integer, b: Integer) -> Integer:
-        """Arithmetic on sizes, done now if both are numbers."""
-        if isinstance(a, int) and isinstance(b, int):
-            return _ON_NUMBERS[op_class](a, b)
-        return self.builder.binary(op_class, a, b)
 
     def option(self, name: str) -> Any:
         """Zero where the operator has no options table, as in LiteRT."""

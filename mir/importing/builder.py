@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +25,21 @@ Number = Value | float
 
 END = 2**63 - 1
 """A slice bound past the end of any axis; `-END` lies before the start."""
+
+
+_ON_NUMBERS: dict[type[ops.Binary], Callable[[int, int], int]] = {
+    ops.Add: operator.add,
+    ops.Sub: operator.sub,
+    ops.Mul: operator.mul,
+    ops.FloorDiv: operator.floordiv,
+    ops.Max: max,
+    ops.Min: min,
+}
+
+
+def present(*operands: Value | None) -> list[Value]:
+    """An op's last operands, without those that were left out."""
+    return [operand for operand in operands if operand is not None]
 
 
 class Builder:
@@ -116,6 +132,12 @@ class Builder:
     def arange(self, start: Integer, stop: Integer, step: Integer = 1) -> Value:
         return self.add(ops.Range(self.scalar(start), self.scalar(stop), self.scalar(step)))
 
+    def calculate(self, op_class: type[ops.Binary], a: Integer, b: Integer) -> Integer:
+        """Arithmetic on sizes, done now if both are numbers."""
+        if isinstance(a, int) and isinstance(b, int):
+            return _ON_NUMBERS[op_class](a, b)
+        return self.binary(op_class, a, b)
+
     @staticmethod
     def known_ints(value: Value) -> list[int] | None:
         """The elements of an integer tensor, where inference or a Constant gives them all."""
@@ -144,6 +166,16 @@ class Builder:
 
     def divide(self, a: Number, b: Number) -> Value:
         return self.binary(ops.Div, a, b)
+
+    def scaled(self, x: Value, factor: float) -> Value:
+        """Like `times`, but a factor of 1 adds no op."""
+        return x if factor == 1 else self.times(x, factor)
+
+    def swish(self, x: Value, beta: float) -> Value:
+        """x * sigmoid(beta * x)."""
+        if beta == 1:
+            return self.add(ops.Silu(x))
+        return self.times(x, self.add(ops.Sigmoid(self.times(x, beta))))
 
     def select(self, condition: Value, if_true: Number, if_false: Number) -> Value:
         model = if_true if isinstance(if_true, Value) else if_false
@@ -191,6 +223,9 @@ class Builder:
 
     def slice(self, x: Value, axis: int, start: Integer, stop: Integer = END, step: Integer = 1) -> Value:
         return self.add(ops.Slice(x, self.ints([start]), self.ints([stop]), self.ints([step]), axes=(axis,)))
+
+    def reverse(self, x: Value, axis: int) -> Value:
+        return self.slice(x, axis, -1, -END, -1)
 
     def gather(self, x: Value, indices: Integer, axis: int) -> Value:
         return self.add(ops.Gather(x, self.scalar(indices), axis=axis))

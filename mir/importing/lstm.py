@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mir import ops
-from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.importing.builder import Builder
+from mir.importing.control import scan
 
 Tensors = Mapping[str, Value]
 
@@ -38,9 +38,8 @@ class Lstm:
     def _add_op(
         self, builder: Builder, x: Value, hidden: Value, cell: Value, tensors: Tensors
     ) -> list[Value]:
-        bias = builder.concat(
-            [tensors["bias"], builder.full(builder.sizes(tensors["bias"]), 0, x.known_dtype)], 0
-        )
+        zeros = builder.full(builder.sizes(tensors["bias"]), 0, x.known_dtype)
+        bias = builder.concat([tensors["bias"], zeros], 0)
         stacked = [tensors["weight"], tensors["recurrence"], bias, hidden, cell]
         operands = [builder.unsqueeze(value, [0]) for value in stacked]
         activations = () if self.activation == "tanh" else ("sigmoid", self.activation, self.activation)
@@ -52,22 +51,18 @@ class Lstm:
     def _add_scan(
         self, builder: Builder, x: Value, hidden: Value, cell: Value, tensors: Tensors
     ) -> list[Value]:
-        body = builder.graph.subgraph("step")
-        states = [body.typed_input(None, value.type) for value in (hidden, cell)]
-        row = body.typed_input(None, TensorType(x.dtype, x.dims[1:]))
-        captured = {role: body.typed_input(role, value.type) for role, value in tensors.items()}
-        next_hidden, next_cell = self._step(
-            Builder(body, origin=builder.origin), row, *states, tensors=captured
-        )
-        for value in (next_hidden, next_cell, next_hidden):
-            body.output(value)
-        hidden, cell, history = builder.add_all(
-            ops.Scan(hidden, cell, x, *tensors.values(), body=body, carried_count=2, scanned_count=1)
+        def step(inner: Builder, hidden: Value, cell: Value, row: Value, *captured: Value) -> list[Value]:
+            hidden, cell = self._step(inner, row, hidden, cell, dict(zip(tensors, captured, strict=True)))
+            return [hidden, cell, hidden]
+
+        hidden, cell, history = scan(
+            builder, step, carried=[hidden, cell], scanned=[x], captured=list(tensors.values())
         )
         return [history, hidden, cell]
 
-    def _step(self, builder: Builder, x: Value, *states: Value, tensors: Tensors) -> tuple[Value, Value]:
-        hidden, cell = states
+    def _step(
+        self, builder: Builder, x: Value, hidden: Value, cell: Value, tensors: Tensors
+    ) -> tuple[Value, Value]:
         cells = builder.size(cell, 1)
         activation = ops.Tanh if self.activation == "tanh" else ops.Relu
 

@@ -13,7 +13,7 @@ from mir import ops
 from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END, Builder, Integer
+from mir.importing.builder import Builder, Integer
 
 
 class Geometry(NamedTuple):
@@ -65,9 +65,8 @@ def deformable_conv(
     shifts = b.transpose(b.reshape(offsets, [planes, taps, rank, -1]), (0, 1, 3, 2))
     pixels = b.plus(b.cast(regular, precision), b.cast(shifts, precision))
     grid = b.minus(b.divide(b.plus(b.times(pixels, 2), 1), b.cast(b.ints(sizes), precision)), 1)
-    grid = b.reshape(
-        b.slice(grid, 3, -1, -END, -1), [planes, *([taps, *[1] * (rank - 2)] if rank > 1 else []), -1, rank]
-    )
+    leading = [taps, *[1] * (rank - 2)] if rank > 1 else []  # a grid has as many axes as its image
+    grid = b.reshape(b.reverse(grid, 3), [planes, *leading, -1, rank])
 
     images = b.reshape(x, [planes, group_inputs * groups // offset_groups, *sizes])
     samples = b.cast(b.add(ops.GridSample(b.cast(images, precision), grid)), x.known_dtype)

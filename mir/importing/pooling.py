@@ -8,9 +8,9 @@ import numpy as np
 
 from mir import ops
 from mir.core.dim import bounds
-from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.importing.builder import Builder
+from mir.importing.control import scan
 
 
 def truncating(op: ops.WindowPool) -> ops.WindowPool:
@@ -32,21 +32,17 @@ def max_roi_pool(b: Builder, x: Value, boxes: Value, bins: Sequence[int], scale:
 
     An empty bin gives 0.
     """
-    inner = Builder(b.graph.subgraph(), origin=b.origin)
-    box = inner.graph.typed_input(None, TensorType(boxes.dtype, (5,)))
-    images = inner.graph.typed_input(None, x.type)
-    image = inner.gather(images, inner.cast(inner.gather(box, 0, 0), np.int64), 0)
-    scaled = inner.times(inner.cast(box, np.float32), scale)
-    corners = inner.times(
-        inner.add(ops.Sign(scaled)), inner.add(ops.Floor(inner.plus(inner.add(ops.Abs(scaled)), 0.5)))
-    )
-    rows, columns = bins
-    for count, first, last in ((rows, 2, 4), (columns, 1, 3)):
-        image = _max_in_bins(
-            inner, image, count, inner.gather(corners, first, 0), inner.gather(corners, last, 0)
-        )
-    inner.graph.output(inner.select(inner.binary(ops.Equal, image, -np.inf), 0, image))
-    return b.add(ops.Scan(boxes, x, body=inner.graph, carried_count=0, scanned_count=1))
+
+    def pool(b: Builder, box: Value, images: Value) -> list[Value]:
+        image = b.gather(images, b.cast(b.gather(box, 0, 0), np.int64), 0)
+        scaled = b.times(b.cast(box, np.float32), scale)
+        corners = b.times(b.add(ops.Sign(scaled)), b.add(ops.Floor(b.plus(b.add(ops.Abs(scaled)), 0.5))))
+        rows, columns = bins
+        for count, first, last in ((rows, 2, 4), (columns, 1, 3)):
+            image = _max_in_bins(b, image, count, b.gather(corners, first, 0), b.gather(corners, last, 0))
+        return [b.select(b.binary(ops.Equal, image, -np.inf), 0, image)]
+
+    return scan(b, pool, scanned=[boxes], captured=[x])[0]
 
 
 def _max_in_bins(b: Builder, image: Value, count: int, first: Value, last: Value) -> Value:

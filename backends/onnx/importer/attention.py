@@ -6,7 +6,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.value import Value
-from mir.importing.builder import Builder, Integer
+from mir.importing.builder import Builder, Integer, present
 
 from .node import Lowered, Node, lowers, static_dim
 
@@ -36,9 +36,9 @@ def restrict(b: Builder, mask: Value | None, allowed: Value) -> Value:
     """A boolean or additive mask that also hides whatever is not allowed."""
     if mask is None:
         return allowed
-    return (
-        b.binary(ops.And, mask, allowed) if mask.known_dtype == np.bool_ else b.select(allowed, mask, -np.inf)
-    )
+    if mask.known_dtype == np.bool_:
+        return b.binary(ops.And, mask, allowed)
+    return b.select(allowed, mask, -np.inf)
 
 
 @lowers("Attention")
@@ -67,7 +67,7 @@ def attention(b: Builder, node: Node) -> Lowered:
     if causal and past_key is not None:
         is_earlier = b.binary(ops.GreaterEqual, lookback(b, query, key, b.size(past_key, 2)), 0)
         mask, causal = restrict(b, mask, is_earlier), False
-    operands = [query, key, value] + ([] if mask is None else [mask])
+    operands = present(query, key, value, mask)
     result = b.add(ops.Attention(*operands, scale=node.get("scale"), causal=causal, zero_masked_rows=True))
     return [merge_heads(b, result) if node[0].rank == 3 else result, key, value]
 

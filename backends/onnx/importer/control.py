@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from mir import ops
-from mir.core.dim import symbol
 from mir.core.errors import MirError
 from mir.core.graph import Graph
 from mir.core.types import BOOL, INT64, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
+from mir.importing.control import row_type, widened
 from mir.shapes.contents import without_elements
 from mir.shapes.emptiness import may_change_when_empty
 from mir.shapes.repetition import subgraph_pass
@@ -67,7 +66,7 @@ def _finish(node: Node, b: Builder, results: Sequence[Value]) -> Graph:
 def _build_loop_body(
     node: Node, before: Sequence[TensorType], carried: Sequence[TensorType], after: Sequence[TensorType]
 ) -> tuple[Builder, list[Value]]:
-    """Lowerings rely on the dims that they see, so these must hold in every iteration, not just the first."""
+    """Builds it again with wider types, until it gives back what it takes."""
     body, number = node.attributes["body"], 1
     symbols = node.scope.builder.graph.symbol_sources
     types = [without_elements(type) for type in carried]
@@ -78,26 +77,15 @@ def _build_loop_body(
             b, results = _build(node, body, [*before, *types, *after])
         if len(results) < first_result + len(types):
             raise MirError("its body gives fewer values than it carries. Export the model again.")
-        widened = [
-            _widen(type, result.type, f"carried {node.scope.depth}.{index}")
+        wider = [
+            widened(type, result.type, f"carried {node.scope.depth}.{index}")
             for index, (type, result) in enumerate(zip(types, results[first_result:]))
         ]
-        if widened == types:
+        if wider == types:
             return b, results
-        types, number = widened, number + 1
+        types, number = wider, number + 1
         while len(symbols) > symbol_count:
             symbols.popitem()
-
-
-def _widen(assumed: TensorType, found: TensorType, stem: str) -> TensorType:
-    """Its placeholder symbols last only until the op is added, which types the body afresh."""
-    if assumed.shape is None or found.shape is None or len(assumed.shape) != len(found.shape):
-        return dataclasses.replace(assumed, shape=None)
-    if "sequence" in assumed.containers and assumed.shape != found.shape:
-        return dataclasses.replace(assumed, shape=None)
-    dims = zip(assumed.shape, found.shape)
-    shape = tuple(old if old == new else symbol(f"{stem}.{axis}", 0) for axis, (old, new) in enumerate(dims))
-    return dataclasses.replace(assumed, shape=shape)
 
 
 @lowers("If")
@@ -127,12 +115,14 @@ def loop(b: Builder, node: Node) -> Lowered:
     )
 
 
-def _reversed(b: Builder, x: Value, is_reversed: int) -> Value:
-    return b.slice(x, 0, -1, -END, -1) if is_reversed else x
+def _rows_first(b: Builder, x: Value, axis: int, is_reversed: int) -> Value:
+    x = b.move_axis(x, wrap_axis(axis, x.rank), 0) if axis else x
+    return b.reverse(x, 0) if is_reversed else x
 
 
-def _row_type(x: Value) -> TensorType:
-    return TensorType(x.dtype, None if x.shape is None else x.shape[1:])
+def _rows_back(b: Builder, x: Value, axis: int, is_reversed: int) -> Value:
+    x = b.reverse(x, 0) if is_reversed else x
+    return b.move_axis(x, 0, wrap_axis(axis, x.rank)) if axis else x
 
 
 def _scan(
@@ -143,26 +133,17 @@ def _scan(
         raise MirError(f"it cannot scan {count} of its {len(operands)} inputs. Export the model again.")
     carried = operands[:-count]
     axes, directions = node.get("scan_input_axes", [0] * count), node.get(f"{prefix}directions", [0] * count)
-    scanned = [
-        _reversed(b, b.move_axis(x, wrap_axis(axis, x.rank), 0) if axis else x, direction)
-        for x, axis, direction in zip(operands[-count:], axes, directions, strict=True)
-    ]
-    body = _finish(
-        node, *_build_loop_body(node, [], [x.type for x in carried], [_row_type(x) for x in scanned])
-    )
+    scanned = [_rows_first(b, *each) for each in zip(operands[-count:], axes, directions, strict=True)]
+    inner, outputs = _build_loop_body(node, [], [x.type for x in carried], [row_type(x) for x in scanned])
+    body = _finish(node, inner, outputs)
     results = b.add_all(
         ops.Scan(*carried, *scanned, *captured, body=body, carried_count=len(carried), scanned_count=count)
     )
     collected = results[len(carried) :]
-    axes, directions = (
-        node.get(f"scan_output_{name}", [0] * len(collected)) for name in ("axes", "directions")
-    )
-    return list(results[: len(carried)]) + [
-        b.move_axis(_reversed(b, x, direction), 0, wrap_axis(axis, x.rank))
-        if axis
-        else _reversed(b, x, direction)
-        for x, axis, direction in zip(collected, axes, directions, strict=True)
-    ]
+    axes = node.get("scan_output_axes", [0] * len(collected))
+    directions = node.get("scan_output_directions", [0] * len(collected))
+    stacked = [_rows_back(b, *each) for each in zip(collected, axes, directions, strict=True)]
+    return [*results[: len(carried)], *stacked]
 
 
 @lowers("Scan")
@@ -175,7 +156,7 @@ def scan(b: Builder, node: Node) -> Lowered:
         raise UnsupportedError("the sequence_lens of opset 8 are not supported")
     operands = node.operands(1)
     inner = Builder(b.graph.subgraph(), origin=b.origin)
-    rows = [inner.graph.typed_input(None, _row_type(x)) for x in operands]
+    rows = [inner.graph.typed_input(None, row_type(x)) for x in operands]
     passed = [inner.graph.typed_input(None, x.type) for x in captured]
     body = _finish(node, inner, _scan(inner, node, rows, passed, ""))
     return ops.Scan(*operands, *captured, body=body, carried_count=0, scanned_count=len(operands))

@@ -96,12 +96,10 @@ def split(b: Builder, node: Node) -> Lowered:
 
 
 def _even_parts(b: Builder, length: Integer, count: int, last_is_shorter: bool) -> Integers:
-    extra = count - 1 if last_is_shorter else 0
-    if isinstance(length, int):
-        size = (length + extra) // count
-        return [size] * (count - 1) + [length - size * (count - 1) if extra else size]
-    part = b.binary(ops.FloorDiv, b.plus(length, extra) if extra else length, count)
-    return [*[part] * (count - 1), b.minus(length, b.times(part, count - 1)) if extra else part]
+    if not last_is_shorter or count == 1:
+        return [b.calculate(ops.FloorDiv, length, count)] * count
+    part = b.calculate(ops.FloorDiv, b.calculate(ops.Add, length, count - 1), count)
+    return [*[part] * (count - 1), b.calculate(ops.Sub, length, b.calculate(ops.Mul, part, count - 1))]
 
 
 @lowers("Slice")

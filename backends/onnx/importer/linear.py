@@ -41,8 +41,7 @@ def gemm(b: Builder, node: Node) -> Value:
 
 
 def _scaled(b: Builder, x: Value, factor: float) -> Value:
-    x = b.cast(x, np.float64) if x.known_dtype.kind in "iu" else x
-    return x if factor == 1 else b.times(x, factor)
+    return b.scaled(b.cast(x, np.float64) if x.known_dtype.kind in "iu" else x, factor)
 
 
 def _transposed(b: Builder, node: Node, weight: Value) -> Value:

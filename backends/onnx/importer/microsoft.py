@@ -8,7 +8,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.value import Value
-from mir.importing.builder import Builder
+from mir.importing.builder import Builder, present
 
 from .convolution import convolve
 from .linear import gemm
@@ -26,23 +26,15 @@ def gelu(b: Builder, node: Node) -> Lowered:
 
 @lowers("QuickGelu", domain=MICROSOFT)
 def quick_gelu(b: Builder, node: Node) -> Lowered:
-    x, alpha = node[0], node.get("alpha", 1.702)
-    return ops.Silu(x) if alpha == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, alpha))))
+    return b.swish(node[0], node.get("alpha", 1.702))
 
 
 @lowers("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(b: Builder, node: Node) -> Lowered:
     is_simplified, epsilon = "Simplified" in node.op_type, node.get("epsilon", 1e-12)
     total = plus_optional(b, b.plus(node[0], node[1]), node.optional(3 if is_simplified else 4))
-    if is_simplified:
-        return [b.add(ops.RMSNorm(total, node[2], epsilon=epsilon)), None, None, total]
-    bias = node.optional(3)
-    return [
-        b.add(ops.LayerNorm(total, node[2], *([] if bias is None else [bias]), epsilon=epsilon)),
-        None,
-        None,
-        total,
-    ]
+    norm, bias = (ops.RMSNorm, None) if is_simplified else (ops.LayerNorm, node.optional(3))
+    return [b.add(norm(total, node[2], *present(bias), epsilon=epsilon)), None, None, total]
 
 
 @lowers("EmbedLayerNormalization", domain=MICROSOFT)
@@ -71,8 +63,8 @@ def fused_matmul(b: Builder, node: Node) -> Lowered:
         x = b.move_axis(x, 0, -2) if node.flag(f"transBatch{side}") else x
         return b.move_axis(x, -1, -2) if node.flag(f"trans{side}") and x.rank > 1 else x
 
-    product, alpha = b.add(ops.MatMul(arranged(node[0], "A"), arranged(node[1], "B"))), node.get("alpha", 1.0)
-    return product if alpha == 1 else b.times(product, alpha)
+    product = b.add(ops.MatMul(arranged(node[0], "A"), arranged(node[1], "B")))
+    return b.scaled(product, node.get("alpha", 1.0))
 
 
 # The op, and the attributes that the fused node's numbers stand for.
@@ -89,10 +81,8 @@ _ACTIVATIONS: dict[str, tuple[type[ops.Activation], tuple[str, ...]]] = {
 
 @lowers("FusedConv", domain=MICROSOFT)
 def fused_conv(b: Builder, node: Node) -> Lowered:
-    bias = node.optional(2)
-    total = plus_optional(
-        b, convolve(b, node, node[0], node[1], *([] if bias is None else [bias])), node.optional(3)
-    )
+    result = convolve(b, node, node[0], node[1], *present(node.optional(2)))
+    total = plus_optional(b, result, node.optional(3))
     if "activation" not in node.attributes:
         return total
     op_class, names = node.attributes.choice("activation", _ACTIVATIONS)

@@ -10,7 +10,7 @@ from mir import ops
 from mir.core.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder
+from mir.importing.builder import Builder, present
 
 from .attention import after_past, lookback, merge_heads, restrict, rotate, split_heads
 from .microsoft import plus_optional
@@ -40,11 +40,9 @@ def _attend(
     if node.flag("unidirectional"):
         offset = 0 if past is None else b.size(past, 2)
         is_earlier = b.binary(ops.GreaterEqual, lookback(b, query, key, offset), 0)
-        # A lone query sees every key.
-        bias = restrict(
-            b, bias, b.binary(ops.Or, is_earlier, b.binary(ops.Equal, b.scalar(b.size(query, 2)), 1))
-        )
-    operands = [query, key, value] + ([] if bias is None else [bias])
+        is_alone = b.binary(ops.Equal, b.scalar(b.size(query, 2)), 1)  # and then sees every key
+        bias = restrict(b, bias, b.binary(ops.Or, is_earlier, is_alone))
+    operands = present(query, key, value, bias)
     return merge_heads(b, b.add(ops.Attention(*operands, scale=node.get("scale") or None)))
 
 
@@ -86,10 +84,8 @@ def multi_head_attention(b: Builder, node: Node) -> Lowered:
     query = split_heads(b, query, heads)
     if key.rank == 3:  # else they come from a cache, with their bias added and their heads apart
         if bias is not None:
-            key, value = (
-                b.plus(key, b.slice(bias, 0, width, 2 * width)),
-                b.plus(value, b.slice(bias, 0, 2 * width)),
-            )
+            key = b.plus(key, b.slice(bias, 0, width, 2 * width))
+            value = b.plus(value, b.slice(bias, 0, 2 * width))
         key, value = split_heads(b, key, heads), split_heads(b, value, heads)
     key, value = after_past(b, node.optional(6), key), after_past(b, node.optional(7), value)
     result = _attend(b, node, (query, key, value), node.optional(6), node.optional(4), node.optional(5))
@@ -150,14 +146,11 @@ def group_query_attention(b: Builder, node: Node) -> Lowered:
         positions = positions or b.plus(b.squeeze(offsets, [2, 3]), b.arange(0, length))
         angles = b.gather(cosines, positions, 0), b.gather(sines, positions, 0)
         query, key = rotate(b, query, *angles, interleaved), rotate(b, key, *angles, interleaved)
-    key, value = (
-        _cached(b, node.optional(3), key, offsets, total),
-        _cached(b, node.optional(4), value, offsets, total),
-    )
+    key = _cached(b, node.optional(3), key, offsets, total)
+    value = _cached(b, node.optional(4), value, offsets, total)
     distances = lookback(b, query, key, offsets)
-    mask = restrict(
-        b, b.binary(ops.GreaterEqual, distances, 0), b.binary(ops.Less, b.arange(0, b.size(key, 2)), ends)
-    )
+    is_earlier = b.binary(ops.GreaterEqual, distances, 0)
+    mask = restrict(b, is_earlier, b.binary(ops.Less, b.arange(0, b.size(key, 2)), ends))
     if (window := node.get("local_window_size", -1)) >= 0:
         mask = restrict(b, mask, b.binary(ops.Less, distances, window))
     mask = restrict(b, node.optional(10), mask)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from mir import ops
-from mir.core.types import TensorType
 from mir.core.value import Value
-from mir.importing.builder import END, Builder
+from mir.importing.builder import Builder
+from mir.importing.control import scan
 
 from .microsoft_quantization import dynamic_product
 from .node import MICROSOFT, Lowered, Node, lowers, static_dim
@@ -37,25 +35,17 @@ def dynamic_quantize_lstm(b: Builder, node: Node) -> Lowered:
             for given in (node.optional(5), node.optional(6))
         ]
         if goes_back:
-            sums = b.slice(sums, 0, -1, -END, -1)
-        hidden, cell, history = _scan_steps(b, states, sums, recurrence, size)
-        results.append((b.slice(history, 0, -1, -END, -1) if goes_back else history, hidden, cell))
+            sums = b.reverse(sums, 0)
+        hidden, cell, history = scan(b, _step, carried=states, scanned=[sums], captured=recurrence)
+        results.append((b.reverse(history, 0) if goes_back else history, hidden, cell))
     return [b.stack(parts, axis) for parts, axis in zip(zip(*results), (1, 0, 0))]
 
 
-def _scan_steps(
-    outer: Builder, states: Sequence[Value], sums: Value, recurrence: Sequence[Value], size: int
-) -> Sequence[Value]:
-    """The last hidden and cell states, and every hidden state. `sums` is the input's share of the gates."""
-    b = Builder(outer.graph.subgraph("step"), origin=outer.origin)
-    hidden, cell = (b.graph.typed_input(None, state.type) for state in states)
-    row = b.graph.typed_input(None, TensorType(sums.dtype, sums.dims[1:]))
-    captured = [b.graph.typed_input(None, part.type) for part in recurrence]
-    total = b.plus(row, dynamic_product(b, hidden, *captured))
-    *gates, candidate = b.add_all(ops.Split(total, b.ints([size] * 4), axis=1))
+def _step(b: Builder, hidden: Value, cell: Value, sums: Value, *recurrence: Value) -> list[Value]:
+    """`sums` is the input's share of the gates."""
+    total = b.plus(sums, dynamic_product(b, hidden, *recurrence))
+    *gates, candidate = b.add_all(ops.Split(total, b.ints([b.size(recurrence[0], 0)] * 4), axis=1))
     admit, show, keep = (b.add(ops.Sigmoid(gate)) for gate in gates)
     cell = b.plus(b.times(keep, cell), b.times(admit, b.add(ops.Tanh(candidate))))
     hidden = b.times(show, b.add(ops.Tanh(cell)))
-    for result in (hidden, cell, hidden):
-        b.graph.output(result)
-    return outer.add_all(ops.Scan(*states, sums, *recurrence, body=b.graph, carried_count=2, scanned_count=1))
+    return [hidden, cell, hidden]

@@ -10,7 +10,7 @@ from mir import ops
 from mir.core.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder
+from mir.importing.builder import Builder, present
 
 from .node import Lowered, Node, lowers
 
@@ -63,17 +63,15 @@ def recurrent(b: Builder, node: Node) -> Lowered:
 
     def state(index: int) -> Value:
         given = node.optional(index)
-        return (
-            b.full([directions, b.size(x, 1), hidden], 0, x.known_dtype) if given is None else swapped(given)
-        )
+        if given is None:
+            return b.full([directions, b.size(x, 1), hidden], 0, x.known_dtype)
+        return swapped(given)
 
     x = swapped(node[0])
     bias, lengths = node.optional(3), node.optional(4)
     if bias is None:
-        width = b.size(recurrence, 1)
-        bias = b.full(
-            [directions, 2 * width if isinstance(width, int) else b.times(width, 2)], 0, x.known_dtype
-        )
+        width = b.calculate(ops.Mul, b.size(recurrence, 1), 2)
+        bias = b.full([directions, width], 0, x.known_dtype)
     operands = [x, node[1], recurrence, bias, state(5)]
     keywords = _activations(node, directions) | {"direction": direction, "clip": node.get("clip")}
     peephole = None
@@ -85,7 +83,7 @@ def recurrent(b: Builder, node: Node) -> Lowered:
         peephole = node.optional(7)
     if peephole is not None and lengths is None:
         lengths = b.broadcast(b.cast(b.scalar(b.size(x, 0)), np.int32), [b.size(x, 1)])
-    operands += [operand for operand in (lengths, peephole) if operand is not None]
+    operands += present(lengths, peephole)
     steps, *states = b.add_all(cell(*operands, **keywords))
     if node.optional(4) is not None and (node.optional(5) or node.optional(6)):
         # The spec is silent on a sequence of no steps. ONNX Runtime ends it in zeros, not as it began.

@@ -94,7 +94,7 @@ def random(b: Builder, node: Node) -> Lowered:
         distribution, offset = "uniform", node.get("low", 0.0)
         scale = node.get("high", 1.0) - offset
     draws = _draw(b, node, dims, distribution, _result_dtype(node))
-    scaled = draws if scale == 1 else b.times(draws, scale)
+    scaled = b.scaled(draws, scale)
     return scaled if offset == 0 else b.plus(scaled, offset)
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from mir import ops
-from mir.core.dim import symbol
 from mir.core.graph import Graph
 from mir.core.types import BOOL, INT64, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.builder import END, Builder
+from mir.importing.control import widened
 
 from ..model import damaged, text
 from ..node import Entry, Handle, Node, add_constant, lowers
@@ -119,7 +118,7 @@ def _while(node: Node) -> list[Value | Handle]:
 
     goes_on, *initial = checked(node.builder, crossing.operands)
     types = [TensorType(value.dtype, value.shape, value.quantization) for value in initial]
-    while True:  # A lowering may rely on a static dim, so those that the body changes must be symbols.
+    while True:
         builder = _new_subgraph(node, body_index)
         body = builder.graph
         for dtype in (INT64, BOOL):
@@ -129,29 +128,18 @@ def _while(node: Node) -> list[Value | Handle]:
         )
         _check_alike(crossing.arguments, results)
         outputs = checked(builder, _tensors(results) + contents)
-        widened = [
-            _widened(type, value, f"carried{body_index}_{n}")
+        # Where a shape is unknown, an unknown operator made it. Then nothing runs, and the type may stay.
+        wider = [
+            type if value.shape is None else widened(type, value.type, f"carried{body_index}_{n}")
             for n, (type, value) in enumerate(zip(types, outputs[1:], strict=True))
         ]
-        if widened == types:
+        if wider == types:
             break
-        types = widened
+        types = wider
     for output in outputs:
         body.output(output)
     op = ops.Loop(node.builder.scalar(END), goes_on, *initial, body=body, carried_count=len(initial))
     return crossing.finish(crossing.arguments, node.builder.add_all(op))
-
-
-def _widened(taken: TensorType, returned: Value, stem: str) -> TensorType:
-    if taken.shape is None or returned.shape is None:
-        return taken  # Shape inference widens these; after an unknown operator nothing runs anyway.
-    if len(taken.shape) != len(returned.shape):
-        return replace(taken, shape=None)
-    shape = [
-        old if old == new else symbol(f"{stem}_{axis}", minimum=0)
-        for axis, (old, new) in enumerate(zip(taken.shape, returned.shape, strict=True))
-    ]
-    return replace(taken, shape=tuple(shape))
 
 
 def _inline(node: Node, index: int, arguments: Sequence[Entry]) -> list[Value | Handle]:

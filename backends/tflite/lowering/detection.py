@@ -12,7 +12,7 @@ from flatbuffers import flexbuffers
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder
+from mir.importing.boxes import halves, moved_anchors
 from mir.importing.quantized import dequantized
 
 from ..model import damaged
@@ -31,7 +31,7 @@ def _non_max_suppression(node: Node) -> list[Value]:
     kept = builder.gather(builder.add(ops.NonMaxSuppression(*operands, overlap, node[4])), 2, 1)
     count = builder.size(kept, 0)
     lists = [kept, builder.gather(scores, kept, 0)] if node.has(5) else [kept]
-    padded = [builder.pad(each, [0], [node.calculate(ops.Sub, limit, count)]) for each in lists]
+    padded = [builder.pad(each, [0], [builder.calculate(ops.Sub, limit, count)]) for each in lists]
     return [*padded, builder.scalar(count)]
 
 
@@ -45,7 +45,9 @@ def _detection_postprocess(node: Node) -> list[Value]:
     """Boxes, classes and scores by falling score, padded with zeros to the limit, and their count."""
     builder, settings = node.builder, _settings(node.option("custom_options") or b"")
     offsets, scores, anchors = (dequantized(builder, node[position]) for position in range(3))
-    boxes = _decoded(builder, builder.slice(offsets, 2, 0, 4), anchors, [settings[name] for name in _SCALES])
+    scales = builder.constant([settings[name] for name in _SCALES], np.float32)
+    offsets = builder.divide(builder.slice(offsets, 2, 0, 4), scales)
+    boxes = moved_anchors(builder, offsets, *halves(builder, anchors))
     scores = builder.slice(builder.squeeze(scores, [0]), 1, -settings["num_classes"])  # less the background
     limit = settings["max_detections"]
     if settings["max_classes_per_detection"] != 1:
@@ -61,7 +63,7 @@ def _detection_postprocess(node: Node) -> list[Value]:
     if settings["use_regular_nms"]:
         by_class = builder.transpose(scores, (1, 0))
         kept = suppress_within(by_class, settings["detections_per_class"])
-        most = builder.ints([node.calculate(ops.Min, builder.size(kept, 0), limit)])
+        most = builder.ints([builder.calculate(ops.Min, builder.size(kept, 0), limit)])
         best, order = builder.add_all(ops.TopK(builder.add(ops.GatherND(by_class, kept)), most, axis=0))
         classes, places = (builder.gather(builder.gather(kept, order, 0), column, 1) for column in (0, 1))
     else:  # Each box competes with its best class only.
@@ -70,7 +72,7 @@ def _detection_postprocess(node: Node) -> list[Value]:
         best = builder.gather(highest, places, 0)
         classes = builder.gather(builder.add(ops.ArgMax(scores, axis=1)), places, 0)
     count = builder.size(places, 0)
-    spare = node.calculate(ops.Sub, limit, count)
+    spare = builder.calculate(ops.Sub, limit, count)
     lists = [builder.unsqueeze(builder.cast(each, np.float32), [0]) for each in (classes, best)]
     return [
         builder.pad(builder.gather(boxes, places, 1), [0, 0, 0], [0, spare, 0]),
@@ -92,14 +94,3 @@ def _settings(stored: bytes) -> dict[str, Any]:
     if not is_sound:
         damaged("the operator's options are incomplete, or a count in them is not positive")
     return settings
-
-
-def _decoded(builder: Builder, offsets: Value, anchors: Value, scales: list[float]) -> Value:
-    """Two corners, from offsets and anchors that each hold a center and a size."""
-    offsets = builder.divide(offsets, builder.constant(scales, np.float32))
-    (shift, growth), (center, size) = (
-        builder.add_all(ops.Split(each, builder.ints([2, 2]), axis=-1)) for each in (offsets, anchors)
-    )
-    center = builder.plus(builder.times(shift, size), center)
-    half = builder.times(builder.times(builder.add(ops.Exp(growth)), 0.5), size)
-    return builder.concat([builder.minus(center, half), builder.plus(center, half)], -1)

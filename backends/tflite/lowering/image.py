@@ -7,7 +7,7 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Integer
+from mir.importing.builder import Builder, Integer
 
 from ..node import Node, lowers, relabeled
 
@@ -40,7 +40,7 @@ def _resize_nearest(node: Node) -> Value:
         nearest = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resize(node, mode="nearest", coordinates=coordinates, nearest=nearest)
     for axis, (old, new) in enumerate(sizes, start=1):
-        x = node.builder.gather(x, _nearest_sources(node, old, new, coordinates), axis)
+        x = node.builder.gather(x, _nearest_sources(node.builder, old, new, coordinates), axis)
     return x
 
 
@@ -56,11 +56,11 @@ def _is_exact(old: Integer, new: Integer, coordinates: str) -> bool:
     return bool((np.floor(in_float32.astype(np.float64) + corners / 2) == exact).all())
 
 
-def _nearest_sources(node: Node, old: Integer, new: Integer, coordinates: str) -> Value:
-    builder, last = node.builder, node.calculate(ops.Sub, old, 1)
+def _nearest_sources(builder: Builder, old: Integer, new: Integer, coordinates: str) -> Value:
+    last = builder.calculate(ops.Sub, old, 1)
     span, steps = old, new
     if coordinates == "align_corners":
-        span, steps = last, node.calculate(ops.Max, node.calculate(ops.Sub, new, 1), 1)
+        span, steps = last, builder.calculate(ops.Max, builder.calculate(ops.Sub, new, 1), 1)
     scale = builder.divide(*(builder.cast(builder.scalar(size), np.float32) for size in (span, steps)))
     places = builder.cast(builder.arange(0, new), np.float32)
     sources = builder.times(builder.plus(places, 0.5) if coordinates == "half_pixel" else places, scale)

@@ -59,7 +59,7 @@ def _segment_sum(node: Node) -> Value:
     builder = node.builder
     known = node.known(1)
     last = known[-1] if known else builder.gather(builder.cast(node[1], np.int64), -1, 0)
-    zeros = builder.full([node.calculate(ops.Add, last, 1), *builder.sizes(node[0])[1:]], 0, node.dtype)
+    zeros = builder.full([builder.calculate(ops.Add, last, 1), *builder.sizes(node[0])[1:]], 0, node.dtype)
     return builder.add(ops.ScatterND(zeros, builder.unsqueeze(node[1], [-1]), node[0], combine="add"))
 
 
@@ -70,7 +70,7 @@ def _unsorted_segments(node: Node) -> Value:
     limits = np.finfo(node.dtype) if node.dtype.kind == "f" else np.iinfo(node.dtype)
     starts = {"SUM": ("add", 0), "PROD": ("mul", 1), "MAX": ("max", limits.min), "MIN": ("min", limits.max)}
     combine, start = starts[node.op_type.rpartition("_")[2]]
-    shape = [node.calculate(ops.Add, count, 1), *builder.sizes(x)[node.rank(1) :]]
+    shape = [builder.calculate(ops.Add, count, 1), *builder.sizes(x)[node.rank(1) :]]
     ids = builder.unsqueeze(builder.binary(ops.Max, node[1], -1), [-1])
     totals = builder.add(ops.ScatterND(builder.full(shape, start, node.dtype), ids, x, combine=combine))
     return builder.slice(totals, 0, 0, -1)
@@ -119,7 +119,7 @@ def _matrix_diag(node: Node) -> Value:
 def _matrix_set_diag(node: Node) -> Value:
     builder, x, diagonal = node.builder, node.raw(0), node.raw(1)
     rows, columns = builder.sizes(x)[-2:]
-    last = node.calculate(ops.Sub, builder.size(diagonal, -1), 1)
+    last = builder.calculate(ops.Sub, builder.size(diagonal, -1), 1)
     of_row = builder.gather(diagonal, builder.binary(ops.Min, builder.arange(0, rows), last), -1)
     return builder.select(_diagonal(node, rows, columns), builder.unsqueeze(of_row, [-1]), x)
 

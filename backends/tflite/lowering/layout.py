@@ -91,7 +91,9 @@ def _unpack(node: Node) -> list[Value]:
 def _split_evenly(node: Node) -> tuple[Value, ...]:
     x, axis, count = node[1], node.axis(0), len(node.outputs)
     node.options.expect("num_splits", count)
-    return _split(node, x, [node.calculate(ops.FloorDiv, node.builder.size(x, axis), count)] * count, axis)
+    return _split(
+        node, x, [node.builder.calculate(ops.FloorDiv, node.builder.size(x, axis), count)] * count, axis
+    )
 
 
 @lowers("SPLIT_V")
@@ -99,7 +101,7 @@ def _split_v(node: Node) -> tuple[Value, ...]:
     node.options.expect("num_splits", len(node.outputs))
     x, axis, sizes = node[0], node.axis(2), node.known(1)
     if sizes is not None and -1 in sizes:
-        rest = node.calculate(ops.Sub, node.builder.size(x, axis), sum(sizes) + 1)
+        rest = node.builder.calculate(ops.Sub, node.builder.size(x, axis), sum(sizes) + 1)
         return _split(node, x, [rest if size == -1 else size for size in sizes], axis)
     return _split(node, x, sizes or node.items(1), axis)
 
@@ -120,7 +122,7 @@ def _sliced(node: Node, x: Value, ranges: dict[int, tuple[Integer, Integer, Inte
 def _slice(node: Node, x: Value) -> Value:
     builder, ranges = node.builder, dict[int, tuple[Integer, Integer, Integer]]()
     for axis, (start, size) in enumerate(zip(node.items(1), node.items(2), strict=True)):
-        stop = END if size == -1 else node.calculate(ops.Add, start, size)
+        stop = END if size == -1 else builder.calculate(ops.Add, start, size)
         if isinstance(size, Value):
             stop = builder.select(
                 builder.binary(ops.Less, size, 0), builder.scalar(builder.size(x, axis)), stop
@@ -154,7 +156,7 @@ def _strided_slice(node: Node, x: Value) -> Value:
             picks[axis] = (0 if step > 0 else -1) if "begin" in flag else start
         elif step != 1 or not flag >= {"begin", "end"}:
             if is_relative and "end" not in flag:
-                stop = node.calculate(ops.Add, 0 if "begin" in flag else start, stop)
+                stop = node.builder.calculate(ops.Add, 0 if "begin" in flag else start, stop)
             first, last = (0, END) if step > 0 else (-1, -END)
             ranges[axis] = (first if "begin" in flag else start, last if "end" in flag else stop, step)
         axis += 1
@@ -219,14 +221,12 @@ def _space_to_batch(node: Node) -> Value:
 @lowers("BATCH_TO_SPACE_ND")
 def _batch_to_space(node: Node) -> Value:
     builder, x, crops = node.builder, node[0], node.items(2)
-    for axis, (block, before, after) in enumerate(
-        zip(_blocks(node), crops[::2], crops[1::2], strict=True), 1
-    ):
-        length, batch = builder.size(x, axis), node.calculate(ops.FloorDiv, builder.size(x, 0), block)
+    per_axis = zip(_blocks(node), crops[::2], crops[1::2], strict=True)
+    for axis, (block, before, after) in enumerate(per_axis, start=1):
+        length, batch = builder.size(x, axis), builder.calculate(ops.FloorDiv, builder.size(x, 0), block)
         phases = builder.concat(_split(node, x, [batch] * block, 0), axis)
-        places = builder.arange(
-            before, node.calculate(ops.Sub, node.calculate(ops.Mul, length, block), after)
-        )
+        uncropped = builder.calculate(ops.Mul, length, block)
+        places = builder.arange(before, builder.calculate(ops.Sub, uncropped, after))
         phase, within = builder.binary(ops.Mod, places, block), builder.binary(ops.FloorDiv, places, block)
         x = builder.gather(phases, builder.plus(builder.times(phase, length), within), axis)
     return x

@@ -12,7 +12,7 @@ from mir.core.fixed_point import scaling_of
 from mir.core.types import Quantization
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END, Integer
+from mir.importing.builder import Integer
 from mir.importing.lstm import Lstm
 from mir.importing.quantized import dequantized
 
@@ -151,7 +151,7 @@ def _bidirectional_lstm(node: Node) -> list[Value]:
 
 
 def _reversed(node: Node, x: Value, time_major: bool) -> Value:
-    return node.builder.slice(x, 0 if time_major else 1, -1, -END, -1)
+    return node.builder.reverse(x, 0 if time_major else 1)
 
 
 def _both_directions(node: Node, forward: Value, backward: Value) -> list[Value]:

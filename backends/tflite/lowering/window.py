@@ -10,7 +10,7 @@ from mir import ops
 from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Integer
+from mir.importing.builder import Builder, Integer
 
 from ..model import damaged
 from ..node import Node, lowers, relabeled
@@ -90,12 +90,12 @@ def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, 
     per_axis = zip(targets, windows, geometry["strides"], geometry["dilations"], strict=True)
     for axis, (target, window, stride, dilation) in enumerate(per_axis, start=1):
         span = (window - 1) * dilation + 1
-        start = _same_padding(node, target, span, stride) if is_same else 0
+        start = _same_padding(node.builder, target, span, stride) if is_same else 0
         size = x.dims[axis]
         if isinstance(start, int) and isinstance(target, int) and isinstance(size, int):
             surplus = (size - 1) * stride + span - start - target
         else:
-            crops[axis] = (start, node.calculate(ops.Add, start, target))
+            crops[axis] = (start, node.builder.calculate(ops.Add, start, target))
             start, surplus = 0, 1 - stride
         before.append(start)
         after.append(max(surplus, 0))
@@ -108,11 +108,12 @@ def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, 
     return node.activate(result)
 
 
-def _same_padding(node: Node, size: Integer, span: int, stride: int) -> Integer:
-    last = node.calculate(ops.Sub, size, 1)
-    last_start = node.calculate(ops.Mul, node.calculate(ops.FloorDiv, last, stride), stride)
-    total = node.calculate(ops.Sub, node.calculate(ops.Add, last_start, span), size)
-    return node.calculate(ops.FloorDiv, node.calculate(ops.Max, total, 0), 2)
+def _same_padding(builder: Builder, size: Integer, span: int, stride: int) -> Integer:
+    calculate = builder.calculate
+    last = calculate(ops.Sub, size, 1)
+    last_start = calculate(ops.Mul, calculate(ops.FloorDiv, last, stride), stride)
+    total = calculate(ops.Sub, calculate(ops.Add, last_start, span), size)
+    return calculate(ops.FloorDiv, calculate(ops.Max, total, 0), 2)
 
 
 def _pool(node: Node, op_class: type[ops.WindowPool], x: Value) -> Value:
