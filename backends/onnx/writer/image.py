@@ -21,7 +21,21 @@ def _interpolation_order(op: ops.Resize) -> list[int]:
     others = [axis for axis in range(op.x.rank) if axis not in op.axes]
     is_bilinear = (op.mode, op.x.rank, others) == ("linear", 4, [0, 3]) and not op.antialias
     stays = op.mode == "nearest" or is_bilinear or op.x.rank < 4 or len(others) < 2 or others[:2] == [0, 1]
-    return list(range(op.x.rank)) if stays else [*others, *op.axes]
+    if stays:
+        return list(range(op.x.rank))
+    # Its optimiser undoes a plain NHWC-to-NCHW transpose, and then skips an axis that a scale leaves as long.
+    may_keep_size = any(
+        not isinstance(old, int) or old == new
+        for old, new in ((op.x.dims[axis], op.output.dims[axis]) for axis in op.axes)
+    )
+    if may_keep_size and _has_fractional_scales(op):
+        others.reverse()
+    return [*others, *op.axes]
+
+
+def _has_fractional_scales(op: ops.Resize) -> bool:
+    scales = op.target.constant
+    return is_float(op.target.known_dtype) and (scales is None or bool((scales % 1).any()))
 
 
 class ImageRules(Emitter):

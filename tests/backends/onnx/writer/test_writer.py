@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import mir
@@ -84,6 +85,14 @@ def test_ops_that_onnx_lacks_or_gained_late(exported, name, opset):
     graph = graph_of(*DECOMPOSED[name])
     feeds = feeds_for(graph, {"N": 2, "H": 8, "W": 6})
     assert_close(run_onnxruntime(exported(graph, opset=opset), feeds), mir.run(graph, feeds))
+
+
+@pytest.mark.parametrize("name", DECOMPOSED)
+def test_onnx_runtimes_own_rewrites_keep_the_result(exported, name):
+    graph = graph_of(*DECOMPOSED[name])
+    feeds = feeds_for(graph, {"N": 2, "H": 10, "W": 6})
+    session = onnxruntime.InferenceSession(exported(graph))
+    assert_close(session.run(None, feeds), list(mir.run(graph, feeds).values()))
 
 
 @pytest.mark.parametrize("opset", [13, None])
