@@ -18,6 +18,10 @@ from mir.rewrite import Rewriter, rule
 GROWTH_BUDGET_BYTES = 1 << 16
 """How much one fold may add to the weights."""
 _DEEPEST_COMPUTATION = 8
+_FUNCTIONS = (
+    *(ops.Exp, ops.Expm1, ops.Log, ops.Log1p, ops.Erf, ops.Trigonometric),
+    *(ops.Sigmoid, ops.Tanh, ops.Softplus),
+)
 
 
 def _evaluate(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
@@ -46,6 +50,17 @@ def computed(value: Value, depth: int = _DEEPEST_COMPUTATION) -> Array | None:
 
 @rule(Operation, priority=10)
 def fold_constant(op: Operation, rewriter: Rewriter) -> None:
+    if not isinstance(op, _FUNCTIONS):
+        _fold(op, rewriter)
+
+
+@rule(*_FUNCTIONS, priority=10)
+def fold_function(op: Operation, rewriter: Rewriter) -> None:
+    """A rule apart, since each engine rounds these in its own way."""
+    _fold(op, rewriter)
+
+
+def _fold(op: Operation, rewriter: Rewriter) -> None:
     if not op.inputs or not all(made_by(operand, ops.Constant) for operand in op.inputs) or not _can_fold(op):
         return
     if isinstance(op, ops.Dequantize):
@@ -117,4 +132,4 @@ def select_known_side(op: ops.Select, rewriter: Rewriter) -> None:
             rewriter.replace(op, chosen)
 
 
-RULES = (fold_constant, inline_known_branch, select_known_side)
+RULES = (fold_constant, fold_function, inline_known_branch, select_known_side)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mir.core.errors import MirError
 from mir.core.graph import Graph
-from mir.core.operation import Operation
 from mir.passes import (
     activations,
     affine,
@@ -23,7 +22,7 @@ from mir.passes.common_subexpressions import merge_common_subexpressions, merge_
 from mir.passes.data_format import convert_data_format
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import dequantize
-from mir.passes.matching import QUANTIZERS
+from mir.passes.fragility import is_fragile
 from mir.rewrite import Rule, apply_rules
 
 Edit = Callable[[Graph], bool]
@@ -52,16 +51,20 @@ _FUSING: dict[str, Sequence[Step]] = {
 }
 STANDARD = _CLEANING | _RAISING | _FUSING
 _REORDERING = (*_RAISING, "affine")
+_INEXACT_RULES = (constants.fold_function, identities.merge_scales)
+"""The rules of the other passes that can change a last place."""
 
 
-def default_passes(graph: Graph) -> list[str]:
-    """Quantizing turns an error in the last place into a whole step, which later layers amplify."""
-    is_fragile = any(map(_quantizes_activations, graph.walk()))
-    return [name for name in STANDARD if not (is_fragile and name in _REORDERING)]
-
-
-def _quantizes_activations(op: Operation) -> bool:
-    return isinstance(op, QUANTIZERS) and op.inputs[0].producer is not None and op.inputs[0].constant is None
+def default_passes(graph: Graph) -> list[str | Rule]:
+    if not is_fragile(graph):
+        return list(STANDARD)
+    chosen: list[str | Rule] = []
+    for name, steps in STANDARD.items():
+        if any(step in _INEXACT_RULES for step in steps):
+            chosen += [step for step in steps if isinstance(step, Rule) and step not in _INEXACT_RULES]
+        elif name not in _REORDERING:
+            chosen.append(name)
+    return chosen
 
 
 def to_nchw(graph: Graph) -> bool:

@@ -463,6 +463,51 @@ def test_arithmetic_before_a_quantizer_is_reordered_only_on_request():
     assert op_types(mir.optimize(graph, ["activations"])) == "Silu DynamicQuantize"
 
 
+PREDICTION = "%s = Sigmoid(%x); %m = Mul(%s, %x); %p = FullyConnected(%m, float32[3, 8]); %e = Exp(%p)"
+WHOLE = "%n = Cast(%r, dtype=int64)"
+COUNT_UP = "%t = ReduceSum(%n, axes=(0, 1, 2)); %y = Range(int64[]{0}, %t, int64[]{1})"
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        f"%r = Ceil(%e); {WHOLE}; {COUNT_UP}",
+        f"%n = Cast(%e, dtype=int64); {COUNT_UP}",
+        "%n = Round(%e); %t = ReduceMax(%n, axes=(0, 1, 2)); %y = Range(float32[]{0}, %t, float32[]{1})",
+        f"%r = Floor(%e); {WHOLE}; %t = ReduceMax(%n, axes=(0, 1)); %y = Tile(%x, %t)",
+    ],
+)
+def test_arithmetic_before_a_predicted_size_is_reordered_only_on_request(tail):
+    graph = build(ROWS, f"{PREDICTION}; {tail}")
+    assert op_types(mir.optimize(graph)).startswith("Sigmoid Mul FullyConnected")
+    assert op_types(mir.optimize(graph, ["activations"])).startswith("Silu FullyConnected")
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        f"%r = Floor(%e); {WHOLE}; %g = Gather(%e, %n, axis=2); %y = NonZero(%g)",
+        "%r = Round(%e); %g = Greater(%r, float32[]{2}); %y = NonZero(%g)",
+        "%r = Round(%e); %y = NonZero(%r)",
+        f"%d = Shape(%e); %f = Cast(%d, dtype=float32); %r = Sqrt(%f);{WHOLE}; %y = Tile(%e, %n)",
+    ],
+    ids=["an index", "a threshold", "data", "a size from a shape"],
+)
+def test_other_rounding_leaves_arithmetic_free(tail):
+    assert op_types(mir.optimize(build(ROWS, f"{PREDICTION}; {tail}"))).startswith("Silu FullyConnected")
+
+
+def test_functions_and_scales_before_a_predicted_size_stay():
+    body = (
+        "%g = Exp(float32[8]); %h = Neg(float32[8]); %a = Mul(%x, float32[]{3}); %b = Div(%a, float32[]{7});"
+        "%c = Add(%b, %g); %d = Add(%c, %h); %e = MatMul(%d, float32[8, 3]); %n = Cast(%e, dtype=int64);"
+        f"{COUNT_UP}"
+    )
+    graph = build(ROWS, body)
+    assert op_types(mir.optimize(graph)).startswith("Exp Mul Div Add Add MatMul")
+    assert op_types(mir.optimize(graph, ["constants", "identities"])).startswith("Mul Add Add MatMul")
+
+
 def test_zeros_do_not_fold_into_max_pooling():
     """On an all-negative input the padded zeros win every window."""
     graph = build(

@@ -44,6 +44,16 @@ def test_named_models(exported, name):
 
 
 @pytest.mark.frameworks
+def test_optimised_speech_keeps_its_length_where_a_duration_is_on_a_tie(exported):
+    source, feeds = named_model("piper"), example_inputs("piper", length=12)
+    path = exported(mir.optimize(mir.load(source)))
+    (name,) = (node.input[0] for node in onnx.load(source).graph.node if node.op_type == "Ceil")
+    for duration in run_onnxruntime(source, feeds, [name])[name].flat[:6]:
+        on_tie = feeds | {"scales": np.array([0, np.ceil(duration) / duration, 0], np.float32)}
+        assert_close(run_onnxruntime(path, on_tie), run_onnxruntime(source, on_tie))
+
+
+@pytest.mark.frameworks
 def test_an_optimised_decoder_takes_an_empty_cache(exported):
     feeds = example_inputs("distilgpt2", past=0)
     graph = mir.load(named_model("distilgpt2"))
