@@ -3,7 +3,7 @@
 #   make demo       inspect, run and draw a small model
 #   make test       the tests that need no framework and no download
 #   make test-all   those, then the tests against the frameworks and real models (make test-frameworks)
-#   make lint       ruff and mypy
+#   make lint       ruff, import-linter and mypy
 #   make bench      every benchmark, or some: make bench BENCHMARKS=interpreter
 
 PYTHON ?= python3
@@ -34,13 +34,14 @@ test-frameworks: $(VENVS)/frameworks/ready $(VENVS)/paddle/ready $(VENVS)/paddle
 lint: $(VENVS)/test/ready
 	$(<D)/bin/ruff check .
 	$(<D)/bin/ruff format --check .
+	$(<D)/bin/lint-imports --no-logo
 	$(<D)/bin/mypy --strict mir backends dot
 
 bench: $(VENVS)/bench/ready
 	for name in $(BENCHMARKS); do $(<D)/bin/python -m benchmarks.$$name || exit; done
 
 clean:
-	rm -rf $(VENVS) build dist *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENVS) build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 PACKAGES_demo := -e .
 PACKAGES_test := -e ".[test,lint]"

@@ -23,7 +23,7 @@ import mir
 from benchmarks.harness import hardware, peak_memory, table
 from mir import ops
 from mir.analysis.cost import cost_of
-from mir.analysis.samples import random_inputs
+from mir.runtime.samples import random_inputs
 from tests.support.large_graphs import LARGE_GRAPHS
 
 Row = dict[str, str]

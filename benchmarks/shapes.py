@@ -14,7 +14,7 @@ import onnx
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 import mir
-from mir.core.dim import symbols_in
+from mir.symbolic.dim import symbols_in
 from tests.support.models import SHARED_MODELS, named_model
 
 from .harness import hardware, table

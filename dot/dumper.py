@@ -11,8 +11,8 @@ from typing import Any
 import graphviz
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.value import Value
+from mir.graph.graph import Graph
 
 from . import labels, palette
 from .boxes import Box, Item

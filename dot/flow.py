@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.operands import Operands
 from mir.core.operation import Operation
 from mir.core.types import is_float
 from mir.core.value import Value
+from mir.graph.graph import Graph
 
 _MOST_SIZES = 64  # A longer tensor is data, even if it was computed from shapes.
 _MOST_HOISTED = 32

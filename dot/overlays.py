@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import mir
 from mir import ops
 from mir.analysis.cost import GraphCost, cost_of
-from mir.analysis.sample_sizes import sample_sizes
-from mir.analysis.samples import random_inputs
-from mir.core.dim import Dim, Size
-from mir.core.errors import MirError, located
-from mir.core.graph import Graph
+from mir.base.errors import MirError, located
 from mir.core.operation import Operation
 from mir.core.types import Array
+from mir.graph.graph import Graph
+from mir.runtime.sample_sizes import sample_sizes
+from mir.runtime.samples import random_inputs
+from mir.symbolic.dim import Dim, Size
 
 from .flow import Node
 from .wording import counted, scaled

@@ -13,11 +13,11 @@ from string import Template
 from typing import Any
 
 from mir import ops
-from mir.core.graph import Graph
+from mir.base.errors import printable
 from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
-from mir.text.literals import harmless
+from mir.graph.graph import Graph
 
 from . import palette
 from .boxes import Box, Item, nodes_of
@@ -51,7 +51,7 @@ def page(graph: Graph, options: Options, name: str) -> str:
         for file in ("page.html", "style.css", *(f"{script}.js" for script in _SCRIPTS))
     )
     script = "\n".join(['"use strict";', *scripts])
-    title = harmless(picture.options.title or name)
+    title = printable(picture.options.title or name)
     model = json.dumps(_Export(picture).model(title), separators=(",", ":"), check_circular=False)
     return Template(template).substitute(
         title=html.escape(title),
@@ -95,7 +95,7 @@ class _Export:
         return {
             "title": title,
             "summary": self._summary(),
-            "legend": harmless(picture.overlay.legend) if picture.overlay else "",
+            "legend": printable(picture.overlay.legend) if picture.overlay else "",
             "constraints": _input_constraints(picture.graph),
             "focus": ids[focus] if focus else None,
             "items": items,
@@ -128,13 +128,13 @@ class _Export:
             "amount": tint.amount or None,
         }
         if isinstance(item, Box):
-            return fields | {"box": item.kind, "path": harmless(item.path)}
+            return fields | {"box": item.kind, "path": printable(item.path)}
         return fields | self._node(item) | {"pinned": tint.is_pinned}
 
     def _node(self, node: Node) -> dict[str, Any]:
         operands = [*((link.role, link.value) for link in node.links), *node.inline]
         fields: dict[str, Any] = {
-            "name": harmless(node.subject.name),
+            "name": printable(node.subject.name),
             "operands": [(role, self._values[value]) for role, value in operands],
             "results": [self._values[value] for value in node.results],
         }
@@ -142,16 +142,16 @@ class _Export:
             return fields | {"kind": node.kind}
         if op.origin:
             fields["origin"] = [
-                harmless(text) for text in (op.origin.op_type, op.origin.name, "/".join(op.origin.scope))
+                printable(text) for text in (op.origin.op_type, op.origin.name, "/".join(op.origin.scope))
             ]
         return fields | {"details": self._details[_details(op)]}
 
     def _value(self, value: Value, statistics: WeightStatistics) -> dict[str, Any]:
-        fields: dict[str, Any] = {"name": harmless(value.name), "type": self._types[value.type]}
+        fields: dict[str, Any] = {"name": printable(value.name), "type": self._types[value.type]}
         if isinstance(value.producer, ops.Constant):
             return fields | statistics.describe(value.producer)
         contents = contents_text(value)
-        return fields if contents is None else fields | {"contents": harmless(contents)}
+        return fields if contents is None else fields | {"contents": printable(contents)}
 
     def _caption(self, title: str, family: str, rows: object) -> dict[str, Any]:
         colours = self._colours[palette.family_colours(family)]
@@ -160,13 +160,13 @@ class _Export:
     @staticmethod
     def _type(type: TensorType) -> dict[str, Any]:
         quantization = type.quantization and quantization_text(type.quantization)
-        return {"text": harmless(type_text(type)), "label": edge_lines(type), "quantization": quantization}
+        return {"text": printable(type_text(type)), "label": edge_lines(type), "quantization": quantization}
 
 
 def _input_constraints(graph: Graph) -> list[str]:
     conditions = (constraint.condition for constraint in graph.constraints)
     on_inputs = (each for each in conditions if each.symbols.isdisjoint(graph.symbol_sources))
-    return list(dict.fromkeys(harmless(str(condition)) for condition in on_inputs))
+    return list(dict.fromkeys(printable(str(condition)) for condition in on_inputs))
 
 
 def _filled(fields: dict[str, Any]) -> dict[str, Any]:
@@ -181,7 +181,7 @@ def _details(op: Operation) -> Hashable:
     if isinstance(op, ops.Foreign):
         attributes = {"reason": op.reason, **op.properties}
     rows = [
-        (harmless(str(key)), shortened(attribute_text(value, 9), _LONGEST_DETAIL))
+        (printable(str(key)), shortened(attribute_text(value, 9), _LONGEST_DETAIL))
         for key, value in attributes.items()
     ]
     return _summary_of(op_class), tuple(rows)

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from mir import ops
 from mir.analysis.marks import Mark, MarkKind
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.operation import Operation
+from mir.graph.graph import Graph
 
 from . import palette
 from .boxes import Box

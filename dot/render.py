@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 _PROGRAM = """
 import sys, pygraphviz

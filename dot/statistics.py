@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import Array
 from mir.core.weights import LazyArray
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 from .boxes import Box, Item, nodes_of
 from .flow import Link, Node, users_of

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.graph import Graph
+from mir.base.errors import printable
 from mir.core.types import Quantization, TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray
-from mir.text.literals import harmless
+from mir.graph.graph import Graph
 
 _MOST_ELEMENTS = 8
 
 
 def shortened(text: str, limit: int) -> str:
     """Printable, and cut in the middle: names differ at their ends."""
-    text = harmless(text)
+    text = printable(text)
     if len(text) <= limit:
         return text
     head = limit // 3

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mir.analysis.marks import Mark
-from mir.core.graph import Graph
 from mir.core.operation import Operation
+from mir.graph.graph import Graph
 
 from .dumper import DotDumper, Drawing
 from .page import page

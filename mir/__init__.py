@@ -3,22 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 if TYPE_CHECKING:
     from mir import ops, rewrite
-    from mir.analysis.compare import compare
-    from mir.analysis.diff import diff
     from mir.analysis.extract import extract
-    from mir.analysis.reduce import reduce
-    from mir.api import compile, load, run, save
-    from mir.core.dim import Dim
-    from mir.core.graph import Graph
     from mir.core.operation import Operation
     from mir.core.types import Quantization
     from mir.core.value import Value
     from mir.core.visitor import Visitor
+    from mir.debug.compare.run import compare
+    from mir.debug.diff import diff
+    from mir.debug.reduce import reduce
+    from mir.graph.graph import Graph
+    from mir.graph.save import save
+    from mir.importing.load import load
     from mir.passes import optimize
+    from mir.runtime.run import compile, run
+    from mir.symbolic.dim import Dim
     from mir.text.parser import parse
 
 __all__ = [
@@ -45,19 +47,22 @@ __all__ = [
 
 # So `mir --help` answers without numpy, and each command loads only what it needs.
 _LOADED_ON_USE = {
-    "Dim": "mir.core.dim",
-    "Graph": "mir.core.graph",
+    "Dim": "mir.symbolic.dim",
+    "Graph": "mir.graph.graph",
     "Operation": "mir.core.operation",
     "Quantization": "mir.core.types",
     "Value": "mir.core.value",
     "Visitor": "mir.core.visitor",
-    **dict.fromkeys(("compile", "load", "run", "save"), "mir.api"),
-    "compare": "mir.analysis.compare",
-    "diff": "mir.analysis.diff",
+    "compile": "mir.runtime.run",
+    "load": "mir.importing.load",
+    "run": "mir.runtime.run",
+    "save": "mir.graph.save",
+    "compare": "mir.debug.compare.run",
+    "diff": "mir.debug.diff",
     "extract": "mir.analysis.extract",
     "optimize": "mir.passes",
     "parse": "mir.text.parser",
-    "reduce": "mir.analysis.reduce",
+    "reduce": "mir.debug.reduce",
 }
 
 if not TYPE_CHECKING:

@@ -12,14 +12,14 @@ import click
 import mir
 import mir.backends.onnx
 import mir.dot
-from mir import registry
-from mir.analysis.comparison import Comparison, TensorComparison
-from mir.analysis.diff import Change, Diff
-from mir.analysis.reduce import Reduction
+from mir.base import registry
 from mir.cli import main
-from mir.core.constraints import Constraint
-from mir.core.executor import Executor
 from mir.core.operation import REQUIRED, Origin, declared_attributes
+from mir.debug.compare.comparison import Comparison, TensorComparison
+from mir.debug.diff import Change, Diff
+from mir.debug.reduce import Reduction
+from mir.runtime.executor import Executor
+from mir.symbolic.constraints.constraint_set import Constraint
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 

@@ -13,10 +13,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from mir import MirError
-from mir.core.dim import Size, all_static
 from mir.core.types import Array
 from mir.core.weights import MissingArray
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.dim import Size, all_static
 
 from .prototxt import LayerText
 from .schema import StoredNet

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mir import MirError, Value
-from mir.core.dim import Size
+from mir.graph.builder import Builder
 from mir.importing.attributes import Attributes
-from mir.importing.builder import Builder
+from mir.symbolic.dim import Size
 
 from .blobs import Blobs
 

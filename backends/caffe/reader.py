@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from mir import Graph, MirError, Value, ops
-from mir.core.errors import UnknownTypeError, located
-from mir.core.limits import check_operation_count
+from mir.base.errors import UnknownTypeError, located
+from mir.base.limits import check_operation_count
 from mir.core.operation import Origin
 from mir.core.types import ShapeLike, tensor_type
+from mir.graph.builder import Builder
+from mir.graph.read_options import ReadOptions
 from mir.importing.attributes import Attributes, UnsupportedError
-from mir.importing.builder import Builder
-from mir.importing.source import ReadOptions
 
-# Importing a family of layers enters it in the table of lowerings.
-from . import detection, elementwise, layout, learned, normalization, recurrent, window  # noqa: F401
 from .blobs import Blobs, WeightsFile
 from .layer import LOWERINGS, Layer
+
+# Importing a family of layers enters it in the table of lowerings.
+from .ops import detection, elementwise, layout, learned, normalization, recurrent, window  # noqa: F401
 from .prototxt import LayerText, NetText, read_prototxt
 
 _SOURCES = (

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 from .toolchain import Toolchain
 

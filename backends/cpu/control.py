@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mir import ops
-from mir.core.limits import MAX_ITERATIONS
+from mir.base.limits import MAX_ITERATIONS
 from mir.core.operation import Operation
 
 from .stage import GaveUpError

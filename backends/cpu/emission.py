@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mir.core.dim import Dim, Size, ceil_div, product
+from mir.symbolic.dim import Dim, Size, ceil_div, product
 
 from .formula import Apply, Formula, Literal, Load
 from .steps import Field, Kernel, Step, as_box, vector_nodes

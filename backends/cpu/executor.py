@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.errors import MirError
-from mir.core.executor import Executor, Feeds, Hook, Timing
-from mir.core.feeds import assumes_too_much, bind_inputs
-from mir.core.graph import Graph
+from mir.base.errors import MirError
+from mir.graph.graph import Graph
+from mir.runtime.executor import Executor, Feeds, Hook, Timing
+from mir.runtime.feeds import assumes_too_much, bind_inputs
 
 from .plan import has_unknown_ops, interpreter, make_plan, prepare
 from .program import Program

@@ -11,10 +11,10 @@ from typing import TextIO
 
 import numpy as np
 
-from mir.core.dim import evaluate
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.symbolic.dim import evaluate
 
 from .emission import C_TYPES, FLOAT_LITERAL, header_text, number
 from .plan import Compiled, Interpreted, Plan, make_plan, prepare

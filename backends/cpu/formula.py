@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from mir.core.dim import Size
+from mir.symbolic.dim import Size
 
 from .views import DType, View
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from mir.core.dim import ceil_div, product
+from mir.symbolic.dim import ceil_div, product
 
 from .formula import Load
 from .steps import Kernel, Step, as_box

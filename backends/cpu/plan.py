@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import mir
-from mir import ops, registry
-from mir.core.dim import Dim, Size, evaluate, product
-from mir.core.errors import MirError
-from mir.core.executor import Executor
-from mir.core.graph import Graph
+from mir import ops
+from mir.base import registry
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.runtime.executor import Executor
+from mir.symbolic.dim import Dim, Size, evaluate, product
 
 from .emission import C_TYPES
 from .fusion import fuse

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.constraints import ConstraintSet
-from mir.core.dim import Dim
-from mir.core.errors import MirError
-from mir.core.executor import Timing
+from mir.base.errors import MirError
+from mir.runtime.executor import Timing
+from mir.symbolic.constraints.constraint_set import ConstraintSet
+from mir.symbolic.dim import Dim
 
 from .control import run_control
 from .emission import C_TYPES

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mir.core.dim import Dim, Size
-from mir.core.executor import Timing
-from mir.core.limits import MAX_DIM, MAX_TENSOR_BYTES
+from mir.base.limits import MAX_DIM, MAX_TENSOR_BYTES
+from mir.runtime.executor import Timing
+from mir.symbolic.dim import Dim, Size
 
 from .arena import Lifetimes
 from .emission import emit

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from mir.core.dim import Size
+from mir.symbolic.dim import Size
 
 from .formula import Apply, Formula, Load
 from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, View, common_shape, estimate

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mir.core.dim import Size, ceil_div
+from mir.symbolic.dim import Size, ceil_div
 
 from .toolchain import Target
 from .views import FLOAT, Array, aligned_empty, estimate

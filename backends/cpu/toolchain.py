@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from mir.core.errors import MirError
-from mir.core.progress import progress
+from mir.base.errors import MirError
+from mir.base.progress import progress
 
 # Contraction into fused multiply-adds is the only liberty taken with floats. Integers wrap.
 _FLAGS = (

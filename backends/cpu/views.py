@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mir.core.dim import Dim, Size, exact_div, minimum, product
+from mir.symbolic.dim import Dim, Size, exact_div, minimum, product
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.graph import Graph
-from mir.core.limits import MAX_ITERATIONS
-from mir.core.progress import progress
+from mir.base.limits import MAX_ITERATIONS
+from mir.base.progress import progress
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.graph.graph import Graph
 
 
 class ControlKernels(Visitor[Any]):

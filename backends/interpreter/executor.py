@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.errors import MirError
-from mir.core.executor import Executor, Feeds, Hook
-from mir.core.feeds import as_operand, assumes_too_much, bind_inputs
+from mir.base.errors import MirError
+from mir.base.progress import progress
 from mir.core.operation import Operation
-from mir.core.progress import progress
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.weights import read_only
+from mir.runtime.executor import Executor, Feeds, Hook
+from mir.runtime.feeds import as_operand, assumes_too_much, bind_inputs
 
 from .extension import check_runnable
 from .plan import plan_run

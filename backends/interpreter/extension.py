@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mir import ops, registry
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir import ops
+from mir.base import registry
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.weights import read_only
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
 
 from .control import ControlKernels
 

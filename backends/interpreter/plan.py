@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.graph.graph import Graph
 
 
 class Step(NamedTuple):

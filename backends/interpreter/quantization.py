@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.fixed_point import round_half_away
 from mir.core.types import Array, is_float
 from mir.core.visitor import Visitor
+from mir.integer.fixed_point import round_half_away
 
 from .numerics import along_axis, convert, matmul, round_into, slice_axis, wide_dtype, widen
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.dim import Dim, Size
-from mir.core.graph import Graph
 from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.symbolic.dim import Dim, Size
 
 
 @dataclass

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mir.core.errors import MirError
-from mir.core.executor import Hook
-from mir.core.graph import Graph
-from mir.core.limits import MAX_TENSOR_BYTES
+from mir.base.errors import MirError
+from mir.base.limits import MAX_TENSOR_BYTES
+from mir.base.progress import Task
 from mir.core.operation import Operation
-from mir.core.progress import Task
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.runtime.executor import Hook
 
 from .activation import ActivationKernels
 from .container import ContainerKernels

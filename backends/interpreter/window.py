@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_FILL_BYTES, MAX_PADDING_RATIO, MAX_WINDOW_EXCESS
+from mir.base.errors import MirError
+from mir.base.limits import MAX_FILL_BYTES, MAX_PADDING_RATIO, MAX_WINDOW_EXCESS
 from mir.core.types import Array
 from mir.ops.pooling import Pool
 from mir.ops.window import Spatial, Window, WindowAxis

@@ -11,7 +11,7 @@ from onnx import helper
 from onnx.backend import base
 
 import mir
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 from .structure import domain_of
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from mir.core.weights import loaded
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
 
-from .importer.node import Lowered, Node, lowers
+from .ops.node import Lowered, Node, lowers
 
 Maker = TypeVar("Maker", bound=Callable[..., Lowered])
 

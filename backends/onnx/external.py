@@ -9,9 +9,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from mir.core.errors import MirError, located
+from mir.base.errors import MirError, located
 from mir.core.types import Array
-from mir.importing.source import check_model_file
+from mir.graph.read_options import check_model_file
 
 
 class AbsentFileError(MirError):

@@ -11,8 +11,8 @@ from typing import Any
 import onnx
 
 import mir
-from mir.core.feeds import bind_inputs
 from mir.core.types import Array
+from mir.runtime.feeds import bind_inputs
 
 _BYTES_PER_RUN = 1 << 27  # ONNX Runtime holds every requested tensor until its run ends
 

@@ -9,18 +9,18 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from mir import ops
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.value import Value
-from mir.importing.builder import Builder
-from mir.importing.source import ReadOptions
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions
 from mir.shapes.pinning import check_given_shapes
 
 from . import foreign
 from .external import ExternalData
-from .importer import LOWERINGS
-from .importer.schemas import check_opset, ops_with_bodies
-from .importer.scope import Model, Scope
+from .ops import LOWERINGS
+from .ops.schemas import check_opset, ops_with_bodies
+from .ops.scope import Model, Scope
 from .signature import input_types
 from .structure import Body, Step, local_functions, opsets_of
 

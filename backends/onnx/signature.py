@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
-from mir.core.dim import Dim, Size, symbol
-from mir.core.dim_text import RESERVED_WORDS
-from mir.core.errors import MirError, located
+from mir.base.errors import MirError, located
 from mir.core.types import Container, TensorType
+from mir.graph.read_options import ReadOptions
 from mir.importing.attributes import UnsupportedError
-from mir.importing.source import ReadOptions
+from mir.symbolic.dim import Dim, Size, symbol
+from mir.symbolic.text import RESERVED_WORDS
 
 from .structure import text
 from .tensors import dtype_of

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_NESTING, MAX_OPERATIONS, check_operation_count
+from mir.base.errors import MirError
+from mir.base.limits import MAX_NESTING, MAX_OPERATIONS, check_operation_count
 
 FunctionKey = tuple[str, str, str]
 """Domain, name and overload."""

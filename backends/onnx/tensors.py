@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_DIM, MAX_SPARSE_ELEMENTS
+from mir.base.errors import MirError
+from mir.base.limits import MAX_DIM, MAX_SPARSE_ELEMENTS
 from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray, MissingArray, loaded
 from mir.importing.attributes import UnsupportedError

@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 from . import schema
 from .legacy_ops import FUSIONS, HINTS, SIGNATURES, UNREAD, Signature

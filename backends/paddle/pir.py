@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import as_dtype
 
 from .program import Block, Operand, Program, Result, Step, Variable, check_nesting, damaged, scope_of

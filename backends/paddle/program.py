@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_NESTING
+from mir.base.errors import MirError
+from mir.base.limits import MAX_NESTING
 from mir.core.types import DType
 
 

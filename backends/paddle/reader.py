@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mir.core.errors import MirError, located
-from mir.core.graph import Graph
-from mir.importing.source import ReadOptions, check_model_file
+from mir.base.errors import MirError, located
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions, check_model_file
 
 from . import legacy, pir
 from .legacy_ops import SIGNATURES
-from .lowering import LOWERINGS
+from .ops import LOWERINGS
 from .program import Variable, damaged
 from .translator import translate
 from .weights import read_weights

@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mir import ops
-from mir.core.dim import Size, symbol
-from mir.core.errors import UnknownTypeError, located
-from mir.core.graph import Graph
-from mir.core.limits import check_operation_count
+from mir.base.errors import UnknownTypeError, located
+from mir.base.limits import check_operation_count
 from mir.core.operation import Origin
 from mir.core.types import TensorType, tensor_type
 from mir.core.value import Value
 from mir.core.weights import LazyArray
+from mir.graph.builder import END
+from mir.graph.graph import Graph
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END
+from mir.symbolic.dim import Size, symbol
 
-from .lowering import LOWERINGS, Node, PaddleBuilder
-from .lowering.arrays import ON_ARRAYS, plain_type
+from .ops import LOWERINGS, Node, PaddleBuilder
+from .ops.arrays import ON_ARRAYS, plain_type
 from .program import Block, Immediate, Operand, Program, Step, Variable, damaged, flattened
 
 

@@ -10,8 +10,8 @@ from typing import NoReturn
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from mir.core.errors import MirError, located
-from mir.core.limits import MAX_RANK
+from mir.base.errors import MirError, located
+from mir.base.limits import MAX_RANK
 from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray, MissingArray
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch import functions
-from ..pytorch.functions import Lowering, TorchBuilder, parameters
+from ..pytorch import ops as functions
+from ..pytorch.ops import Lowering, TorchBuilder, parameters
 from .functional import PYTHON_API, SUBSCRIPT_KEYS
 from .leftovers import PATTERNS, SIGNATURES, lower_by_pattern
 from .modules import DESCRIPTIVE, FUNCTION_OF, MODULES

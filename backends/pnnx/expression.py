@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch import functions
-from ..pytorch.functions import TorchBuilder
-from ..pytorch.functions.numbers import PYTHON
-from ..pytorch.functions.table import words
+from ..pytorch import ops as functions
+from ..pytorch.ops import TorchBuilder
+from ..pytorch.ops.numbers import PYTHON
+from ..pytorch.ops.table import words
 from .param import literal
 
 _TOKEN = re.compile(r"[^()\[\],]+\(?|[()\[\]]")

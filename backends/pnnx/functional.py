@@ -8,10 +8,10 @@ from typing import Any
 
 from mir import ops
 from mir.core.value import Value
+from mir.graph.builder import END, Integer
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END, Integer
 
-from ..pytorch.functions import (
+from ..pytorch.ops import (
     ATEN,
     Complex,
     Lowering,
@@ -24,9 +24,9 @@ from ..pytorch.functions import (
     pooling,
     spectral,
 )
-from ..pytorch.functions.builder import Ints, Scalar, listed, wrap_axis
-from ..pytorch.functions.creation import copy
-from ..pytorch.functions.table import registrar
+from ..pytorch.ops.builder import Ints, Scalar, listed, wrap_axis
+from ..pytorch.ops.creation import copy
+from ..pytorch.ops.table import registrar
 from .expression import as_number, evaluate
 
 PYTHON_API: dict[str, Lowering] = {

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.types import UNKNOWN
 from mir.core.value import Value
+from mir.graph.graph import Graph
 from mir.rewrite import Match, Pattern, apply_rules
 
-from ..pytorch.functions import TorchBuilder
-from ..pytorch.functions.builder import listed
-from ..pytorch.functions.pooling import window_attributes
+from ..pytorch.ops import TorchBuilder
+from ..pytorch.ops.builder import listed
+from ..pytorch.ops.pooling import window_attributes
 
 _SIGNATURES = {
     "self": """_conj all angle any deg2rad erfc exp2 frac isfinite isinf isnan isneginf isposinf log2 mT

@@ -10,11 +10,11 @@ from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch.functions import ATEN, Lowering, TorchBuilder, convolution, image, layout, normalization
-from ..pytorch.functions.builder import Ints, listed
-from ..pytorch.functions.linear import attention, linear
-from ..pytorch.functions.promotion import BOOL
-from ..pytorch.functions.table import registrar, words
+from ..pytorch.ops import ATEN, Lowering, TorchBuilder, convolution, image, layout, normalization
+from ..pytorch.ops.builder import Ints, listed
+from ..pytorch.ops.linear import attention, linear
+from ..pytorch.ops.promotion import BOOL
+from ..pytorch.ops.table import registrar, words
 
 MODULES: dict[str, Lowering] = {}
 module = registrar(MODULES)

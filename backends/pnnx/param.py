@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mir.core.errors import MirError, located
-from mir.core.limits import check_operation_count
+from mir.base.errors import MirError, located
+from mir.base.limits import check_operation_count
 from mir.core.types import DType, as_dtype
 
 MAGIC = "7767517"

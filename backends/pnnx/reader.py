@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError, UnknownTypeError, located
-from mir.core.graph import Graph
+from mir.base.errors import MirError, UnknownTypeError, located
 from mir.core.operation import Origin
 from mir.core.types import UNKNOWN, TensorType, as_shape
 from mir.core.value import Value
 from mir.core.weights import MissingArray
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions, check_model_file
 from mir.importing.attributes import UnsupportedError
-from mir.importing.source import ReadOptions, check_model_file
 
-from ..pytorch.functions import Complex, TorchBuilder
-from ..pytorch.functions.values import as_property, complex_output, free_name, tensors_in, weight_constant
+from ..pytorch.ops import Complex, TorchBuilder
+from ..pytorch.ops.values import as_property, complex_output, free_name, tensors_in, weight_constant
 from ..pytorch.zips import TensorZip
 from .calls import call_operator, operator_types
 from .expression import evaluate

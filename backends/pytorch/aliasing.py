@@ -10,9 +10,9 @@ from typing import Any, Literal
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .functions import Complex, TorchBuilder
-from .functions.indexing import scatter_through, select_scatter, slice_scatter
-from .functions.table import words
+from .ops import Complex, TorchBuilder
+from .ops.indexing import scatter_through, select_scatter, slice_scatter
+from .ops.table import words
 from .program import Json, hints
 
 Content = Value | Complex

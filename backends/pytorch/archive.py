@@ -6,7 +6,7 @@ import json
 import zipfile
 from pathlib import Path
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.weights import MissingArray
 
 from .program import STRIDED_LAYOUT, Json, Program, Weight, dtype_of

@@ -9,8 +9,8 @@ import numpy as np
 from mir.core.types import DType, is_float
 from mir.core.value import Value
 
-from .functions import TorchBuilder
-from .functions.table import words
+from .ops import TorchBuilder
+from .ops.table import words
 
 _NARROWS = words(
     """addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d

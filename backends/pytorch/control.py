@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.types import TensorType
 from mir.core.value import Value
+from mir.graph.builder import END
+from mir.graph.graph import Graph
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import END
 
 from .aliasing import Storage, Tensor
-from .functions import Complex, TorchBuilder
-from .functions.promotion import BOOL
-from .functions.table import Lowering, registrar
+from .ops import Complex, TorchBuilder
+from .ops.promotion import BOOL
+from .ops.table import Lowering, registrar
 from .program import Json
 
 if TYPE_CHECKING:

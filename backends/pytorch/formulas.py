@@ -11,9 +11,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from mir.core import dim
-from mir.core.condition import Condition, any_of, at_least, equal
-from mir.core.dim import Size
+from mir.symbolic import dim
+from mir.symbolic.condition import Condition, any_of, at_least, equal
+from mir.symbolic.dim import Size
 
 _LONGEST_TEXT = 20_000
 _MOST_CLAUSES = 64

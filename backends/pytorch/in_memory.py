@@ -6,7 +6,7 @@ import functools
 import json
 from typing import Any
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import as_dtype
 from mir.core.weights import MissingArray
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import Array, DType, as_dtype
 from mir.core.weights import LazyArray
 from mir.importing.attributes import UnsupportedError

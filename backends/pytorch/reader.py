@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from mir import ops
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.operation import Origin
-from mir.importing.source import ReadOptions
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions
 
 from .aliasing import Content, Storage, Tensor
 from .archive import read_archive
 from .control import HIGHER_ORDER
-from .functions import ATEN, COMPLEX, Complex, TorchBuilder
-from .functions.values import complex_output, free_name, tensors_in, weight_constant
 from .in_memory import describe
+from .ops import ATEN, COMPLEX, Complex, TorchBuilder
+from .ops.values import complex_output, free_name, tensors_in, weight_constant
 from .program import SCHEMA_MAJOR, Json, Name, Program, Weight, decode, dtype_of, variant
 from .symbols import Input, Symbols
 from .translator import ASSERTIONS, Translator

@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mir.core import dim
-from mir.core.condition import FALSE, Condition, at_least, divisible, equal
-from mir.core.dim import Dim, Size
-from mir.core.errors import MirError
-from mir.core.graph import Graph
-from mir.core.limits import MAX_DIM
+from mir.base.errors import MirError
+from mir.base.limits import MAX_DIM
 from mir.core.types import Shape
+from mir.graph.graph import Graph
+from mir.symbolic import dim
+from mir.symbolic.condition import FALSE, Condition, at_least, divisible, equal
+from mir.symbolic.dim import Dim, Size
 
 from . import formulas
 from .program import Json, hints

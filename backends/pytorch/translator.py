@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError, UnknownTypeError, located
-from mir.core.limits import MAX_NESTING, check_operation_count
+from mir.base.errors import MirError, UnknownTypeError, located
+from mir.base.limits import MAX_NESTING, check_operation_count
 from mir.core.operation import Origin
 from mir.core.types import UNKNOWN, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from . import autocast, functions
+from . import autocast
+from . import ops as functions
 from .aliasing import VIEWS, Content, Tensor, View, dense_order, relation
 from .control import HIGHER_ORDER
-from .functions import TorchBuilder
-from .functions.builder import listed
-from .functions.numbers import PYTHON
-from .functions.table import words
-from .functions.values import as_property, free_name, tensors_in
+from .ops import TorchBuilder
+from .ops.builder import listed
+from .ops.numbers import PYTHON
+from .ops.table import words
+from .ops.values import as_property, free_name, tensors_in
 from .program import Json, Name, decode, dtype_of, flattened, names_in
 from .symbols import Symbols
 

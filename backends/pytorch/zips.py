@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray
 

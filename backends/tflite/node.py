@@ -12,11 +12,11 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import DType, Quantization
 from mir.core.value import Value
+from mir.graph.builder import Builder, Integer, Integers
+from mir.graph.quantized import dequantized
 from mir.importing.attributes import Attributes, UnsupportedError
-from mir.importing.builder import Builder, Integer, Integers
-from mir.importing.quantized import dequantized
 
-from .model import Table, damaged, numbers
+from .file import Table, damaged, numbers
 from .tensors import Stored, dtype_of, quantization_of
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from mir import Graph, MirError
-from mir.core.feeds import bind_inputs
 from mir.core.types import Array
+from mir.runtime.feeds import bind_inputs
 
-from .model import Model, numbers, text
+from .file import Model, numbers, text
 
 
 def run(

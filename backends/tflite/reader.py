@@ -5,16 +5,16 @@ from __future__ import annotations
 import struct
 from pathlib import Path
 
-from mir.core.errors import MirError
-from mir.core.graph import Graph
-from mir.core.limits import check_operation_count
+from mir.base.errors import MirError
+from mir.base.limits import check_operation_count
 from mir.core.value import Value
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder
-from mir.importing.source import ReadOptions
 
-from .lowering import LOWERINGS
-from .model import Model, damaged, numbers, text
+from .file import Model, damaged, numbers, text
+from .ops import LOWERINGS
 from .scope import Program, Scope
 from .tensors import dims_of, dtype_of, quantization_of
 

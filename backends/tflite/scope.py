@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError, UnknownTypeError, located
-from mir.core.limits import MAX_NESTING
+from mir.base.errors import MirError, UnknownTypeError, located
+from mir.base.limits import MAX_NESTING
 from mir.core.operation import Origin
 from mir.core.types import UNKNOWN, TensorType
 from mir.core.value import Value
+from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder
 
-from .model import Model, Table, damaged, item, numbers, text
+from .file import Model, Table, damaged, item, numbers, text
 from .node import Complex, Entry, Handle, Lowering, Node, add_constant, relabeled
 from .tensors import Stored, dims_of, dtype_of, quantization_of, stored_in
 

@@ -11,7 +11,7 @@ import numpy as np
 from mir.core.types import Array, DType, Quantization, as_dtype
 from mir.importing.attributes import UnsupportedError
 
-from .model import Model, Table, damaged, numbers, text
+from .file import Model, Table, damaged, numbers, text
 
 # By the schema's TensorType. Weights narrower than a byte are unpacked into bytes.
 _DTYPES = {

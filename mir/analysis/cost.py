@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 
 from mir import ops
 from mir.analysis.flops import FlopCounter
-from mir.core.dim import Size, largest, product, size_of, substitute, terms_of, total
-from mir.core.dim_terms import Monomial
-from mir.core.errors import MirError, UnknownTypeError
-from mir.core.graph import Graph
+from mir.base.errors import MirError, UnknownTypeError
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, is_float
 from mir.core.value import Value
 from mir.core.weights import LazyArray
+from mir.graph.graph import Graph
 from mir.shapes.repetition import iteration_count
+from mir.symbolic.dim import Size, largest, product, size_of, substitute, terms_of, total
+from mir.symbolic.terms import Monomial
 
 _MOST_LIVE_TERMS = 100  # Each op pays for the whole formula, and nobody reads a longer one.
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from mir.core.dim import Dim, Size, symbol
-from mir.core.errors import MirError
-from mir.core.graph import Graph, expect_graph
+from mir.base.errors import MirError
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
+from mir.graph.graph import Graph, expect_graph
+from mir.symbolic.dim import Dim, Size, symbol
 
 
 def extract(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Graph:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.dim import Size, product
-from mir.core.errors import UnknownTypeError
+from mir.base.errors import UnknownTypeError
 from mir.core.operation import Operation
 from mir.core.visitor import Visitor
 from mir.shapes import ShapeInference
+from mir.symbolic.dim import Size, product
 
 _RESIZE_TAPS = {"nearest": 0, "linear": 2, "cubic": 4}
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 BAD_INPUT = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports death by SIGINT and by SIGPIPE.
@@ -86,9 +86,9 @@ def _describe(error: Exception) -> str:
 
 
 def _fail(ctx: click.Context, message: str) -> NoReturn:
-    from mir.text.literals import harmless
+    from mir.base.errors import printable
 
-    click.echo("error: " + "\n       ".join(map(harmless, message.split("\n"))), err=True)
+    click.echo("error: " + "\n       ".join(map(printable, message.split("\n"))), err=True)
     ctx.exit(BAD_INPUT)
 
 

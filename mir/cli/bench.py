@@ -13,8 +13,8 @@ import numpy as np
 import mir
 from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options, threads_option
 from mir.cli.terminal import counted, echo, echo_json, heading, table
-from mir.core.executor import Timing
 from mir.core.types import TensorType
+from mir.runtime.executor import Timing
 
 Result = TypeVar("Result")
 

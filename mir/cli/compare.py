@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from mir.analysis.compare import Model, Question
-from mir.analysis.comparison import Comparison
+from mir.base.errors import shortened
 from mir.cli.options import (
     PATH,
     Feeding,
@@ -18,7 +17,8 @@ from mir.cli.options import (
     tolerance_option,
 )
 from mir.cli.terminal import echo, echo_json, heading, table
-from mir.core.errors import shortened
+from mir.debug.compare.comparison import Comparison
+from mir.debug.compare.run import Model, Question
 
 _ROWS_BEFORE, _ROWS_AFTER = 3, 8
 

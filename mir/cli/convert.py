@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 import mir
-from mir.api import writer_for
 from mir.cli.options import PATH, Reading, model_argument, reading_options
 from mir.cli.terminal import counted, echo, missing_weights, op_count
+from mir.graph.save import writer_for
 
 
 @click.command("convert")

@@ -6,12 +6,12 @@ from typing import Any
 
 from mir import ops
 from mir.analysis.cost import GraphCost, OpCost, within_limits
-from mir.analysis.sample_sizes import sample_sizes
+from mir.base.errors import MirError
 from mir.cli.terminal import echo, heading, table
-from mir.core.dim import Dim, Size, evaluate, symbols_in, total
-from mir.core.dim_text import format_name
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.graph.graph import Graph
+from mir.runtime.sample_sizes import sample_sizes
+from mir.symbolic.dim import Dim, Size, evaluate, symbols_in, total
+from mir.symbolic.text import format_name
 
 _WIDEST_CELL = 60
 _WIDEST_TOTAL = 74

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 import mir
-from mir.analysis.array_files import read_arrays
 from mir.cli.options import PATH, shape_option
 from mir.cli.terminal import echo, heading, table
 from mir.core.types import Array, Shape
 from mir.demo import MODEL, SAMPLES
+from mir.runtime.array_files import read_arrays
 
 _SHADES = " .:+#@"
 _USUAL_BATCH = 4

@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 import mir
+from mir.base.errors import MirError
 from mir.cli.options import PATH, Reading, model_argument, reading_options
 from mir.cli.terminal import echo
-from mir.core.errors import MirError
 
 _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
 

@@ -8,14 +8,14 @@ import click
 
 from mir import ops
 from mir.analysis.cost import cost_of
+from mir.base.errors import printable
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
 from mir.cli.options import Reading, json_option, model_argument, reading_options
 from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
-from mir.core.constraint_text import PlainConstraint
-from mir.core.dim import symbols_in
-from mir.core.graph import Graph
 from mir.core.value import Value
-from mir.text.literals import harmless
+from mir.graph.graph import Graph
+from mir.symbolic.constraints.text import PlainConstraint
+from mir.symbolic.dim import symbols_in
 
 _MOST_SOURCES = 5
 
@@ -31,7 +31,7 @@ def command(model: Path, as_json: bool, each_op: bool, reading: Reading) -> None
     if as_json:
         echo_json(_report(graph, each_op))
     else:
-        echo(f"{harmless(str(model))}: {counted(op_counts(graph).total(), 'op')}")
+        echo(f"{printable(str(model))}: {counted(op_counts(graph).total(), 'op')}")
         _print(graph, each_op)
 
 

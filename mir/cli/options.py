@@ -14,12 +14,12 @@ from typing import Any
 import click
 
 import mir
-from mir.analysis.array_files import read_array, read_arrays, restore_dtype
-from mir.api import given_size
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.types import Array, Shape
 from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.importing.load import given_size
+from mir.runtime.array_files import read_array, read_arrays, restore_dtype
 
 Command = Callable[..., Any]
 
@@ -89,7 +89,7 @@ class Reading:
 
     def load_second(self, model: Path, first: Graph) -> Graph:
         """The other model of a pair. It takes the given shapes too, under its own names and layout."""
-        from mir.analysis.shared_inputs import pair_inputs
+        from mir.debug.compare.shared_inputs import pair_inputs
 
         graph = mir.load(model)
         shapes = {
@@ -127,7 +127,7 @@ class Feeding:
 
     def feeds(self, graph: Graph, *, always_fill: bool = False) -> dict[str, Array]:
         """The given arrays, and random ones for the other inputs if that was asked for."""
-        from mir.analysis.samples import random_inputs
+        from mir.runtime.samples import random_inputs
 
         given = self.given(graph)
         if always_fill or self.random or self.seed is not None:

@@ -9,10 +9,6 @@ from pathlib import Path
 import click
 
 import mir
-from mir.analysis.array_files import write_arrays
-from mir.analysis.compare import Model
-from mir.analysis.describing import describe
-from mir.analysis.reduce import reduce_model
 from mir.cli.options import (
     PATH,
     Feeding,
@@ -25,6 +21,10 @@ from mir.cli.options import (
 )
 from mir.cli.terminal import counted, echo, op_count
 from mir.core.types import Array
+from mir.debug.compare.run import Model
+from mir.debug.describing import describe
+from mir.debug.reduce import reduce_model
+from mir.runtime.array_files import write_arrays
 
 
 @dataclass

@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 import mir
-from mir.analysis.array_files import write_arrays
+from mir.base.errors import MirError
 from mir.cli.options import (
     PATH,
     Feeding,
@@ -18,8 +18,8 @@ from mir.cli.options import (
     threads_option,
 )
 from mir.cli.terminal import counted, echo, heading, table
-from mir.core.errors import MirError
 from mir.core.types import Array, TensorType, is_float
+from mir.runtime.array_files import write_arrays
 
 _MOST_ELEMENTS_SHOWN = 10
 

@@ -11,12 +11,12 @@ from contextlib import contextmanager
 import click
 
 from mir import Graph, ops
+from mir.base.errors import printable
 from mir.core.weights import MissingArray
-from mir.text.literals import harmless
 
 
 def echo(text: str = "") -> None:
-    click.echo("\n".join(map(harmless, text.split("\n"))))
+    click.echo("\n".join(map(printable, text.split("\n"))))
 
 
 def echo_json(data: object) -> None:
@@ -24,7 +24,7 @@ def echo_json(data: object) -> None:
 
 
 def heading(text: str) -> None:
-    click.secho(f"\n{harmless(text)}", bold=True)
+    click.secho(f"\n{printable(text)}", bold=True)
 
 
 def table(
@@ -33,7 +33,7 @@ def table(
     """Print indented, aligned columns. `right` holds the numbers of those that are aligned to the right."""
     from rich.cells import cell_len
 
-    lines = [[harmless(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths)]
@@ -60,7 +60,7 @@ def missing_weights(graph: Graph) -> list[str]:
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         kind = "warning" if record.levelno >= logging.WARNING else "note"
-        click.echo(f"{kind}: {harmless(record.getMessage())}", err=True)
+        click.echo(f"{kind}: {printable(record.getMessage())}", err=True)
 
 
 @contextmanager

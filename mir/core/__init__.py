@@ -1,1 +1,1 @@
-"""The graph, its values, operations and types."""
+"""What an operation is made of: types, weights, values, attributes, and dispatch on its class."""

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import as_dtype
 
 Axis = Annotated[int, "axis"]

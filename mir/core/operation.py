@@ -8,15 +8,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
+from mir.base.errors import MirError, shortened
 from mir.core.attributes import Converter, converter_for, hashable, mentions_axis
-from mir.core.errors import MirError, shortened
 from mir.core.operands import Operand, Operands, Slot
+from mir.core.region import Region
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
 
 if TYPE_CHECKING:
-    from mir.core.graph import Graph
     from mir.core.visitor import Visitor
+    from mir.graph.graph import Graph
 
 OPERATION_CLASSES: dict[str, type[Operation]] = {}
 """Every operation class by name, abstract ones and users' own included."""
@@ -210,7 +211,7 @@ def declared_attributes(cls: type[Operation]) -> dict[str, Attribute]:
 def _read_annotations(cls: type[Operation]) -> dict[str, Attribute]:
     if not dataclasses.is_dataclass(cls):
         return {}
-    hints = typing.get_type_hints(cls, localns={"Graph": _graph_class()}, include_extras=True)
+    hints = typing.get_type_hints(cls, localns={"Graph": Region}, include_extras=True)
     return {
         field.name: Attribute(
             field.name,
@@ -221,9 +222,3 @@ def _read_annotations(cls: type[Operation]) -> dict[str, Attribute]:
         )
         for field in dataclasses.fields(cls)
     }
-
-
-def _graph_class() -> type:
-    from mir.core.graph import Graph  # it imports this module
-
-    return Graph

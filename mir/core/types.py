@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mir.core.dim import Dim, Size, symbol
-from mir.core.errors import MirError
-from mir.core.limits import MAX_DIM, MAX_RANK
+from mir.base.errors import MirError
+from mir.base.limits import MAX_DIM, MAX_RANK
+from mir.symbolic.dim import Dim, Size, symbol
 
 Array = NDArray[Any]
 DType = np.dtype[Any]

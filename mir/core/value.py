@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from mir.core.errors import UnknownTypeError
+from mir.base.errors import UnknownTypeError
 from mir.core.types import Array, DType, Quantization, Shape, TensorType
 
 if TYPE_CHECKING:
-    from mir.core.graph import Graph
     from mir.core.operation import Operation
+    from mir.graph.graph import Graph
 
 
 class Use(NamedTuple):

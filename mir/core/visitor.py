@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.operation import OPERATION_CLASSES, Operation
 
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import Array, DType
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 
 Choice = TypeVar("Choice")
 _REQUIRED: Any = object()

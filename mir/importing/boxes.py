@@ -2,7 +2,7 @@
 
 from mir import ops
 from mir.core.value import Value
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
 
 
 def halves(b: Builder, boxes: Value) -> tuple[Value, ...]:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mir import ops
-from mir.core.dim import all_static
 from mir.core.value import Value
+from mir.graph.builder import Builder, Integer
 from mir.importing.attributes import UnsupportedError
-from mir.importing.builder import Builder, Integer
+from mir.symbolic.dim import all_static
 
 
 class Geometry(NamedTuple):

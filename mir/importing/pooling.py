@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import ops
-from mir.core.dim import bounds
 from mir.core.value import Value
-from mir.importing.builder import Builder
-from mir.importing.control import scan
+from mir.graph.builder import Builder
+from mir.graph.loops import scan
+from mir.symbolic.dim import bounds
 
 
 def truncating(op: ops.WindowPool) -> ops.WindowPool:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
-from mir.core.graph import Graph
 from mir.core.operands import Operand, Operands
 from mir.core.operation import Operation
+from mir.core.region import Region
+
+if TYPE_CHECKING:
+    from mir.graph.graph import Graph
 
 
 class ControlFlow(Operation, abstract=True):
@@ -14,7 +18,9 @@ class ControlFlow(Operation, abstract=True):
 
     @property
     def subgraphs(self) -> Mapping[str, Graph]:
-        return {name: value for name, value in self.attributes.items() if isinstance(value, Graph)}
+        return {
+            name: cast("Graph", value) for name, value in self.attributes.items() if isinstance(value, Region)
+        }
 
     def adopt(self, name: str, subgraph: Graph) -> None:
         """Swap in an equivalent subgraph, as shape inference does."""

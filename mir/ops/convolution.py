@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mir.core.dim import Size, maximum
 from mir.core.operands import Operand, OptionalOperand
 from mir.ops.window import Window, WindowAxis
+from mir.symbolic.dim import Size, maximum
 
 
 class Convolution(Window, abstract=True):

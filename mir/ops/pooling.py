@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from mir.core.dim import Size, maximum
 from mir.ops.window import Spatial, Window, WindowAxis
+from mir.symbolic.dim import Size, maximum
 
 IndexBase = Literal["plane", "tensor", "tensor_column_major"]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar, cast
 
-from mir.core.dim import Size, maximum
 from mir.core.operands import Operand
 from mir.core.operation import Operation
+from mir.symbolic.dim import Size, maximum
 
 DataFormat = Literal["NCHW", "NHWC"]
 Item = TypeVar("Item")

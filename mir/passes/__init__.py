@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from mir.core.graph import Graph, expect_graph
 from mir.core.types import Array
+from mir.graph.graph import Graph, expect_graph
 from mir.passes.empty_inputs import allowing_zero, symbols_tested_for_zero, typed_like
 from mir.passes.pipeline import default_passes, run_passes
 from mir.rewrite import Rule

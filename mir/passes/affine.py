@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.dim import all_static
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
@@ -20,6 +19,7 @@ from mir.passes.matching import (
     with_constant,
 )
 from mir.rewrite import Rewriter, rule
+from mir.symbolic.dim import all_static
 
 Layer = ops.Convolution | ops.FullyConnected
 _COPIED_WEIGHT_BYTES = 1 << 16

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 
 from mir import ops
 from mir.core.attributes import hashable
-from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.graph.graph import Graph
 
 _SAMPLED_ELEMENTS = 16
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mir import ops, registry
-from mir.core.errors import MirError
+from mir import ops
+from mir.base import registry
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value

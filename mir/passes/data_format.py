@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
 from mir.ops.window import DataFormat
 from mir.passes import constants, reshapes, transposes
 from mir.passes.common_subexpressions import merge_common_subexpressions

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mir.core.graph import Graph
+from mir.graph.graph import Graph
 
 
 def remove_dead_code(graph: Graph) -> bool:

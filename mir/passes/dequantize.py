@@ -11,15 +11,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import ops
-from mir.core.fixed_point import scaling_of
-from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
 from mir.core.visitor import Visitor
-from mir.importing.builder import Builder
-from mir.importing.lstm import Lstm
-from mir.importing.quantized import dequantized, quantized
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
+from mir.graph.lstm import Lstm
+from mir.graph.quantized import dequantized, quantized
+from mir.integer.fixed_point import scaling_of
 from mir.ops.activation import bounds_of
 from mir.ops.integer import INTEGER_ONLY
 

@@ -8,11 +8,11 @@ from collections.abc import Set
 import numpy as np
 
 from mir import ops
-from mir.core.copying import replay
-from mir.core.dim import substitute, symbol, symbols_in
-from mir.core.graph import Graph
 from mir.core.operation import Operation
+from mir.graph.copying import replay
+from mir.graph.graph import Graph
 from mir.shapes.emptiness import may_change_when_empty
+from mir.symbolic.dim import substitute, symbol, symbols_in
 
 
 def symbols_tested_for_zero(graph: Graph) -> set[str]:

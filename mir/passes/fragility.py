@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.graph import Graph
 from mir.core.operation import Operation
 from mir.core.types import is_float
 from mir.core.value import Value
+from mir.graph.graph import Graph
 from mir.passes.matching import QUANTIZERS
 
 _LAYERS = (ops.Convolution, ops.FullyConnected, ops.MatMul, ops.Einsum, ops.Recurrent)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.fixed_point import scaling_of
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.integer.fixed_point import scaling_of
 from mir.ops.activation import bounds_of
 from mir.passes.matching import (
     is_quantized,

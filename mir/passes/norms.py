@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.dim import all_static
 from mir.core.value import Value
 from mir.passes.matching import is_wide_float, made_by, single_number, with_number
 from mir.rewrite import Rewriter, rule
+from mir.symbolic.dim import all_static
 
 
 def _under_root(value: Value) -> Value | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
+from mir.graph.graph import Graph
 from mir.passes import (
     activations,
     affine,

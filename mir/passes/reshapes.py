@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.condition import at_least
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.passes.matching import is_quantized, made_by, made_only_for_this_use, same_type
 from mir.passes.shapes import constant_target, reshaped
 from mir.rewrite import Rewriter, rule
+from mir.symbolic.condition import at_least
 
 
 def as_view(value: Value) -> Value | None:

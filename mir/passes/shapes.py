@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import ops
-from mir.core.condition import at_least
-from mir.core.dim import Size, all_static
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.importing.builder import END
+from mir.graph.builder import END
 from mir.passes.matching import made_by
 from mir.rewrite import Rewriter, rule
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import Size, all_static
 
 
 @rule(Operation, priority=20)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import ops
-from mir.core.dim import all_static
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
 from mir.passes.matching import made_by, made_only_for_this_use
 from mir.passes.reshapes import as_view
 from mir.rewrite import Rewriter, rule
+from mir.symbolic.dim import all_static
 
 Permutation = tuple[int, ...]
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.analysis.samples import random_inputs
-from mir.api import run
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.types import Array, is_float
+from mir.graph.graph import Graph
 from mir.passes.pipeline import run_passes
 from mir.rewrite import Rule
+from mir.runtime.run import run
+from mir.runtime.samples import random_inputs
 
 TOLERANCE = 1e-4
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
-from mir.core.errors import MirError, UnknownTypeError, located
-from mir.core.graph import Graph
+from mir.base.errors import MirError, UnknownTypeError, located
 from mir.core.operation import Operation
+from mir.graph.graph import Graph
 from mir.rewrite.report import Refusal, Report
 from mir.rewrite.rewriter import Declined, Rewriter
 from mir.rewrite.rule import Rule, RuleIndex

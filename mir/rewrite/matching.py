@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.base.errors import MirError
 from mir.core.attributes import hashable
-from mir.core.dim import Dim
-from mir.core.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import TensorType, is_float
 from mir.core.value import Value
+from mir.symbolic.dim import Dim
 from mir.text.literals import array_of
 from mir.text.statements import map_leaves
 from mir.text.syntax import Name, Operand, Statement

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mir.core.dim import Dim
-from mir.core.errors import MirError, located
+from mir.base.errors import MirError, located
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.weights import LazyArray
@@ -16,6 +15,7 @@ from mir.rewrite.matching import Captures, Search
 from mir.rewrite.pattern_text import MatchText, ReplacementText
 from mir.rewrite.rewriter import Declined, Rewriter
 from mir.rewrite.rule import Rule
+from mir.symbolic.dim import Dim
 from mir.text.statements import as_values, check_result_count, make_operation, map_leaves
 from mir.text.syntax import Name
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from mir.core.dim import Dim
-from mir.core.errors import MirError
-from mir.core.limits import MAX_PATTERN_OPERATIONS
+from mir.base.errors import MirError
+from mir.base.limits import MAX_PATTERN_OPERATIONS
 from mir.rewrite.matching import WILDCARD, kind_name, names_in
+from mir.symbolic.dim import Dim
 from mir.text.statements import check_attribute_names, map_leaves
 from mir.text.syntax import Body, Name, Statement, SyntaxReader
 

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from mir.text.literals import harmless
+from mir.base.errors import printable
 
 
 class Refusal(NamedTuple):
@@ -34,4 +34,4 @@ class Report:
         for (name, reason), labels in places.items():
             others = f" and {len(labels) - 1} more" if len(labels) > 1 else ""
             lines.append(f"{name}: not at {labels[0]}{others}: {reason}")
-        return "\n".join(map(harmless, lines)) or "no rule fired"
+        return "\n".join(map(printable, lines)) or "no rule fired"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mir import ops
-from mir.core.constraints import ConstraintSet
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
+from mir.symbolic.constraints.constraint_set import ConstraintSet
 
 
 class Declined(Exception):  # noqa: N818  (no error: it ends an attempt)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from mir import ops
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.rewrite.rewriter import Rewriter
 

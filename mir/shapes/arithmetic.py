@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.condition import Condition, any_of, at_least, equal
-from mir.core.dim import Size, maximum, minimum
 from mir.core.operation import Operation
 from mir.core.types import DType, Ratio
 from mir.core.visitor import Visitor
 from mir.shapes import reals
 from mir.shapes.contents import Element
 from mir.shapes.reals import Real
+from mir.symbolic.condition import Condition, any_of, at_least, equal
+from mir.symbolic.dim import Size, maximum, minimum
 
 _MAX_EXPONENT = 64
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import reduce
 
 from mir import ops
-from mir.core.condition import divisible
-from mir.core.dim import Size, ceil_div, minimum, symbols_in
 from mir.core.operation import Operation
 from mir.core.types import BOOL, INT64, Container, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import symbols_of, with_elements, without_elements
 from mir.shapes.repetition import body_results, iteration_count
 from mir.shapes.rules import Rules, Types, replaced
+from mir.symbolic.condition import divisible
+from mir.symbolic.dim import Size, ceil_div, minimum, symbols_in
 
 _GROWTH: dict[type[Operation], int] = {ops.SequenceInsert: 1, ops.SequenceErase: -1, ops.Identity: 0}
 _MAX_EDITS_FOLLOWED = 1024

@@ -8,8 +8,8 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from mir.core.dim import Dim, Size, bounds
 from mir.core.types import Array, DType, Ratio, TensorType
+from mir.symbolic.dim import Dim, Size, bounds
 
 Element: TypeAlias = Size | float | Ratio | None
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mir import ops
-from mir.core.condition import FALSE, Condition, any_of, at_least, equal
-from mir.core.copying import copy_graph, replay
-from mir.core.dim import Dim, Size
-from mir.core.errors import LimitError, MirError
-from mir.core.graph import Graph
-from mir.core.limits import MAX_NESTING
+from mir.base.errors import LimitError, MirError
+from mir.base.limits import MAX_NESTING
 from mir.core.types import BOOL, INT64, TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
 from mir.shapes.repetition import body_results, iteration_count, subgraph_pass
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import FALSE, Condition, any_of, at_least, equal
+from mir.symbolic.dim import Dim, Size
+
+if TYPE_CHECKING:
+    from mir.graph.graph import Graph
 
 
 class ControlRules(Rules):
@@ -161,7 +163,7 @@ class ControlRules(Rules):
                 if constraint.condition.symbols <= known:
                     target.constraint_set.add(constraint.condition, constraint.op)
         try:
-            return replay(subgraph, target, types), None
+            return subgraph.replay(target, types), None
         except LimitError:
             raise
         except MirError as error:
@@ -169,11 +171,11 @@ class ControlRules(Rules):
         vague = [replace(without_elements(type), shape=None) for type in types]
         try:
             with subgraph_pass(2):
-                return replay(subgraph, self.graph.subgraph(subgraph.name), vague), failure
+                return subgraph.replay(self.graph.subgraph(subgraph.name), vague), failure
         except LimitError:
             raise
         except MirError:
-            return copy_graph(subgraph, self.graph.symbol_sources), failure
+            return subgraph.copy_inside(self.graph), failure
 
     def _lift_constraints(self, subgraph: Graph, is_skipped: Condition | None) -> None:
         """Where sizes alone decide that a subgraph runs, its needs are known before the run."""

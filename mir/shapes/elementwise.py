@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from mir import ops
-from mir.core.condition import at_least
-from mir.core.dim import Size
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.types import BOOL, DType, TensorType
 from mir.shapes.arithmetic import compute
 from mir.shapes.contents import Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import Size
 
 _INDEX_DTYPES = (np.int32, np.int64)
 

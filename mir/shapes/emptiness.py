@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.condition import prove
-from mir.core.dim import Dim, Size, substitute, symbol, symbols_in
 from mir.core.operation import Operation
 from mir.core.types import Ratio
 from mir.core.value import Value
 from mir.shapes.arithmetic import compute
 from mir.shapes.contents import Element, elements_of
+from mir.symbolic.condition import prove
+from mir.symbolic.dim import Dim, Size, substitute, symbol, symbols_in
 
 _MAX_OPS_SEARCHED = 256
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from mir import ops
-from mir.core.condition import any_of, at_least, equal
-from mir.core.dim import Size, maximum, minimum
 from mir.core.types import INT64, TensorType, is_integer
 from mir.shapes import reals
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import any_of, at_least, equal
+from mir.symbolic.dim import Size, maximum, minimum
 
 
 class ImageRules(Rules):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.condition import any_of, at_least, equal
-from mir.core.dim import Dim, Size, all_static
-from mir.core.errors import UnknownTypeError
+from mir.base.errors import UnknownTypeError
 from mir.core.types import INT64, Array, Shape, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
+from mir.symbolic.condition import any_of, at_least, equal
+from mir.symbolic.dim import Dim, Size, all_static
 
 
 class IndexingRules(Rules):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mir import ops
-from mir.core.errors import UnknownTypeError
-from mir.core.graph import Graph
+from mir.base.errors import UnknownTypeError
 from mir.core.operation import Operation
 from mir.core.types import TensorType, as_shape
 from mir.shapes.container import ContainerRules
@@ -28,6 +28,9 @@ from mir.shapes.signal import SignalRules
 from mir.shapes.source import SourceRules
 from mir.shapes.unranked import UnrankedRules
 from mir.shapes.views import ViewRules
+
+if TYPE_CHECKING:
+    from mir.graph.graph import Graph
 
 _TAKE_CONTAINERS = (
     ops.Identity,

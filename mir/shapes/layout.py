@@ -9,14 +9,14 @@ from typing import cast
 import numpy as np
 
 from mir import ops
-from mir.core.condition import any_of, at_least, divisible, equal
-from mir.core.dim import Size, all_static, ceil_div, maximum, minimum
-from mir.core.limits import MAX_RESULTS
+from mir.base.limits import MAX_RESULTS
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.shapes.arithmetic import IntegerArithmetic
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
+from mir.symbolic.condition import any_of, at_least, divisible, equal
+from mir.symbolic.dim import Size, all_static, ceil_div, maximum, minimum
 
 _TO_THE_END = 2**31 - 1
 """Exporters write the largest int32 or int64 for a slice that has no end."""

@@ -6,11 +6,11 @@ import re
 from collections import Counter
 
 from mir import ops
-from mir.core.condition import divisible
-from mir.core.dim import Size
 from mir.core.types import Shape, TensorType
 from mir.core.value import Value
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import divisible
+from mir.symbolic.dim import Size
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.condition import divisible
 from mir.core.types import TensorType
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import divisible
 
 
 class NormalizationRules(Rules):

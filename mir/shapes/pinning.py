@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from mir import ops
-from mir.core.dim import Dim
 from mir.core.operation import Operation
 from mir.core.types import Shape
+from mir.symbolic.dim import Dim
 
 if TYPE_CHECKING:
-    from mir.core.graph import Graph
+    from mir.graph.graph import Graph
 
 _MAX_OPS_SEARCHED = 48
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mir import ops
-from mir.core.condition import at_least
-from mir.core.dim import Size
 from mir.core.types import INT64, TensorType
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import Size
 
 
 class PoolingRules(Rules):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from mir.core import dim_terms as poly
-from mir.core.dim import Size, size_of, terms_of
-from mir.core.dim_factors import factorise
-from mir.core.dim_periodic import slope_of
+from mir.symbolic import terms as poly
+from mir.symbolic.dim import Size, size_of, terms_of
+from mir.symbolic.factors import factorise
+from mir.symbolic.periodic import slope_of
 
 
 def paired_factors(a: Size, b: Size) -> list[tuple[Size, Size]]:

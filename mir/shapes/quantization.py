@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.dim import ceil_div
 from mir.core.types import TensorType
 from mir.shapes.linear import LinearRules
 from mir.shapes.rules import Types, replaced
+from mir.symbolic.dim import ceil_div
 
 _UINT8 = np.dtype(np.uint8)
 

@@ -11,8 +11,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from mir.core.dim import Dim, Size, bounds, ceil_div
 from mir.core.types import DType, Ratio
+from mir.symbolic.dim import Dim, Size, bounds, ceil_div
 
 Real = float | Ratio
 

@@ -10,12 +10,12 @@ from functools import reduce
 import numpy as np
 
 from mir import ops
-from mir.core.condition import at_least
-from mir.core.dim import Size, maximum, minimum
 from mir.core.operation import Operation
 from mir.core.types import INT64, Array, Shape, TensorType
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import Size, maximum, minimum
 
 _COMBINE: dict[type[Operation], Callable[[Size, Size], Size]] = {
     ops.ReduceSum: operator.add,

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from mir import ops
-from mir.core.dim import Size, maximum
-from mir.core.errors import LimitError
-from mir.core.graph import Graph
-from mir.core.limits import MAX_WIDENED_LOOPS
+from mir.base.errors import LimitError
+from mir.base.limits import MAX_WIDENED_LOOPS
 from mir.core.value import Value
+from mir.symbolic.dim import Size, maximum
+
+if TYPE_CHECKING:
+    from mir.graph.graph import Graph
 
 _MOST_PASSES = 2**MAX_WIDENED_LOOPS
 _passes = ContextVar("passes", default=1)

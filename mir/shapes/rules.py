@@ -6,13 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, product
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from mir.core.condition import FALSE, Condition, any_of, at_least, equal
-from mir.core.dim import Dim, Size, extremum_operands, largest, smallest
-from mir.core.errors import UnknownTypeError
-from mir.core.graph import Graph
-from mir.core.limits import MAX_RANK
+from mir.base.errors import UnknownTypeError
+from mir.base.limits import MAX_RANK
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, Shape, TensorType, is_integer
 from mir.core.value import Value
@@ -20,6 +17,11 @@ from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements
 from mir.shapes.pinning import find_culprit
 from mir.shapes.products import paired_factors
+from mir.symbolic.condition import FALSE, Condition, any_of, at_least, equal
+from mir.symbolic.dim import Dim, Size, extremum_operands, largest, smallest
+
+if TYPE_CHECKING:
+    from mir.graph.graph import Graph
 
 Types = Sequence[TensorType]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mir import ops
-from mir.core.condition import at_least
 from mir.core.types import TensorType
 from mir.shapes.rules import Rules, Types, replaced
+from mir.symbolic.condition import at_least
 
 
 class SignalRules(Rules):

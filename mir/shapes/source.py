@@ -7,13 +7,13 @@ import math
 import numpy as np
 
 from mir import ops
-from mir.core.condition import at_least
-from mir.core.dim import Size, ceil_div, maximum, minimum
 from mir.core.types import INT64, Ratio, TensorType
 from mir.core.weights import LazyArray
 from mir.shapes import reals
 from mir.shapes.contents import MAX_ELEMENTS, Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import Size, ceil_div, maximum, minimum
 
 _MAX_SCALES = 8
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mir import ops
-from mir.core.condition import FALSE, any_of, at_least, divisible, equal
-from mir.core.dim import Dim, Size, has_quotient, minimum, product
 from mir.core.types import Shape
 from mir.shapes.rules import Rules, Types
+from mir.symbolic.condition import FALSE, any_of, at_least, divisible, equal
+from mir.symbolic.dim import Dim, Size, has_quotient, minimum, product
 
 
 class ViewRules(Rules):

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_TEXT_BYTES
+from mir.base.errors import MirError
+from mir.base.limits import MAX_TEXT_BYTES
 from mir.core.types import Array, DType, TensorType
 from mir.core.weights import LazyArray, loaded
 from mir.text.literals import little_endian_bytes

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from mir.base.errors import printable
 from mir.core.types import Array, DType, Quantization, TensorType, is_float, is_integer
 
 WORD = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -23,15 +24,8 @@ _IS_WORD = re.compile(WORD).fullmatch
 _IS_BARE_NAME = re.compile(BARE_NAME).fullmatch
 
 
-def harmless(text: str) -> str:
-    """The text with escapes for whatever a terminal would not show as itself."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-
-
 def quoted(text: str) -> str:
-    return harmless(json.dumps(text, ensure_ascii=False))
+    return printable(json.dumps(text, ensure_ascii=False))
 
 
 def word(text: str) -> str:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.condition import equal
-from mir.core.dim import Dim, Size
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import UNKNOWN, Array, DType, TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
+from mir.graph.graph import Graph
+from mir.symbolic.condition import equal
+from mir.symbolic.dim import Dim, Size
 from mir.text.literals import format_type
 from mir.text.statements import as_values, check_result_count, make_operation, map_leaves
 from mir.text.syntax import Body, Name, Statement, SyntaxReader

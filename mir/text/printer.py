@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.base.errors import MirError, located, printable
 from mir.core.attributes import hashable
-from mir.core.dim import Dim, Size, bounds, size_of, symbols_in
-from mir.core.dim_text import format_name
-from mir.core.errors import MirError, located
-from mir.core.graph import Graph
 from mir.core.operation import REQUIRED, Operation, declared_attributes
 from mir.core.types import Array, Quantization, TensorType, is_numeric
 from mir.core.value import Value
 from mir.core.weights import LazyArray, MissingArray, loaded
+from mir.graph.graph import Graph
 from mir.shapes.contents import MAX_ELEMENTS
+from mir.symbolic.dim import Dim, Size, bounds, size_of, symbols_in
+from mir.symbolic.text import format_name
 from mir.text import literals
 from mir.text.literals import marked, quoted, sequence, word
 
@@ -199,7 +199,7 @@ class Printer:
         if isinstance(array, np.ndarray):
             identity = (array.ctypes.data, array.dtype, array.shape, array.strides)
         if identity not in self._keys:
-            key = stem = literals.harmless(self._owner)
+            key = stem = printable(self._owner)
             number = len(self.weights)
             while key in self.weights or key == "__metadata__":  # safetensors keeps that one for itself
                 key = f"{stem}.{number}"

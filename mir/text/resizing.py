@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Sequence
 
 from mir import ops
-from mir.core.condition import FALSE, Condition, equal
-from mir.core.constraints import Constraint, ConstraintSet
-from mir.core.copying import replay
-from mir.core.dim import Dim, Size, substitute, symbols_in
-from mir.core.errors import MirError
-from mir.core.graph import Graph
+from mir.base.errors import MirError
 from mir.core.types import Shape, TensorType
+from mir.graph.copying import replay
+from mir.graph.graph import Graph
+from mir.symbolic.condition import FALSE, Condition, equal
+from mir.symbolic.constraints.constraint_set import Constraint, ConstraintSet
+from mir.symbolic.dim import Dim, Size, substitute, symbols_in
 
 
 def resized(graph: Graph, shapes: Sequence[Shape | None]) -> Graph:

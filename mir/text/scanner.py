@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from mir.core.errors import MirError
-from mir.core.limits import MAX_BRACKET_DEPTH
-from mir.text.literals import BARE_NAME, WORD, harmless
+from mir.base.errors import MirError, printable
+from mir.base.limits import MAX_BRACKET_DEPTH
+from mir.text.literals import BARE_NAME, WORD
 
 Item = TypeVar("Item")
 
@@ -116,7 +116,7 @@ class Scanner:
         offset = self.offset if offset is None else offset
         line = self.text.count("\n", 0, offset) + 1
         column = offset - self.text.rfind("\n", 0, offset)
-        return MirError(f"line {line}, column {column}: {harmless(problem)}")
+        return MirError(f"line {line}, column {column}: {printable(problem)}")
 
     def unexpected(self, wanted: str) -> MirError:
         token = self.peek(_ANY_TOKEN)

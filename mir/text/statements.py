@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mir import ops
-from mir.core.errors import MirError
+from mir.base.errors import MirError
 from mir.core.operation import Operation, declared_attributes
 from mir.core.types import UNKNOWN, Array, Quantization
 from mir.core.value import Value
 from mir.core.weights import LazyArray
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
 from mir.text.syntax import Statement
 from mir.text.tensors import exact_array
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from mir.core.errors import MirError
-from mir.core.graph import Graph
-from mir.core.limits import MAX_TEXT_BYTES
-from mir.importing.source import ReadOptions
+from mir.base.errors import MirError
+from mir.base.limits import MAX_TEXT_BYTES
+from mir.graph.graph import Graph
+from mir.graph.read_options import ReadOptions
 from mir.text.container import Container, is_container, write_container
 from mir.text.parser import parse, parse_stored
 from mir.text.printer import Printer

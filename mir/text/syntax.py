@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mir.core.condition import Condition
-from mir.core.dim import bounds, symbol
-from mir.core.dim_text import PLAIN_NAME
-from mir.core.limits import check_operation_count
+from mir.base.limits import check_operation_count
 from mir.core.operation import OPERATION_CLASSES, Operation, Origin
 from mir.core.types import Array, TensorType
 from mir.core.weights import LazyArray
+from mir.symbolic.condition import Condition
+from mir.symbolic.dim import bounds, symbol
+from mir.symbolic.text import PLAIN_NAME
 from mir.text.literals import CLAUSES, WORD
 from mir.text.scanner import STRING, Scanner
 from mir.text.tensors import DTYPE, NUMBER, FindArray, TensorReader, absent

@@ -9,11 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mir.core.condition import Condition
-from mir.core.dim import Dim, Size, product
-from mir.core.dim_parser import parse_condition, parse_size
-from mir.core.errors import MirError
-from mir.core.limits import MAX_FILL_BYTES
+from mir.base.errors import MirError
+from mir.base.limits import MAX_FILL_BYTES
 from mir.core.types import (
     Array,
     Container,
@@ -26,6 +23,9 @@ from mir.core.types import (
     is_float,
 )
 from mir.core.weights import LazyArray, MissingArray
+from mir.symbolic.condition import Condition
+from mir.symbolic.dim import Dim, Size, product
+from mir.symbolic.parser import parse_condition, parse_size
 from mir.text.literals import array_of
 from mir.text.scanner import STRING, Scanner
 
@@ -87,7 +87,7 @@ class TensorReader:
         self._scanner.expect(")")
         return data
 
-    # Sizes, whose own grammar is in mir.core.dim_parser
+    # Sizes, whose own grammar is in mir.symbolic.parser
 
     def size(self) -> Size:
         scanner = self._scanner

@@ -7,10 +7,10 @@ import pytest
 import mir
 from mir import demo, ops
 from mir.analysis.cost import cost_of
-from mir.core.copying import replay
-from mir.core.dim import evaluate, symbol
-from mir.core.dim_parser import parse_size
 from mir.core.types import TensorType
+from mir.graph.copying import replay
+from mir.symbolic.dim import evaluate, symbol
+from mir.symbolic.parser import parse_size
 from tests.backends.onnx.models import parse
 from tests.cli.support import succeed
 from tests.shapes.support import Sketch

@@ -6,9 +6,9 @@ import zipfile
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
-from mir.core import limits
+from mir.base import limits
 from mir.rewrite import Pattern
+from mir.runtime.samples import random_inputs
 from tests.backends.caffe.nets import layer, write_net
 from tests.backends.onnx.models import parse
 from tests.backends.onnx.test_control import nested_ifs

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
-from tests.core.test_files import NO_MODELS
+from mir.runtime.samples import random_inputs
+from tests.base.test_files import NO_MODELS
 
 from .formats import FORMATS
 

@@ -9,9 +9,9 @@ from unittest import mock
 import numpy as np
 
 import mir
-from mir.analysis.samples import random_inputs
 from mir.backends.interpreter.control import ControlKernels
 from mir.rewrite import Pattern, apply_rules
+from mir.runtime.samples import random_inputs
 from tests.cli.support import succeed
 
 from .cap import capped

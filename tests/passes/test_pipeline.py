@@ -3,7 +3,7 @@
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
+from mir.runtime.samples import random_inputs
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import example_inputs, named_model, shared_model
 from tests.support.random_graphs import random_feeds, random_graph

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
+from mir.runtime.samples import random_inputs
 from tests.support.checks import assert_close
 
 IMAGE = "%x: float32[N, 4, H, W]"

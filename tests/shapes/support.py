@@ -7,8 +7,8 @@ import numpy as np
 import mir
 from mir import ops
 from mir.backends.interpreter.executor import InterpreterExecutor
-from mir.core.dim import Dim, evaluate, symbols_in
-from mir.importing.builder import END, Builder
+from mir.graph.builder import END, Builder
+from mir.symbolic.dim import Dim, evaluate, symbols_in
 from tests.support.random_graphs import accepts
 
 

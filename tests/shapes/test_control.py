@@ -3,9 +3,9 @@ import pytest
 
 import mir
 from mir import ops
-from mir.core.dim import symbol
 from mir.core.types import TensorType
-from mir.importing.builder import Builder
+from mir.graph.builder import Builder
+from mir.symbolic.dim import symbol
 from tests.shapes.support import Sketch, assert_exact, size_grid
 
 A = symbol("A")

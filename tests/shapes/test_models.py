@@ -11,7 +11,7 @@ import pytest
 
 import mir
 from mir import ops
-from mir.core.feeds import bind_inputs
+from mir.runtime.feeds import bind_inputs
 from tests.shapes.support import assert_types_hold, feeds_at
 from tests.support.checks import run_onnxruntime
 from tests.support.models import example_inputs, named_model, shared_model

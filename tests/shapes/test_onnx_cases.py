@@ -9,7 +9,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import mir
 from mir import ops
-from mir.core.dim import evaluate
+from mir.symbolic.dim import evaluate
 
 
 def freed(case):

@@ -7,10 +7,10 @@ import pytest
 
 import mir
 from mir import ops
-from mir.core.dim import evaluate
 from mir.core.operation import OPERATION_CLASSES
-from mir.importing.builder import END
+from mir.graph.builder import END
 from mir.shapes import ShapeInference
+from mir.symbolic.dim import evaluate
 from tests.shapes.support import (
     Sketch,
     assert_exact,

@@ -13,8 +13,8 @@ import numpy as np
 
 import mir
 from mir import ops
-from mir.core.dim import evaluate, product, symbols_in
-from mir.importing.builder import END, Builder
+from mir.graph.builder import END, Builder
+from mir.symbolic.dim import evaluate, product, symbols_in
 
 _MOST_ELEMENTS = 20_000
 _LARGEST_SIZE = 14

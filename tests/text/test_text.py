@@ -104,7 +104,7 @@ def test_any_name_comes_back_and_is_harmless(name):
     origin = Origin(name, name, (name, name))
     y = graph.add(ops.Foreign(x, op_type=name, properties={name: name}, name=name + "!", origin=origin))
     graph.output(y, name + "2")
-    graph.constraint_set.add(mir.core.condition.divisible(x.shape[0], 2), name)
+    graph.constraint_set.add(mir.symbolic.condition.divisible(x.shape[0], 2), name)
     text = str(graph)
     assert text.replace("\n", "").isprintable()
     parsed = mir.parse(text)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from mir import ops
-from mir.core.dim import ceil_div
+from mir.symbolic.dim import ceil_div
 
 from .. import functions as f
 from .. import tiling

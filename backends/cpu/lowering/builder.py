@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mir.core.dim import Size, evaluate
-from mir.core.limits import MAX_FILL_BYTES
+from mir.base.limits import MAX_FILL_BYTES
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.symbolic.dim import Size, evaluate
 
 from ..formula import Formula, Function, KernelResult, Literal, apply, load
 from ..functions import TO_FLOAT, TRUNCATE

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, ceil_div, maximum, product
-from mir.core.limits import MAX_PADDING_RATIO
+from mir.base.limits import MAX_PADDING_RATIO
 from mir.ops.window import WindowAxis
+from mir.symbolic.dim import Size, ceil_div, maximum, product
 
 from .. import tiling
 from ..formula import Literal, load

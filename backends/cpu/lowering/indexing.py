@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, bounds, product
+from mir.symbolic.dim import Size, bounds, product
 
 from .. import functions as f
 from ..formula import Formula, Literal, apply, load, lookup

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, bounds, maximum, minimum
+from mir.symbolic.dim import Size, bounds, maximum, minimum
 
 from ..formula import load, lookup
 from ..views import Array, View, estimate, inverse

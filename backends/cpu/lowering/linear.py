@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mir import ops
-from mir.core.dim import Size, ceil_div, product
 from mir.core.value import Value
+from mir.symbolic.dim import Size, ceil_div, product
 
 from .. import functions as f
 from .. import tiling

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core import fixed_point
-from mir.core.dim import ceil_div, product
-from mir.core.errors import MirError
-from mir.core.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
-from mir.core.fixed_point_tables import SoftmaxTable, unary_table
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Quantization
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.integer import fixed_point
+from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
+from mir.integer.tables import SoftmaxTable, unary_table
+from mir.symbolic.dim import ceil_div, product
 
 from .. import functions as f
 from ..formula import Formula, apply, load, lookup

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mir import ops
-from mir.core.dim import ceil_div
+from mir.symbolic.dim import ceil_div
 
 from .. import functions as f
 from .. import tiling

@@ -8,8 +8,8 @@ from collections.abc import Collection
 import numpy as np
 
 from mir import ops
-from mir.core.dim import bounds, ceil_div, product
 from mir.core.value import Value
+from mir.symbolic.dim import bounds, ceil_div, product
 
 from .. import functions as f
 from ..formula import Formula, apply, load

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mir import ops
-from mir.core.dim import Size, bounds, ceil_div, product
 from mir.ops.window import WindowAxis
+from mir.symbolic.dim import Size, bounds, ceil_div, product
 
 from .. import functions as f
 from .. import tiling

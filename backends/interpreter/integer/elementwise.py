@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core import fixed_point
-from mir.core.fixed_point import CommonScale, Multiplier, high_product, scaling_of
-from mir.core.fixed_point_math import bit_length, reciprocal
-from mir.core.fixed_point_tables import unary_table
 from mir.core.types import Array
 from mir.core.visitor import Visitor
+from mir.integer import fixed_point
+from mir.integer.fixed_point import CommonScale, Multiplier, high_product, scaling_of
+from mir.integer.functions import bit_length, reciprocal
+from mir.integer.tables import unary_table
 from mir.ops.activation import bounds_of
 
 _COMPARISONS: dict[type[ops.Comparison], np.ufunc] = {

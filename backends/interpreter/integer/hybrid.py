@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mir.core.fixed_point import round_half_away
 from mir.core.types import Array
+from mir.integer.fixed_point import round_half_away
 
 
 class RoundedRows(NamedTuple):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.fixed_point import round_half_away, scaling_of, shift_right
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.integer.fixed_point import round_half_away, scaling_of, shift_right
 
 from ..layout import LayoutKernels
 from ..numerics import along_axis, integers

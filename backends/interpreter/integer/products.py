@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core import fixed_point
-from mir.core.fixed_point import Multiplier, Scaling, round_half_away, scaling_of
 from mir.core.operation import Operation
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.integer import fixed_point
+from mir.integer.fixed_point import Multiplier, Scaling, round_half_away, scaling_of
 
 from ..convolution import convolve, deconvolve
 from ..numerics import along_axis, matmul

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.errors import MirError
-from mir.core.fixed_point import Multiplier, scaling_of, shift_right
-from mir.core.fixed_point_math import inverse_sqrt, logistic, saturate, tanh
+from mir.base.errors import MirError
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
+from mir.integer.fixed_point import Multiplier, scaling_of, shift_right
+from mir.integer.functions import inverse_sqrt, logistic, saturate, tanh
 
 from ..numerics import divide, matmul
 

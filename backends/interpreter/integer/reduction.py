@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core import fixed_point
-from mir.core.fixed_point import Multiplier, Scaling, high_product, scaling_of, shift_right
-from mir.core.fixed_point_math import bit_length, inverse_sqrt, log_of_sum, reciprocal, saturate
-from mir.core.fixed_point_tables import SoftmaxTable, interpolated
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.visitor import Visitor
+from mir.integer import fixed_point
+from mir.integer.fixed_point import Multiplier, Scaling, high_product, scaling_of, shift_right
+from mir.integer.functions import bit_length, inverse_sqrt, log_of_sum, reciprocal, saturate
+from mir.integer.tables import SoftmaxTable, interpolated
 
 from ..pooling import cell_counts, reduce_windows
 from ..window import channels_first, in_format_of, window_axes

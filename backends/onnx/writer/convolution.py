@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.dim import all_static
 from mir.core.types import Array
+from mir.symbolic.dim import all_static
 
 from .nodes import Tensor
 from .window import WindowRules, auto_pad, fixed_padding

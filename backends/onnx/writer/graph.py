@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mir import Graph, MirError, Operation, Value, ops
-from mir.core.errors import located
+from mir.base.errors import located
 from mir.core.types import TensorType
 
 from .attention import AttentionRules

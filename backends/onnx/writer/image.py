@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size
 from mir.core.types import is_float
 from mir.passes.transposes import inverse
+from mir.symbolic.dim import Size
 
 from .emitter import Emitter
 from .nodes import Tensor

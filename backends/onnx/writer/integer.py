@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mir import Value, ops
-from mir.core.dim import Size
 from mir.core.types import Array, DType, is_float
 from mir.passes.constants import computed
 from mir.passes.matching import made_by, made_only_for_this_use, same_shape, single_number
+from mir.symbolic.dim import Size
 
 from .convolution import ConvolutionRules
 from .nodes import Tensor

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mir import Operation, Value, ops
-from mir.core.dim import bounds
 from mir.passes.matching import made_by
 from mir.passes.shapes import constant_target
+from mir.symbolic.dim import bounds
 
 from .emitter import Emitter, Written, came_from, element_type
 from .nodes import Tensor

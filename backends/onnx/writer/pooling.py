@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mir import ops
-from mir.core.dim import bounds
 from mir.core.types import finite_range
+from mir.symbolic.dim import bounds
 
 from .emitter import Written, came_from
 from .nodes import Tensor

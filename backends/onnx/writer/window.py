@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.dim import Size, all_static, bounds
+from mir.symbolic.dim import Size, all_static, bounds
 
 from .emitter import Emitter
 from .nodes import Tensor

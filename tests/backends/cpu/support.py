@@ -4,8 +4,8 @@ import numpy as np
 
 import mir
 from mir import ops
-from mir.core.dim import evaluate
 from mir.core.types import Quantization
+from mir.symbolic.dim import evaluate
 from tests.support.checks import assert_close
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
 from mir.backends.cpu import export
 from mir.backends.cpu.toolchain import Target
 from mir.demo import MODEL
+from mir.runtime.samples import random_inputs
 from tests.cli.support import refuse, succeed
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import shared_model

@@ -9,9 +9,10 @@ import pytest
 import threadpoolctl
 
 import mir
-from mir import ops, registry
+from mir import ops
 from mir.backends.interpreter import Interpreter, InterpreterExecutor
 from mir.backends.interpreter.integer import IntegerKernels
+from mir.base import registry
 from mir.core.operation import OPERATION_CLASSES, Origin
 from mir.shapes import ShapeInference
 

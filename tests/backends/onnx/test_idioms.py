@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import mir
-from mir.core.dim import evaluate
+from mir.symbolic.dim import evaluate
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.random_graphs import accepts
 

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import mir
 from mir import ops
 from mir.backends.onnx import backend, foreign, register
-from mir.backends.onnx.importer import LOWERINGS
+from mir.backends.onnx.ops import LOWERINGS
 
 from .models import check_model, f32, floats, i64, one_node, parse, run_node
 from .test_control import BRANCHES, FUNCTIONS  # noqa: F401  (the fuzzer starts from these too)

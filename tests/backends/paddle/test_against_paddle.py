@@ -5,7 +5,7 @@ import os
 import pytest
 
 import mir
-from mir.core.dim import symbol
+from mir.symbolic.dim import symbol
 from tests.backends.paddle.cases import CASES, NETWORKS, OPS
 from tests.backends.paddle.support import assert_matches_paddle, assert_survives_every_tool, export
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mir
-from mir.backends.pytorch.functions import ATEN, COMPLEX, parameters
-from mir.backends.pytorch.functions.promotion import promote_types
+from mir.backends.pytorch.ops import ATEN, COMPLEX, parameters
+from mir.backends.pytorch.ops.promotion import promote_types
 from mir.backends.pytorch.reader import supported_ops
 from mir.core.types import as_dtype
 from tests.support.models import example_inputs, torch_model

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import mir
-from mir.analysis.samples import random_inputs
+from mir.runtime.samples import random_inputs
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import NAMED_MODELS, example_inputs, named_model, shared_model
 

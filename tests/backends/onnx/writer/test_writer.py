@@ -7,8 +7,8 @@ import pytest
 
 import mir
 from mir import ops
-from mir.analysis.samples import random_inputs
 from mir.demo import MODEL
+from mir.runtime.samples import random_inputs
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.random_graphs import random_feeds, random_graph
 

@@ -1,0 +1,1 @@
+"""One file of rules for each family of Caffe's layers."""

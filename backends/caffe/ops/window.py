@@ -1,0 +1,166 @@
+"""Convolution, pooling and resizing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mir import MirError, Value, ops
+from mir.graph.builder import END, Builder
+from mir.importing.attributes import Attributes, UnsupportedError
+from mir.importing.pooling import max_roi_pool
+from mir.symbolic.dim import all_static
+
+from ..layer import Layer, lowers
+
+_POOLS = {"MAX": ops.MaxPool2D, "AVE": ops.AvgPool2D}
+
+
+def _per_axis(
+    parameters: Attributes, name: str, stem: str, rank: int, default: int | None
+) -> tuple[int, ...]:
+    """A size given once, once for each axis, or as STEM_h and STEM_w."""
+    if f"{stem}_h" in parameters or f"{stem}_w" in parameters:
+        return parameters.get(f"{stem}_h", 0), parameters.get(f"{stem}_w", 0)
+    given = parameters[name] if default is None else parameters.get(name, default)
+    sizes = given if isinstance(given, tuple) else (given,)
+    return sizes * rank if len(sizes) == 1 else sizes
+
+
+def _geometry(parameters: Attributes, rank: int) -> dict[str, Any]:
+    padding = _per_axis(parameters, "pad", "pad", rank, 0)
+    strides = _per_axis(parameters, "stride", "stride", rank, 1)
+    return {"strides": strides, "padding_before": padding, "padding_after": padding}
+
+
+def _convolutions(layer: Layer, b: Builder, *, transposed: bool) -> list[Value]:
+    parameters, rank = layer.parameters, layer.x.rank - 2
+    parameters.expect("axis", 1)
+    if rank not in (1, 2, 3):
+        raise UnsupportedError(f"a convolution over {rank} axes is not supported")
+    window, geometry = _per_axis(parameters, "kernel_size", "kernel", rank, None), _geometry(parameters, rank)
+    inputs, outputs, groups = layer.x.dims[1], parameters["num_output"], parameters.get("group", 1)
+    if groups < 1 or outputs % groups:
+        raise MirError(f"its {outputs} outputs cannot form {groups} groups.")
+    channels = (inputs, outputs // groups) if transposed else (outputs, inputs // groups)
+    weights = [layer.weight(0, (*channels, *window))]
+    if parameters.get("bias_term", True):
+        weights.append(layer.weight(1, [outputs]))
+    classes = (
+        (ops.DeConv1D, ops.DeConv2D, ops.DeConv3D) if transposed else (ops.Conv1D, ops.Conv2D, ops.Conv3D)
+    )
+    dilations = _per_axis(parameters, "dilation", "dilation", rank, 1)
+    return [
+        b.add(classes[rank - 1](x, *weights, groups=groups, dilations=dilations, **geometry))
+        for x in layer.bottoms
+    ]
+
+
+@lowers("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", block="convolution")
+def convolution(layer: Layer, b: Builder) -> list[Value]:
+    return _convolutions(layer, b, transposed=False)
+
+
+@lowers("Deconvolution", block="convolution")
+def deconvolution(layer: Layer, b: Builder) -> list[Value]:
+    return _convolutions(layer, b, transposed=True)
+
+
+def _pool(layer: Layer, b: Builder, **attributes: Any) -> tuple[Value, ...]:
+    op_class = layer.parameters.choice("pool", _POOLS, "MAX")
+    if op_class is ops.AvgPool2D:
+        return b.add_all(ops.AvgPool2D(layer.x, include_pad=True, **attributes))
+    if layer.top_count == 1:
+        return b.add_all(ops.MaxPool2D(layer.x, **attributes))
+    maxima, mask = b.add_all(ops.MaxPool2D(layer.x, indices="plane", **attributes))
+    return maxima, b.cast(mask, np.float32)
+
+
+def _global_pool(layer: Layer, b: Builder) -> Value:
+    is_max = layer.parameters.choice("pool", _POOLS, "MAX") is ops.MaxPool2D
+    return b.add(ops.GlobalMaxPool(layer.x) if is_max else ops.GlobalAvgPool(layer.x))
+
+
+def _fixed_plane(layer: Layer) -> list[int]:
+    if (plane := all_static(layer.image(0).dims[2:])) is None:
+        raise UnsupportedError("its window depends on the height and the width, which must be fixed")
+    return plane
+
+
+@lowers("Pooling")
+def pooling(layer: Layer, b: Builder) -> Value | tuple[Value, ...]:
+    parameters = layer.parameters
+    rounds_up = parameters.get("round_mode", "CEIL") == "CEIL" and parameters.get("ceil_mode", True)
+    geometry = _geometry(parameters, 2)
+    if not parameters.get("global_pooling", False):
+        window = _per_axis(parameters, "kernel_size", "kernel", 2, None)
+        return _pool(
+            layer, b, window_size=window, rounding="ceil_caffe" if rounds_up else "floor", **geometry
+        )
+    if geometry["strides"] != (1, 1) or any(geometry["padding_before"]):
+        raise MirError("global_pooling needs a stride of 1 and no padding.")
+    return (
+        _global_pool(layer, b) if layer.top_count == 1 else _pool(layer, b, window_size=_fixed_plane(layer))
+    )
+
+
+@lowers("SPP")
+def spatial_pyramid(layer: Layer, b: Builder) -> Value:
+    """Level n has 2 ** n equal bins a side, over a plane that is padded to fit them."""
+    height = layer.parameters["pyramid_height"]
+    if height == 1:
+        return _global_pool(layer, b)
+    plane, levels = _fixed_plane(layer), []
+    for level in range(height):
+        bins = 2**level
+        window = [-(-size // bins) for size in plane]
+        padding = [(-size % bins + 1) // 2 for size in plane]
+        if any(cells >= extent for cells, extent in zip(padding, window, strict=True)):
+            raise MirError(
+                f"its bottom of {plane[0]} x {plane[1]} cells is too small for {bins} bins a side."
+            )
+        geometry = {"strides": window, "padding_before": padding, "padding_after": padding}
+        pooled = _pool(layer, b, window_size=window, rounding="ceil_caffe", **geometry)[0]
+        levels.append(b.add(ops.Flatten(pooled, first=1)))
+    return b.concat(levels, 1)
+
+
+@lowers("ROIPooling", block="roi_pooling")
+def roi_pooling(layer: Layer, b: Builder) -> Value:
+    parameters, boxes = layer.parameters, b.reshape(layer.bottom(1), [-1, 5])
+    bins = parameters["pooled_h"], parameters["pooled_w"]
+    return max_roi_pool(b, layer.image(0), boxes, bins, parameters.get("spatial_scale", 1))
+
+
+@lowers("Interp")
+def interp(layer: Layer, b: Builder) -> Value:
+    """DeepLab's bilinear resize. Its factors apply to the gaps between pixels, and its padding only crops."""
+    parameters, x = layer.parameters, layer.image(0)
+    first, last = -parameters.get("pad_beg", 0), parameters.get("pad_end", 0)
+    if first < 0 or last > 0:
+        raise MirError("its pad_beg and pad_end must not be positive.")
+    if first or last:
+        x = b.slice(b.slice(x, 2, first, last or END), 3, first, last or END)
+    if len(layer.bottoms) > 1:
+        target = b.ints(b.sizes(layer.image(1))[2:])
+    elif "shrink_factor" in parameters or "zoom_factor" in parameters:
+        shrink, zoom = parameters.get("shrink_factor", 1), parameters.get("zoom_factor", 1)
+        if min(shrink, zoom) < 1:
+            raise MirError("its shrink_factor and zoom_factor must be positive.")
+        gaps = b.binary(ops.FloorDiv, b.minus(b.ints(b.sizes(x)[2:]), 1), shrink)
+        target = b.plus(b.times(gaps, zoom), 1)
+    else:
+        target = b.ints([parameters["height"], parameters["width"]])
+    return b.add(ops.Resize(x, target, axes=(2, 3), mode="linear", coordinates="align_corners"))
+
+
+@lowers("Upsample")
+def upsample(layer: Layer, b: Builder) -> Value:
+    """That of the Darknet converters, which repeats pixels. SegNet's has the same name, and a mask."""
+    scale = layer.parameters.get("scale", 0)
+    if len(layer.bottoms) > 1 or scale < 1 or scale % 1:
+        raise UnsupportedError("only the form with one bottom and a whole scale is supported")
+    x = layer.image(0)
+    target = b.times(b.ints(b.sizes(x)[2:]), min(int(scale), END))
+    return b.add(ops.Resize(x, target, axes=(2, 3), coordinates="asymmetric", nearest="floor"))

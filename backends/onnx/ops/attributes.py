@@ -1,0 +1,73 @@
+"""A node's attributes as Python values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, helper
+from onnx.defs import OpSchema
+
+from mir.base.errors import MirError
+from mir.core.weights import MissingArray, loaded
+
+from ..external import ExternalData
+from ..structure import Body, Step
+from ..tensors import read_sparse_tensor, read_tensor
+
+
+def resolve(step: Step, arguments: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
+    """Inside a function, an attribute may stand for one of the caller's, and is absent if that one is."""
+    resolved = {}
+    for attribute in step.proto.attribute:
+        if not attribute.ref_attr_name:
+            resolved[attribute.name] = attribute
+        elif attribute.ref_attr_name in arguments:
+            resolved[attribute.name] = arguments[attribute.ref_attr_name]
+    return resolved
+
+
+def check_kinds(attributes: Mapping[str, AttributeProto], schema: OpSchema) -> None:
+    declared: Mapping[str, Any] = schema.attributes if attributes else {}
+    for name, attribute in attributes.items():
+        if name in declared and attribute.type != declared[name].type.value:
+            raise MirError(
+                f"its attribute '{name}' is not of type {declared[name].type.name}. Export it again."
+            )
+
+
+def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
+    match attribute.type:
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return tuple(item.decode(errors="replace") for item in attribute.strings)
+        case AttributeProto.TENSOR:
+            return read_tensor(attribute.t, files)
+        case AttributeProto.SPARSE_TENSOR:
+            return read_sparse_tensor(attribute.sparse_tensor, files)
+        case AttributeProto.GRAPH:
+            body = next((body for body in step.bodies.values() if body.proto is attribute.g), None)
+            if body is None:
+                body = Body(attribute.g, 1)  # a function's argument
+                body.check_closed()
+            return body
+    value = helper.get_attribute_value(attribute)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def as_property(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
+    """A plain value where that loses nothing, else the attribute's bytes."""
+    match attribute.type:
+        case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
+            if (value := decode(attribute, step, files)) != ():
+                return value
+        case AttributeProto.STRING | AttributeProto.STRINGS:
+            if (value := decode(attribute, step, files)) != () and "\N{REPLACEMENT CHARACTER}" not in "".join(
+                value
+            ):
+                return value
+        case AttributeProto.TENSOR if attribute.t.data_type != TensorProto.STRING:
+            if not isinstance(data := read_tensor(attribute.t, files), MissingArray):
+                return loaded(data)
+    return attribute.SerializeToString()

@@ -1,0 +1,154 @@
+"""Resampling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+from mir.graph.builder import Integer
+from mir.importing.attributes import UnsupportedError
+
+from .table import IntArray, Node, PaddleBuilder, lowers
+from .window import spatial_axes
+
+_MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "bilinear": "linear",
+    "trilinear": "linear",
+    "bicubic": "cubic",
+}
+# Whole scales whose float32 reciprocal is not too small, so that no product falls short of a whole number.
+_EXACT_SCALES = [scale for scale in range(1, 33) if float(np.float32(1 / scale)) * scale >= 1]
+
+
+@lowers(*(f"{method}_interp" for method in _MODES))
+def interpolate(
+    b: PaddleBuilder, node: Node, x: Value, size: Value | None, sizes: list[Value] | None, scale: Value | None
+) -> Value:
+    mode, axes = node.choice("interp_method", _MODES), spatial_axes(x, node.data_format())
+    is_aligned, is_asymmetric = node.get("align_corners", True), node.get("align_mode", 1) == 1
+    stored_sizes = [node.get(name, -1) for name in ("out_d", "out_h", "out_w")][-len(axes) :]
+    stored_scales = np.ravel(node.get("scale", ())).astype(np.float32)
+    if scale is None and stored_scales.size and stored_scales.min() > 0:
+        scale = b.constant(stored_scales)
+    recomputes = node.get("recompute_scale", False) or is_aligned
+    if given := sizes or size:
+        if scale is not None and not sizes and not recomputes:
+            raise UnsupportedError("it has both a size and a scale")
+        target = b.vector(given)
+    elif scale is None:
+        target = b.ints(stored_sizes)
+    else:
+        target = _scaled_target(b, x, axes, b.cast(scale, np.float32), recomputes)
+    coordinates: Any = "pytorch_half_pixel" if mode == "linear" else "half_pixel"
+    if is_aligned:
+        coordinates = "align_corners"
+    elif mode == "nearest" or (mode == "linear" and is_asymmetric):
+        coordinates = "asymmetric"
+    nearest: Any = "round_prefer_ceil" if is_aligned else "floor"
+    result = b.add(ops.Resize(x, target, axes=axes, mode=mode, coordinates=coordinates, nearest=nearest))
+    if mode == "cubic" and not is_aligned and any(result.dims[axis] == 1 != x.dims[axis] for axis in axes):
+        raise UnsupportedError("a bicubic resize to a size of 1 is not supported")
+    if mode != "nearest" or _has_exact_ratios(x, result, axes, target, is_aligned):
+        return result
+    for index, axis in enumerate(axes):
+        factor = b.gather(target, index, 0) if target.dtype == np.float32 else None
+        x = b.gather(x, _nearest_indices(b, b.size(x, axis), b.size(result, axis), factor, is_aligned), axis)
+    return x
+
+
+def _scaled_target(b: PaddleBuilder, x: Value, axes: range, scale: Value, recomputes: bool) -> Value:
+    """The scales themselves, or the sizes that they give where coordinates follow from those."""
+    known = scale.constant
+    if known is None:
+        scale = b.broadcast(scale, [len(axes)])
+    else:
+        scale = b.constant(np.broadcast_to(known.reshape(-1), len(axes)).copy())
+        can_keep_size = known.min() >= 1 and known.max() < 2
+        if not (known % 1).any() or not (recomputes or can_keep_size):
+            return scale
+    sizes = b.ints([b.size(x, axis) for axis in axes])
+    scaled = b.cast(b.times(b.cast(sizes, np.float32), scale), np.int64)
+    if recomputes:
+        return scaled
+    # Where no size changes, Paddle copies its input.
+    is_copy = b.add(ops.ReduceMin(b.add(ops.Equal(sizes, scaled)), axes=(0,)))
+    decided = b.known_ints(is_copy)
+    if decided is None:
+        return b.select(is_copy, 1, scale)
+    return sizes if decided[0] else scale
+
+
+def _has_exact_ratios(x: Value, result: Value, axes: range, target: Value, is_aligned: bool) -> bool:
+    """Paddle finds the nearest pixel in float32, and so can pick the one before Resize's."""
+    scales = target.constant if target.dtype == np.float32 else None
+    if is_aligned or (target.dtype == np.float32 and scales is None):
+        return False
+    for index, axis in enumerate(axes):
+        old, new = x.dims[axis], result.dims[axis]
+        if scales is not None:
+            is_exact = math.frexp(scales[index])[0] == 0.5 or scales[index] in _EXACT_SCALES
+        else:
+            is_exact = any(new == old * each for each in _EXACT_SCALES) or old == new * 2
+        if not is_exact:
+            return False
+    return True
+
+
+def _nearest_indices(
+    b: PaddleBuilder, old: Integer, new: Integer, scale: Value | None, is_aligned: bool
+) -> Value:
+    length, count = (b.cast(b.scalar(size), np.float32) for size in (old, new))
+    if is_aligned:
+        ratio = b.divide(b.minus(length, 1), b.binary(ops.Max, b.minus(count, 1), 1))
+    else:
+        ratio = b.divide(length, count) if scale is None else b.divide(1, scale)
+    positions = b.times(b.cast(b.arange(0, new), np.float32), ratio)
+    indices = b.cast(b.plus(positions, 0.5) if is_aligned else positions, np.int64)
+    return b.binary(ops.Min, indices, b.minus(b.scalar(old), 1))
+
+
+@lowers("grid_sample")
+def grid_sample(b: PaddleBuilder, node: Node, x: Value, grid: Value) -> Value:
+    mode, padding = node.choice("mode", _MODES, "bilinear"), node.get("padding_mode", "zeros")
+    return b.add(
+        ops.GridSample(x, grid, mode=mode, padding=padding, align_corners=node.get("align_corners", True))
+    )
+
+
+@lowers("affine_grid")
+def affine_grid(b: PaddleBuilder, node: Node, theta: Value, shape: IntArray) -> Value:
+    batch, _, *plane = b.items(shape)
+    dtype, is_aligned = theta.known_dtype, node.get("align_corners", True)
+    coordinates = [b.full(plane, 1, dtype)]
+    for axis, size in enumerate(plane):
+        count, places = b.typed(size, dtype), b.cast(b.arange(0, size), dtype)
+        gaps = b.minus(count, 1)
+        line = b.divide(b.minus(b.times(places, 2), gaps), gaps if is_aligned else count)
+        coordinates.insert(0, b.broadcast(b.along_axis(line, axis, len(plane)), plane))
+    points = b.add(ops.Flatten(b.stack(coordinates, -1), last=-2))
+    return b.reshape(b.add(ops.MatMul(points, b.move_axis(theta, 1, 2))), [batch, *plane, len(plane)])
+
+
+@lowers("roi_align")
+def roi_align(b: PaddleBuilder, node: Node, x: Value, boxes: Value, counts: Value | None = None) -> Value:
+    if counts is None:
+        raise UnsupportedError("it takes the number of boxes in each image from sequence offsets")
+    ends = b.add(ops.Cumulative(b.cast(counts, np.int64), axis=0))
+    is_past = b.add(ops.GreaterEqual(b.unsqueeze(b.arange(0, b.size(boxes, 0)), [1]), ends))
+    return b.add(
+        ops.RoiAlign(
+            x,
+            boxes,
+            b.add(ops.ReduceSum(b.cast(is_past, np.int64), axes=(1,))),
+            output_size=(node["pooled_height"], node["pooled_width"]),
+            sampling_ratio=max(node.get("sampling_ratio", -1), 0),
+            spatial_scale=node.get("spatial_scale", 1.0),
+            half_pixel=node.get("aligned", False),
+        )
+    )

@@ -1,0 +1,189 @@
+"""Reading and writing at slices and indices."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+from mir.graph.builder import END, Integer
+from mir.importing.attributes import UnsupportedError
+
+from .layout import broadcast_tensors
+from .table import IntArray, Node, PaddleBuilder, converted, lowers, wrapped
+
+_COMBINE: dict[str, Literal["replace", "add", "mul", "max", "min"]] = {
+    "assign": "replace",
+    "add": "add",
+    "mul": "mul",
+    "multiply": "mul",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def _sliced(b: PaddleBuilder, x: Value, axes: tuple[int, ...], *bounds: IntArray) -> Value:
+    return b.add(ops.Slice(x, *(b.vector(bound) for bound in bounds), axes=axes)) if axes else x
+
+
+def _stop(stop: Integer, step: Integer) -> Integer:
+    """Paddle 2 writes x[::-1] with a stop of -1."""
+    return -END if stop == -1 and isinstance(step, int) and step < 0 else stop
+
+
+@lowers("slice", "strided_slice")
+def slice_(
+    b: PaddleBuilder, node: Node, x: Value, starts: IntArray, stops: IntArray, steps: IntArray | None = None
+) -> Value:
+    node.ignore("infer_flags")
+    axes, dropped = node["axes"], node.get("decrease_axis", ())
+    if steps is None and not dropped:
+        return _sliced(b, x, axes, starts, stops, [1] * len(axes))
+    strides = [1] * len(axes) if steps is None else b.items(steps)
+    ranges = dict(zip(axes, zip(b.items(starts), b.items(stops), strides, strict=True), strict=True))
+    indices = {wrapped(axis, x.rank): ranges.pop(axis)[0] for axis in dropped}  # x[-1] has a stop of 0
+    kept = [axis for axis in range(x.rank) if axis not in indices]
+    declared = dict(zip(kept, node.declared[0].dims or ()))
+    for axis, (start, stop, step) in ranges.items():
+        if declared.get(axis) != 0:  # for Paddle 3, x[2:-1:-1] is Python's empty slice
+            ranges[axis] = (start, _stop(stop, step), step)
+    x = _sliced(b, x, tuple(ranges), *zip(*ranges.values()))
+    for axis in sorted(indices, reverse=True):
+        x = b.gather(x, indices[axis], axis)
+    return x
+
+
+@lowers("set_value")
+def set_value(b: PaddleBuilder, node: Node, x: Value, *bounds: IntArray) -> Value:
+    return set_value_with_tensor(b, node, x, None, *bounds)
+
+
+@lowers("set_value_with_tensor")
+def set_value_with_tensor(
+    b: PaddleBuilder,
+    node: Node,
+    x: Value,
+    new: Value | None,
+    starts: IntArray,
+    stops: IntArray,
+    steps: IntArray,
+) -> Value:
+    """Slices the positions of x's elements, to find where the new ones go."""
+    node.ignore("dtype", "shape", "values")
+    if new is None:
+        values = converted(node["values"], x.known_dtype)
+        new = b.constant(values.reshape(node["shape"] if values.size > 1 else ()))
+    flat = b.reshape(x, [-1])
+    positions = b.reshape(b.arange(0, b.size(flat, 0)), b.shape(x))
+    stops = list(map(_stop, b.items(stops), b.items(steps)))
+    positions = _sliced(b, positions, node["axes"], starts, stops, steps)
+    positions = b.squeeze(positions, node.get("decrease_axes", ()))
+    if node.get("none_axes", ()):
+        raise UnsupportedError("an index of None is not supported")
+    updates = b.reshape(b.broadcast(b.cast(new, x.known_dtype), b.shape(positions)), [-1])
+    return b.reshape(b.add(ops.ScatterElements(flat, b.reshape(positions, [-1]), updates)), b.shape(x))
+
+
+@lowers("crop")
+def crop(b: PaddleBuilder, node: Node, x: Value, sizes: IntArray, offsets: IntArray) -> Value:
+    starts, lengths = b.vector(offsets), b.vector(sizes)
+    stops = b.select(b.binary(ops.Less, lengths, 0), END, b.plus(starts, lengths))
+    return _sliced(b, x, tuple(range(x.rank)), starts, stops, [1] * x.rank)
+
+
+def _index_vector(b: PaddleBuilder, indices: Value) -> Value:
+    return b.squeeze(indices, [1]) if indices.rank == 2 else indices
+
+
+@lowers("gather")
+def gather(b: PaddleBuilder, node: Node, x: Value, indices: Value, axis: IntArray | None = None) -> Value:
+    return b.gather(x, _index_vector(b, indices), 0 if axis is None else b.axis(axis))
+
+
+@lowers("index_select")
+def index_select(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+    return b.gather(x, _index_vector(b, indices) if indices.rank else b.ints(indices), node.get("axis", 0))
+
+
+@lowers("embedding")
+def embedding(b: PaddleBuilder, node: Node, ids: Value, table: Value) -> Value:
+    node.ignore("sparse")
+    rows, padding = b.gather(table, ids, 0), node.get("padding_idx", -1)
+    if padding == -1:
+        return rows
+    return b.select(b.unsqueeze(b.binary(ops.Equal, ids, padding), [-1]), 0, rows)
+
+
+@lowers("gather_nd")
+def gather_nd(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+    return b.add(ops.GatherND(x, indices))
+
+
+@lowers("take_along_axis", "index_sample")
+def take_along_axis(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+    return b.add(ops.GatherElements(x, indices, axis=node.get("axis", 1)))
+
+
+@lowers("put_along_axis")
+def put_along_axis(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    node.expect("include_self", True)
+    combine = node.choice("reduce", _COMBINE, "assign")
+    return b.add(
+        ops.ScatterElements(x, indices, updates, axis=wrapped(node["axis"], x.rank), combine=combine)
+    )
+
+
+@lowers("scatter")
+def scatter(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    rows = b.unsqueeze(_index_vector(b, indices), [-1])
+    if node.get("overwrite", True):
+        return b.add(ops.ScatterND(x, rows, updates))
+    cleared = b.add(ops.ScatterND(x, rows, b.full(b.shape(updates), 0, x.known_dtype)))
+    return b.add(ops.ScatterND(cleared, rows, updates, combine="add"))
+
+
+@lowers("scatter_nd_add")
+def scatter_nd_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    return b.add(ops.ScatterND(x, indices, updates, combine="add"))
+
+
+@lowers("index_add")
+def index_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    axis = wrapped(node.get("axis", 0), x.rank)
+    places = b.broadcast(b.along_axis(indices, axis, x.rank), b.shape(updates))
+    return b.add(ops.ScatterElements(x, places, updates, axis=axis, combine="add"))
+
+
+@lowers("nonzero")
+def nonzero(b: PaddleBuilder, node: Node, x: Value) -> Value:
+    return b.transpose(b.add(ops.NonZero(x)), (1, 0))
+
+
+@lowers("masked_select")
+def masked_select(b: PaddleBuilder, node: Node, x: Value, mask: Value) -> Value:
+    if x.shape != mask.shape:
+        x, mask = b.broadcast(x, b.shape(mask)), b.broadcast(mask, b.shape(x))
+    return b.add(ops.GatherND(x, nonzero(b, node, b.cast(mask, np.bool_))))
+
+
+@lowers("lookup_table")
+def lookup_table(b: PaddleBuilder, node: Node, ids: Value, table: Value) -> Value:
+    node.ignore("entry", "entry_config", "table_class")
+    return embedding(b, node, b.squeeze(ids, [-1]), table)
+
+
+@lowers("index_put")
+def index_put(b: PaddleBuilder, node: Node, x: Value, indices: list[Value], new: Value) -> Value:
+    columns: list[Value] = []
+    for index in indices:
+        if index.dtype == np.bool_:
+            coordinates = b.add(ops.NonZero(index))
+            columns += (b.gather(coordinates, axis, 0) for axis in range(index.rank))
+        else:
+            columns.append(b.cast(index, np.int64))
+    columns = broadcast_tensors(b, node, columns)
+    updates = b.broadcast(new, [*b.sizes(columns[0]), *b.sizes(x)[len(columns) :]])
+    combine = _COMBINE["add" if node.get("accumulate", False) else "assign"]
+    return b.add(ops.ScatterND(x, b.stack(columns, -1), updates, combine=combine))

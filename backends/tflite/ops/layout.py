@@ -1,0 +1,281 @@
+"""Operators that move elements, or make tensors from sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+from mir.graph.builder import END, Integer
+from mir.importing.attributes import UnsupportedError
+
+from ..node import Complex, Entry, Lowering, Node, lowers, relabeled
+
+
+def _also_complex(lowering: Callable[[Node, Value], Value]) -> Lowering:
+    """Moves both parts of a complex tensor, as spectrograms need."""
+
+    @functools.wraps(lowering)
+    def lower(node: Node) -> Entry:
+        x = node.entry(0)
+        if isinstance(x, Complex):
+            return Complex(lowering(node, x.real), lowering(node, x.imaginary))
+        return lowering(node, node[0])
+
+    return lower
+
+
+@lowers("RESHAPE")
+@_also_complex
+def _reshape(node: Node, x: Value) -> Value:
+    in_options = list(node.option("new_shape") or ())
+    if node.has(1) and node.rank(1) == 1:
+        return node.builder.reshape(x, node.sizes(1))
+    return node.builder.reshape(x, [] if in_options == [0] else in_options)  # Old files spell a scalar so.
+
+
+@lowers("SQUEEZE")
+@_also_complex
+def _squeeze(node: Node, x: Value) -> Value:
+    axes = node.option("squeeze_dims")
+    if not axes:
+        if not all(isinstance(dim, int) for dim in x.dims):
+            raise UnsupportedError("it removes every dim of size 1, so the shapes must be given")
+        axes = [axis for axis, dim in enumerate(x.dims) if dim == 1]
+    return node.builder.squeeze(x, distinct_axes(axes, x))
+
+
+def distinct_axes(axes: Sequence[int], x: Value) -> list[int]:
+    return sorted({axis + x.rank if axis < 0 else axis for axis in axes})
+
+
+@lowers("EXPAND_DIMS")
+@_also_complex
+def _expand_dims(node: Node, x: Value) -> Value:
+    return node.builder.unsqueeze(x, [node.axis(1)])
+
+
+@lowers("TRANSPOSE")
+@_also_complex
+def _transpose(node: Node, x: Value) -> Value:
+    return node.builder.add(ops.Transpose(x, permutation=node.ints(1)))
+
+
+@lowers("CONCATENATION")
+def _concatenation(node: Node) -> Value:
+    node.options.expect("fused_activation_function", 0)
+    values = node.all()
+    if node.dtype != np.uint8 or node.quantization is None:  # Only the uint8 kernel rescales.
+        values = [relabeled(node.builder, x, node.quantization) for x in values]
+    return node.compute(ops.Concat, *values, axis=node.option("axis"))
+
+
+@lowers("PACK")
+def _pack(node: Node) -> Value:
+    node.options.expect("values_count", len(node.inputs))
+    values = [relabeled(node.builder, x, node.quantization) for x in node.all()]
+    return node.builder.stack(values, node.option("axis"))
+
+
+@lowers("UNPACK")
+def _unpack(node: Node) -> list[Value]:
+    node.options.expect("num", len(node.outputs))
+    axis = node.option("axis")
+    return [node.builder.squeeze(x, [axis]) for x in _split(node, node[0], [1] * len(node.outputs), axis)]
+
+
+@lowers("SPLIT")
+def _split_evenly(node: Node) -> tuple[Value, ...]:
+    x, axis, count = node[1], node.axis(0), len(node.outputs)
+    node.options.expect("num_splits", count)
+    return _split(
+        node, x, [node.builder.calculate(ops.FloorDiv, node.builder.size(x, axis), count)] * count, axis
+    )
+
+
+@lowers("SPLIT_V")
+def _split_v(node: Node) -> tuple[Value, ...]:
+    node.options.expect("num_splits", len(node.outputs))
+    x, axis, sizes = node[0], node.axis(2), node.known(1)
+    if sizes is not None and -1 in sizes:
+        rest = node.builder.calculate(ops.Sub, node.builder.size(x, axis), sum(sizes) + 1)
+        return _split(node, x, [rest if size == -1 else size for size in sizes], axis)
+    return _split(node, x, sizes or node.items(1), axis)
+
+
+def _split(node: Node, x: Value, sizes: Sequence[Integer], axis: int) -> tuple[Value, ...]:
+    return node.builder.add_all(ops.Split(x, node.builder.ints(sizes), axis=axis))
+
+
+def _sliced(node: Node, x: Value, ranges: dict[int, tuple[Integer, Integer, Integer]]) -> Value:
+    if not ranges:
+        return x
+    operands = map(node.builder.ints, zip(*ranges.values(), strict=True))
+    return node.builder.add(ops.Slice(x, *operands, axes=tuple(ranges)))
+
+
+@lowers("SLICE")
+@_also_complex
+def _slice(node: Node, x: Value) -> Value:
+    builder, ranges = node.builder, dict[int, tuple[Integer, Integer, Integer]]()
+    for axis, (start, size) in enumerate(zip(node.items(1), node.items(2), strict=True)):
+        stop = END if size == -1 else builder.calculate(ops.Add, start, size)
+        if isinstance(size, Value):
+            stop = builder.select(
+                builder.binary(ops.Less, size, 0), builder.scalar(builder.size(x, axis)), stop
+            )
+        if (start, stop) != (0, END):
+            ranges[axis] = (start, stop, 1)
+    return _sliced(node, x, ranges)
+
+
+@lowers("STRIDED_SLICE")
+@_also_complex
+def _strided_slice(node: Node, x: Value) -> Value:
+    """Entry i of the bounds, and bit i of each mask, is item i of a numpy index."""
+    kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    masks, is_relative = {kind: node.option(f"{kind}_mask") for kind in kinds}, node.option("offset")
+    entries = list(zip(node.items(1), node.items(2), node.ints(3), strict=True))
+    flags = [{kind for kind in kinds if masks[kind] >> bit & 1} for bit in range(len(entries))]
+    skipped = x.rank - sum(not flag & {"ellipsis", "new_axis"} for flag in flags)
+    ranges: dict[int, tuple[Integer, Integer, Integer]] = {}
+    picks: dict[int, Integer] = {}
+    new_axes: list[int] = []
+    axis = 0
+    for (start, stop, step), flag in zip(entries, flags, strict=True):
+        if "ellipsis" in flag:
+            axis += skipped
+            continue
+        if "new_axis" in flag:
+            new_axes.append(axis - len(picks) + len(new_axes))
+            continue
+        if "shrink_axis" in flag:
+            picks[axis] = (0 if step > 0 else -1) if "begin" in flag else start
+        elif step != 1 or not flag >= {"begin", "end"}:
+            if is_relative and "end" not in flag:
+                stop = node.builder.calculate(ops.Add, 0 if "begin" in flag else start, stop)
+            first, last = (0, END) if step > 0 else (-1, -END)
+            ranges[axis] = (first if "begin" in flag else start, last if "end" in flag else stop, step)
+        axis += 1
+    x = _sliced(node, x, ranges)
+    for axis in reversed(picks):
+        x = node.builder.gather(x, picks[axis], axis)
+    return node.builder.unsqueeze(x, new_axes)
+
+
+@lowers("REVERSE_V2")
+def _reverse(node: Node) -> Value:
+    return _sliced(node, node[0], dict.fromkeys(node.ints(1), (-1, -END, -1)))
+
+
+@lowers("PAD", "PADV2")
+def _pad(node: Node) -> Value:
+    counts, fill = node.items(1), None
+    if node.has(2):
+        fill = relabeled(node.builder, node[2], node.quantization)
+        fill = node.builder.reshape(fill, []) if fill.rank else fill
+    x = relabeled(node.builder, node[0], node.quantization)
+    return node.builder.pad(x, counts[::2], counts[1::2], fill)
+
+
+@lowers("MIRROR_PAD")
+def _mirror_pad(node: Node) -> Value:
+    counts, mode = node.items(1), node.options.choice("mode", {0: "reflect", 1: "symmetric"}, 0)
+    return node.builder.pad(node[0], counts[::2], counts[1::2], mode=mode)
+
+
+@lowers("TILE")
+def _tile(node: Node) -> Value:
+    return node.builder.add(ops.Tile(node[0], node.builder.ints(node.sizes(1))))
+
+
+@lowers("BROADCAST_TO")
+def _broadcast_to(node: Node) -> Value:
+    return node.builder.broadcast(node[0], node.sizes(1))
+
+
+@lowers("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def _rearrange_pixels(node: Node) -> Value:
+    op_class = ops.PixelUnshuffle if node.op_type == "SPACE_TO_DEPTH" else ops.PixelShuffle
+    factor = node.option("block_size")
+    return node.builder.add(op_class(node[0], factor=factor, order="block_major", data_format="NHWC"))
+
+
+# These two go axis by axis at the tensor's own rank, so that a change of layout can pass through them.
+
+
+@lowers("SPACE_TO_BATCH_ND")
+def _space_to_batch(node: Node) -> Value:
+    x, blocks, counts = relabeled(node.builder, node[0], node.quantization), _blocks(node), node.items(2)
+    if any(counts):
+        rest = [0] * (x.rank - 1 - len(blocks))
+        x = node.builder.pad(x, [0, *counts[::2], *rest], [0, *counts[1::2], *rest])
+    for axis, block in reversed(list(enumerate(blocks, start=1))):
+        x = node.builder.concat([node.builder.slice(x, axis, phase, step=block) for phase in range(block)], 0)
+    return x
+
+
+@lowers("BATCH_TO_SPACE_ND")
+def _batch_to_space(node: Node) -> Value:
+    builder, x, crops = node.builder, node[0], node.items(2)
+    per_axis = zip(_blocks(node), crops[::2], crops[1::2], strict=True)
+    for axis, (block, before, after) in enumerate(per_axis, start=1):
+        length, batch = builder.size(x, axis), builder.calculate(ops.FloorDiv, builder.size(x, 0), block)
+        phases = builder.concat(_split(node, x, [batch] * block, 0), axis)
+        uncropped = builder.calculate(ops.Mul, length, block)
+        places = builder.arange(before, builder.calculate(ops.Sub, uncropped, after))
+        phase, within = builder.binary(ops.Mod, places, block), builder.binary(ops.FloorDiv, places, block)
+        x = builder.gather(phases, builder.plus(builder.times(phase, length), within), axis)
+    return x
+
+
+def _blocks(node: Node) -> list[int]:
+    blocks = node.ints(1)
+    if len(blocks) >= node.rank(0) or not all(1 <= block <= 1024 for block in blocks):
+        raise UnsupportedError(f"the blocks {tuple(blocks)} are not supported")
+    return blocks
+
+
+@lowers("SHAPE")
+def _shape(node: Node) -> Value:
+    node.options.ignore("out_type")  # The result's own type says the same.
+    x = node.entry(0)
+    return node.builder.shape(x.real if isinstance(x, Complex) else node[0])
+
+
+@lowers("RANK")
+def _rank(node: Node) -> Value:
+    return node.builder.constant(node.rank(0), np.int32)
+
+
+@lowers("BROADCAST_ARGS")
+def _broadcast_args(node: Node) -> Value:
+    builder = node.builder
+    shaped = builder.broadcast(builder.full(node.sizes(0), 0, np.bool_), node.sizes(1))
+    return builder.shape(shaped)
+
+
+@lowers("FILL")
+def _fill(node: Node) -> Value:
+    return node.builder.broadcast(node[1], node.sizes(0))
+
+
+@lowers("ZEROS_LIKE")
+def _zeros_like(node: Node) -> Value:
+    return node.builder.full(node.builder.shape(node[0]), 0, node.dtype)
+
+
+@lowers("RANGE")
+def _range(node: Node) -> Value:
+    return node.builder.add(ops.Range(*node.all()))
+
+
+@lowers("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
+def _random(node: Node) -> Value:
+    seed = (node.option("seed") << 32 ^ node.option("seed2")) % 2**63
+    distribution = "uniform" if node.op_type == "RANDOM_UNIFORM" else "normal"
+    shape = node.builder.ints(node.sizes(0))
+    return node.builder.add(ops.Random(shape, distribution=distribution, dtype=node.dtype, seed=seed or None))

@@ -1,0 +1,1 @@
+"""Finding where two models differ, and shrinking a fault to a few ops."""

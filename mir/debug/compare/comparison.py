@@ -1,0 +1,190 @@
+"""What a comparison found, as data, as text and as a picture."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from mir.analysis.marks import Mark
+from mir.base.errors import printable, shortened
+from mir.base.files import PathLike
+from mir.core.operation import Operation
+from mir.core.value import Value
+from mir.debug.alignment import changes_between
+from mir.debug.compare.outputs import Remark
+from mir.debug.compare.pairs import Pair
+from mir.debug.compare.recording import data_values
+from mir.debug.describing import describe
+from mir.graph.graph import Graph
+from mir.graph.save import save
+
+_LINES_SHOWN, _OPS_IN_HEADLINE = 10, 3
+
+
+@dataclass(frozen=True)
+class TensorComparison:
+    """One tensor of the second model beside its partner in the first."""
+
+    name: str
+    reference_name: str
+    op: str
+    agrees: bool
+    absolute_error: float
+    relative_error: float
+    """The largest error, over the largest magnitude in the reference's tensor."""
+    cosine: float
+
+    @classmethod
+    def _of(cls, pair: Pair) -> TensorComparison:
+        op, gap = pair.subject.producer, pair.distance
+        label = "input" if op is None else op.label
+        return cls(
+            pair.subject.name, pair.reference.name, label, pair.agrees, gap.absolute, gap.relative, gap.cosine
+        )
+
+
+@dataclass(frozen=True)
+class Findings:
+    subject: Graph
+    pairs: list[Pair]
+    titles: tuple[str, str]
+    """Of the reference and of the subject."""
+    first_nans: dict[str, str]
+    remarks: list[Remark]
+    is_coarse: bool
+    """Whether errors as large as those of quantization pass."""
+
+    @cached_property
+    def fault(self) -> Pair | None:
+        return next((pair for pair in self.pairs if not pair.agrees), None)
+
+    @cached_property
+    def suspects(self) -> tuple[list[Operation], list[Operation]]:
+        """In the reference and in the subject, the ops between the tensors that agree and the fault."""
+        if self.fault is None:
+            return [], []
+        agreeing = [pair for pair in self.pairs if pair.agrees]
+        return (
+            _ops_since({self.fault.equals, *(pair.reference for pair in agreeing)}, self.fault.reference),
+            _ops_since({pair.subject for pair in agreeing}, self.fault.subject),
+        )
+
+    def causes(self) -> list[str]:
+        """How the suspects differ."""
+        (theirs, ours), (a, b) = self.suspects, self.titles
+        if self.fault is not None and self.fault.equals is not None:
+            return [f"It equals '{self.fault.equals.name}' of {a}, which goes on from there."]
+        if self.fault is not None and not theirs:
+            return [f"{b} computes '{self.fault.reference.name}' of {a} too, and goes on from there."]
+        return changes_between(theirs, ours, self.titles)
+
+
+class Comparison:
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    @property
+    def agrees(self) -> bool:
+        return self._findings.fault is None and not any(remark.counts for remark in self._findings.remarks)
+
+    @property
+    def tensors(self) -> list[TensorComparison]:
+        """Every pair, in execution order."""
+        return list(map(TensorComparison._of, self._findings.pairs))
+
+    @property
+    def first(self) -> TensorComparison | None:
+        """The first tensor that diverges."""
+        return None if self._findings.fault is None else TensorComparison._of(self._findings.fault)
+
+    def to_json(self) -> dict[str, Any]:
+        def row(tensor: TensorComparison) -> dict[str, Any]:
+            return {key: None if value == math.inf else value for key, value in vars(tensor).items()}
+
+        found = self._findings
+        theirs, ours = ([describe(op) for op in side] for side in found.suspects)
+        details = {"ops": ours, "reference_ops": theirs, "causes": found.causes()}
+        return {
+            "agrees": self.agrees,
+            "first": self.first and row(self.first) | details,
+            "first_nan": found.first_nans,
+            "notes": [remark.text for remark in found.remarks],
+            "tensors": list(map(row, self.tensors)),
+        }
+
+    def save_picture(self, path: PathLike) -> None:
+        """Draw the second model, coloured by error."""
+        marks: dict[Operation, Mark] = {}
+        fault, causes = self._findings.fault, self._findings.causes()[:_OPS_IN_HEADLINE]
+        for pair in sorted(self._findings.pairs, key=lambda pair: (pair is fault, not pair.agrees)):
+            if (op := pair.subject.producer) is not None:
+                error = pair.distance.relative
+                heat = min(max(math.log10(error or 1e-9) / 4 + 1, 0), 1)  # from 1e-4 to 1
+                if pair is fault:
+                    marks[op] = Mark("fault", "\n".join(["first to diverge", f"error {error:.2g}", *causes]))
+                elif pair.agrees:
+                    marks[op] = Mark("fine", pinned=False)
+                else:
+                    marks[op] = Mark("heat", f"error {error:.2g}", heat, pinned=False)
+        save(self._findings.subject, path, marks=marks, title=self._headline())
+
+    def __str__(self) -> str:
+        found, lines = self._findings, [self._headline()]
+        if found.fault is not None:
+            lines += ["", *self._details(found.fault)]
+        nans = [f"The first NaN in {title} comes from {op}." for title, op in found.first_nans.items()]
+        if remarks := nans + [remark.text for remark in found.remarks]:
+            lines += ["", *remarks]
+        return "\n".join(map(printable, lines))
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {printable(self._headline())}>"
+
+    def _headline(self) -> str:
+        found = self._findings
+        if found.fault is not None:
+            labels = [op.label for op in found.suspects[1]]
+            if len(labels) > _OPS_IN_HEADLINE:
+                labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
+            name = shortened(found.fault.subject.name)
+            return f"The first tensor to diverge is '{name}', from {' then '.join(labels)}."
+        if not self.agrees:
+            return "No paired tensor diverges, but the outputs cannot be said to agree."
+        worst = max((pair.distance.relative for pair in found.pairs), default=0)
+        verdict = "No difference beyond quantization" if found.is_coarse else "No difference"
+        return f"{verdict}: all {len(found.pairs)} paired tensors agree, to a relative error of {worst:.2g}."
+
+    def _details(self, pair: Pair) -> list[str]:
+        found, gap, lines = self._findings, pair.distance, []
+        for title, value, shape, suspects in zip(
+            found.titles, (pair.reference, pair.subject), pair.shapes, found.suspects, strict=True
+        ):
+            lines.append(f"  {title}: '{value.name}' {value.dtype}{list(shape)}")
+            lines += [f"    {line}" for line in _abridged(list(map(describe, suspects)))]
+        if pair.layout is None:
+            size = "Their shapes differ."
+        elif math.isinf(gap.absolute):
+            size = "Their NaNs or infinities are in different places."
+        else:
+            size = f"largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
+        return [*lines, "", *(f"  {line}" for line in (size, *_abridged(found.causes())))]
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    if len(lines) <= _LINES_SHOWN:
+        return lines
+    return [*lines[: _LINES_SHOWN - 2], f"... {len(lines) - _LINES_SHOWN + 1} more", lines[-1]]
+
+
+def _ops_since(known: set[Value | None], value: Value) -> list[Operation]:
+    """The ops that lead from known tensors to `value`, without those that only prepare weights or sizes."""
+    data = data_values(value.graph)
+    found: set[Operation] = set()
+    pending = [] if value in known else [value]
+    while pending:
+        if (op := pending.pop().producer) is not None and op not in found:
+            found.add(op)
+            pending += [operand for operand in op.inputs if operand in data and operand not in known]
+    return [op for op in value.graph.operations if op in found]

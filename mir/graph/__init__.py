@@ -1,0 +1,1 @@
+"""The Graph, and ways to build, copy and check one."""

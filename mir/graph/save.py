@@ -1,0 +1,44 @@
+"""`mir.save`: finds the writer for a suffix, and gives it a scratch file."""
+
+from __future__ import annotations
+
+import inspect
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mir.base import registry
+from mir.base.errors import MirError, located
+from mir.base.files import PathLike, as_path, atomic_output
+from mir.base.progress import progress
+from mir.graph.graph import Graph, expect_graph
+
+
+def save(graph: Graph, path: PathLike, **options: Any) -> None:
+    """Write a graph in the format that the suffix names. A failure leaves an existing file whole."""
+    expect_graph(graph)
+    path = as_path(path)
+    writer = writer_for(path)
+    with located(path):
+        try:
+            inspect.signature(writer).bind(graph, path, **options)
+        except TypeError as error:
+            raise MirError(f"the {path.suffix} writer {error}.") from None
+        with progress(f"Writing {path.name}"), atomic_output(path) as scratch:
+            writer(graph, scratch, **options)
+
+
+def svg_of(graph: Graph) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.svg")
+        save(graph, path)
+        return path.read_text(encoding="utf-8")
+
+
+def writer_for(path: Path) -> Any:
+    writer = registry.find("writers", path.suffix.lower())
+    if writer is None:
+        raise MirError(
+            f"{path}: mir cannot write this kind of file. Use one of: {registry.suffixes('writers')}."
+        )
+    return writer

@@ -1,0 +1,1 @@
+"""The fixed-point arithmetic of quantized ops, shared by the back ends."""

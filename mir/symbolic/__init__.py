@@ -1,0 +1,1 @@
+"""Sizes as exact expressions in a model's symbols, and conditions on them."""

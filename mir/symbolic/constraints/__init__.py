@@ -1,0 +1,1 @@
+"""The conditions that a graph's sizes must meet: proving, solving and explaining them."""

@@ -1,0 +1,88 @@
+"""Simplifies conditions and sizes in one symbol by trying the sizes that its constraints allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mir.symbolic import rules
+from mir.symbolic import terms as poly
+from mir.symbolic.condition import FALSE, TRUE, Condition, Relation
+from mir.symbolic.periodic import Trials, is_periodic, only_symbol, plan_trials, slope_of
+from mir.symbolic.terms import Atom, Kind, Terms
+
+Known = Callable[[str], list[Condition]]
+"""Gives the recorded conditions that mention a symbol and no other."""
+
+
+def reduce_by_trial(condition: Condition, known: Known) -> Condition:
+    """Decide the condition, or drop the alternatives that it does not need."""
+    symbol = only_symbol(relation.terms for relation in condition.relations)
+    if symbol is None:
+        if len(condition.relations) < 2:
+            return condition
+        options = [reduce_by_trial(Condition((each,)), known) for each in condition.relations]
+        return TRUE if TRUE in options else Condition(sum((x.relations for x in options), ()))
+    trials = _allowed(symbol, known, condition)
+    if trials is None:
+        return condition
+    holds = trials.all_hold([condition])
+    if holds.all() or not holds.any():
+        return TRUE if holds.any() else FALSE
+    kept = list(condition.relations)
+    for relation in reversed(condition.relations):
+        others = Condition(tuple(each for each in kept if each != relation))
+        if (trials.all_hold([others]) == holds).all():
+            kept.remove(relation)
+    return Condition(tuple(kept))
+
+
+def simplify_by_trial(terms: Terms, known: Known) -> Terms:
+    """Resolve minima and maxima that always go one way, and sums such as H//2 + (H + 1)//2."""
+
+    def resolve(atom: Atom) -> Terms | None:
+        if atom.kind not in (Kind.MINIMUM, Kind.MAXIMUM):
+            return None
+        for operand in atom.operands:
+            if _value_range(poly.subtract(poly.of_atom(atom), operand), known) == (0, 0):
+                return rules.rewrite(operand, resolve)
+        return None
+
+    terms = rules.rewrite(terms, resolve)
+    if len(poly.variable_part(terms)) > 1 and (single := _as_one_quotient(terms, known)) is not None:
+        return min(terms, single, key=lambda each: poly.weight(poly.variable_part(each)))
+    return terms
+
+
+def _as_one_quotient(terms: Terms, known: Known) -> Terms | None:
+    """The expression as `(p * x + c) // q`, if it equals that."""
+    symbol = only_symbol([terms])
+    slope = None if symbol is None else slope_of(terms)
+    if symbol is None or slope is None:
+        return None
+    line = poly.scale(poly.of_atom(symbol), slope.numerator)
+    offsets = _value_range(poly.subtract(poly.scale(terms, slope.denominator), line), known)
+    if offsets is None or offsets[1] - offsets[0] >= slope.denominator:
+        return None
+    return rules.floor_divide(poly.shift(line, offsets[1]), poly.constant(slope.denominator))
+
+
+def _value_range(terms: Terms, known: Known) -> tuple[int, int] | None:
+    """The least and the greatest value of an expression in one symbol that does not grow."""
+    symbol = only_symbol([terms])
+    if symbol is None or slope_of(terms) != 0:
+        return None
+    trials = _allowed(symbol, known, Condition((Relation("==", terms),)))
+    if trials is None:
+        return None
+    values = trials.values(terms)
+    return int(values.min()), int(values.max())
+
+
+def _allowed(symbol: Atom, known: Known, question: Condition) -> Trials | None:
+    """Trials that decide the question, without the sizes that are already ruled out."""
+    conditions = list(filter(is_periodic, known(symbol.name)))
+    trials = plan_trials([*conditions, question], symbol.low, symbol.high)
+    if trials is None:
+        return None
+    sizes = trials.sizes[trials.all_hold(conditions)]
+    return Trials(sizes, trials.period, trials.high) if len(sizes) else None
