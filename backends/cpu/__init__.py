@@ -1,8 +1,7 @@
 """The compiled CPU back end, and export to plain C.
 
-A graph is lowered to steps (lowering/, plan.py), which are fused (fusion.py), written as C around
-the kernels in kernels/ (emission.py), built and cached (toolchain.py, cache.py), and run in one
-arena (arena.py, runtime.py).
+lowering/ turns a graph into the steps of ir/. codegen/ writes them as C around the kernels in
+kernels/, and runtime/ builds and runs that. executor.py and export.py are the two entry points.
 """
 
 from .executor import CpuExecutor

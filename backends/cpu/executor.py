@@ -14,12 +14,13 @@ from mir.graph.graph import Graph
 from mir.runtime.executor import Executor, Feeds, Hook, Timing
 from mir.runtime.feeds import assumes_too_much, bind_inputs
 
-from .plan import has_unknown_ops, interpreter, make_plan, prepare
-from .program import Program
-from .runtime import Workspace, build, runtime_for
-from .stage import Call, GaveUpError
-from .toolchain import find_toolchain, usable_cores
-from .views import Array
+from .ir.plan import interpreter
+from .ir.views import Array
+from .lowering.planner import has_unknown_ops, make_plan, prepare
+from .runtime.executable import Executable
+from .runtime.library import Workspace, build, runtime_for
+from .runtime.stage import Call, FallbackError
+from .runtime.toolchain import find_toolchain, usable_cores
 
 _MOST_THREADS = 1024
 
@@ -34,25 +35,25 @@ class CpuExecutor(Executor):
             raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
-        self._programs = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
+        self._executables = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
         self._runtime = runtime_for(self._toolchain)
         self._idle_workspaces: list[Workspace] = []
         self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
-    def _compile(self, names: Sequence[str]) -> Program:
-        """A program that gives the graph's outputs, and then the rest of the named tensors."""
+    def _compile(self, names: Sequence[str]) -> Executable:
+        """An executable that gives the graph's outputs, and then the rest of the named tensors."""
         inner = [name for name in names if name not in self._names]
         graph = self.graph.copy() if inner else self.graph
         for name in inner:
             graph.output(graph.value(name))
         if has_unknown_ops(graph):
             interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
-        program = Program(make_plan(prepare(graph), self._toolchain.target))
-        stages = list(program.stages())
-        addresses = build(self._toolchain, (routine for stage in stages for routine in stage.routines))
+        executable = Executable(make_plan(prepare(graph), self._toolchain.target))
+        stages = list(executable.stages())
+        addresses = build(self._toolchain, (code for stage in stages for code in stage.codes))
         for stage in stages:
             stage.link(addresses)
-        return program
+        return executable
 
     def run(
         self,
@@ -80,15 +81,17 @@ class CpuExecutor(Executor):
 
     def _run(self, feeds: Feeds, names: tuple[str, ...], timings: list[Timing] | None) -> dict[str, Array]:
         computed = tuple(dict.fromkeys(self._names + names))
-        program = self._programs.get(computed) or self._programs.setdefault(computed, self._compile(computed))
+        executable = self._executables.get(computed) or self._executables.setdefault(
+            computed, self._compile(computed)
+        )
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
             workspace = Workspace()
         try:
             call = Call(self._runtime, self._threads, workspace, itertools.count(), timings)
-            results = program.run(call, *self._bind(feeds))
-        except (GaveUpError, MemoryError):
+            results = executable.run(call, *self._bind(feeds))
+        except (FallbackError, MemoryError):
             pass
         else:
             by_name = dict(zip(self._names + computed[len(set(self._names)) :], results))
@@ -113,7 +116,7 @@ class CpuExecutor(Executor):
             return [feeds[value.name] for value in self.graph.inputs], symbols
         arrays, symbols = bind_inputs(self.graph, feeds)
         if assumes_too_much(self.graph, symbols):
-            raise GaveUpError
+            raise FallbackError
         if all(array is feeds[name] for name, array in arrays.items()):
             self._last_binding = signature, symbols
         return list(arrays.values()), symbols

@@ -41,7 +41,7 @@ KERNEL float attention_weights(struct attention s, float *scores, const float *m
 /* Tasks count (batch, head, block of queries). Scratch holds the head's packed keys and values,
  * then for each query of the block: its scores, one tile's width of results, itself, its factor. */
 KERNEL void attention(struct attention s, const float *query, const float *key, const float *value,
-                      const float *mask, index_t task, struct worker *worker, SINK_PARAMETERS) {
+                      const float *mask, index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     const index_t blocks = ceil_div(s.queries, s.block_rows), first = task % blocks * s.block_rows;
     const index_t head = task / blocks % s.heads, batch = task / blocks / s.heads;
     const index_t count = smaller(s.block_rows, s.queries - first), rows = ceil_div(count, s.tile_rows) * s.tile_rows;
@@ -82,7 +82,7 @@ KERNEL void attention(struct attention s, const float *query, const float *key, 
                          s.keys, results + r * s.value_width, s.value_width, NULL);
         for (index_t r = 0; r < count; r++)
             FOR_VECTORS(c, lanes, smaller(s.value_width, s.value_depth - at),
-                        sink(p, d, (batch * s.queries + first + r) * s.heads + head, at + c, lanes,
+                        epilogue(p, d, (batch * s.queries + first + r) * s.heads + head, at + c, lanes,
                              v_load(results + r * s.value_width + c) * factors[r]));
     }
 }

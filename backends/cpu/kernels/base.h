@@ -43,7 +43,7 @@ typedef ptrdiff_t index_t;
 struct worker {
     float *scratch;
     index_t held; /* which block of the step the scratch holds; -1 when the step starts */
-    int gave_up;  /* set on meeting data that the kernel has no right answer for */
+    int failed;  /* set on meeting data that the kernel has no right answer for */
 };
 
 /* One task of one step. `p` lists the step's buffers and `d` its run-time sizes. */
@@ -53,7 +53,7 @@ typedef void step_fn(void *const *p, const index_t *d, index_t task, struct work
 KERNEL int run_tasks(step_fn *step, void *const *p, const index_t *d, index_t tasks, struct worker *worker) {
     worker->held = -1;
     for (index_t task = 0; task < tasks; task++) step(p, d, task, worker);
-    return worker->gave_up;
+    return worker->failed;
 }
 
 KERNEL index_t smaller(index_t a, index_t b) { return a < b ? a : b; }

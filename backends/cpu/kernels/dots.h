@@ -8,7 +8,7 @@
 
 /* Tasks count (group, block of rows). The last row fills the last tile. */
 KERNEL void dots(struct product s, const float *input, const float *weights, index_t task,
-                 struct worker *worker, SINK_PARAMETERS) {
+                 struct worker *worker, EPILOGUE_PARAMETERS) {
     const int columns = (int)s.columns;
     const index_t down = ceil_div(s.rows, s.block_rows), group = s.groups == 1 ? 0 : task / down;
     const index_t first = task % down * s.block_rows, end = smaller(first + s.block_rows, s.rows);
@@ -33,7 +33,7 @@ KERNEL void dots(struct product s, const float *input, const float *weights, ind
         float totals[TILE_ROWS][LANES];
         FOR_TILE(r, s.tile_rows, c, columns) totals[r][c] = v_sum_lanes(sums[r][c]);
         ROLLED for (index_t r = 0; r < smaller(s.tile_rows, end - row); r++)
-            sink(p, d, (s.stacked ? group * s.rows : 0) + row + r, s.stacked ? 0 : group * columns, columns,
+            epilogue(p, d, (s.stacked ? group * s.rows : 0) + row + r, s.stacked ? 0 : group * columns, columns,
                  v_load_some(totals[r], columns));
     }
 }

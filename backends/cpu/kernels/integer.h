@@ -124,7 +124,7 @@ KERNEL vi v_shift_right(vi x, vi places) {
 
 /* Each lane of `sums` gains the dot product of four bytes of `a` with four signed bytes of `b`.
  * Those of `a` are signed too, unless `a_is_unsigned`, which only x86's VNNI offers. */
-KERNEL vi v_dot_bytes(vi sums, vi a, vi b, int a_is_unsigned) {
+KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
     (void)a_is_unsigned;
 #if LANES == 16 && defined(__AVX512VNNI__)
     if (a_is_unsigned) return X86(dpbusd_epi32, M(sums), M(a), M(b));

@@ -45,7 +45,7 @@ struct check_indices {
 KERNEL void check_indices(struct check_indices s, const int64_t *indices, index_t task, struct worker *worker) {
     (void)task;
     for (index_t i = 0; i < s.count; i++)
-        if (indices[i] < -s.size || indices[i] >= s.size) worker->gave_up = 1;
+        if (indices[i] < -s.size || indices[i] >= s.size) worker->failed = 1;
 }
 
 #endif

@@ -24,8 +24,8 @@ struct product {
     int evenly_spaced;    /* the rows of any one tile lie stride_x apart */
     int single_line;      /* and so do all rows */
     int prefetch;         /* the weights are too large to stay in the cache */
-    int prefetch_sink;    /* and so is the result */
-    int costly_sink;      /* too much code to repeat for each register */
+    int prefetch_epilogue;    /* and so is the result */
+    int costly_epilogue;      /* too much code to repeat for each register */
     index_t block_rows;   /* a task is this many rows ... */
     index_t block_panels; /* ... by this many panels, */
     index_t pass_segments; /* summed in passes of this many segments */
@@ -47,7 +47,7 @@ struct place {
 
 /* One tile of `rows` rows, of which the first `valid` exist. */
 KERNEL void product_tile(struct product s, struct place at, int rows,
-                         index_t valid, struct lookahead *ahead, SINK_PARAMETERS) {
+                         index_t valid, struct lookahead *ahead, EPILOGUE_PARAMETERS) {
     const int vectors = s.width / LANES, one_pass = s.pass_segments >= s.segments;
     const float *a[TILE_ROWS];
     a[0] = product_row(s, at.a, at.row);
@@ -59,10 +59,10 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
 
     const index_t row = (s.stacked ? at.group * s.rows : 0) + at.row;
     const index_t column = (s.stacked ? 0 : at.group * s.columns) + at.column;
-    if (s.prefetch_sink && at.first_segment + s.pass_segments >= s.segments) {
+    if (s.prefetch_epilogue && at.first_segment + s.pass_segments >= s.segments) {
         ROLLED for (index_t r = 0; r < valid; r++)
             UNROLL for (int c = 0; c < s.width; c += 16)
-                if (s.columns % s.width == 0 || at.column + c < s.columns) sink(p, d, row + r, column + c, 0, v_zero());
+                if (s.columns % s.width == 0 || at.column + c < s.columns) epilogue(p, d, row + r, column + c, 0, v_zero());
     }
 
     tile_t sums;
@@ -78,43 +78,43 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
         const index_t offset = s.offsets[at.first_segment + i];
         const float *b = at.b + i * s.depth * s.width;
         if (s.element == ELEMENT_FLOAT) tile_accumulate(sums, rows, vectors, a, offset, b, s.depth, ahead);
-        else tile_accumulate_bytes(sums, rows, vectors, a, offset, b, s.depth, ahead, s.element, s.flip);
+        else tile_accumulate_int8(sums, rows, vectors, a, offset, b, s.depth, ahead, s.element, s.flip);
     }
 
     const int finished = one_pass || at.first_segment + count == s.segments;
-    if (!finished || s.costly_sink) {
+    if (!finished || s.costly_epilogue) {
         FOR_TILE(r, rows, v, vectors) v_store(at.partial + r * s.width + v * LANES, sums[r][v]);
     }
     if (!finished) return;
 
     const index_t columns = s.columns % s.width ? s.columns - at.column : s.width;
-    if (s.costly_sink) {
+    if (s.costly_epilogue) {
         ROLLED for (index_t r = 0; r < valid; r++)
             UNROLL for (int c = 0; c < s.width; c += LANES)
                 if (c < columns)
-                    sink(p, d, row + r, column + c, s.columns % LANES ? lanes_of(columns - c) : LANES,
+                    epilogue(p, d, row + r, column + c, s.columns % LANES ? lanes_of(columns - c) : LANES,
                          v_load(at.partial + r * s.width + c));
         return;
     }
     FOR_TILE(r, rows, v, vectors)
         if (r < valid && v * LANES < columns)
-            sink(p, d, row + r, column + v * LANES,
+            epilogue(p, d, row + r, column + v * LANES,
                  s.columns % LANES ? lanes_of(columns - v * LANES) : LANES, sums[r][v]);
 }
 
 /* All the tiles of one panel, in one pass. */
 KERNEL void product_panel(struct product s, struct place at, index_t end_row, const float *next_weights,
-                          SINK_PARAMETERS) {
+                          EPILOGUE_PARAMETERS) {
     const index_t whole_tiles = (end_row - at.row) / s.tile_rows;
     const index_t partial_stride = s.pass_segments >= s.segments ? 0 : s.width;
     struct lookahead ahead = look_ahead(next_weights, s.width, ceil_div(end_row - at.row, s.tile_rows));
     for (index_t tile = 0; tile < whole_tiles; tile++, at.row += s.tile_rows) {
-        product_tile(s, at, s.tile_rows, s.tile_rows, &ahead, SINK);
+        product_tile(s, at, s.tile_rows, s.tile_rows, &ahead, EPILOGUE);
         at.partial += s.tile_rows * partial_stride;
     }
     for (; s.tail_rows && at.row < end_row; at.row += s.tail_rows) {
         index_t valid = s.rows % s.tile_rows == s.tail_rows ? s.tail_rows : smaller(end_row - at.row, s.tail_rows);
-        product_tile(s, at, s.tail_rows, valid, &ahead, SINK);
+        product_tile(s, at, s.tail_rows, valid, &ahead, EPILOGUE);
         at.partial += s.tail_rows * partial_stride;
     }
 }
@@ -123,7 +123,7 @@ KERNEL void product_panel(struct product s, struct place at, index_t end_row, co
  * while its part of the rows is in the cache. Scratch: one tile; or with several passes,
  * (block_rows + tile_rows) * width floats for each panel. */
 KERNEL void product(struct product s, const void *a, const void *b,
-                    index_t task, struct worker *worker, SINK_PARAMETERS) {
+                    index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     const index_t panels = ceil_div(s.columns, s.width);
     const index_t across = ceil_div(panels, s.block_panels), down = ceil_div(s.rows, s.block_rows);
     const index_t first_panel = task % across * s.block_panels;
@@ -146,7 +146,7 @@ KERNEL void product(struct product s, const void *a, const void *b,
             at.b = weights + panel * panel_size + at.first_segment * segment_size;
             at.partial = worker->scratch + (panel - first_panel) * partial_size;
             product_panel(s, at, smaller(at.row + s.block_rows, s.rows),
-                          panel + 1 < end_panel ? at.b + panel_size : after_pass, SINK);
+                          panel + 1 < end_panel ? at.b + panel_size : after_pass, EPILOGUE);
         }
     }
 }

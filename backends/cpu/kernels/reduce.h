@@ -54,7 +54,7 @@ KERNEL vf reduce_along(enum reduce_kind kind, const float *x, index_t count) {
     return totals[0];
 }
 
-KERNEL void reduce(struct reduce s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
+KERNEL void reduce(struct reduce s, const float *input, index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     const index_t across = ceil_div(s.columns, s.block_columns);
     const index_t first_row = task / across * s.block_rows, first_column = task % across * s.block_columns;
     const index_t end = smaller(first_column + s.block_columns, s.columns);
@@ -62,18 +62,18 @@ KERNEL void reduce(struct reduce s, const float *input, index_t task, struct wor
     for (index_t row = first_row; row < smaller(first_row + s.block_rows, s.rows); row++) {
         const float *x = input + row * s.count * s.columns;
         if (s.columns == 1) {
-            sink(p, d, row, 0, 1, reduce_along(s.kind, x, s.count));
+            epilogue(p, d, row, 0, 1, reduce_along(s.kind, x, s.count));
             continue;
         }
         vf totals[REDUCE_VECTORS];
         index_t at = first_column;
         for (; at + REDUCE_VECTORS * LANES <= end; at += REDUCE_VECTORS * LANES) {
             reduce_down(s.kind, totals, REDUCE_VECTORS, LANES, x + at, s.count, s.columns);
-            UNROLL for (int v = 0; v < REDUCE_VECTORS; v++) sink(p, d, row, at + v * LANES, LANES, totals[v]);
+            UNROLL for (int v = 0; v < REDUCE_VECTORS; v++) epilogue(p, d, row, at + v * LANES, LANES, totals[v]);
         }
         FOR_VECTORS(c, lanes, end - at, {
             reduce_down(s.kind, totals, 1, lanes, x + at + c, s.count, s.columns);
-            sink(p, d, row, at + c, lanes, totals[0]);
+            epilogue(p, d, row, at + c, lanes, totals[0]);
         });
     }
 }

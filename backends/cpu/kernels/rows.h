@@ -31,14 +31,14 @@ KERNEL float row_moment(const float *x, index_t size, float centre, int power) {
     return v_sum_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
 }
 
-KERNEL void normalize(struct rows s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
+KERNEL void normalize(struct rows s, const float *input, index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     (void)worker;
     FOR_ROWS(row, s, task) {
         const float *x = input + row * s.stride;
         const float mean = s.centred ? row_moment(x, s.columns, 0.0f, 1) / (float)s.columns : 0.0f;
         const float variance = row_moment(x, s.columns, mean, 2) / (float)s.columns;
         const float scale = 1.0f / sqrtf(variance + s.epsilon);
-        FOR_VECTORS(at, lanes, s.columns, sink(p, d, row, at, lanes, (v_load_some(x + at, lanes) - mean) * scale));
+        FOR_VECTORS(at, lanes, s.columns, epilogue(p, d, row, at, lanes, (v_load_some(x + at, lanes) - mean) * scale));
     }
 }
 
@@ -68,16 +68,16 @@ KERNEL float row_exponentials(const float *x, index_t size, float largest, float
 }
 
 /* Scratch: one row, rounded up to whole vectors. */
-KERNEL void softmax(struct rows s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
+KERNEL void softmax(struct rows s, const float *input, index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     float *powers = worker->scratch;
     FOR_ROWS(row, s, task) {
         const float *x = input + row * s.stride;
         const float scale = 1.0f / row_exponentials(x, s.columns, row_largest(x, s.columns), powers, 1);
-        FOR_VECTORS(at, lanes, s.columns, sink(p, d, row, at, lanes, v_load(powers + at) * scale));
+        FOR_VECTORS(at, lanes, s.columns, epilogue(p, d, row, at, lanes, v_load(powers + at) * scale));
     }
 }
 
-KERNEL void log_softmax(struct rows s, const float *input, index_t task, struct worker *worker, SINK_PARAMETERS) {
+KERNEL void log_softmax(struct rows s, const float *input, index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     (void)worker;
     FOR_ROWS(row, s, task) {
         const float *x = input + row * s.stride;
@@ -89,7 +89,7 @@ KERNEL void log_softmax(struct rows s, const float *input, index_t task, struct 
             others += v_select(below == 0.0f, v_zero(), v_exp_or_zero(below));
         });
         const float logarithm = log1pf(v_sum_lanes(others) + (v_sum_lanes(ties) - 1.0f));
-        FOR_VECTORS(at, lanes, s.columns, sink(p, d, row, at, lanes, v_load_some(x + at, lanes) - largest - logarithm));
+        FOR_VECTORS(at, lanes, s.columns, epilogue(p, d, row, at, lanes, v_load_some(x + at, lanes) - largest - logarithm));
     }
 }
 

@@ -34,7 +34,7 @@ struct pool {
     int threads;
 
     _Alignas(128) _Atomic index_t unfinished;
-    atomic_int gave_up;
+    atomic_int failed;
     _Alignas(128) _Atomic uint64_t steps_begun;
     atomic_int running, sleepers;
     pthread_mutex_t in_use, sleep_lock;
@@ -79,7 +79,7 @@ static void work(struct pool *pool, int self) {
             pool->function(pool->buffers, pool->sizes, task, &worker);
             done++;
         }
-    if (worker.gave_up) atomic_store(&pool->gave_up, 1);
+    if (worker.failed) atomic_store(&pool->failed, 1);
     if (done) atomic_fetch_sub(&pool->unfinished, done);
 }
 
@@ -147,7 +147,7 @@ static int run_shared(struct pool *pool, index_t tasks) {
     }
     work(pool, 0);
     for (unsigned turn = 0; atomic_load(&pool->unfinished); turn++) relax(turn);
-    return atomic_exchange(&pool->gave_up, 0);
+    return atomic_exchange(&pool->failed, 0);
 }
 
 /* Returns whether a kernel gave up. `scratch` has `scratch_size` floats for each thread of the
@@ -156,8 +156,8 @@ int mir_run(struct pool *pool, const struct step *steps, index_t count, void *co
             const index_t *sizes, float *scratch, index_t scratch_size, double *seconds) {
     if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
     if (pool) atomic_store(&pool->running, 1);
-    int gave_up = 0;
-    for (index_t i = 0; i < count && !gave_up; i++) {
+    int failed = 0;
+    for (index_t i = 0; i < count && !failed; i++) {
         const struct step step = steps[i];
         const double start = seconds ? now() : 0;
         if (pool && step.tasks > 1 && step.tasks <= INT32_MAX) {
@@ -166,10 +166,10 @@ int mir_run(struct pool *pool, const struct step *steps, index_t count, void *co
             pool->sizes = sizes + step.sizes;
             pool->scratch = scratch;
             pool->scratch_size = scratch_size;
-            gave_up = run_shared(pool, step.tasks);
+            failed = run_shared(pool, step.tasks);
         } else {
             struct worker worker = {scratch, -1, 0};
-            gave_up = run_tasks(step.function, buffers + step.buffers, sizes + step.sizes, step.tasks, &worker);
+            failed = run_tasks(step.function, buffers + step.buffers, sizes + step.sizes, step.tasks, &worker);
         }
         if (seconds) seconds[i] = now() - start;
     }
@@ -177,5 +177,5 @@ int mir_run(struct pool *pool, const struct step *steps, index_t count, void *co
         atomic_store(&pool->running, 0);
         pthread_mutex_unlock(&pool->in_use);
     }
-    return gave_up;
+    return failed;
 }

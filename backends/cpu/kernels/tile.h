@@ -61,7 +61,7 @@ KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *con
 
 /* As tile_accumulate, where each float's place holds four bytes. Those of `a` are read as `element`,
  * after an exclusive or with `flip`. */
-KERNEL void tile_accumulate_bytes(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
+KERNEL void tile_accumulate_int8(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
                                   const float *b, index_t depth, struct lookahead *ahead,
                                   enum element element, int flip) {
     vi totals[TILE_ROWS][TILE_VECTORS];
@@ -77,7 +77,7 @@ KERNEL void tile_accumulate_bytes(tile_t sums, int rows, int vectors, const floa
             memcpy(&bytes, (const char *)a[r] + 4 * (offset + k), 4);
             const vi spread = v_splat_int(bytes) ^ (flip ? INT32_MIN + 0x808080 : 0);
             UNROLL for (int v = 0; v < vectors; v++)
-                totals[r][v] = v_dot_bytes(totals[r][v], spread, weights[v], element == ELEMENT_UINT8);
+                totals[r][v] = v_dot_int8(totals[r][v], spread, weights[v], element == ELEMENT_UINT8);
         }
     });
     FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);

@@ -273,10 +273,10 @@ KERNEL void v_transpose(vf square[LANES]) {
 /* Kernels see their result as a matrix and hand it, `lanes` columns of one row at a time, to a
  * generated function. That applies whatever elementwise ops were fused in, and stores.
  * Called with no lanes, it only prefetches what it would touch. */
-typedef void sink_fn(void *const *p, const index_t *d, index_t row, index_t column, int lanes,
+typedef void epilogue_fn(void *const *p, const index_t *d, index_t row, index_t column, int lanes,
                      vf value);
-#define SINK_PARAMETERS sink_fn *sink, void *const *p, const index_t *d
-#define SINK sink, p, d
+#define EPILOGUE_PARAMETERS epilogue_fn *epilogue, void *const *p, const index_t *d
+#define EPILOGUE epilogue, p, d
 
 /* Runs the statement for each vector of `size` elements, with `at` and `lanes` defined.
  * Whole vectors get their own copy of it, in which `lanes` is a constant. */

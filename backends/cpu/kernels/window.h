@@ -49,7 +49,7 @@ KERNEL vf window_combine(enum window_kind kind, vf total, vf x, vf weight) {
 /* One vector of channels of s.pixels neighbours. `interior` promises that all of them exist,
  * and that their windows do not reach past the left or right edge. */
 KERNEL void window_tile(struct window s, const void *input, const float *weights, index_t line,
-                        index_t x, index_t channel, int lanes, int interior, SINK_PARAMETERS) {
+                        index_t x, index_t channel, int lanes, int interior, EPILOGUE_PARAMETERS) {
     const vf outside = v_splat(s.kind == WINDOW_MAX ? -INFINITY : 0.0f);
     const index_t y = line % s.y.output, left = x * s.x.step - s.x.pad;
     vf totals[WINDOW_PIXELS];
@@ -88,13 +88,13 @@ KERNEL void window_tile(struct window s, const void *input, const float *weights
     UNROLL for (int i = 0; i < s.pixels; i++) {
         if (!interior && x + i >= s.x.output) break;
         if (s.kind == WINDOW_MEAN) totals[i] /= (float)(window_count(s.y, y) * window_count(s.x, x + i));
-        sink(p, d, line * s.x.output + x + i, channel, lanes, totals[i]);
+        epilogue(p, d, line * s.x.output + x + i, channel, lanes, totals[i]);
     }
 }
 
 /* Tasks count (block of lines, block along x). Weights are [tap y][swap][tap x][channel]. */
 KERNEL void window(struct window s, const void *input, const float *weights, index_t task,
-                   struct worker *worker, SINK_PARAMETERS) {
+                   struct worker *worker, EPILOGUE_PARAMETERS) {
     (void)worker;
     const index_t across = ceil_div(s.x.output, s.block_x);
     const index_t first_line = task / across * s.block_lines, first_x = task % across * s.block_x;
@@ -105,10 +105,10 @@ KERNEL void window(struct window s, const void *input, const float *weights, ind
             index_t channel = 0;
             if (left >= 0 && left + reach < s.x.input && x + s.pixels <= s.x.output)
                 for (; channel + LANES <= s.channels; channel += LANES)
-                    window_tile(s, input, weights, line, x, channel, LANES, 1, SINK);
+                    window_tile(s, input, weights, line, x, channel, LANES, 1, EPILOGUE);
             for (; channel < s.channels; channel += LANES)
                 window_tile(s, input, weights, line, x, channel,
-                            s.channels % LANES ? lanes_of(s.channels - channel) : LANES, 0, SINK);
+                            s.channels % LANES ? lanes_of(s.channels - channel) : LANES, 0, EPILOGUE);
         }
 }
 

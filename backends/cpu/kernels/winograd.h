@@ -86,7 +86,7 @@ KERNEL void winograd_input(struct winograd s, const float *input, struct patch a
 
 /* Finishes one vector of channels of one patch. Returns NaN in lanes that were not finite. */
 KERNEL vf winograd_output(struct winograd s, const float *from, index_t point_stride,
-                          struct patch at, index_t column, SINK_PARAMETERS) {
+                          struct patch at, index_t column, EPILOGUE_PARAMETERS) {
     const int span = s.edge + 2, lanes = s.columns % LANES ? lanes_of(s.columns - column) : LANES;
     vf half[6][4], line[6], result[4], check = v_zero();
     UNROLL for (int x = 0; x < span; x++) {
@@ -100,7 +100,7 @@ KERNEL vf winograd_output(struct winograd s, const float *from, index_t point_st
         vf total = result[0];
         UNROLL for (int x = 0; x < s.edge; x++) {
             if (x > 0) total += result[x];
-            if (s.size_x % s.edge == 0 || at.x + x < s.size_x) sink(p, d, row + x, column, lanes, result[x]);
+            if (s.size_x % s.edge == 0 || at.x + x < s.size_x) epilogue(p, d, row + x, column, lanes, result[x]);
         }
         check += total * 0.0f;
     }
@@ -111,7 +111,7 @@ KERNEL vf winograd_output(struct winograd s, const float *from, index_t point_st
  * serves all its panels, then the products: for each point, block_patches * (channels + width)
  * floats, in whole vectors, and 32 more that keep the points out of each other's cache sets. */
 KERNEL void winograd(struct winograd s, const float *input, const float *weights, index_t task,
-                     struct worker *worker, SINK_PARAMETERS) {
+                     struct worker *worker, EPILOGUE_PARAMETERS) {
     const int points = (s.edge + 2) * (s.edge + 2);
     const index_t panels = ceil_div(s.columns, s.width), block = task / panels, panel = task % panels;
     const index_t patches = s.images * ceil_div(s.size_y, s.edge) * ceil_div(s.size_x, s.edge);
@@ -137,9 +137,9 @@ KERNEL void winograd(struct winograd s, const float *input, const float *weights
     for (index_t i = 0; i < count; i++) {
         struct patch at = winograd_patch(s, first + i);
         for (index_t c = 0; c < smaller(s.width, s.columns - panel * s.width); c += LANES)
-            check += winograd_output(s, products + i * s.width + c, out_stride, at, panel * s.width + c, SINK);
+            check += winograd_output(s, products + i * s.width + c, out_stride, at, panel * s.width + c, EPILOGUE);
     }
-    if (isnan(v_sum_lanes(check))) worker->gave_up = 1;
+    if (isnan(v_sum_lanes(check))) worker->failed = 1;
 }
 
 #endif

@@ -8,16 +8,16 @@ from dataclasses import replace
 from mir import ops
 from mir.symbolic.dim import ceil_div
 
-from .. import functions as f
-from .. import tiling
-from ..formula import Literal, apply
-from ..steps import Field, Kernel
-from ..views import BOOL, FLOAT, View, estimate
+from ..ir import functions as f
+from ..ir.formula import Literal, apply
+from ..ir.steps import Field, Kernel
+from ..ir.views import BOOL, FLOAT, TensorView, estimate
+from . import tiling
 from .builder import Builder, NoKernelError
 
 
 class AttentionLowering(Builder):
-    def visit_Attention(self, op: ops.Attention) -> View:
+    def visit_Attention(self, op: ops.Attention) -> TensorView:
         query, key, value = map(self.floats, (op.query, op.key, op.value))
         batch, heads, queries, depth = query.shape
         keys, value_depth = key.shape[2], value.shape[3]
@@ -73,7 +73,7 @@ class AttentionLowering(Builder):
         )
         return self.launch(kernel, (batch, queries, heads, value_depth)).transposed((0, 2, 1, 3))
 
-    def _additive(self, mask: View) -> View:
+    def _additive(self, mask: TensorView) -> TensorView:
         if mask.dtype != BOOL:
             return mask
         once = replace(

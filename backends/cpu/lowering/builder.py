@@ -14,11 +14,11 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.symbolic.dim import Size, evaluate
 
-from ..formula import Formula, Function, KernelResult, Literal, apply, load
-from ..functions import TO_FLOAT, TRUNCATE
-from ..steps import Kernel, Step
-from ..toolchain import Target
-from ..views import (
+from ..ir.formula import Formula, Function, KernelResult, Literal, apply, load
+from ..ir.functions import TO_FLOAT, TRUNCATE
+from ..ir.steps import Kernel, Step
+from ..ir.target import Target
+from ..ir.views import (
     FLOAT,
     INDEX,
     INT8,
@@ -27,20 +27,20 @@ from ..views import (
     Buffer,
     DType,
     Shape,
-    View,
+    TensorView,
     estimate,
     release_pages,
     symbols_of,
 )
 
-Lowered: TypeAlias = View | Sequence[View]
+Lowered: TypeAlias = TensorView | Sequence[TensorView]
 
 
 class NoKernelError(Exception):
     """This op, with these operands, is left to the interpreter. The message says why."""
 
 
-def known(view: View) -> Array:
+def known(view: TensorView) -> Array:
     if (array := view.array()) is None:
         raise NoKernelError("its C kernel needs constant parameters")
     return array
@@ -52,15 +52,15 @@ class Builder(Visitor[Lowered]):
     def __init__(self, target: Target, bound: set[str]) -> None:
         self.target = target
         self.bound = bound  # the symbols that will have values when the next step runs
-        self.views: dict[Value, View] = {}
+        self.views: dict[Value, TensorView] = {}
         self.steps: list[Step] = []
         self.source = ("", "")
-        self._packed: dict[tuple[object, ...], View] = {}
+        self._packed: dict[tuple[object, ...], TensorView] = {}
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
         raise NoKernelError("it has no C kernel")
 
-    def floats(self, value: Value) -> View:
+    def floats(self, value: Value) -> TensorView:
         """An operand of a kernel that takes float32 alone."""
         view = self.views[value]
         if view.dtype != FLOAT:
@@ -69,12 +69,12 @@ class Builder(Visitor[Lowered]):
             raise NoKernelError("an operand is empty")
         return view
 
-    def ordered(self, value: Value) -> View:
+    def ordered(self, value: Value) -> TensorView:
         """An operand of a kernel that only compares: float32, or bytes, which floats hold exactly."""
         view = self.views[value]
         return view if view.dtype in (INT8, UINT8) and 0 not in view.shape else self.floats(value)
 
-    def converted(self, view: View, dtype: DType) -> View:
+    def converted(self, view: TensorView, dtype: DType) -> TensorView:
         """Between integers and the floats that hold them."""
         if view.dtype == dtype:
             return view
@@ -92,15 +92,17 @@ class Builder(Visitor[Lowered]):
     def constant(self, value: Value) -> Array:
         return known(self.views[value])
 
-    def packed_once(self, pack: Callable[..., Array], weights: View, *settings: int) -> View:
+    def packed_once(self, pack: Callable[..., Array], weights: TensorView, *settings: int) -> TensorView:
         """Constant weights in a kernel's layout. Layers that share them share that too."""
         key = pack, weights, *settings
         if key not in self._packed:
-            self._packed[key] = View.constant(pack(known(weights), *settings))
+            self._packed[key] = TensorView.constant(pack(known(weights), *settings))
             release_pages(known(weights))
         return self._packed[key]
 
-    def table(self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX) -> View:
+    def table(
+        self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX
+    ) -> TensorView:
         """A vector that depends on sizes alone. It is made as soon as they are known."""
 
         def derive(symbols: Mapping[str, int]) -> Array:
@@ -109,67 +111,69 @@ class Builder(Visitor[Lowered]):
         if estimate(length) * dtype.itemsize > MAX_FILL_BYTES:
             raise NoKernelError("its table of positions would be huge")
         if all(isinstance(size, int) for size in sizes):
-            return View.constant(derive({}))
-        return View.of(Buffer(dtype, length, derive=derive), (length,))
+            return TensorView.constant(derive({}))
+        return TensorView.of(Buffer(dtype, length, derive=derive), (length,))
 
-    def assign(self, target: View, formula: Formula) -> View:
+    def assign(self, target: TensorView, formula: Formula) -> TensorView:
         if 0 not in target.shape:
             self.steps.append(Step(target, formula, sources=(self.source,)))
         return target
 
-    def compute(self, build: Callable[..., Formula], *operands: View, shape: Shape | None = None) -> View:
+    def compute(
+        self, build: Callable[..., Formula], *operands: TensorView, shape: Shape | None = None
+    ) -> TensorView:
         """A new tensor from a formula in the broadcast operands. It is laid out like the largest of them."""
         shape = operands[0].shape if shape is None else shape
         spread = [view.broadcast(shape) for view in operands]
         formula = build(*map(load, spread))
         largest = max(range(len(operands)), key=lambda at: estimate(operands[at].size))
-        return self.assign(View.new(formula.dtype, shape, spread[largest].memory_order()), formula)
+        return self.assign(TensorView.new(formula.dtype, shape, spread[largest].memory_order()), formula)
 
-    def launch(self, kernel: Kernel, shape: Shape, dtype: DType = FLOAT) -> View:
+    def launch(self, kernel: Kernel, shape: Shape, dtype: DType = FLOAT) -> TensorView:
         """A new tensor from a kernel that hands its results to a formula."""
-        target = View.new(dtype, shape)
+        target = TensorView.new(dtype, shape)
         self.steps.append(Step(target, KernelResult(dtype, ()), kernel, (self.source,)))
         return target
 
-    def call(self, kernel: Kernel, target: View | None = None) -> None:
+    def call(self, kernel: Kernel, target: TensorView | None = None) -> None:
         """Adds a kernel that does its own storing."""
         self.steps.append(Step(target, None, kernel, (self.source,)))
 
-    def check_indices(self, indices: View, size: Size) -> None:
+    def check_indices(self, indices: TensorView, size: Size) -> None:
         """Makes the run give up, for the interpreter to report, unless all are in [-size, size)."""
         fields = {"count": indices.size, "size": size}
         self.call(Kernel("loop.h", "check_indices", "check_indices", fields, (self.dense(indices),), tasks=1))
 
-    def refuse_where(self, comparison: Function, x: View, number: int) -> None:
+    def refuse_where(self, comparison: Function, x: TensorView, number: int) -> None:
         """Makes the run give up if the comparison holds for any element."""
         self.check_indices(self.compute(lambda each: apply(comparison, each, number, dtype=INDEX), x), 1)
 
-    def copy(self, view: View) -> View:
+    def copy(self, view: TensorView) -> TensorView:
         if (array := view.array()) is not None:
-            return View.constant(array)
+            return TensorView.constant(array)
         return self.materialize(view)
 
-    def materialize(self, view: View) -> View:
+    def materialize(self, view: TensorView) -> TensorView:
         """A dense copy that is made on each run."""
-        return self.assign(View.new(view.dtype, view.shape), load(view))
+        return self.assign(TensorView.new(view.dtype, view.shape), load(view))
 
-    def dense(self, view: View) -> View:
+    def dense(self, view: TensorView) -> TensorView:
         return view if view.is_dense else self.copy(view)
 
-    def dense_rows(self, view: View) -> View:
+    def dense_rows(self, view: TensorView) -> TensorView:
         return view if view.has_dense_rows else self.copy(view)
 
-    def reshape(self, view: View, shape: Shape) -> View:
-        return view.reshaped(shape) or View.of(self.copy(view).buffer, shape)
+    def reshape(self, view: TensorView, shape: Shape) -> TensorView:
+        return view.reshaped(shape) or TensorView.of(self.copy(view).buffer, shape)
 
-    def pad(self, view: View, before: Shape, after: Shape, fill: View | float = 0) -> View:
+    def pad(self, view: TensorView, before: Shape, after: Shape, fill: TensorView | float = 0) -> TensorView:
         """A dense copy with a border. The counts are not negative."""
         shape = tuple(a + size + b for a, size, b in zip(before, view.shape, after))
-        inside = padded = View.new(view.dtype, shape)
+        inside = padded = TensorView.new(view.dtype, shape)
         for axis, size in enumerate(view.shape):
             for start, count in ((0, before[axis]), (before[axis] + size, after[axis])):
                 border = inside.sliced(axis, start, count)
-                is_number = not isinstance(fill, View)
+                is_number = not isinstance(fill, TensorView)
                 self.assign(
                     border,
                     Literal(view.dtype, (), fill) if is_number else load(fill.broadcast(border.shape)),  # type: ignore

@@ -13,10 +13,10 @@ from mir.base.limits import MAX_PADDING_RATIO
 from mir.ops.window import WindowAxis
 from mir.symbolic.dim import Size, ceil_div, maximum, product
 
-from .. import tiling
-from ..formula import Literal, load
-from ..steps import Field, Kernel
-from ..views import FLOAT, Array, Shape, View, estimate
+from ..ir.formula import Literal, load
+from ..ir.steps import Field, Kernel
+from ..ir.views import FLOAT, Array, Shape, TensorView, estimate
+from . import tiling
 from .builder import NoKernelError
 from .layout import channels_last, from_channels_last
 from .linear import LinearLowering
@@ -40,7 +40,7 @@ def overhang(axis: WindowAxis[Size]) -> Size:
     return maximum(reach - axis.before - axis.input, 0)
 
 
-def windows(x: View, axes: Axes, groups: int) -> tuple[View, list[Size]]:
+def windows(x: TensorView, axes: Axes, groups: int) -> tuple[TensorView, list[Size]]:
     """A padded input as (groups, batch, *outputs, depth), and the offset of each run of a window."""
     depth = x.shape[-1] // groups
     taps = [
@@ -55,21 +55,25 @@ def windows(x: View, axes: Axes, groups: int) -> tuple[View, list[Size]]:
 
 
 class ConvolutionLowering(LinearLowering, WindowLowering):
-    def visit_Conv(self, op: ops.Conv) -> View:
+    def visit_Conv(self, op: ops.Conv) -> TensorView:
         x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
         result = self._convolve(x, weight, geometry(op, x, weight.shape[2:]), op.groups)
         return from_channels_last(op, self.add_bias(result, op.bias))
 
-    def _convolve(self, x: View, weight: View, axes: Axes, groups: int) -> View:
+    def _convolve(self, x: TensorView, weight: TensorView, axes: Axes, groups: int) -> TensorView:
         outputs, inputs, *window = static(weight.shape)
         x = replace(x, shape=(*x.shape[:-1], inputs * groups))
         known = weight.array()
         # The window kernel skips padding, which is only right while zero times a weight is zero.
         if groups > 1 and len(axes) <= 2 and known is not None and np.isfinite(known).all():
             if inputs == 1:
-                return self.depthwise(x, View.constant(known.reshape(outputs, math.prod(window)).T), axes)
+                return self.depthwise(
+                    x, TensorView.constant(known.reshape(outputs, math.prod(window)).T), axes
+                )
             if outputs == inputs * groups and self._fit_one_vector(inputs):
-                return self.slide("WINDOW_WEIGHTED", x, axes, View.constant(_by_swap(known)), group=inputs)
+                return self.slide(
+                    "WINDOW_WEIGHTED", x, axes, TensorView.constant(_by_swap(known)), group=inputs
+                )
         edge = self._winograd_edge(x.shape[0], axes, inputs, outputs) if groups == 1 else None
         if edge and known is not None and _looks_learned(known):
             return self._winograd(x, weight, axes, edge)
@@ -86,7 +90,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         lanes = self.target.lanes
         return not self.target.exported and lanes >= 8 and channels < lanes and lanes % channels == 0
 
-    def depthwise(self, x: View, taps: View, axes: Axes, zero_point: int = 0) -> View:
+    def depthwise(self, x: TensorView, taps: TensorView, axes: Axes, zero_point: int = 0) -> TensorView:
         """`taps` is (window, outputs), and neighbouring outputs may share an input channel."""
         outputs = taps.shape[-1]
         repeated = self.reshape(x.expanded(x.rank, outputs // x.shape[-1]), (*x.shape[:-1], outputs))
@@ -120,7 +124,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
 
         return min((None, 2, 4), key=cost)
 
-    def _winograd(self, x: View, weight: View, axes: Axes, edge: int) -> View:
+    def _winograd(self, x: TensorView, weight: TensorView, axes: Axes, edge: int) -> TensorView:
         x, (outputs, inputs, _, _), (down, across) = self.dense_rows(x), static(weight.shape), axes
         points = (edge + 2) ** 2
         in_an_image = ceil_div(down.output, edge) * ceil_div(across.output, edge)
@@ -162,7 +166,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         )
         return self.launch(kernel, shape)
 
-    def visit_DeConv(self, op: ops.DeConv) -> View:
+    def visit_DeConv(self, op: ops.DeConv) -> TensorView:
         """Outputs a stride apart see the same taps, so each such phase is a plain convolution."""
         x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
         inputs, group_outputs, *window = static(weight.shape)
@@ -178,7 +182,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         margins = [-(-(size - 1) * axis.dilation // axis.stride) + 1 for size, axis in zip(window, axes)]
         beyond = [maximum(ceil_div(a.output + crop, a.stride) - a.input, 0) for a, crop in zip(axes, crops)]
         x = self.pad(x, (0, *margins, 0), (0, *beyond, 0))
-        result = View.new(FLOAT, (x.shape[0], *(axis.output for axis in axes), weight.shape[0]))
+        result = TensorView.new(FLOAT, (x.shape[0], *(axis.output for axis in axes), weight.shape[0]))
         for phase in itertools.product(*map(range, op.strides)):
             place, source, taps, plain = result, x, weight, []
             for at, (axis, first) in enumerate(zip(axes, phase)):
@@ -204,7 +208,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
                 )
         return from_channels_last(op, result)
 
-    def _spread(self, x: View, weight: View, axes: Axes) -> View:
+    def _spread(self, x: TensorView, weight: TensorView, axes: Axes) -> TensorView:
         """A transposed convolution in which each input fills a block of its own: one product, reordered."""
         inputs, outputs, *window = weight.shape
         matrix = self.reshape(weight.moved(1, -1), (inputs, product(window) * outputs))

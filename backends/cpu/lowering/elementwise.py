@@ -10,9 +10,9 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.visitor import Visitor
 
-from .. import functions as f
-from ..formula import Formula, Function, Literal, apply
-from ..views import BOOL, FLOAT, INT8, INT32, UINT8, DType, View
+from ..ir import functions as f
+from ..ir.formula import Formula, Function, Literal, apply
+from ..ir.views import BOOL, FLOAT, INT8, INT32, UINT8, DType, TensorView
 from .builder import Builder, NoKernelError
 
 _ANY_TYPE: dict[type[Operation], Function] = {ops.And: f.AND, ops.Or: f.OR, ops.Xor: f.XOR}
@@ -195,13 +195,13 @@ def _fits(number: float, dtype: DType) -> bool:
 
 
 class ElementwiseLowering(Builder):
-    def visit_Elementwise(self, op: ops.Elementwise) -> View:
+    def visit_Elementwise(self, op: ops.Elementwise) -> TensorView:
         operands = [self.views[value] for value in op.inputs]
         if isinstance(op, ops.Div | ops.FloorDiv | ops.Mod) and operands[1].dtype.kind != "f":
             self._check_divisor(operands[1])
         return self.compute(lambda *loads: Formulas().visit(op, *loads), *operands, shape=op.output.dims)
 
-    def _check_divisor(self, divisor: View) -> None:
+    def _check_divisor(self, divisor: TensorView) -> None:
         known = divisor.array()
         if known is None or not known.all():
             self.refuse_where(f.EQUAL, divisor, 0)

@@ -10,9 +10,9 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 
-from .. import functions as f
-from ..formula import Formula, apply
-from ..views import BOOL, DOUBLE, FLOAT, INT8, Array, View
+from ..ir import functions as f
+from ..ir.formula import Formula, apply
+from ..ir.views import BOOL, DOUBLE, FLOAT, INT8, Array, TensorView
 from .builder import NoKernelError
 from .elementwise import cast, clamp
 from .integer import IntegerLowering, integers, saturated
@@ -23,29 +23,29 @@ _NO_ZERO_POINT = np.zeros(1, np.int64)
 
 
 class _Rounded(NamedTuple):
-    stored: View
-    scale: View
-    zero_point: View
+    stored: TensorView
+    scale: TensorView
+    zero_point: TensorView
 
 
 class HybridLowering(NamedTuple):
     plain: IntegerLowering
 
-    def fully_connected(self, op: ops.FullyConnected) -> View:
+    def fully_connected(self, op: ops.FullyConnected) -> TensorView:
         weight, scales = self._weights(op.weight)
         x = self.plain.floats(op.x)
         rows = self.plain.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
         rounded = self._rounded(rows, [1], isinstance(op, ops.HybridFullyConnected) and op.asymmetric)
-        sums = self.plain.byte_matmul(rounded.stored, rounded.zero_point, weight.T, _NO_ZERO_POINT)
+        sums = self.plain.int8_matmul(rounded.stored, rounded.zero_point, weight.T, _NO_ZERO_POINT)
         return self.plain.reshape(self._real(sums, rounded, scales, op.bias), op.output.dims)
 
-    def convolution(self, op: ops.Conv) -> View:
+    def convolution(self, op: ops.Conv) -> TensorView:
         """Each sample is rounded as a whole: evenly about zero only in a plain Conv with one scale."""
         weight, scales = self._weights(op.weight)
         x = channels_last(op, self.plain.floats(op.x))
         rounded = self._rounded(x, range(1, x.rank), len(np.unique(scales)) > 1 or op.groups > 1)
         axes = geometry(op, x, weight.shape[2:])
-        sums = self.plain.byte_convolution(
+        sums = self.plain.int8_convolution(
             rounded.stored, rounded.zero_point, weight, _NO_ZERO_POINT, 0, axes, op.groups
         )
         return from_channels_last(op, self._real(sums, rounded, scales, op.bias))
@@ -58,15 +58,15 @@ class HybridLowering(NamedTuple):
             )
         return data, np.array(scheme.scale, FLOAT)
 
-    def _real(self, sums: View, rounded: _Rounded, scales: Array, bias: Value | None) -> View:
+    def _real(self, sums: TensorView, rounded: _Rounded, scales: Array, bias: Value | None) -> TensorView:
         def scaled(total: Formula, row: Formula, column: Formula) -> Formula:
             return apply(f.MUL, cast(total, FLOAT), apply(f.MUL, row, column))
 
         return self.plain.add_bias(
-            self.plain.compute(scaled, sums, rounded.scale, View.constant(scales)), bias
+            self.plain.compute(scaled, sums, rounded.scale, TensorView.constant(scales)), bias
         )
 
-    def _rounded(self, x: View, axes: Collection[int], asymmetric: bool) -> _Rounded:
+    def _rounded(self, x: TensorView, axes: Collection[int], asymmetric: bool) -> _Rounded:
         compute = self.plain.compute
         low = compute(lambda least: clamp(least, None, 0), self.plain.reduce("REDUCE_MIN", x, axes))
         high = compute(lambda greatest: clamp(greatest, 0, None), self.plain.reduce("REDUCE_MAX", x, axes))

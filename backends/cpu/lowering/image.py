@@ -11,9 +11,9 @@ import numpy as np
 import mir
 from mir import ops
 
-from .. import functions as f
-from ..formula import Formula, apply
-from ..views import FLOAT, INDEX, Array, DType, Shape, View
+from ..ir import functions as f
+from ..ir.formula import Formula, apply
+from ..ir.views import FLOAT, INDEX, Array, DType, Shape, TensorView
 from .builder import NoKernelError
 from .layout import LayoutLowering, along
 
@@ -22,7 +22,7 @@ _CELLS_AND_WEIGHTS: tuple[DType, ...] = INDEX, FLOAT
 
 
 class ImageLowering(LayoutLowering):
-    def visit_Resize(self, op: ops.Resize) -> View:
+    def visit_Resize(self, op: ops.Resize) -> TensorView:
         if op.antialias or op.region or op.aspect_ratio != "stretch":
             raise NoKernelError("its C kernel does no antialiasing, cropping or keeping of the aspect ratio")
         view = self.views[op.x] if op.mode == "nearest" else self.floats(op.x)
@@ -57,7 +57,7 @@ class ImageLowering(LayoutLowering):
             )
         return self.take(view, nearest) if nearest else view
 
-    def _cubic(self, x: View, axis: int, taps: Callable[[int, int], Array], sizes: Shape) -> View:
+    def _cubic(self, x: TensorView, axis: int, taps: Callable[[int, int], Array], sizes: Shape) -> TensorView:
         operands = []
         for tap in range(_CUBIC_TAPS):
             cells, weights = (

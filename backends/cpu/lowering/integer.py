@@ -10,9 +10,9 @@ import numpy as np
 from mir import ops
 from mir.symbolic.dim import Size, bounds, maximum, product
 
-from .. import functions as f
-from ..formula import Formula, Literal, apply, load
-from ..views import FLOAT, INT8, INT32, UINT8, Array, DType, View
+from ..ir import functions as f
+from ..ir.formula import Formula, Literal, apply, load
+from ..ir.views import FLOAT, INT8, INT32, UINT8, Array, DType, TensorView
 from .builder import NoKernelError
 from .convolution import ConvolutionLowering, windows
 from .elementwise import cast, clamp
@@ -26,32 +26,34 @@ _MOST_EXACT_TAPS = 2**24 // 256**2
 """In one sum that is taken in float32."""
 
 
-def integers(numbers: object) -> View:
+def integers(numbers: object) -> TensorView:
     array = np.asarray(numbers, np.int64).astype(np.int32)
-    return View.constant(array.reshape(-1)[0] if np.unique(array).size == 1 else array)
+    return TensorView.constant(array.reshape(-1)[0] if np.unique(array).size == 1 else array)
 
 
 class IntegerLowering(ConvolutionLowering, ReductionLowering):
-    def plus(self, sums: View, terms: View) -> View:
+    def plus(self, sums: TensorView, terms: TensorView) -> TensorView:
         return self.compute(lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, terms)
 
-    def byte_matmul(self, a: View, a_zero: View, b: Array, b_zero: Array, bias: Array | int = 0) -> View:
+    def int8_matmul(
+        self, a: TensorView, a_zero: TensorView, b: Array, b_zero: Array, bias: Array | int = 0
+    ) -> TensorView:
         """(a - a_zero) @ (b - b_zero) + bias in int32, for a matrix b. `a_zero` is a scalar or a column."""
         rows = self.reshape(a, (1, product(a.shape[:-1]), len(b)))
         rows = self._in_words(rows, (0, 0), (0, 0), 0)
-        sums = self._byte_product(rows, (0,), a_zero, b[None], b_zero, bias)
+        sums = self._int8_product(rows, (0,), a_zero, b[None], b_zero, bias)
         return self.reshape(sums, (*a.shape[:-1], b.shape[1]))
 
-    def byte_convolution(
+    def int8_convolution(
         self,
-        x: View,
-        x_zero: View,
+        x: TensorView,
+        x_zero: TensorView,
         weight: Array,
         weight_zero: Array,
         bias: Array | int,
         axes: Axes,
         groups: int,
-    ) -> View:
+    ) -> TensorView:
         """The int32 sums of a convolution. `weight_zero` has one entry, or one for each output."""
         outputs, inputs, *window = weight.shape
         x = replace(x, shape=(*x.shape[:-1], inputs * groups))
@@ -59,7 +61,9 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
             taps = weight.reshape(outputs, -1).T.astype(FLOAT) - weight_zero.astype(FLOAT)
             if (known := x_zero.array()) is None:
                 x = self.compute(lambda a, zero: apply(f.SUB, cast(a, FLOAT), cast(zero, FLOAT)), x, x_zero)
-            sums = self.depthwise(x, View.constant(taps), axes, 0 if known is None else int(known.item()))
+            sums = self.depthwise(
+                x, TensorView.constant(taps), axes, 0 if known is None else int(known.item())
+            )
             return self.plus(self.converted(sums, INT32), integers(bias))
         if groups > 1 and inputs % 4:
             raise NoKernelError("its groups of channels are not multiples of four")
@@ -68,15 +72,15 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         fill = self.compute(lambda zero: cast(zero, x.dtype), x_zero) if known is None else int(known.item())
         rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], fill), axes, groups)
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
-        return self._byte_product(rows, offsets, x_zero, grouped, weight_zero, bias)
+        return self._int8_product(rows, offsets, x_zero, grouped, weight_zero, bias)
 
-    def with_gaps(self, x: View, fill: int, axes: Axes) -> tuple[View, Axes]:
+    def with_gaps(self, x: TensorView, fill: int, axes: Axes) -> tuple[TensorView, Axes]:
         """What a transposed convolution is a plain convolution of, with its window mirrored."""
         leads = [(axis.window - 1) * axis.dilation for axis in axes]
         if any(bounds(axis.before)[0] < 0 for axis in axes):
             raise NoKernelError("its padding may be negative")
         sizes = (lead + maximum(a.before + a.output, a.input * a.stride) for lead, a in zip(leads, axes))
-        cells = seen = View.new(x.dtype, (x.shape[0], *sizes, x.shape[-1]))
+        cells = seen = TensorView.new(x.dtype, (x.shape[0], *sizes, x.shape[-1]))
         self.assign(cells, Literal(x.dtype, (), fill))
         for at, (lead, axis) in enumerate(zip(leads, axes), 1):
             cells = cells.sliced(at, lead, axis.input, axis.stride)
@@ -86,7 +90,9 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
             axis._replace(input=size, stride=1, before=0, after=0) for axis, size in zip(axes, seen.shape[1:])
         ]
 
-    def _in_words(self, x: View, before: Sequence[Size], after: Sequence[Size], fill: View | int) -> View:
+    def _in_words(
+        self, x: TensorView, before: Sequence[Size], after: Sequence[Size], fill: TensorView | int
+    ) -> TensorView:
         """Padded as asked, with the last axis filled out to whole words of four bytes."""
         if x.dtype not in (INT8, UINT8) or 0 in x.shape:
             raise NoKernelError(f"its C kernel takes bytes, not {x.dtype}")
@@ -96,9 +102,15 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
             return x
         return self.pad(x, (*before, 0), (*after, spare), fill)
 
-    def _byte_product(
-        self, a: View, offsets: Sequence[Size], a_zero: View, b: Array, b_zero: Array, bias: Array | int
-    ) -> View:
+    def _int8_product(
+        self,
+        a: TensorView,
+        offsets: Sequence[Size],
+        a_zero: TensorView,
+        b: Array,
+        b_zero: Array,
+        bias: Array | int,
+    ) -> TensorView:
         """`multiply` on centred operands. The kernel multiplies the stored bytes, and terms correct that."""
         if b.dtype not in (INT8, UINT8) or not 0 < b[0, ..., 0].size <= _MOST_PRODUCTS:
             raise NoKernelError("its weights are not bytes, or its sums could overflow")
@@ -121,23 +133,23 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         sums = self.plus(sums, integers(bias - a_shift * centred))
         return self.compute(_plus_product, sums, a_zero, integers(-centred))
 
-    def _dot(self, a: View, offsets: Sequence[Size], b: Array, kernel_type: DType) -> View:
+    def _dot(self, a: TensorView, offsets: Sequence[Size], b: Array, kernel_type: DType) -> TensorView:
         filled = np.pad(b, [(0, 0)] * (b.ndim - 2) + [(0, -b.shape[-2] % 4), (0, 0)])
         fours = np.moveaxis(filled.reshape(len(b), -1, 4, b.shape[-1]), 2, 3)
-        words = View.constant(np.ascontiguousarray(fours).view(INT32)[..., 0])
+        words = TensorView.constant(np.ascontiguousarray(fours).view(INT32)[..., 0])
         shape = (*a.shape[:-1], a.shape[-1] // 4)
         a = replace(a, shape=shape, strides=(*(stride // 4 for stride in a.strides[:-1]), 1))
-        return self.multiply(a, [offset // 4 for offset in offsets], words, byte_type=kernel_type)
+        return self.multiply(a, [offset // 4 for offset in offsets], words, int8_type=kernel_type)
 
-    def visit_IntegerMatMul(self, op: ops.IntegerMatMul) -> View:
+    def visit_IntegerMatMul(self, op: ops.IntegerMatMul) -> TensorView:
         a, a_zero = self.views[op.a], self.views[op.a_zero_point]
         b, b_zero = self.constant(op.b), self.constant(op.b_zero_point)
         if b.ndim != 2 or not b.size or a_zero.size != 1 or b_zero.shape[:-1] not in ((), (1,)):
             raise NoKernelError("its C kernel takes one matrix of weights, and one zero point for the rows")
-        sums = self.byte_matmul(a, self.reshape(a_zero, ()), b, b_zero.reshape(-1))
+        sums = self.int8_matmul(a, self.reshape(a_zero, ()), b, b_zero.reshape(-1))
         return self.reshape(sums, op.output.dims)
 
-    def visit_Quantize(self, op: ops.Quantize) -> View:
+    def visit_Quantize(self, op: ops.Quantize) -> TensorView:
         x, dtype = self.floats(op.x), op.output.known_dtype
         if dtype.itemsize > 2 or op.scale.dtype != FLOAT:
             raise NoKernelError(f"its C kernel does not give {dtype}")
@@ -150,7 +162,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
         return self.compute(quantize, x, *self._parameters(op, x))
 
-    def visit_Dequantize(self, op: ops.Dequantize) -> View:
+    def visit_Dequantize(self, op: ops.Dequantize) -> TensorView:
         x = self.views[op.x]
         if x.dtype.itemsize > 2 or op.scale.dtype != FLOAT:
             raise NoKernelError(f"its C kernel does not take {x.dtype}")
@@ -160,7 +172,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
         return self.compute(dequantize, x, *self._parameters(op, x))
 
-    def _parameters(self, op: ops.LinearQuantization, x: View) -> list[View]:
+    def _parameters(self, op: ops.LinearQuantization, x: TensorView) -> list[TensorView]:
         if op.block_size:
             raise NoKernelError("its scales come in blocks")
         return [
@@ -168,7 +180,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
             for view in (self.views[op.scale], self.views[op.zero_point])
         ]
 
-    def visit_DynamicQuantize(self, op: ops.DynamicQuantize) -> list[View]:
+    def visit_DynamicQuantize(self, op: ops.DynamicQuantize) -> list[TensorView]:
         x = self.floats(op.x)
         least, greatest = (
             self.reshape(self.reduce(kind, x, range(x.rank)), ()) for kind in ("REDUCE_MIN", "REDUCE_MAX")

@@ -10,31 +10,31 @@ import numpy as np
 from mir import ops
 from mir.symbolic.dim import Size, bounds, maximum, minimum
 
-from ..formula import load, lookup
-from ..views import Array, View, estimate, inverse
+from ..ir.formula import load, lookup
+from ..ir.views import Array, TensorView, estimate, inverse
 from .builder import Builder, NoKernelError
 
 
 class LayoutLowering(Builder):
-    def visit_View(self, op: ops.View) -> View:
+    def visit_View(self, op: ops.View) -> TensorView:
         return self.reshape(self.views[op.x], op.output.dims)
 
-    def visit_Transpose(self, op: ops.Transpose) -> View:
+    def visit_Transpose(self, op: ops.Transpose) -> TensorView:
         return self.views[op.x].transposed(op.permutation)
 
-    def visit_Broadcast(self, op: ops.Broadcast) -> View:
+    def visit_Broadcast(self, op: ops.Broadcast) -> TensorView:
         return self.views[op.x].broadcast(op.output.dims)
 
-    def visit_Tile(self, op: ops.Tile) -> View:
+    def visit_Tile(self, op: ops.Tile) -> TensorView:
         view = self.views[op.x]
         for axis, count in reversed(list(enumerate(self.sizes(op.repeats)))):
             view = view.expanded(axis, count)
         return self.reshape(view, op.output.dims)
 
-    def visit_Concat(self, op: ops.Concat) -> View:
+    def visit_Concat(self, op: ops.Concat) -> TensorView:
         parts = [self.views[value] for value in op.values]
         order = max(parts, key=lambda view: estimate(view.size)).memory_order()
-        result = View.new(parts[0].dtype, op.output.dims, order)
+        result = TensorView.new(parts[0].dtype, op.output.dims, order)
         start: Size = 0
         for part in parts:
             place = result.sliced(op.axis, start, part.shape[op.axis])
@@ -42,7 +42,7 @@ class LayoutLowering(Builder):
             start = start + part.shape[op.axis]
         return result
 
-    def visit_Split(self, op: ops.Split) -> list[View]:
+    def visit_Split(self, op: ops.Split) -> list[TensorView]:
         parts = []
         start: Size = 0
         for output in op.outputs:
@@ -50,7 +50,7 @@ class LayoutLowering(Builder):
             start = start + output.dims[op.axis]
         return parts
 
-    def visit_Slice(self, op: ops.Slice) -> View:
+    def visit_Slice(self, op: ops.Slice) -> TensorView:
         view = self.views[op.x]
         for axis, start, step in zip(op.axes, self.sizes(op.starts), self.sizes(op.steps)):
             size, count = view.shape[axis], op.output.dims[axis]
@@ -63,7 +63,7 @@ class LayoutLowering(Builder):
             view = view.sliced(axis, start, count, 1 if count in (0, 1) else step)
         return view
 
-    def visit_Pad(self, op: ops.Pad) -> View:
+    def visit_Pad(self, op: ops.Pad) -> TensorView:
         view = self.views[op.x]
         before, after = self.sizes(op.before), self.sizes(op.after)
         if op.mode != "constant":
@@ -86,14 +86,14 @@ class LayoutLowering(Builder):
             if bounds(kept)[0] < 0:
                 raise NoKernelError("it may crop more than there is")
             view = view.sliced(axis, start, kept)
-        fill: View | float = op.x.quantization.zero_point[0] if op.x.quantization else 0
+        fill: TensorView | float = op.x.quantization.zero_point[0] if op.x.quantization else 0
         if op.fill is not None:
             fill = self.reshape(self.views[op.fill], ())
         order = view.memory_order()
         before, after = (tuple(maximum(counts[axis], 0) for axis in order) for counts in (before, after))
         return self.pad(view.transposed(order), before, after, fill).transposed(inverse(order))
 
-    def visit_PixelShuffle(self, op: ops.PixelShuffle) -> View:
+    def visit_PixelShuffle(self, op: ops.PixelShuffle) -> TensorView:
         x, factor = channels_last(op, self.views[op.x]), op.factor
         batch, channels, sizes = op.split_dims(op.output.dims)
         by_channel = op.order == "channel_major"
@@ -103,14 +103,14 @@ class LayoutLowering(Builder):
         pixels = blocks.transposed((0, 1, 4, 2, 5, 3) if by_channel else (0, 1, 3, 2, 4, 5))
         return from_channels_last(op, self.reshape(pixels, (batch, *sizes, channels)))
 
-    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle) -> View:
+    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle) -> TensorView:
         x, factor = channels_last(op, self.views[op.x]), op.factor
         batch, channels, (height, width) = op.split_dims(op.output.dims)
         pixels = self.reshape(x, (batch, height, factor, width, factor, x.shape[-1]))
         blocks = pixels.transposed((0, 1, 3, 5, 2, 4) if op.order == "channel_major" else (0, 1, 3, 2, 4, 5))
         return from_channels_last(op, self.reshape(blocks, (batch, height, width, channels)))
 
-    def visit_Range(self, op: ops.Range) -> View:
+    def visit_Range(self, op: ops.Range) -> TensorView:
         if op.output.known_dtype.kind != "i":
             raise NoKernelError("it counts in floats")
         (start,), (step,), (count,) = self.sizes(op.start), self.sizes(op.step), op.output.dims
@@ -118,26 +118,26 @@ class LayoutLowering(Builder):
             lambda a, b, n: a + b * np.arange(n), (start, step, count), count, op.output.known_dtype
         )
 
-    def take(self, view: View, tables: dict[int, View]) -> View:
+    def take(self, view: TensorView, tables: dict[int, TensorView]) -> TensorView:
         """A new tensor that takes, along each of some axes, the positions in a vector."""
         base = view
         for axis, table in tables.items():
             base = base.sliced(axis, 0, table.shape[0], 0)
         moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
-        return self.assign(View.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
+        return self.assign(TensorView.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
 
 
-def along(vector: View, axis: int, like: View) -> View:
+def along(vector: TensorView, axis: int, like: TensorView) -> TensorView:
     """A vector laid along one axis of a tensor, and repeated along the others."""
     strides = tuple(vector.strides[0] if at == axis else 0 for at in range(like.rank))
     return replace(vector, shape=like.shape, strides=strides)
 
 
-def channels_last(op: ops.Spatial, view: View) -> View:
+def channels_last(op: ops.Spatial, view: TensorView) -> TensorView:
     return view.moved(1, -1) if op.data_format == "NCHW" else view
 
 
-def from_channels_last(op: ops.Spatial, view: View) -> View:
+def from_channels_last(op: ops.Spatial, view: TensorView) -> TensorView:
     return view.moved(-1, 1) if op.data_format == "NCHW" else view
 
 

@@ -10,11 +10,11 @@ from mir import ops
 from mir.core.value import Value
 from mir.symbolic.dim import Size, ceil_div, product
 
-from .. import functions as f
-from .. import tiling
-from ..formula import apply
-from ..steps import Field, Kernel
-from ..views import FLOAT, INT8, INT32, UINT8, DType, Shape, View, estimate, merged_axes
+from ..ir import functions as f
+from ..ir.formula import apply
+from ..ir.steps import Field, Kernel
+from ..ir.views import FLOAT, INT8, INT32, UINT8, DType, Shape, TensorView, estimate, merged_axes
+from . import tiling
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
@@ -22,7 +22,7 @@ _DOTS_TASK = 1 << 15
 """Elements read by one task."""
 
 
-def _row_fields(a: View) -> dict[str, Field]:
+def _row_fields(a: TensorView) -> dict[str, Field]:
     """The fields of a `struct product` that tell where the rows of (groups, *rows, depth) lie."""
     runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
     (_, stride_image), *inner = [(1, 0)] * (4 - len(runs)) + runs
@@ -38,19 +38,19 @@ def _row_fields(a: View) -> dict[str, Field]:
 
 
 class LinearLowering(Builder):
-    def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
+    def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
         return self.add_bias(
             self.matmul(self.floats(op.x), self.floats(op.weight).transposed((1, 0))), op.bias
         )
 
-    def visit_MatMul(self, op: ops.MatMul) -> View:
+    def visit_MatMul(self, op: ops.MatMul) -> TensorView:
         a, b = self.floats(op.a), self.floats(op.b)
         a, b = a.expanded(0) if a.rank == 1 else a, b.expanded(1) if b.rank == 1 else b
         return self.reshape(
             self._stacked_matmul(a, b, op.output.dims[: max(a.rank, b.rank) - 2]), op.output.dims
         )
 
-    def _stacked_matmul(self, a: View, b: View, batch: Shape) -> View:
+    def _stacked_matmul(self, a: TensorView, b: TensorView, batch: Shape) -> TensorView:
         if all(size == 1 for size in b.shape[:-2]):
             return self.matmul(a, self.reshape(b, b.shape[-2:]))
         a, b = (
@@ -59,7 +59,7 @@ class LinearLowering(Builder):
         )
         return self.multiply(self.dense_rows(a), (0,), b, stacked=True)
 
-    def visit_Einsum(self, op: ops.Einsum) -> View:
+    def visit_Einsum(self, op: ops.Einsum) -> TensorView:
         """A contraction of two tensors is a stack of matrix products."""
         found = re.fullmatch(r"([a-zA-Z]*),([a-zA-Z]*)->([a-zA-Z]*)", op.equation.replace(" ", ""))
         if found is None:
@@ -75,7 +75,7 @@ class LinearLowering(Builder):
         rows, columns = ([axis for axis in result if axis not in other] for other in (right, left))
         summed = [axis for axis in left if axis not in result]
 
-        def stacked(view: View, term: str, *parts: list[str]) -> View:
+        def stacked(view: TensorView, term: str, *parts: list[str]) -> TensorView:
             ordered = view.transposed([term.index(axis) for part in parts for axis in part])
             return self.reshape(ordered, tuple(product(sizes[axis] for axis in part) for part in parts))
 
@@ -84,12 +84,12 @@ class LinearLowering(Builder):
         products = self.reshape(self._stacked_matmul(a, b, a.shape[:1]), tuple(sizes[axis] for axis in order))
         return products.transposed([order.index(axis) for axis in result])
 
-    def add_bias(self, view: View, bias: Value | None) -> View:
+    def add_bias(self, view: TensorView, bias: Value | None) -> TensorView:
         if bias is None:
             return view
         return self.compute(lambda x, b: apply(f.ADD, x, b), view, self.floats(bias))
 
-    def matmul(self, a: View, b: View) -> View:
+    def matmul(self, a: TensorView, b: TensorView) -> TensorView:
         """(..., depth) @ (depth, columns)."""
         if len(merged_axes(a.shape[:-1], a.strides[:-1])) > 4:
             a = self.copy(a)
@@ -97,31 +97,31 @@ class LinearLowering(Builder):
 
     def multiply(
         self,
-        a: View,
+        a: TensorView,
         offsets: Sequence[Size],
-        b: View,
+        b: TensorView,
         *,
         stacked: bool = False,
-        byte_type: DType | None = None,
-    ) -> View:
+        int8_type: DType | None = None,
+    ) -> TensorView:
         """The product kernel, on `a` of (groups, *rows, depth) and `b` of (groups, *taps, depth, columns).
 
         A row of `a` is read again at each of the offsets, once for each tap. The result is
-        (*rows, groups * columns), or (groups, *rows, columns) if `stacked`. With a `byte_type`, as which
+        (*rows, groups * columns), or (groups, *rows, columns) if `stacked`. With a `int8_type`, as which
         the kernel reads `a`, sizes count words of four bytes and the result is int32.
         """
         groups, *row_shape, depth = a.shape
         rows, columns = product(row_shape), b.shape[-1]
         shape = (groups, *row_shape, columns) if stacked else (*row_shape, groups * columns)
-        flops = (2 if byte_type is None else 8) * groups * rows * columns * depth * len(offsets)
+        flops = (2 if int8_type is None else 8) * groups * rows * columns * depth * len(offsets)
         fields = _row_fields(a) | {"columns": columns, "stacked": stacked}
-        if byte_type is None and tiling.prefers_dots(self.target, columns, len(offsets), depth):
+        if int8_type is None and tiling.prefers_dots(self.target, columns, len(offsets), depth):
             return self.launch(replace(self._dots(a, offsets, b, fields), flops=flops), shape)
 
         runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
         line, line_stride = runs[-1] if runs else (1, 0)
         tile = tiling.choose_tile(
-            self.target if byte_type is None else tiling.for_bytes(self.target),
+            self.target if int8_type is None else tiling.for_int8(self.target),
             rows,
             columns,
             most_rows=tiling.most_rows(line_stride) if len(runs) <= 1 else 8,
@@ -138,15 +138,15 @@ class LinearLowering(Builder):
             "segments": len(offsets),
             "depth": depth,
             "offsets": tuple(offsets),
-            "element": ELEMENTS[FLOAT if byte_type is None else byte_type],
-            "flip": byte_type is not None and byte_type != a.dtype,
+            "element": ELEMENTS[FLOAT if int8_type is None else int8_type],
+            "flip": int8_type is not None and int8_type != a.dtype,
             "tile_rows": tile.rows,
             "tail_rows": rows % tile.rows if isinstance(rows, int) else min(-(-tile.rows // 3), 3),
             "width": tile.width,
             "evenly_spaced": len(runs) <= 1 or line % tile.rows == 0,
             "prefetch": is_large and not self.target.exported and estimate(rows) > tile.rows,
-            "prefetch_sink": not self.target.exported and estimate(rows * columns) > 4 * tiling.L2_FLOATS,
-            "costly_sink": False,
+            "prefetch_epilogue": not self.target.exported and estimate(rows * columns) > 4 * tiling.L2_FLOATS,
+            "costly_epilogue": False,
             "block_rows": block.rows,
             "block_panels": block.panels,
             "pass_segments": block.segments,
@@ -164,9 +164,11 @@ class LinearLowering(Builder):
             scratch=partial_rows * tile.width,
             flops=flops,
         )
-        return self.launch(kernel, shape, FLOAT if byte_type is None else INT32)
+        return self.launch(kernel, shape, FLOAT if int8_type is None else INT32)
 
-    def _dots(self, a: View, offsets: Sequence[Size], b: View, fields: Mapping[str, Field]) -> Kernel:
+    def _dots(
+        self, a: TensorView, offsets: Sequence[Size], b: TensorView, fields: Mapping[str, Field]
+    ) -> Kernel:
         groups, columns, depth = b.shape[0], estimate(b.shape[-1]), estimate(a.shape[-1])
         by_column = self.reshape(b, (groups * len(offsets), depth, columns)).transposed((0, 2, 1))
         rows = product(a.shape[1:-1])
@@ -179,13 +181,13 @@ class LinearLowering(Builder):
             "dots.h", "dots", "product", fields, (a, self.packed(by_column, self.target.lanes)), tasks
         )
 
-    def packed(self, b: View, width: int) -> View:
+    def packed(self, b: TensorView, width: int) -> TensorView:
         if b.array() is not None:
             return self.packed_once(tiling.pack_panels, b, width)
         b = self.reshape(b, (b.shape[0], product(b.shape[1:-1]), b.shape[-1]))
         groups, depth, columns = b.shape
         count = groups * ceil_div(columns, width)
-        packed = View.new(FLOAT, (count, depth, width))
+        packed = TensorView.new(FLOAT, (count, depth, width))
         strides = dict(zip(("stride_group", "stride_depth", "stride_column"), b.strides))
         fields = {"depth": depth, "columns": columns, "width": width, **strides}
         self.call(Kernel("product.h", "packing", "packing", fields, (b,), tasks=count), packed)

@@ -18,10 +18,10 @@ from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
 from mir.integer.tables import SoftmaxTable, unary_table
 from mir.symbolic.dim import ceil_div, product
 
-from .. import functions as f
-from ..formula import Formula, apply, load, lookup
-from ..steps import Kernel
-from ..views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, View, estimate
+from ..ir import functions as f
+from ..ir.formula import Formula, apply, load, lookup
+from ..ir.steps import Kernel
+from ..ir.views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, TensorView, estimate
 from .builder import Lowered, NoKernelError
 from .convolution import static
 from .elementwise import cast
@@ -73,7 +73,7 @@ class QuantizedLowering(Visitor[Lowered]):
             raise NoKernelError("its C kernel takes 8-bit activations only")
         return scaling_of(value)
 
-    def _centred(self, value: Value, factor: int = 1) -> View:
+    def _centred(self, value: Value, factor: int = 1) -> TensorView:
         zero_point = self._bytes(value).zero_point
 
         def centre(stored: Formula) -> Formula:
@@ -82,7 +82,7 @@ class QuantizedLowering(Visitor[Lowered]):
 
         return self.plain.compute(centre, self.views[value])
 
-    def _rescaled(self, x: View, multiplier: Multiplier, bound: int) -> View:
+    def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
         """`Multiplier.apply` on numbers no larger than `bound`. The result is within 2 ** 30."""
         left, right = np.maximum(multiplier.shift, 0), np.maximum(-multiplier.shift, 0)
         if bound << int(left.max()) >= 2**30 or np.any(multiplier.mantissa < 0):
@@ -97,7 +97,7 @@ class QuantizedLowering(Visitor[Lowered]):
             else x
         )
 
-    def _stored(self, steps: View, output: Value) -> View:
+    def _stored(self, steps: TensorView, output: Value) -> TensorView:
         result = self._bytes(output)
 
         def store(x: Formula) -> Formula:
@@ -108,20 +108,22 @@ class QuantizedLowering(Visitor[Lowered]):
 
         return self.plain.compute(store, steps)
 
-    def _looked_up(self, x: View, table: Array) -> View:
+    def _looked_up(self, x: TensorView, table: Array) -> TensorView:
         """`table` has an entry for each stored integer, from the lowest up."""
-        base = View(View.constant(table).buffer, x.shape, (0,) * x.rank, -int(np.iinfo(x.dtype).min))
+        base = TensorView(
+            TensorView.constant(table).buffer, x.shape, (0,) * x.rank, -int(np.iinfo(x.dtype).min)
+        )
         return self.plain.assign(
-            View.new(table.dtype, x.shape, x.memory_order()), lookup(base, (cast(load(x), INDEX), 1))
+            TensorView.new(table.dtype, x.shape, x.memory_order()), lookup(base, (cast(load(x), INDEX), 1))
         )
 
-    def visit_Unary(self, op: ops.Unary) -> View:
+    def visit_Unary(self, op: ops.Unary) -> TensorView:
         if isinstance(op, ops.Sqrt | ops.Rsqrt):
             self.plain.refuse_where(f.LESS, self.views[op.x], scaling_of(op.x).zero_point)
         table = unary_table(op)
         return self._looked_up(self.views[op.x], table)
 
-    def visit_Clip(self, op: ops.Clip | ops.Relu) -> View:
+    def visit_Clip(self, op: ops.Clip | ops.Relu) -> TensorView:
         if op.x.quantization != op.output.quantization or op.x.known_dtype.itemsize > 1:
             return self.visit_Unary(op)
         scaling = scaling_of(op.x)
@@ -132,11 +134,11 @@ class QuantizedLowering(Visitor[Lowered]):
 
     visit_Relu = visit_Clip
 
-    def visit_Requantize(self, op: ops.Requantize) -> View:
+    def visit_Requantize(self, op: ops.Requantize) -> TensorView:
         multiplier = fixed_point.requantize_multiplier(self._bytes(op.x), self._bytes(op.output))
         return self._stored(self._rescaled(self._centred(op.x), multiplier, 255), op.output)
 
-    def visit_Add(self, op: ops.Add | ops.Sub) -> View:
+    def visit_Add(self, op: ops.Add | ops.Sub) -> TensorView:
         common = CommonScale.of(self._bytes(op.a), self._bytes(op.b))
         factor = 1 << common.left_shift
         a = self._rescaled(self._centred(op.a, factor), common.a, 255 * factor)
@@ -148,13 +150,13 @@ class QuantizedLowering(Visitor[Lowered]):
 
     visit_Sub = visit_Add
 
-    def visit_Mul(self, op: ops.Mul) -> View:
+    def visit_Mul(self, op: ops.Mul) -> TensorView:
         multiplier = fixed_point.mul_multiplier(*map(self._bytes, (op.a, op.b, op.output)))
         factors = self._centred(op.a), self._centred(op.b)
         products = self.plain.compute(lambda x, y: apply(f.INT_MUL, x, y), *factors, shape=op.output.dims)
         return self._stored(self._rescaled(products, multiplier, 255**2), op.output)
 
-    def visit_PRelu(self, op: ops.PRelu) -> View:
+    def visit_PRelu(self, op: ops.PRelu) -> TensorView:
         source, slope, result = map(self._bytes, (op.a, op.b, op.output))
         steps = self._centred(op.a)
         products = self.plain.compute(
@@ -190,7 +192,7 @@ class QuantizedLowering(Visitor[Lowered]):
             raise NoKernelError("its sums could overflow 32 bits")
         return data, scheme, offsets, bound
 
-    def visit_Convolution(self, op: ops.Convolution) -> View:
+    def visit_Convolution(self, op: ops.Convolution) -> TensorView:
         if isinstance(op, ops.Conv) and op.x.quantization is None:
             return HybridLowering(self.plain).convolution(op)
         source, x = self._bytes(op.x), channels_last(op, self.views[op.x])
@@ -201,21 +203,21 @@ class QuantizedLowering(Visitor[Lowered]):
                 raise NoKernelError("its C kernel takes no groups")
             x, axes = self.plain.with_gaps(x, source.zero_point, axes)
             weight = np.flip(weight.swapaxes(0, 1), tuple(range(2, weight.ndim)))
-        sums = self.plain.byte_convolution(
+        sums = self.plain.int8_convolution(
             x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
         multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
 
-    def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
+    def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
         if op.x.quantization is None:
             return HybridLowering(self.plain).fully_connected(op)
         source = self._bytes(op.x)
         weight, scheme, bias, _ = self._weights(op.weight, op.bias, 0)
-        sums = self.plain.byte_matmul(
+        sums = self.plain.int8_matmul(
             self.views[op.x], integers(source.zero_point), weight.T, np.array(scheme.zero_point), bias
         )
-        scale = View.constant(
+        scale = TensorView.constant(
             fixed_point.product_scale(source, scheme, self._bytes(op.output)).astype(DOUBLE)
         )
         return self._stored(
@@ -223,18 +225,18 @@ class QuantizedLowering(Visitor[Lowered]):
             op.output,
         )
 
-    def visit_MatMul(self, op: ops.MatMul) -> View:
+    def visit_MatMul(self, op: ops.MatMul) -> TensorView:
         source = self._bytes(op.a)
         if op.b.rank != 2:
             raise NoKernelError("its C kernel takes one matrix of weights")
         weight, scheme, _, bound = self._weights(op.b, None, 1)
-        sums = self.plain.byte_matmul(
+        sums = self.plain.int8_matmul(
             self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)
         )
         multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
         return self._stored(self._rescaled(sums, multiplier, bound), op.output)
 
-    def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> View:
+    def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> TensorView:
         axes = op.reduced_axes(op.x.rank)
         count = math.prod(static(tuple(op.x.dims[axis] for axis in axes)))
         if not 0 < count * 255 < 2**24:
@@ -251,7 +253,7 @@ class QuantizedLowering(Visitor[Lowered]):
 
     visit_ReduceSum = visit_ReduceMean
 
-    def visit_AvgPool(self, op: ops.AvgPool) -> View:
+    def visit_AvgPool(self, op: ops.AvgPool) -> TensorView:
         dtype, x = self._bytes(op.x).dtype, channels_last(op, self.views[op.x])
         is_plain = not op.include_pad and not op.divisor and op.x.quantization == op.output.quantization
         if not is_plain or math.prod(op.window_size) > _MOST_EXACT_CELLS:
@@ -261,13 +263,15 @@ class QuantizedLowering(Visitor[Lowered]):
             op, self.plain.compute(lambda m: apply(f.TRUNCATE, apply(f.ROUND_AWAY, m), dtype=dtype), means)
         )
 
-    def visit_Softmax(self, op: ops.Softmax) -> View:
+    def visit_Softmax(self, op: ops.Softmax) -> TensorView:
         source, result = self._bytes(op.x), self._bytes(op.output)
         if not math.isclose(result.scale, 1 / 256, rel_tol=1e-2) or result.zero_point != result.lowest:
             raise NoKernelError("its result does not run from 0 to 1")
         assert op.x.quantization is not None
         x = self.plain.dense(self.views[op.x].moved(op.axis, -1))
-        exponentials = View.constant(SoftmaxTable.of(op.x.quantization.scale[0]).exponentials.astype(INT32))
+        exponentials = TensorView.constant(
+            SoftmaxTable.of(op.x.quantization.scale[0]).exponentials.astype(INT32)
+        )
         rows, block_rows = product(x.shape[:-1]), max(1024 // max(estimate(x.shape[-1]), 1), 1)
         fields = {
             "rows": rows,
@@ -276,9 +280,9 @@ class QuantizedLowering(Visitor[Lowered]):
             "flip": 128 if source.dtype == INT8 else 0,
             "lowest": result.lowest,
         }
-        tasks, shares = ceil_div(rows, block_rows), View.new(result.dtype, x.shape)
+        tasks, shares = ceil_div(rows, block_rows), TensorView.new(result.dtype, x.shape)
         self.plain.call(
-            Kernel("softmax_bytes.h", "softmax_bytes", "softmax_bytes", fields, (x, exponentials), tasks),
+            Kernel("softmax_int8.h", "softmax_int8", "softmax_int8", fields, (x, exponentials), tasks),
             shares,
         )
         return shares.moved(-1, op.axis)

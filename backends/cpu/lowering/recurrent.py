@@ -7,11 +7,11 @@ import math
 from mir import ops
 from mir.symbolic.dim import ceil_div
 
-from .. import functions as f
-from .. import tiling
-from ..formula import apply
-from ..steps import Field, Kernel
-from ..views import FLOAT, View, estimate
+from ..ir import functions as f
+from ..ir.formula import apply
+from ..ir.steps import Field, Kernel
+from ..ir.views import FLOAT, TensorView, estimate
+from . import tiling
 from .builder import NoKernelError
 from .linear import LinearLowering
 
@@ -25,7 +25,7 @@ def _is_usual(op: ops.Recurrent) -> bool:
 
 
 class RecurrentLowering(LinearLowering):
-    def visit_Recurrent(self, op: ops.Recurrent) -> list[View]:
+    def visit_Recurrent(self, op: ops.Recurrent) -> list[TensorView]:
         if not _is_usual(op):
             raise NoKernelError("its C kernel takes no lengths, peepholes, clipping or other activations")
         x, weight, recurrence, bias = map(self.floats, (op.x, op.weight, op.recurrence, op.bias))
@@ -70,7 +70,7 @@ class RecurrentLowering(LinearLowering):
             scratch=samples * (op.gate_count + 2) * tiling.round_up(hidden, width),
             flops=2 * times * directions * batch * gates * hidden,
         )
-        states = View.new(FLOAT, (times + 2, directions, batch, hidden))
+        states = TensorView.new(FLOAT, (times + 2, directions, batch, hidden))
         self.call(kernel, states)
         last = [
             self.reshape(states.sliced(0, times + at, 1), states.shape[1:])

@@ -11,14 +11,14 @@ from mir import ops
 from mir.core.value import Value
 from mir.symbolic.dim import bounds, ceil_div, product
 
-from .. import functions as f
-from ..formula import Formula, apply, load
-from ..steps import Field, Kernel
-from ..tiling import round_up
-from ..views import BOOL, DOUBLE, FLOAT, INDEX, INT8, UINT8, View, estimate, inverse
+from ..ir import functions as f
+from ..ir.formula import Formula, apply, load
+from ..ir.steps import Field, Kernel
+from ..ir.views import BOOL, DOUBLE, FLOAT, INDEX, INT8, UINT8, TensorView, estimate, inverse
 from .builder import Builder, NoKernelError
 from .elementwise import cast
 from .layout import channels_last, from_channels_last
+from .tiling import round_up
 
 _TASK = 4096
 """Elements read by one task."""
@@ -38,7 +38,7 @@ def _square(x: Formula) -> Formula:
 
 
 class ReductionLowering(Builder):
-    def visit_Reduce(self, op: ops.Reduce) -> View:
+    def visit_Reduce(self, op: ops.Reduce) -> TensorView:
         only_compares = isinstance(op, ops.ReduceMax | ops.ReduceMin)
         dtype = op.x.known_dtype
         if dtype.kind in "biu" and type(op) in _KINDS and not (only_compares and dtype in (INT8, UINT8)):
@@ -58,7 +58,7 @@ class ReductionLowering(Builder):
             raise NoKernelError("it has no C kernel")
         return self.reshape(self.converted(result, op.output.known_dtype), op.output.dims)
 
-    def _log_sum_exp(self, x: View, axes: Collection[int]) -> View:
+    def _log_sum_exp(self, x: TensorView, axes: Collection[int]) -> TensorView:
         def finite_or_zero(peak: Formula) -> Formula:
             return apply(f.SELECT, apply(f.LESS, apply(f.ABS, peak), math.inf, dtype=BOOL), peak, 0)
 
@@ -68,7 +68,7 @@ class ReductionLowering(Builder):
             lambda a, b: apply(f.ADD, apply(f.LOG, a), b), self.reduce("REDUCE_SUM", powers, axes), peak
         )
 
-    def _reduce_integers(self, op: ops.Reduce) -> View:
+    def _reduce_integers(self, op: ops.Reduce) -> TensorView:
         """These are masks and lengths, so the last of the running totals is quick enough."""
         x = self.views[op.x]
         if x.dtype == np.uint64 or any(bounds(x.shape[axis])[0] < 1 for axis in op.reduced_axes(x.rank)):
@@ -77,12 +77,12 @@ class ReductionLowering(Builder):
             x = self._running(_KINDS[type(op)], x, axis).sliced(axis, x.shape[axis] - 1, 1)
         return self.reshape(self.compute(lambda total: cast(total, op.x.known_dtype), x), op.output.dims)
 
-    def visit_Cumulative(self, op: ops.Cumulative) -> View:
+    def visit_Cumulative(self, op: ops.Cumulative) -> TensorView:
         x, size = self.views[op.x], op.x.dims[op.axis]
         if 0 in x.shape:
             return x
 
-        def directed(view: View) -> View:
+        def directed(view: TensorView) -> TensorView:
             return view.sliced(op.axis, size - 1, size, -1) if op.reverse else view
 
         totals = self._running(
@@ -94,10 +94,10 @@ class ReductionLowering(Builder):
             totals = shifted.sliced(op.axis, 0, size)
         return self.compute(lambda total: cast(total, x.dtype), directed(totals))
 
-    def _running(self, kind: str, x: View, axis: int) -> View:
+    def _running(self, kind: str, x: TensorView, axis: int) -> TensorView:
         """Running totals along an axis, in 64 bits."""
         function, wide = ("running_reals", DOUBLE) if x.dtype.kind == "f" else ("running_integers", INDEX)
-        source = self.assign(View.new(wide, x.shape), cast(load(x), wide))
+        source = self.assign(TensorView.new(wide, x.shape), cast(load(x), wide))
         rows, block_rows = product(x.shape[:axis]), max(_TASK // estimate(product(x.shape[axis:])), 1)
         fields: dict[str, Field] = {
             "kind": kind,
@@ -106,25 +106,25 @@ class ReductionLowering(Builder):
             "columns": product(x.shape[axis + 1 :]),
             "block_rows": block_rows,
         }
-        totals = View.new(wide, x.shape)
+        totals = TensorView.new(wide, x.shape)
         self.call(
             Kernel("ordered.h", function, "reduce", fields, (source,), ceil_div(rows, block_rows)), totals
         )
         return totals
 
-    def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> View:
+    def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> TensorView:
         return self._mean(self.floats(op.x), op.split_dims(range(op.x.rank))[2])
 
-    def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool) -> View:
+    def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool) -> TensorView:
         return self.reduce("REDUCE_MAX", self.floats(op.x), op.split_dims(range(op.x.rank))[2])
 
-    def visit_AdaptivePool(self, op: ops.AdaptivePool) -> View:
+    def visit_AdaptivePool(self, op: ops.AdaptivePool) -> TensorView:
         x = channels_last(op, self.floats(op.x))
         if len(op.outputs) > 1:
             raise NoKernelError("it gives indices")
         batch, channels, outputs = op.split_dims(op.output.dims)
 
-        def pool(view: View, axis: int) -> View:
+        def pool(view: TensorView, axis: int) -> TensorView:
             is_mean = isinstance(op, ops.AdaptiveAvgPool)
             return self._mean(view, [axis]) if is_mean else self.reduce("REDUCE_MAX", view, [axis])
 
@@ -136,7 +136,7 @@ class ReductionLowering(Builder):
                 continue
             if not isinstance(count, int) or count > _MOST_UNEVEN_WINDOWS:
                 raise NoKernelError("it has many windows, which may be uneven")
-            result = View.new(FLOAT, pooled)
+            result = TensorView.new(FLOAT, pooled)
             for at in range(count):
                 start = at * size // count
                 window = x.sliced(axis, start, ceil_div((at + 1) * size, count) - start)
@@ -144,11 +144,11 @@ class ReductionLowering(Builder):
             x = result
         return from_channels_last(op, self.reshape(x, (batch, *outputs, channels)))
 
-    def _mean(self, x: View, axes: Collection[int]) -> View:
+    def _mean(self, x: TensorView, axes: Collection[int]) -> TensorView:
         count = product(x.shape[axis] for axis in axes)
         return self.compute(lambda total: apply(f.DIV, total, count), self.reduce("REDUCE_SUM", x, axes))
 
-    def reduce(self, kind: str, x: View, axes: Collection[int]) -> View:
+    def reduce(self, kind: str, x: TensorView, axes: Collection[int]) -> TensorView:
         """Reduces the axes to size 1, leaving the elements where they lie if it can."""
         order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
         reduced = [axis for axis in order if axis in axes]
@@ -178,7 +178,7 @@ class ReductionLowering(Builder):
         kept = tuple(1 if axis in axes else x.shape[axis] for axis in order)
         return self.reshape(self.launch(kernel, (rows, columns)), kept).transposed(inverse(order))
 
-    def visit_ArgReduce(self, op: ops.ArgReduce) -> View:
+    def visit_ArgReduce(self, op: ops.ArgReduce) -> TensorView:
         x = self.dense(self.converted(self.ordered(op.x), FLOAT).moved(op.axis, -1))
         rows, block_rows = product(x.shape[:-1]), max(_TASK // estimate(x.shape[-1]), 1)
         kind = "REDUCE_MAX" if isinstance(op, ops.ArgMax) else "REDUCE_MIN"
@@ -189,26 +189,26 @@ class ReductionLowering(Builder):
             "block_rows": block_rows,
             "last": op.last,
         }
-        result = View.new(INDEX, op.output.dims)
+        result = TensorView.new(INDEX, op.output.dims)
         self.call(
             Kernel("reduce.h", "arg_reduce", "reduce", fields, (x,), ceil_div(rows, block_rows)), result
         )
         return result
 
-    def visit_Softmax(self, op: ops.Softmax) -> View:
+    def visit_Softmax(self, op: ops.Softmax) -> TensorView:
         return self._along("softmax", self.floats(op.x), op.axis)
 
-    def visit_LogSoftmax(self, op: ops.LogSoftmax) -> View:
+    def visit_LogSoftmax(self, op: ops.LogSoftmax) -> TensorView:
         return self._along("log_softmax", self.floats(op.x), op.axis)
 
-    def visit_TrailingNorm(self, op: ops.TrailingNorm) -> View:
+    def visit_TrailingNorm(self, op: ops.TrailingNorm) -> TensorView:
         x = self.floats(op.x)
         rows = self.reshape(x, (*x.shape[: op.axis], product(x.shape[op.axis :])))
         centred = isinstance(op, ops.LayerNorm)
         standard = self._along("normalize", rows, op.axis, epsilon=float(op.epsilon), centred=centred)
         return self._scaled(self.reshape(standard, x.shape), *op.inputs[1:])
 
-    def _along(self, function: str, x: View, axis: int, **settings: Field) -> View:
+    def _along(self, function: str, x: TensorView, axis: int, **settings: Field) -> TensorView:
         """A kernel of rows.h, along one axis."""
         order = [other for other in x.memory_order() if other != axis] + [axis]
         x = x.transposed(order)
@@ -228,16 +228,16 @@ class ReductionLowering(Builder):
         )
         return self.launch(kernel, x.shape).transposed(inverse(order))
 
-    def _scaled(self, x: View, scale: Value, bias: Value | None = None) -> View:
+    def _scaled(self, x: TensorView, scale: Value, bias: Value | None = None) -> TensorView:
         x = self.compute(lambda a, b: apply(f.MUL, a, b), x, self.floats(scale))
         return x if bias is None else self.compute(lambda a, b: apply(f.ADD, a, b), x, self.floats(bias))
 
-    def visit_BatchNorm(self, op: ops.BatchNorm) -> View:
+    def visit_BatchNorm(self, op: ops.BatchNorm) -> TensorView:
         x = channels_last(op, self.floats(op.x))
         scale, variance = self.floats(op.scale), self.floats(op.variance)
         known_scale, known_variance = scale.array(), variance.array()
         if known_scale is not None and known_variance is not None:
-            factor = View.constant(known_scale / (known_variance + x.dtype.type(op.epsilon)) ** 0.5)
+            factor = TensorView.constant(known_scale / (known_variance + x.dtype.type(op.epsilon)) ** 0.5)
         else:
             factor = self.compute(
                 lambda s, v: apply(f.DIV, s, apply(f.SQRT, apply(f.ADD, v, op.epsilon))), scale, variance
@@ -251,13 +251,13 @@ class ReductionLowering(Builder):
         )
         return from_channels_last(op, result)
 
-    def visit_GroupNorm(self, op: ops.GroupNorm) -> View:
+    def visit_GroupNorm(self, op: ops.GroupNorm) -> TensorView:
         x = channels_last(op, self.floats(op.x))
         batch, *sizes, channels = x.shape
         groups = op.groups or channels
         spatial = range(1, x.rank - 1)
 
-        def group_mean(view: View) -> View:
+        def group_mean(view: TensorView) -> TensorView:
             by_group = self.reshape(self._mean(view, spatial), (batch, groups, channels // groups))
             spread = self._mean(by_group, [2]).broadcast(by_group.shape)
             return self.reshape(spread, (batch, *[1] * len(sizes), channels))
@@ -270,7 +270,7 @@ class ReductionLowering(Builder):
         standard = self.compute(lambda a, b: apply(f.MUL, a, b), centred, factor)
         return from_channels_last(op, self._scaled(standard, op.scale, op.bias))
 
-    def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm) -> View:
+    def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm) -> TensorView:
         x = channels_last(op, self.floats(op.x))
         if op.size > _MOST_NEIGHBOURS:
             raise NoKernelError("it sums very many channels")
@@ -284,4 +284,6 @@ class ReductionLowering(Builder):
             power = apply(f.SQRT, apply(f.MUL, base, apply(f.SQRT, base)))
         else:
             power = apply(f.POW, base, op.beta)
-        return from_channels_last(op, self.assign(View.new(x.dtype, x.shape), apply(f.DIV, load(x), power)))
+        return from_channels_last(
+            op, self.assign(TensorView.new(x.dtype, x.shape), apply(f.DIV, load(x), power))
+        )

@@ -8,11 +8,11 @@ from mir import ops
 from mir.ops.window import WindowAxis
 from mir.symbolic.dim import Size, bounds, ceil_div, product
 
-from .. import functions as f
-from .. import tiling
-from ..formula import apply
-from ..steps import Field, Kernel
-from ..views import FLOAT, Shape, View, estimate
+from ..ir import functions as f
+from ..ir.formula import apply
+from ..ir.steps import Field, Kernel
+from ..ir.views import FLOAT, Shape, TensorView, estimate
+from . import tiling
 from .builder import Builder, NoKernelError
 from .layout import channels_last, from_channels_last
 from .linear import ELEMENTS
@@ -25,21 +25,21 @@ _WINDOW_TASK = 16 * 1024
 """Results in one task of the window kernel."""
 
 
-def geometry(op: ops.Window, x: View, window: Shape) -> Axes:
+def geometry(op: ops.Window, x: TensorView, window: Shape) -> Axes:
     """The op's axes, with the output sizes in the form that shape inference left them."""
     axes = op.geometry(x.shape[1:-1], window)
     return [axis._replace(output=size) for axis, size in zip(axes, op.split_dims(op.output.dims)[2])]
 
 
 class WindowLowering(Builder):
-    def visit_MaxPool(self, op: ops.MaxPool) -> View:
+    def visit_MaxPool(self, op: ops.MaxPool) -> TensorView:
         x = channels_last(op, self.ordered(op.x))
         axes = geometry(op, x, op.window_size)
         if op.indices or not all(_always_meets_input(op, axis) for axis in axes):
             raise NoKernelError("it gives indices, or a window may miss the input")
         return from_channels_last(op, self.converted(self.pool("WINDOW_MAX", x, axes), x.dtype))
 
-    def visit_AvgPool(self, op: ops.AvgPool) -> View:
+    def visit_AvgPool(self, op: ops.AvgPool) -> TensorView:
         x = channels_last(op, self.floats(op.x))
         axes = geometry(op, x, op.window_size)
         if op.divisor is None:
@@ -47,13 +47,13 @@ class WindowLowering(Builder):
         sums, divisor = self.pool("WINDOW_SUM", x, axes), op.divisor
         return from_channels_last(op, self.compute(lambda total: apply(f.DIV, total, divisor), sums))
 
-    def pool(self, kind: str, x: View, axes: Axes, *, count_padding: bool = False) -> View:
+    def pool(self, kind: str, x: TensorView, axes: Axes, *, count_padding: bool = False) -> TensorView:
         """Pooling is separable. That serves volumes, and images of too few channels to fill a vector."""
         axes = [_trimmed(axis) for axis in axes]
         batch, *_, channels = x.shape
         shape = (batch, *(axis.output for axis in axes), channels)
 
-        def along(view: View, some: Axes) -> View:
+        def along(view: TensorView, some: Axes) -> TensorView:
             return self.slide(kind, view, some, count_padding=count_padding)
 
         if (
@@ -74,14 +74,14 @@ class WindowLowering(Builder):
     def slide(
         self,
         kind: str,
-        x: View,
+        x: TensorView,
         axes: Axes,
-        taps: View | None = None,
+        taps: TensorView | None = None,
         *,
         count_padding: bool = False,
         zero_point: int = 0,
         group: int = 1,
-    ) -> View:
+    ) -> TensorView:
         if len(axes) > 2 or any(estimate(axis.window) > MOST_TAPS for axis in axes):
             raise NoKernelError("its window has three axes, or is huge")
         shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
@@ -99,7 +99,9 @@ def _trimmed(axis: WindowAxis[Size]) -> WindowAxis[Size]:
     return axis._replace(window=min(estimate(axis.window), reach)) if isinstance(reach, int) else axis
 
 
-def _window_fields(x: View, axes: Axes, registers: int, count_padding: bool) -> tuple[dict[str, Field], Size]:
+def _window_fields(
+    x: TensorView, axes: Axes, registers: int, count_padding: bool
+) -> tuple[dict[str, Field], Size]:
     """The fields of a `struct window` but for its kind, and the number of tasks."""
     if len(axes) == 1:
         x, axes = x.expanded(1), [_UNIT_AXIS, *axes]

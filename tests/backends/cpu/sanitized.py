@@ -5,7 +5,8 @@ import sys
 import numpy as np
 
 import mir
-from mir.backends.cpu import program, runtime, stage, tiling
+from mir.backends.cpu.lowering import tiling
+from mir.backends.cpu.runtime import executable, library, stage
 from tests.support.random_graphs import random_feeds, random_graph
 
 from . import cases
@@ -13,8 +14,8 @@ from .support import assert_agrees
 
 
 def main(families, seeds):
-    tiling.aligned_empty = runtime.aligned_empty = np.empty
-    program.Stage = type("Unshared", (stage.Stage,), {"__init__": _without_arena})
+    tiling.aligned_empty = library.aligned_empty = np.empty
+    executable.Stage = type("Unshared", (stage.Stage,), {"__init__": _without_arena})
     graph, all_feeds = cases.build(*families)
     compiled = mir.compile(graph, threads=2)
     for feeds in all_feeds:
@@ -24,7 +25,7 @@ def main(families, seeds):
         assert_agrees(mir.compile(graph, threads=2), random_feeds(graph, seed), all_compiled=False)
 
 
-def _without_arena(self, steps, outliving):
+def _without_arena(self, steps, live_out):
     stage.Stage.__init__(self, steps, {step.target.buffer for step in steps if step.target})
 
 

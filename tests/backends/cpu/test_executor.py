@@ -13,7 +13,7 @@ import pytest
 
 import mir
 from mir import ops
-from mir.backends.cpu import runtime
+from mir.backends.cpu.runtime import library
 from tests.support.checks import assert_close
 
 from .support import Cases, assert_agrees
@@ -224,6 +224,6 @@ def test_idle_threads_sleep(layer):
 
 def test_one_build_serves_every_size(layer, monkeypatch):
     c, compiled = layer
-    monkeypatch.setattr(runtime, "load_library", None)
+    monkeypatch.setattr(library, "load_library", None)
     for size in range(1, 80):
         assert_agrees(compiled, c.feeds(N=size))

@@ -9,7 +9,7 @@ import pytest
 
 import mir
 from mir.backends.cpu import export
-from mir.backends.cpu.toolchain import Target
+from mir.backends.cpu.ir.target import Target
 from mir.demo import MODEL
 from mir.runtime.samples import random_inputs
 from tests.cli.support import refuse, succeed

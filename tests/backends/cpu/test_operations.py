@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mir
-from mir.backends.cpu.plan import make_plan
-from mir.backends.cpu.toolchain import Target
+from mir.backends.cpu.ir.target import Target
+from mir.backends.cpu.lowering.planner import make_plan
 from tests.support.random_graphs import random_feeds, random_graph
 
 from . import cases

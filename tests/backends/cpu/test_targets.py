@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import mir
-from mir.backends.cpu.toolchain import find_toolchain
+from mir.backends.cpu.runtime.toolchain import find_toolchain
 from tests.support.sources import PROJECT
 
 from . import cases

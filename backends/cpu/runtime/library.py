@@ -1,4 +1,4 @@
-"""Builds routines into a library, and holds what they run on: threads and memory."""
+"""Builds the C of steps into a shared library, and holds the thread pools and arenas that it runs on."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ..codegen.emitter import StepCode, header_text
+from ..ir.views import aligned_empty
 from .cache import load_library
-from .emission import Routine, header_text
 from .toolchain import Toolchain
-from .views import aligned_empty
 
 _MOST_PARTS = 8
-_ROUTINES_IN_A_PART = 16
+_STEPS_IN_A_PART = 16
 
 
-def build(toolchain: Toolchain, routines: Iterable[Routine]) -> dict[str, int]:
-    """Compiles each distinct routine, and returns the addresses of the functions by their text."""
-    distinct = list({routine.text: routine for routine in routines}.values())
-    count = min(-(-len(distinct) // _ROUTINES_IN_A_PART), _MOST_PARTS)
+def build(toolchain: Toolchain, codes: Iterable[StepCode]) -> dict[str, int]:
+    """Compiles each distinct step, and returns the addresses of the functions by their text."""
+    distinct = list({code.text: code for code in codes}.values())
+    count = min(-(-len(distinct) // _STEPS_IN_A_PART), _MOST_PARTS)
     parts = [distinct[at::count] for at in range(count)]
     if not parts:
         return {}
@@ -30,14 +30,14 @@ def build(toolchain: Toolchain, routines: Iterable[Routine]) -> dict[str, int]:
     addresses = {}
     for at, part in enumerate(parts):
         table = (ctypes.c_size_t * len(part)).in_dll(library, f"steps_{at}")
-        addresses.update({routine.text: address for routine, address in zip(part, table)})
+        addresses.update({code.text: address for code, address in zip(part, table)})
     return addresses
 
 
-def _source(part: int, routines: Sequence[Routine]) -> str:
-    headers = header_text(sorted({name for routine in routines for name in routine.headers}))
-    functions = [routine.text.replace("@", str(at)) for at, routine in enumerate(routines)]
-    names = ", ".join(f"step_{at}" for at in range(len(routines)))
+def _source(part: int, codes: Sequence[StepCode]) -> str:
+    headers = header_text(sorted({name for code in codes for name in code.headers}))
+    functions = [code.text.replace("@", str(at)) for at, code in enumerate(codes)]
+    names = ", ".join(f"step_{at}" for at in range(len(codes)))
     return "\n".join([headers, *functions, f"step_fn *const steps_{part}[] = {{{names}}};\n"])
 
 

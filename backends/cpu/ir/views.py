@@ -22,6 +22,14 @@ BOOL = np.dtype(np.bool_)
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
 INDEX = np.dtype(np.int64)
 
+C_TYPES: dict[DType, str] = {
+    FLOAT: "float",
+    np.dtype(np.float64): "double",
+    BOOL: "uint8_t",
+    **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+"""The element types that compiled code can hold."""
+
 ALIGNMENT = 64
 _TYPICAL_SYMBOL = 256
 
@@ -90,7 +98,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     """Element `i` is at `offset + sum(i * strides)` in the buffer, counting elements."""
 
     buffer: Buffer
@@ -99,20 +107,20 @@ class View:
     offset: Size = 0
 
     @staticmethod
-    def of(buffer: Buffer, shape: Shape) -> View:
-        return View(buffer, shape, dense_strides(shape))
+    def of(buffer: Buffer, shape: Shape) -> TensorView:
+        return TensorView(buffer, shape, dense_strides(shape))
 
     @staticmethod
-    def new(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+    def new(dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> TensorView:
         """A view of a new buffer, in which the axes lie in `order`, outermost first."""
         order = range(len(shape)) if order is None else order
         stored = tuple(shape[axis] for axis in order)
-        return View.of(Buffer(dtype, product(shape)), stored).transposed(inverse(order))
+        return TensorView.of(Buffer(dtype, product(shape)), stored).transposed(inverse(order))
 
     @staticmethod
-    def constant(data: Array) -> View:
+    def constant(data: Array) -> TensorView:
         data = np.require(data, requirements=["C", "A"])
-        return View.of(Buffer(data.dtype, data.size, data), data.shape)
+        return TensorView.of(Buffer(data.dtype, data.size, data), data.shape)
 
     @property
     def dtype(self) -> DType:
@@ -156,26 +164,26 @@ class View:
         ordered = iter(sorted(moving, key=lambda axis: -abs(estimate(self.strides[axis]))))
         return tuple(next(ordered) if axis in moving else axis for axis in range(self.rank))
 
-    def transposed(self, order: Sequence[int]) -> View:
+    def transposed(self, order: Sequence[int]) -> TensorView:
         shape = tuple(self.shape[axis] for axis in order)
         return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in order))
 
-    def moved(self, axis: int, to: int) -> View:
+    def moved(self, axis: int, to: int) -> TensorView:
         order = list(range(self.rank))
         order.insert(to % self.rank, order.pop(axis))
         return self.transposed(order)
 
-    def sliced(self, axis: int, start: Size, count: Size, step: Size = 1) -> View:
+    def sliced(self, axis: int, start: Size, count: Size, step: Size = 1) -> TensorView:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
-        return View(self.buffer, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
+        return TensorView(self.buffer, tuple(shape), tuple(strides), self.offset + start * self.strides[axis])
 
-    def expanded(self, axis: int, size: Size = 1) -> View:
+    def expanded(self, axis: int, size: Size = 1) -> TensorView:
         """With a new axis, along which it repeats."""
         shape = (*self.shape[:axis], size, *self.shape[axis:])
         return replace(self, shape=shape, strides=(*self.strides[:axis], 0, *self.strides[axis:]))
 
-    def broadcast(self, shape: Shape) -> View:
+    def broadcast(self, shape: Shape) -> TensorView:
         missing = len(shape) - self.rank
         strides: list[Size] = [0] * missing
         for size, stride, wanted in zip(self.shape, self.strides, shape[missing:]):
@@ -183,7 +191,7 @@ class View:
             strides.append(stride if size == wanted else stride * minimum(size - 1, 1))
         return replace(self, shape=shape, strides=tuple(strides))
 
-    def reshaped(self, shape: Shape) -> View | None:
+    def reshaped(self, shape: Shape) -> TensorView | None:
         """The same elements in another shape, or None if strides cannot express that."""
         if shape == self.shape:
             return self
@@ -216,7 +224,7 @@ def merged_axes(shape: Shape, strides: Shape) -> list[tuple[Size, Size]]:
     return runs
 
 
-def common_shape(views: Sequence[View]) -> Shape:
+def common_shape(views: Sequence[TensorView]) -> Shape:
     """The shape of fewest axes that all these views, of one shape, can take."""
     shape: list[Size] = []
     previous = None

@@ -10,9 +10,9 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 
-from .. import functions as f
-from ..formula import apply
-from ..views import FLOAT, INT8, INT32, UINT8, Array, DType, View
+from ..ir import functions as f
+from ..ir.formula import apply
+from ..ir.views import FLOAT, INT8, INT32, UINT8, Array, DType, TensorView
 from .builder import NoKernelError, known
 from .elementwise import cast
 from .integer import IntegerLowering, integers
@@ -23,15 +23,15 @@ from .window import geometry
 class _Bytes(NamedTuple):
     """Stands for (stored - zero_point) * scale. Weights may have the two for each output."""
 
-    stored: View
-    zero_point: View
+    stored: TensorView
+    zero_point: TensorView
     scale: Array = np.ones(1, FLOAT)
 
 
-class ByteLayerLowering(IntegerLowering):
+class QdqLowering(IntegerLowering):
     """Each op tries bytes first, and else takes its usual form."""
 
-    def visit_Conv(self, op: ops.Conv) -> View:
+    def visit_Conv(self, op: ops.Conv) -> TensorView:
         with suppress(NoKernelError):
             is_real = op.x.dtype != INT32
             x = self._dequantized(op.x) if is_real else self._centred(op.x)
@@ -39,32 +39,32 @@ class ByteLayerLowering(IntegerLowering):
             image, taps = channels_last(op, x.stored), known(weight.stored)
             axes = geometry(op, image, taps.shape[2:])
             zero_points = known(weight.zero_point).reshape(-1)
-            sums = self.byte_convolution(image, x.zero_point, taps, zero_points, 0, axes, op.groups)
+            sums = self.int8_convolution(image, x.zero_point, taps, zero_points, 0, axes, op.groups)
             if is_real:
                 return from_channels_last(op, self.add_bias(self._real(sums, x, weight), op.bias))
             return from_channels_last(op, self.plus(sums, self.views[op.bias]) if op.bias else sums)
         return super().visit_Conv(op)
 
-    def visit_MatMul(self, op: ops.MatMul) -> View:
+    def visit_MatMul(self, op: ops.MatMul) -> TensorView:
         with suppress(NoKernelError):
             return self._layer(op.a, op.b, output_axis=1)
         return super().visit_MatMul(op)
 
-    def visit_FullyConnected(self, op: ops.FullyConnected) -> View:
+    def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
         with suppress(NoKernelError):
             return self.add_bias(self._layer(op.x, op.weight, output_axis=0), op.bias)
         return super().visit_FullyConnected(op)
 
-    def _layer(self, rows: Value, matrix: Value, output_axis: int) -> View:
+    def _layer(self, rows: Value, matrix: Value, output_axis: int) -> TensorView:
         if matrix.rank != 2:
             raise NoKernelError("its weights are not one matrix")
         x, weight = self._dequantized(rows), self._dequantized(matrix, output_axis)
         columns = np.moveaxis(known(weight.stored), output_axis, 1)
-        sums = self.byte_matmul(x.stored, x.zero_point, columns, known(weight.zero_point).reshape(-1))
+        sums = self.int8_matmul(x.stored, x.zero_point, columns, known(weight.zero_point).reshape(-1))
         return self._real(sums, x, weight)
 
-    def _real(self, sums: View, x: _Bytes, weight: _Bytes) -> View:
-        scale = View.constant(x.scale * weight.scale)
+    def _real(self, sums: TensorView, x: _Bytes, weight: _Bytes) -> TensorView:
+        scale = TensorView.constant(x.scale * weight.scale)
         return self.compute(lambda total, step: apply(f.MUL, cast(total, FLOAT), step), sums, scale)
 
     def _dequantized(self, value: Value, output_axis: int | None = None) -> _Bytes:
@@ -100,9 +100,9 @@ class ByteLayerLowering(IntegerLowering):
         if not wide.size or np.any(high - low > 255):
             raise NoKernelError("its weights are not bytes")
         zero_point = np.clip(0, -128 - low, 127 - high)
-        return _Bytes(View.constant((wide + zero_point).astype(INT8)), View.constant(zero_point))
+        return _Bytes(TensorView.constant((wide + zero_point).astype(INT8)), TensorView.constant(zero_point))
 
-    def _stored(self, value: Value) -> View:
+    def _stored(self, value: Value) -> TensorView:
         if value.dtype not in (INT8, UINT8) or value not in self.views or 0 in value.dims:
             raise NoKernelError("its operands are not made of bytes")
         return self.views[value]

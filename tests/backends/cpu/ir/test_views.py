@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mir.backends.cpu.views import View
+from mir.backends.cpu.ir.views import TensorView
 
 
 @settings(max_examples=300)
@@ -17,7 +17,7 @@ from mir.backends.cpu.views import View
 def test_a_reshape_is_refused_or_right(order, axis, step, shape):
     array = np.arange(96).reshape(2, 4, 6, 2)
     expected = array.transpose(order)[(slice(None),) * axis + (slice(None, None, step),)]
-    view = View.constant(array).transposed(order)
+    view = TensorView.constant(array).transposed(order)
     view = view.sliced(axis, 0 if step > 0 else view.shape[axis] - 1, expected.shape[axis], step)
     expected = expected.reshape(shape)
     reshaped = view.reshaped(expected.shape)

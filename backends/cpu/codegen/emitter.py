@@ -12,18 +12,24 @@ import numpy as np
 
 from mir.symbolic.dim import Dim, Size, ceil_div, product
 
-from .formula import Apply, Formula, Literal, Load
-from .steps import Field, Kernel, Step, as_box, vector_nodes
-from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, DType, View, estimate, merged_axes
+from ..ir.formula import Apply, Formula, Literal, Load
+from ..ir.steps import Field, Kernel, Step, as_box, vector_nodes
+from ..ir.views import (
+    BOOL,
+    C_TYPES,
+    FLOAT,
+    INT8,
+    INT32,
+    UINT8,
+    Buffer,
+    DType,
+    TensorView,
+    estimate,
+    merged_axes,
+)
 
-KERNELS = Path(__file__).with_name("kernels")
+KERNELS = Path(__file__).parent.with_name("kernels")
 
-C_TYPES: dict[DType, str] = {
-    FLOAT: "float",
-    np.dtype(np.float64): "double",
-    BOOL: "uint8_t",
-    **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
 FLOAT_LITERAL = "{:#.9g}f"
 
 _VECTOR_HEADERS = {"functions.h", "integer.h"}
@@ -42,7 +48,7 @@ _LOOP_TASK = 8192
 
 
 @dataclass(frozen=True)
-class Routine:
+class StepCode:
     """The C of a step. Steps that differ only in their buffers and sizes have equal text."""
 
     text: str
@@ -53,7 +59,7 @@ class Routine:
     tasks: Size
 
 
-def emit(step: Step) -> Routine:
+def emit(step: Step) -> StepCode:
     emitter = _Emitter()
     return emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
 
@@ -94,25 +100,25 @@ class _Emitter:
         self.buffers: dict[Buffer, int] = {}
         self.sizes: dict[Dim, int] = {}
 
-    def kernel_step(self, step: Step, kernel: Kernel) -> Routine:
+    def kernel_step(self, step: Step, kernel: Kernel) -> StepCode:
         arguments = ["shape", *(self.pointer(view) if view else "NULL" for view in kernel.operands)]
         helper, headers = "", {kernel.header}
         if step.formula is None:
             arguments += [*([self.pointer(step.target)] if step.target else []), "task", "worker"]
         else:
-            arguments += ["task", "worker", "sink_@", "p", "d"]
+            arguments += ["task", "worker", "epilogue_@", "p", "d"]
             indices = {"row": slice(-1), "column": slice(-1, None)}
             body = self.element(step, vector=True, indices=indices)
             body = [*self.prefetches(step, indices), *body]
-            helper = _helper("sink_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
+            helper = _helper("epilogue_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
             headers |= _VECTOR_HEADERS
         body = [
             f"const struct {kernel.struct} shape = {self.field(kernel.fields)};",
             f"{kernel.function}({', '.join(arguments)});",
         ]
-        return self.routine(helper, body, headers, kernel.tasks)
+        return self.code(helper, body, headers, kernel.tasks)
 
-    def loop_step(self, step: Step) -> Routine:
+    def loop_step(self, step: Step) -> StepCode:
         step, transposes = as_box(step)
         assert step.target is not None
         *leading, rows, columns = step.target.shape
@@ -130,9 +136,9 @@ class _Emitter:
         tasks = product(
             ceil_div(fields[axis], fields[f"block_{axis}"]) for axis in ("planes", "rows", "columns")
         )
-        return self.routine(helper, body, {"loop.h", "scalar.h", *(_VECTOR_HEADERS if vector else [])}, tasks)
+        return self.code(helper, body, {"loop.h", "scalar.h", *(_VECTOR_HEADERS if vector else [])}, tasks)
 
-    def routine(self, helper: str, body: list[str], headers: set[str], tasks: Size) -> Routine:
+    def code(self, helper: str, body: list[str], headers: set[str], tasks: Size) -> StepCode:
         # Local copies of the tables cannot be changed by a store, so they stay in registers.
         pointers = ", ".join(f"buffers[{at}]" for at in range(len(self.buffers)))
         sizes = ", ".join(f"sizes[{at}]" for at in range(len(self.sizes))) or "0"
@@ -143,7 +149,7 @@ class _Emitter:
         ]
         parameters = "void *const *buffers, const index_t *sizes, index_t task, struct worker *worker"
         text = helper + _function(f"STEP void step_@({parameters})", lines + body)
-        return Routine(text, frozenset(headers), tuple(self.buffers), tuple(self.sizes), tasks)
+        return StepCode(text, frozenset(headers), tuple(self.buffers), tuple(self.sizes), tasks)
 
     def size(self, size: Size) -> str:
         return str(size) if isinstance(size, int) else f"d[{self.sizes.setdefault(size, len(self.sizes))}]"
@@ -159,12 +165,12 @@ class _Emitter:
             value if isinstance(value, str) else self.size(int(value) if isinstance(value, bool) else value)
         )
 
-    def pointer(self, view: View, terms: Iterable[str] = ()) -> str:
+    def pointer(self, view: TensorView, terms: Iterable[str] = ()) -> str:
         slot = self.buffers.setdefault(view.buffer, len(self.buffers))
         offset = " + ".join([*([self.size(view.offset)] if view.offset != 0 else []), *terms])
         return f"({C_TYPES[view.dtype]} *)p[{slot}]" + (f" + ({offset})" if offset else "")
 
-    def index_terms(self, view: View, indices: Mapping[str, slice]) -> list[str]:
+    def index_terms(self, view: TensorView, indices: Mapping[str, slice]) -> list[str]:
         """The terms of an element's address. Each index variable counts through some of the axes."""
         terms = []
         for name, axes in indices.items():
@@ -206,7 +212,7 @@ class _Emitter:
         return [*lines, f"*({target}) = {scalar_names[step.formula]};"]
 
     def prefetches(self, step: Step, indices: Mapping[str, slice]) -> list[str]:
-        """What a sink does when it is called with no lanes: it asks for the memory that it will touch."""
+        """Called with no lanes, an epilogue only prefetches the memory that it will touch."""
         streams = [
             view for view in step.views() if view.has_dense_rows and any(s != 0 for s in view.strides[:-1])
         ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mir.symbolic.dim import Size
 
-from .views import DType, View
+from .views import DType, TensorView
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Formula:
 class Load(Formula):
     """The view's element at this position, moved by `operand * stride` for each operand."""
 
-    view: View
+    view: TensorView
     index_strides: tuple[Size, ...] = ()
 
 
@@ -76,7 +76,7 @@ class Apply(Formula):
     function: Function
 
 
-def load(view: View) -> Formula:
+def load(view: TensorView) -> Formula:
     """Reads a view. One constant element becomes a literal."""
     data = view.buffer.data
     if data is not None and data.size == 1:
@@ -84,7 +84,7 @@ def load(view: View) -> Formula:
     return Load(view.dtype, (), view)
 
 
-def lookup(view: View, *indices: tuple[Formula, Size]) -> Formula:
+def lookup(view: TensorView, *indices: tuple[Formula, Size]) -> Formula:
     """Reads a view at computed positions, each given with the stride that it counts."""
     return Load(view.dtype, tuple(index for index, _ in indices), view, tuple(s for _, s in indices))
 

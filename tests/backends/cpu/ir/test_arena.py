@@ -3,8 +3,8 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mir.backends.cpu.arena import Lifetimes
-from mir.backends.cpu.views import FLOAT, Buffer
+from mir.backends.cpu.ir.arena import Lifetimes
+from mir.backends.cpu.ir.views import FLOAT, Buffer
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(0, 999)), max_size=14))

@@ -11,7 +11,7 @@ from mir import ops
 from mir.base.limits import MAX_ITERATIONS
 from mir.core.operation import Operation
 
-from .stage import GaveUpError
+from .stage import FallbackError
 
 Subgraph: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
@@ -23,7 +23,7 @@ def run_control(
 
     def iterate(arguments: Sequence[Any]) -> list[Any]:
         if next(iterations) >= MAX_ITERATIONS:
-            raise GaveUpError
+            raise FallbackError
         return subgraphs[0](arguments)
 
     if isinstance(op, ops.Loop):
@@ -49,7 +49,7 @@ def _loop(
         number = np.array(len(collected), counter.dtype, ndmin=len(counter.shape or ()))
         condition, *results = body([number, condition, *carried, *captured])
         if np.size(condition) != 1:
-            raise GaveUpError
+            raise FallbackError
         carried = tuple(results[: op.carried_count])
         collected.append(results[op.carried_count :])
     return _stacked(carried, collected)
@@ -74,4 +74,4 @@ def _stacked(carried: Sequence[Any], collected: Sequence[Sequence[Any]]) -> Sequ
     try:
         return [*carried, *map(np.stack, zip(*collected))]
     except ValueError:  # the slices differ in shape
-        raise GaveUpError from None
+        raise FallbackError from None

@@ -10,8 +10,8 @@ import numpy as np
 
 from mir.symbolic.dim import Size, ceil_div
 
-from .toolchain import Target
-from .views import FLOAT, Array, aligned_empty, estimate
+from ..ir.target import Target
+from ..ir.views import FLOAT, Array, aligned_empty, estimate
 
 L1_FLOATS = 6 * 1024
 """What may stay in the first-level cache while other data streams past."""
@@ -60,7 +60,7 @@ def choose_tile(
     return min(_candidates(target, min(most_rows, max(estimate(rows), 1))), key=cycles)
 
 
-def for_bytes(target: Target) -> Target:
+def for_int8(target: Target) -> Target:
     """Without an instruction for it, a dot product of bytes needs about twice the operand registers."""
     return target if target.unsigned_dot else replace(target, registers=target.registers * 3 // 4 - 1)
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from mir.symbolic.dim import Size
 
 from .formula import Apply, Formula, Load
-from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, View, common_shape, estimate
+from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, TensorView, common_shape, estimate
 
 _VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT32)
 
@@ -18,13 +18,13 @@ Field: TypeAlias = "Size | float | str | tuple[Size, ...] | Mapping[str, Field]"
 
 @dataclass(frozen=True)
 class Kernel:
-    """A call of a function in kernels/: `function(struct, operands..., task, worker, sink)`."""
+    """A call of a function in kernels/: `function(struct, operands..., task, worker, epilogue)`."""
 
     header: str
     function: str
     struct: str
     fields: Mapping[str, Field]
-    operands: tuple[View | None, ...]
+    operands: tuple[TensorView | None, ...]
     tasks: Size
     scratch: Size = 0
     """Floats of scratch that each thread needs."""
@@ -41,13 +41,13 @@ class Step:
     formula stores to the target itself, which it gets as a last operand.
     """
 
-    target: View | None
+    target: TensorView | None
     formula: Formula | None
     kernel: Kernel | None = None
     sources: tuple[tuple[str, str], ...] = ()
     """The type and name of each op that it computes, for profiles."""
 
-    def views(self) -> list[View]:
+    def views(self) -> list[TensorView]:
         """The views that are indexed by position: the target, then those of the loads."""
         assert self.target is not None and self.formula is not None
         return [self.target, *(node.view for node in self.formula.loads())]
@@ -62,7 +62,7 @@ class Step:
     def buffers(self) -> list[Buffer]:
         return [*self.reads(), *([self.target.buffer] if self.target else [])]
 
-    def reindexed(self, change: Callable[[View], View | None]) -> Step | None:
+    def reindexed(self, change: Callable[[TensorView], TensorView | None]) -> Step | None:
         """The step with all its views changed alike, or None if one of them cannot be."""
         assert self.target is not None and self.formula is not None
         changed = {view: new for view in self.views() if (new := change(view)) is not None}

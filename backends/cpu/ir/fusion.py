@@ -14,7 +14,7 @@ from mir.symbolic.dim import ceil_div, product
 
 from .formula import Load
 from .steps import Kernel, Step, as_box
-from .views import FLOAT, Buffer, View, estimate
+from .views import FLOAT, Buffer, TensorView, estimate
 
 _MOST_NODES = 96
 _LEAST_STREAM = 8
@@ -99,7 +99,7 @@ def _merge(producer: Step, consumer: Step) -> Step | None:
     return merged if not _slows_down(producer, consumer, merged) else None
 
 
-def _aligned(step: Step, own: View, other: View) -> Step | None:
+def _aligned(step: Step, own: TensorView, other: TensorView) -> Step | None:
     """Reindexes `step` so that its view `own` becomes `other`, a view of the same buffer."""
     own_order, other_order = own.memory_order(), other.memory_order()
     stored = other.transposed(other_order)
@@ -107,7 +107,7 @@ def _aligned(step: Step, own: View, other: View) -> Step | None:
         return None
     back = [other_order.index(axis) for axis in range(other.rank)]
 
-    def change(view: View) -> View | None:
+    def change(view: TensorView) -> TensorView | None:
         reshaped = view.transposed(own_order).reshaped(stored.shape)
         return reshaped and reshaped.transposed(back)
 
@@ -168,7 +168,7 @@ def _as_transposition(step: Step) -> Step | None:
 def _with_cost_noted(step: Step) -> Step:
     """Tells a kernel that cares whether its formula is too long to repeat for each register."""
     assert step.kernel is not None
-    if "costly_sink" not in step.kernel.fields:
+    if "costly_epilogue" not in step.kernel.fields:
         return step
-    fields = {**step.kernel.fields, "costly_sink": int(step.cost > 8)}
+    fields = {**step.kernel.fields, "costly_epilogue": int(step.cost > 8)}
     return replace(step, kernel=replace(step.kernel, fields=fields))

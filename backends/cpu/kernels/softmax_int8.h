@@ -1,10 +1,10 @@
 /* TFLite's softmax of 8-bit tensors, rounding for rounding. Qn is an int32 with n integer bits. */
-#ifndef MIR_SOFTMAX_BYTES_H
-#define MIR_SOFTMAX_BYTES_H
+#ifndef MIR_SOFTMAX_INT8_H
+#define MIR_SOFTMAX_INT8_H
 
 #include "scalar.h"
 
-struct softmax_bytes {
+struct softmax_int8 {
     index_t rows, columns, block_rows;
     int flip;   /* 0x80 orders signed bytes as unsigned ones */
     int lowest; /* the result's zero point */
@@ -23,7 +23,7 @@ KERNEL int32_t one_over_one_plus(int64_t x) {
 }
 
 /* `exponentials` holds a Q0 for each distance below a row's maximum. */
-KERNEL void softmax_bytes(struct softmax_bytes s, const void *input, const int32_t *exponentials, void *output,
+KERNEL void softmax_int8(struct softmax_int8 s, const void *input, const int32_t *exponentials, void *output,
                           index_t task, struct worker *worker) {
     (void)worker;
     for (index_t row = task * s.block_rows; row < smaller((task + 1) * s.block_rows, s.rows); row++) {

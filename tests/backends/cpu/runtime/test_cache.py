@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import mir
-from mir.backends.cpu import cache
-from mir.backends.cpu.toolchain import Toolchain, find_toolchain
+from mir.backends.cpu.runtime import cache
+from mir.backends.cpu.runtime.toolchain import Toolchain, find_toolchain
 
-from .support import Cases
+from ..support import Cases
 
 
 @pytest.fixture

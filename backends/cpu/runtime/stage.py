@@ -13,15 +13,15 @@ from mir.base.limits import MAX_DIM, MAX_TENSOR_BYTES
 from mir.runtime.executor import Timing
 from mir.symbolic.dim import Dim, Size
 
-from .arena import Lifetimes
-from .emission import emit
-from .formula import Literal, Load
-from .runtime import Runtime, Workspace
-from .steps import Step
-from .views import ALIGNMENT, Array, Buffer, View
+from ..codegen.emitter import emit
+from ..ir.arena import Lifetimes
+from ..ir.formula import Literal, Load
+from ..ir.steps import Step
+from ..ir.views import ALIGNMENT, Array, Buffer, TensorView
+from .library import Runtime, Workspace
 
 
-class GaveUpError(Exception):
+class FallbackError(Exception):
     """The compiled code has no right answer for this data, so the interpreter must take over."""
 
 
@@ -61,10 +61,10 @@ class Sizes:
             try:
                 self._values[size] = size.evaluate(self.symbols)
             except ZeroDivisionError:
-                raise GaveUpError from None
+                raise FallbackError from None
         return self._values[size]
 
-    def geometry(self, view: View) -> Geometry:
+    def geometry(self, view: TensorView) -> Geometry:
         """For a view that the program keeps, and so can be known by its identity."""
         if id(view) not in self._geometries:
             width = view.dtype.itemsize
@@ -101,14 +101,14 @@ class _Layout(NamedTuple):
 class Stage:
     """Steps that run in one call into C. Buffers that do not outlive it lie in the arena."""
 
-    def __init__(self, steps: Sequence[Step], outliving: Collection[Buffer]) -> None:
+    def __init__(self, steps: Sequence[Step], live_out: Collection[Buffer]) -> None:
         self.steps = steps
-        self.routines = [emit(step) for step in steps]
-        self._slots = [buffer for routine in self.routines for buffer in routine.buffers]
+        self.codes = [emit(step) for step in steps]
+        self._slots = [buffer for code in self.codes for buffer in code.buffers]
         written = dict.fromkeys(step.target.buffer for step in steps if step.target)
-        self.results = [buffer for buffer in written if buffer in outliving]
-        inner = {buffer for buffer in written if buffer not in outliving}
-        self.lifetimes = Lifetimes([routine.buffers for routine in self.routines], inner)
+        self.results = [buffer for buffer in written if buffer in live_out]
+        inner = {buffer for buffer in written if buffer not in live_out}
+        self.lifetimes = Lifetimes([code.buffers for code in self.codes], inner)
         self._in_arena = np.array([buffer in inner for buffer in self._slots], np.uintp)
         self.passed: dict[Buffer, list[int]] = {}
         """The buffers that are arrays of the run, and where the table of pointers names each."""
@@ -119,13 +119,13 @@ class Stage:
     def link(self, addresses: Mapping[str, int]) -> None:
         """Makes it ready to run: notes the built functions, and all of its layout that no size changes."""
         self._sizes: dict[Size, int] = {}
-        routines = self.routines
-        first_slots = itertools.accumulate((len(routine.buffers) for routine in routines), initial=0)
-        first_sizes = itertools.accumulate((len(routine.sizes) for routine in routines), initial=0)
-        functions = (addresses[routine.text] for routine in routines)
+        codes = self.codes
+        first_slots = itertools.accumulate((len(code.buffers) for code in codes), initial=0)
+        first_sizes = itertools.accumulate((len(code.sizes) for code in codes), initial=0)
+        functions = (addresses[code.text] for code in codes)
         self._steps = np.array([(*row, 0) for row in zip(functions, first_slots, first_sizes)], np.intp)
-        self._tasks = self._numbered(routine.tasks for routine in routines)
-        self._arguments = self._numbered(size for routine in routines for size in routine.sizes)
+        self._tasks = self._numbered(code.tasks for code in codes)
+        self._arguments = self._numbered(size for code in codes for size in code.sizes)
         self._scratch = self._numbered(step.kernel.scratch for step in self.steps if step.kernel)
         views = (view for step in self.steps for view in (step.target, *_needed_operands(step)) if view)
         self._extents = self._numbered({size for view in views for size in view.shape})
@@ -155,7 +155,7 @@ class Stage:
         tables = layout.steps, len(self.steps), pointers, layout.sizes
         pool, scratch = call.runtime.pool(call.threads), arena + layout.arena_bytes
         if call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds):
-            raise GaveUpError
+            raise FallbackError
         if call.timings is not None:
             call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
 
@@ -163,10 +163,10 @@ class Stage:
         """It must be quick, since a model that generates text meets new sizes on every call."""
         found = [sizes(size) for size in self._sizes]
         if max(map(abs, found), default=0) > MAX_DIM:
-            raise GaveUpError
+            raise FallbackError
         values = np.array(found, np.intp)
         if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES):
-            raise GaveUpError
+            raise FallbackError
         steps = self._steps.copy()
         steps[:, -1] = values[self._tasks]
         if np.any(values[self._extents] <= 0):
@@ -185,7 +185,7 @@ class Stage:
         )
 
 
-def _needed_operands(step: Step) -> list[View]:
+def _needed_operands(step: Step) -> list[TensorView]:
     """Those that must not be empty: kernels do not expect to make something of nothing."""
     return list(filter(None, step.kernel.operands)) if step.kernel and not step.kernel.takes_empty else []
 
@@ -196,7 +196,7 @@ def _has_work(step: Step, sizes: Sizes) -> bool:
     if any(sizes(size) <= 0 for size in step.target.shape):
         return False
     if any(0 in map(sizes, view.shape) for view in _needed_operands(step)):
-        raise GaveUpError
+        raise FallbackError
     return True
 
 

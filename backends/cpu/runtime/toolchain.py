@@ -16,6 +16,8 @@ from pathlib import Path
 from mir.base.errors import MirError
 from mir.base.progress import progress
 
+from ..ir.target import Target
+
 # Contraction into fused multiply-adds is the only liberty taken with floats. Integers wrap.
 _FLAGS = (
     "-std=gnu11",
@@ -32,18 +34,6 @@ _INSTALL = (
     "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
     " or set CC to its path. The 'interpreter' back end needs no compiler."
 )
-
-
-@dataclass(frozen=True)
-class Target:
-    """What tile sizes and weight layouts depend on. It mirrors the choice in kernels/vector.h."""
-
-    lanes: int
-    registers: int
-    unsigned_dot: bool = False
-    """Whether one instruction multiplies unsigned bytes by signed ones and sums them."""
-    exported: bool = False
-    """The code must suit any vector width up to `lanes`, and has no interpreter to fall back on."""
 
 
 @dataclass(frozen=True)

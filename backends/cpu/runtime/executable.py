@@ -14,25 +14,24 @@ from mir.runtime.executor import Timing
 from mir.symbolic.constraints.constraint_set import ConstraintSet
 from mir.symbolic.dim import Dim
 
+from ..ir.plan import Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.views import C_TYPES, Buffer
 from .control import run_control
-from .emission import C_TYPES
-from .plan import Compiled, Interpreted, Opaque, Place, Plan, interpreter
-from .stage import Call, GaveUpError, Sizes, Stage
-from .views import Buffer
+from .stage import Call, FallbackError, Sizes, Stage
 
 _REMEMBERED_SIZES = 128
 
 Symbols = tuple[tuple[str, int], ...]
 
 
-class Program:
+class Executable:
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._outputs = plan.inputs, plan.outputs
         self._items = [
-            Stage(item.steps, item.outliving) if isinstance(item, Compiled) else item for item in plan.items
+            Stage(item.steps, item.live_out) if isinstance(item, Compiled) else item for item in plan.items
         ]
-        self._subprograms = {
-            item.op: [Program(subplan) for subplan in item.subplans]
+        self._subgraph_executables = {
+            item.op: [Executable(subplan) for subplan in item.subplans]
             for item in plan.items
             if isinstance(item, Interpreted)
         }
@@ -47,9 +46,9 @@ class Program:
     def stages(self) -> Iterator[Stage]:
         """Every stage, those of subgraphs included."""
         yield from (item for item in self._items if isinstance(item, Stage))
-        for subprograms in self._subprograms.values():
-            for subprogram in subprograms:
-                yield from subprogram.stages()
+        for subgraph_executables in self._subgraph_executables.values():
+            for subgraph_executable in subgraph_executables:
+                yield from subgraph_executable.stages()
 
     def _last_uses(self) -> list[list[Buffer]]:
         seen = {place.buffer for place in self._outputs}
@@ -86,7 +85,8 @@ class Program:
         op = item.op
         if item.subplans:
             subgraphs = [
-                functools.partial(each.run, call, symbols=sizes.symbols) for each in self._subprograms[op]
+                functools.partial(each.run, call, symbols=sizes.symbols)
+                for each in self._subgraph_executables[op]
             ]
             if (results := run_control(op, subgraphs, operands, call.iterations)) is not None:
                 return results
@@ -103,7 +103,7 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
     try:
         constraints.check(dict(symbols))
     except MirError:
-        raise GaveUpError from None
+        raise FallbackError from None
     return Sizes(dict(symbols))
 
 
@@ -118,17 +118,17 @@ def _with_found(symbols: Mapping[str, int], item: Interpreted, results: Sequence
     return found
 
 
-def _stored(place: Place, value: Any, sizes: Sizes) -> Any:
+def _stored(place: Storage, value: Any, sizes: Sizes) -> Any:
     """A value as C reads it."""
     if isinstance(place, Opaque):
         return value
     array = np.asarray(value, order="C")
     if array.shape != sizes.geometry(place).shape or array.dtype != place.buffer.dtype:
-        raise GaveUpError
+        raise FallbackError
     return array if array.flags.aligned else array.copy()
 
 
-def _read(place: Place, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
+def _read(place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
     buffer = place.buffer
     if isinstance(place, Opaque):
         return arrays[buffer]

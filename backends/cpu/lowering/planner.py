@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 import mir
 from mir import ops
-from mir.base import registry
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.runtime.executor import Executor
 from mir.symbolic.dim import Dim, Size, evaluate, product
 
-from .emission import C_TYPES
-from .fusion import fuse
-from .lowering import Lowering
-from .lowering.builder import NoKernelError
+from ..ir.fusion import fuse
+from ..ir.plan import Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.steps import Step
+from ..ir.target import Target
+from ..ir.views import C_TYPES, Array, Buffer, TensorView, symbols_of
+from .builder import NoKernelError
 from .rules import raise_group_norm
-from .steps import Step
-from .toolchain import Target
-from .views import Array, Buffer, View, symbols_of
+from .visitor import Lowering
 
 _PASSES = (
     *("dead_code", "shapes", "constants", "identities", "common_subexpressions"),
@@ -34,49 +32,6 @@ _PASSES = (
 _FREE_VIEWS = (ops.View, ops.Transpose, ops.Broadcast, ops.Slice, ops.Split)
 _ALWAYS_FOLDED = 1 << 16
 """Elements. A larger result is folded only if it is no larger than its operands."""
-
-
-@dataclass(frozen=True)
-class Opaque:
-    """A value that only the interpreter can read: a container, or a tensor of unknown type."""
-
-    buffer: Buffer
-
-
-Place = View | Opaque
-
-
-@dataclass(frozen=True)
-class Interpreted:
-    op: Operation
-    operands: tuple[Place, ...]
-    results: tuple[Place, ...]
-    reason: str
-    finds_sizes: bool
-    """Whether the shapes of its results give values to symbols."""
-    subplans: tuple[Plan, ...] = ()
-    """For a branch or a loop: the plans of its subgraphs."""
-
-
-@dataclass(frozen=True)
-class Compiled:
-    steps: Sequence[Step]
-    outliving: Collection[Buffer]
-
-
-@dataclass(frozen=True)
-class Plan:
-    graph: Graph
-    inputs: tuple[Place, ...]
-    items: tuple[Compiled | Interpreted, ...]
-    outputs: tuple[Place, ...]
-
-
-@functools.cache
-def interpreter() -> type[Executor]:
-    executor: type[Executor] | None = registry.find("executors", "interpreter")
-    assert executor is not None
-    return executor
 
 
 def prepare(graph: Graph) -> Graph:
@@ -88,7 +43,10 @@ def prepare(graph: Graph) -> Graph:
 
 
 def make_plan(
-    graph: Graph, target: Target, bound: Collection[str] | None = None, constants: Mapping[Value, View] = {}
+    graph: Graph,
+    target: Target,
+    bound: Collection[str] | None = None,
+    constants: Mapping[Value, TensorView] = {},
 ) -> Plan:
     """`bound` names the symbols that have values on entry; by default, those of the inputs.
 
@@ -122,7 +80,7 @@ def _needed(graph: Graph) -> list[Operation]:
 
 
 def _fused(
-    items: Sequence[list[Step] | Interpreted], outputs: Sequence[Place]
+    items: Sequence[list[Step] | Interpreted], outputs: Sequence[Storage]
 ) -> tuple[Compiled | Interpreted, ...]:
     read_later = {place.buffer for place in outputs}
     fused: list[Compiled | Interpreted] = []
@@ -131,8 +89,8 @@ def _fused(
             read_later.update(place.buffer for place in item.operands)
             fused.append(item)
         elif steps := fuse(item, read_later):
-            outliving = {step.target.buffer for step in steps if step.target} & read_later
-            fused.append(Compiled(steps, outliving))
+            live_out = {step.target.buffer for step in steps if step.target} & read_later
+            fused.append(Compiled(steps, live_out))
             read_later.update(buffer for step in steps for buffer in step.reads())
     return tuple(reversed(fused))
 
@@ -147,19 +105,19 @@ class _Planner:
         self.received: set[Buffer] = set()
         self.delivered: set[Buffer] = set()
 
-    def place(self, value: Value) -> Place:
+    def place(self, value: Value) -> Storage:
         return self.views.get(value) or self.opaque[value]
 
-    def receive(self, value: Value) -> Place:
+    def receive(self, value: Value) -> Storage:
         """Makes room for a value that comes as an array, from the caller or the interpreter."""
         if self._is_plain(value):
-            self.views[value] = View.new(value.known_dtype, value.dims)
+            self.views[value] = TensorView.new(value.known_dtype, value.dims)
         else:
             self.opaque[value] = Opaque(Buffer(np.dtype(object), 1))
         self.received.add(self.place(value).buffer)
         return self.place(value)
 
-    def deliver(self, value: Value) -> Place:
+    def deliver(self, value: Value) -> Storage:
         """Gives an output a dense buffer of its own, where C can."""
         view = self.place(value)
         if isinstance(view, Opaque) or view.dtype not in C_TYPES:
@@ -177,7 +135,7 @@ class _Planner:
 
     def add(self, op: Operation) -> None:
         if isinstance(op, ops.Constant):
-            self.views[op.output] = View.constant(op.value)
+            self.views[op.output] = TensorView.constant(op.value)
             return
         steps_before = len(self.lowering.steps)
         try:
@@ -195,7 +153,7 @@ class _Planner:
             return False
         return symbols_of(value.shape) <= self.bound
 
-    def _from_sizes(self, op: Operation) -> list[View] | None:
+    def _from_sizes(self, op: Operation) -> list[TensorView] | None:
         """The result of an op that only computes with sizes, whose contents shape inference knows."""
         contents = op.output.type.contents if len(op.outputs) == 1 else None
         if contents is None or None in contents or not self._is_plain(op.output):
@@ -206,9 +164,9 @@ class _Planner:
         buffer = Buffer(op.output.known_dtype, len(contents), derive=derive)
         if not symbols_of(contents):
             buffer = Buffer(buffer.dtype, buffer.size, derive({}).astype(buffer.dtype))
-        return [View.of(buffer, op.output.dims)]
+        return [TensorView.of(buffer, op.output.dims)]
 
-    def _folded(self, op: Operation) -> list[View] | None:
+    def _folded(self, op: Operation) -> list[TensorView] | None:
         if not op.is_pure or op.subgraphs or isinstance(op, _FREE_VIEWS):
             return None
         if not all(value in self.views and self.views[value].buffer.data is not None for value in op.inputs):
@@ -222,11 +180,11 @@ class _Planner:
         ):
             return None
         try:
-            return [View.constant(array) for array in interpreter().evaluate(op, operands)]
+            return [TensorView.constant(array) for array in interpreter().evaluate(op, operands)]
         except MirError:
             return None  # it may lie in a branch that is never taken
 
-    def _lowered(self, op: Operation) -> Sequence[View]:
+    def _lowered(self, op: Operation) -> Sequence[TensorView]:
         if not Lowering.handles(type(op)) and not isinstance(op, ops.Requantize):
             raise NoKernelError("it has no C kernel")
         if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
@@ -236,7 +194,7 @@ class _Planner:
                 raise NoKernelError(f"C has no {value.dtype}")
         self.lowering.source = (op.type_name, op.name or op.output.name)
         results = self.lowering.lower(op)
-        return [results] if isinstance(results, View) else results
+        return [results] if isinstance(results, TensorView) else results
 
     def _interpret(self, op: Operation, reason: str) -> None:
         self.close_run()
@@ -265,7 +223,7 @@ class _Planner:
             constants = {
                 value: view
                 for value, view in pairs
-                if isinstance(view, View)
+                if isinstance(view, TensorView)
                 and view.buffer.data is not None
                 and view.is_whole
                 and view.shape == value.shape

@@ -1,0 +1,1 @@
+"""C source from steps: one function a step, and standalone files for export."""

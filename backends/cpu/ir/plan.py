@@ -1,0 +1,64 @@
+"""A lowered graph: runs of compiled steps, and between them the ops that stay in the interpreter."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mir.base import registry
+from mir.core.operation import Operation
+from mir.graph.graph import Graph
+from mir.runtime.executor import Executor
+
+from .steps import Step
+from .views import Buffer, TensorView
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that only the interpreter can read: a container, or a tensor of unknown type."""
+
+    buffer: Buffer
+
+
+Storage = TensorView | Opaque
+
+
+@dataclass(frozen=True)
+class Interpreted:
+    """An op that Python runs, and the reason why."""
+
+    op: Operation
+    operands: tuple[Storage, ...]
+    results: tuple[Storage, ...]
+    reason: str
+    finds_sizes: bool
+    """Whether the shapes of its results give values to symbols."""
+    subplans: tuple[Plan, ...] = ()
+    """For a branch or a loop: the plans of its subgraphs."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Steps that run in one call into C."""
+
+    steps: Sequence[Step]
+    live_out: Collection[Buffer]
+    """The buffers that it writes and something later reads. The others lie in the arena."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    inputs: tuple[Storage, ...]
+    items: tuple[Compiled | Interpreted, ...]
+    outputs: tuple[Storage, ...]
+
+
+@functools.cache
+def interpreter() -> type[Executor]:
+    """The reference back end, which folds constants and runs the ops that have no C form."""
+    executor: type[Executor] | None = registry.find("executors", "interpreter")
+    assert executor is not None
+    return executor

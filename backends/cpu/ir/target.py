@@ -1,0 +1,17 @@
+"""The machine that code is lowered for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """What tile sizes and weight layouts depend on. It mirrors the choice in kernels/vector.h."""
+
+    lanes: int
+    registers: int
+    unsigned_dot: bool = False
+    """Whether one instruction multiplies unsigned bytes by signed ones and sums them."""
+    exported: bool = False
+    """The code must suit any vector width up to `lanes`, and has no interpreter to fall back on."""

@@ -1,0 +1,1 @@
+"""Builds generated C, caches it, and runs it in this process."""
