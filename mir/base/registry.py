@@ -28,7 +28,7 @@ def find(group: Group, name: str) -> Any | None:
 
 
 def suffixes(group: Group) -> str:
-    return " ".join(name for name in names(group) if name.startswith("."))
+    return " ".join(name for name in names(group) if name.rfind(".") == 0)
 
 
 def get(group: Group, name: str) -> Any:

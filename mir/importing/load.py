@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,7 @@ def _reader_for(source: object) -> Any:
         problem = "this is a folder. Give the model's file."
     else:
         check_model_file(source)
-        reader = registry.find("readers", source.suffix.lower())
+        reader = _reader_by_content(source)
         known = registry.suffixes("readers")
         problem = (
             f"mir does not know this kind of file. The suffixes that it knows are {known}.\n"
@@ -95,3 +96,14 @@ def _reader_for(source: object) -> Any:
     if reader is None:
         raise MirError(problem)
     return reader
+
+
+def _reader_by_content(path: Path) -> Any | None:
+    """The first reader named `.SUFFIX.FORMAT` whose module `recognises` the file, else that of `.SUFFIX`."""
+    suffix = path.suffix.lower()
+    for name in registry.names("readers"):
+        if suffix and name.startswith(f"{suffix}."):
+            reader = registry.get("readers", name)
+            if sys.modules[reader.__module__].recognises(path):
+                return reader
+    return registry.find("readers", suffix)
