@@ -18,19 +18,21 @@ from mir.core.operation import REQUIRED, Origin, declared_attributes
 from mir.debug.compare.comparison import Comparison, TensorComparison
 from mir.debug.diff import Change, Diff
 from mir.debug.reduce import Reduction
+from mir.graph.states import State
 from mir.runtime.executor import Executor
+from mir.runtime.stream import Stream
 from mir.symbolic.constraints.constraint_set import Constraint
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 
 MEMBERS = {
-    mir.Graph: "__init__ inputs outputs operations walk value constraints input constant add output subgraph "
-    "rename replace_all_uses replace_input erase copy verify",
+    mir.Graph: "__init__ inputs outputs operations walk value states constraints input constant add output "
+    "subgraph rename replace_all_uses replace_input erase copy verify",
     mir.Value: "name graph dtype shape rank quantization producer uses constant",
     mir.Dim: "symbols evaluate",
     mir.Quantization: "__init__",
     mir.Operation: "__init__ inputs output type_name label attributes subgraphs accept copy_with_inputs",
-    mir.ops.Custom: "infer compute",
+    mir.ops.Custom: "infer compute decompose",
     mir.rewrite.Pattern: "__init__",
     mir.rewrite.Match: "constant decline",
     mir.rewrite.Rule: "roots priority name match_and_rewrite",
@@ -38,7 +40,9 @@ MEMBERS = {
     mir.rewrite.Report: "fired declined",
     Origin: "op_type name scope",
     Constraint: "condition op",
-    Executor: "__call__ run",
+    Executor: "__call__ run stream",
+    Stream: "__call__ reset state",
+    State: "name initial read update",
     mir.dot.DotDumper: "dump",
     Comparison: "agrees first tensors to_json save_picture",
     TensorComparison: "name reference_name op agrees absolute_error relative_error cosine",

@@ -15,6 +15,7 @@ from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.weights import read_only
 from mir.graph.builder import Builder
+from mir.graph.decompositions import decomposition_of, has_decomposition
 from mir.graph.graph import Graph
 
 from .control import ControlKernels
@@ -67,6 +68,8 @@ class ExtensionKernels(ControlKernels):
         return tuple(self.run_subgraph(builder.graph, []))
 
     def visit_Custom(self, op: ops.Custom, *operands: Array) -> tuple[Array, ...]:
+        if type(op).compute is ops.Custom.compute and has_decomposition(op):
+            return tuple(self.run_subgraph(decomposition_of(op), operands))
         results = op.compute(*map(read_only, operands))
         arrays = results if isinstance(results, tuple | list) else [results]
         # Read-only, since the kernel may have kept what it returns.

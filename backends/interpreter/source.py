@@ -44,3 +44,7 @@ class SourceKernels(Visitor[Any]):
             return convert(generator.standard_normal(sizes), op.dtype)
         below_one = 1 - float(ml_dtypes.finfo(op.dtype).epsneg)  # rounding must not reach 1
         return convert(np.minimum(generator.random(sizes), below_one), op.dtype)
+
+    def visit_StateAccess(self, op: ops.StateAccess, x: Array) -> Array:
+        """A plain run starts from the initial value, and keeps nothing."""
+        return x

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mir import ops
 from mir.core.types import Array
 
 # A minimax fit of atanh(erf(x)) / x as a polynomial in x ** 2, highest power first. It rises for
@@ -58,8 +59,8 @@ def gelu(x: Array) -> Array:
 
 
 def tanh_gelu(x: Array) -> Array:
-    factor = math.sqrt(2 / math.pi)
-    return _in_blocks(lambda x: x * (0.5 + 0.5 * np.tanh(factor * x * (1 + 0.044715 * x * x))), x)
+    scale, cubic = ops.Gelu.TANH_SCALE, ops.Gelu.TANH_CUBIC
+    return _in_blocks(lambda x: x * (0.5 + 0.5 * np.tanh(scale * x * (1 + cubic * x * x))), x)
 
 
 def sigmoid(x: Array) -> Array:

@@ -6,6 +6,7 @@ from mir import ops
 from mir.base.errors import UnknownTypeError
 from mir.core.operation import Operation
 from mir.core.visitor import Visitor
+from mir.graph.decompositions import decomposition_of, has_decomposition
 from mir.shapes import ShapeInference
 from mir.symbolic.dim import Size, product
 
@@ -23,12 +24,22 @@ class FlopCounter(Visitor[Size]):
     """
 
     def visit_Operation(self, op: Operation, *arguments: object) -> Size:
-        return 0  # It only moves, picks or converts elements.
+        if op.moves_elements:
+            return 0
+        if not has_decomposition(op):
+            raise UnknownTypeError(f"nothing says what {op.label} costs.")
+        return sum((self.visit(step) for step in decomposition_of(op).operations), 0)
 
-    def visit_Foreign(self, op: Operation) -> Size:
-        raise UnknownTypeError(f"nothing says what {op.label} computes.")
+    def _no_arithmetic(self, op: Operation) -> Size:
+        return 0
 
-    visit_Custom = visit_NonMaxSuppression = visit_Foreign
+    visit_Constant = visit_Shape = visit_Range = visit_Random = visit_Bitcast = _no_arithmetic
+    visit_SequenceLength = visit_OptionalHasValue = visit_StateAccess = _no_arithmetic
+    visit_NonZero = visit_Unique = _no_arithmetic
+    visit_ControlFlow = _no_arithmetic  # its subgraphs are counted op by op
+
+    def visit_Scatter(self, op: ops.Scatter) -> Size:
+        return 0 if op.combine == "replace" else product(op.updates.dims)
 
     def visit_Elementwise(self, op: Operation) -> Size:
         return 0 if isinstance(op, ops.Cast) else _results(op)
@@ -55,9 +66,11 @@ class FlopCounter(Visitor[Size]):
         scores = product(op.output.dims[:3]) * op.key.dims[2]
         return scores * (2 * op.query.dims[3] + 2 * op.value.dims[3] + 3)
 
-    def visit_Recurrent(self, op: ops.Recurrent) -> Size:
+    def visit_Recurrent(self, op: ops.Recurrent | ops.IntegerLSTM) -> Size:
         weights = product(op.weight.dims) + product(op.recurrence.dims)
         return 2 * product(op.x.dims[:2]) * weights
+
+    visit_IntegerLSTM = visit_Recurrent
 
     def visit_Determinant(self, op: ops.Determinant) -> Size:
         return 2 * product(op.x.dims) * op.x.dims[-1] // 3
@@ -85,7 +98,7 @@ class FlopCounter(Visitor[Size]):
     def visit_Softmax(self, op: Operation) -> Size:
         return 3 * _results(op)
 
-    visit_LogSoftmax = visit_Softmax
+    visit_LogSoftmax = visit_IntegerL2Normalize = visit_Softmax
 
     def visit_TrailingNorm(self, op: Operation) -> Size:
         return (4 if isinstance(op, ops.RMSNorm) else 7) * _results(op)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from mir.core.value import Value
 
@@ -10,9 +10,17 @@ if TYPE_CHECKING:
     from mir.core.operation import Operation
 
 
+Role = Literal["data", "weight", "size", "index", "condition"]
+"""What an operand is to its op: the numbers it works on, a learned parameter, a count or a bound on which the
+result's shape depends, positions to read or write, or a flag that chooses."""
+
+
 class Slot:
     name: str
     index: int
+
+    def __init__(self, role: Role = "data") -> None:
+        self.role = role
 
     def __set_name__(self, owner: type[Operation], name: str) -> None:
         self.name = name

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 from mir.base.errors import MirError, shortened
 from mir.core.attributes import Converter, converter_for, hashable, mentions_axis
-from mir.core.operands import Operand, Operands, Slot
+from mir.core.operands import Operand, Operands, Role, Slot
 from mir.core.region import Region
+from mir.core.traits import Traits
 from mir.core.types import Array, Quantization
 from mir.core.value import Value
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from mir.graph.graph import Graph
 
 OPERATION_CLASSES: dict[str, type[Operation]] = {}
-"""Every operation class by name, abstract ones and users' own included."""
+"""mir's own operation classes by name, abstract ones included."""
+USER_OPERATION_CLASSES: dict[str, type[Operation]] = {}
+"""All others. They are kept apart, so that neither kind is ever taken for the other."""
 
 REQUIRED: Any = dataclasses.MISSING
 
@@ -45,7 +48,7 @@ class Attribute(NamedTuple):
     is_axis: bool
 
 
-class Operation:
+class Operation(Traits):
     """Operands are positional, attributes are keywords: `Softmax(x, axis=-1)`.
 
     A subclass declares its operands with `Operand()` and its attributes as annotated fields.
@@ -54,15 +57,14 @@ class Operation:
 
     slots: ClassVar[tuple[Slot, ...]] = ()
     is_abstract: ClassVar[bool] = True
-    is_pure: ClassVar[bool] = True
-    """False where equal operands can give different results, so that nothing folds or merges it."""
-    is_commutative: ClassVar[bool] = False
+    is_builtin: ClassVar[bool] = True
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         cls.is_abstract = abstract
         cls.__doc__ = cls.__doc__ or cls.__mro__[1].__doc__  # or dataclass would write one, slowly
         dataclass(init=False, repr=False, eq=False, match_args=False, kw_only=True)(cls)
-        OPERATION_CLASSES.setdefault(cls.__name__, cls)  # a user's class never displaces one of ours
+        cls.is_builtin = cls.__module__.startswith("mir.ops.")
+        (OPERATION_CLASSES if cls.is_builtin else USER_OPERATION_CLASSES)[cls.__name__] = cls
 
     def __init__(
         self,
@@ -116,8 +118,18 @@ class Operation:
 
     @property
     def is_used(self) -> bool:
-        """Whether an op or the graph's outputs read any of its results."""
-        return any(result.use_count for result in self.outputs)
+        """Whether it has an effect, or an op or the graph's outputs read any of its results."""
+        return self.has_effect or any(result.use_count for result in self.outputs)
+
+    def role_of(self, slot: int) -> Role:
+        return self.slots[min(slot, len(self.slots) - 1)].role
+
+    def operands_in(self, role: Role) -> tuple[Value, ...]:
+        return tuple(operand for slot, operand in enumerate(self._inputs) if self.role_of(slot) == role)
+
+    @property
+    def data_operands(self) -> tuple[Value, ...]:
+        return self.operands_in("data")
 
     @property
     def attributes(self) -> dict[str, Any]:

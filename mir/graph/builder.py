@@ -51,7 +51,7 @@ class Builder:
         self.graph = graph
         self.before = before
         self.origin = origin
-        self._added: list[Operation] = []
+        self.added: list[Operation] = []
 
     def add_all(self, op: Operation) -> tuple[Value, ...]:
         if op.origin is None:
@@ -59,7 +59,7 @@ class Builder:
         if not op.name and op.origin is not None:
             op.name = op.origin.name
         self.graph.add(op, before=self.before)
-        self._added.append(op)
+        self.added.append(op)
         return op.outputs
 
     def add(self, op: Operation) -> Value:
@@ -68,12 +68,12 @@ class Builder:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """If the block raises, the ops that it added are taken out again."""
-        count = len(self._added)
+        count = len(self.added)
         try:
             yield
         except Exception:
-            while len(self._added) > count:
-                if (op := self._added.pop()).graph is not None:
+            while len(self.added) > count:
+                if (op := self.added.pop()).graph is not None:
                     self.graph.erase(op)
             raise
 
@@ -94,7 +94,8 @@ class Builder:
         quantization: Quantization | None = None,
     ) -> Value:
         if not isinstance(data, LazyArray):
-            data = np.asarray(data, None if dtype is None else as_dtype(dtype))
+            with np.errstate(over="ignore"):  # a float that its type cannot hold is infinite
+                data = np.asarray(data, None if dtype is None else as_dtype(dtype))
         return self.add(ops.Constant(data=data, quantization=quantization))
 
     def like(self, number: Number, other: Value) -> Value:

@@ -20,6 +20,7 @@ from mir.core.types import Quantization, ShapeLike, TensorType, as_dtype, tensor
 from mir.core.value import Use, Value
 from mir.graph.names import NameTable
 from mir.graph.order import OperationOrder
+from mir.graph.states import State, states_of
 from mir.shapes import infer_types
 from mir.symbolic.condition import equal
 from mir.symbolic.constraints.constraint_set import Constraint, ConstraintSet
@@ -61,6 +62,11 @@ class Graph(Region):
     def operations(self) -> tuple[Operation, ...]:
         """A snapshot, so editing while iterating is safe. An op erased since has `graph` None."""
         return self._order.snapshot()
+
+    @property
+    def states(self) -> tuple[State, ...]:
+        """What a stream carries from step to step. They are not among the inputs and outputs."""
+        return states_of(self)
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -124,6 +130,8 @@ class Graph(Region):
     def add(self, op: Operation, *, before: Operation | None = None) -> Any:
         """Append `op`, or insert it before another. Gives its Value, or a tuple of several."""
         self._check_placement(op, before)
+        if before is not None:
+            self._hoist_constants(op.inputs, before)
         self.add_typed(op, self._infer(op), before=before)
         return op.outputs[0] if len(op.outputs) == 1 else op.outputs
 
@@ -220,6 +228,14 @@ class Graph(Region):
         self._order.remove(op)
         op.graph = None
 
+    def erase_if_unused(self, value: Value) -> None:
+        """Remove the op that makes `value` if nothing uses it, and then likewise those of its operands."""
+        pending = [value]
+        while pending:
+            if (op := pending.pop().producer) is not None and op.graph is self and not op.is_used:
+                self.erase(op)
+                pending += op.inputs
+
     def copy(self) -> Graph:
         """An independent graph that shares only the read-only weights."""
         from mir.graph.copying import copy_graph
@@ -290,8 +306,16 @@ class Graph(Region):
                     queued.add(user)
                     heapq.heappush(heap, (user._position, user))
 
+    def _hoist_constants(self, operands: Sequence[Value], user: Operation) -> None:
+        """A Constant depends on nothing, so it moves up to wherever it is first needed."""
+        for operand in operands:
+            if isinstance(op := operand.producer, ops.Constant) and op is not user and not op.precedes(user):
+                self._order.remove(op)
+                self._order.insert(op, user)
+
     def _move_uses(self, old: Value, new: Value, uses: list[Use]) -> None:
         for use in uses:
+            self._hoist_constants([new], use.operation)
             del old._uses[use]
             new._uses[use] = None
             use.operation._inputs[use.slot] = new
@@ -333,7 +357,7 @@ class Graph(Region):
             op.reject(f"cannot go before {before.label}, which is not in this graph.")
         for operand in op._inputs:
             self._check_owned(operand)
-            if before is not None and operand.producer is not None and not operand.producer.precedes(before):
+            if before is not None and _is_made_after(operand, before):
                 op.reject(f"cannot go before {before.label}: its operand '{operand.name}' is made later.")
 
     def _check_replacement(self, old: Value, new: Value, users: list[Operation]) -> None:
@@ -345,7 +369,7 @@ class Graph(Region):
                 f"'{old.name}' is {old.type}, so '{new.name}' of {new.type} cannot replace it.{note}"
             )
         for user in users:
-            if new.producer is not None and not new.producer.precedes(user):
+            if _is_made_after(new, user):
                 raise MirError(
                     f"'{new.name}' is made after {user.label}, which would read it. "
                     "Add its op earlier, with `before=`."
@@ -371,6 +395,12 @@ def expect_graph(graph: object) -> None:
     """A path is easily given in its place, or the arguments swapped."""
     if not isinstance(graph, Graph):
         raise MirError(f"expected a Graph, but got a {type(graph).__name__}. `mir.load` gives one.")
+
+
+def _is_made_after(value: Value, user: Operation) -> bool:
+    producer = value.producer
+    is_movable = isinstance(producer, ops.Constant) and producer is not user
+    return producer is not None and not is_movable and not producer.precedes(user)
 
 
 def _expect(kind: type, *arguments: object) -> None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from mir.base.errors import MirError, located
 from mir.core.value import Use, Value
 from mir.graph.graph import Graph
+from mir.graph.states import states_of
 
 
 def verify(graph: Graph) -> None:
     _verify_links(graph)
     _verify_types(graph)
+    states_of(graph)
 
 
 def _verify_links(graph: Graph) -> None:

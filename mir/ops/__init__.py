@@ -176,6 +176,7 @@ from mir.ops.reduction import (
 )
 from mir.ops.signal import DFT
 from mir.ops.source import Constant, Random, Range, Shape
+from mir.ops.state import ReadState, StateAccess, WriteState
 from mir.ops.window import Spatial, Window
 
 __all__ = [
@@ -299,6 +300,7 @@ __all__ = [
     "RMSNorm",
     "Random",
     "Range",
+    "ReadState",
     "Reciprocal",
     "Recurrent",
     "Reduce",
@@ -338,6 +340,7 @@ __all__ = [
     "SplitToSequence",
     "Sqrt",
     "Squeeze",
+    "StateAccess",
     "Sub",
     "Tanh",
     "Tile",
@@ -351,5 +354,6 @@ __all__ = [
     "View",
     "Window",
     "WindowPool",
+    "WriteState",
     "Xor",
 ]

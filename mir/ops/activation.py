@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mir.ops.elementwise import Binary, Unary
 
 
@@ -12,12 +14,16 @@ class Activation(Unary, abstract=True):
 class Relu(Activation):
     """max(x, 0)."""
 
+    is_monotonic = True
+
 
 class Clip(Activation):
     """min(max(x, min), max); a bound may be left out. A capped Relu is `Clip(x, min=0, max=cap)`.
 
     On a quantized tensor the bounds are real numbers, not stored integers.
     """
+
+    is_monotonic = True
 
     min: int | float | None = None
     max: int | float | None = None
@@ -38,13 +44,23 @@ class Elu(Activation):
 class Sigmoid(Activation):
     """1 / (1 + exp(-x))."""
 
+    is_monotonic = True
+    is_transcendental = True
+    is_bounded = True
+
 
 class Tanh(Activation):
     """Hyperbolic tangent."""
 
+    is_monotonic = True
+    is_transcendental = True
+    is_bounded = True
+
 
 class HardSigmoid(Activation):
     """alpha * x + beta, clipped to [0, 1]."""
+
+    is_bounded = True
 
     alpha: float = 1 / 6
     beta: float = 0.5
@@ -57,16 +73,26 @@ class HardSwish(Activation):
 class Silu(Activation):
     """x * sigmoid(x)."""
 
+    is_transcendental = True
+
 
 class Gelu(Activation):
     """x * (1 + erf(x / sqrt(2))) / 2."""
 
+    is_transcendental = True
+
+    TANH_SCALE = math.sqrt(2 / math.pi)
+    TANH_CUBIC = 0.044715
+
     approximate: bool = False
-    """Whether tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)) stands in for the erf."""
+    """Whether tanh(TANH_SCALE * (x + TANH_CUBIC * x**3)) stands in for the erf."""
 
 
 class Softplus(Activation):
     """log(1 + exp(x))."""
+
+    is_monotonic = True
+    is_transcendental = True
 
 
 class PRelu(Binary):

@@ -11,6 +11,9 @@ from mir.core.types import DType
 class SequenceConstruct(Operation):
     """A sequence of its operands, which may be none."""
 
+    moves_elements = True
+    takes_containers = True
+
     values = Operands()
 
     dtype: DType
@@ -19,27 +22,38 @@ class SequenceConstruct(Operation):
 class SequenceInsert(Operation):
     """A longer sequence, with the value at a position, by default the end."""
 
+    moves_elements = True
+    takes_containers = True
+
     sequence = Operand()
     value = Operand()
-    position = OptionalOperand()
+    position = OptionalOperand("index")
 
 
 class SequenceErase(Operation):
     """The sequence without the tensor at a position."""
 
+    moves_elements = True
+    takes_containers = True
+
     sequence = Operand()
-    position = Operand()
+    position = Operand("index")
 
 
 class SequenceAt(Operation):
     """The tensor at a position."""
 
+    moves_elements = True
+    takes_containers = True
+
     sequence = Operand()
-    position = Operand()
+    position = Operand("index")
 
 
 class SequenceLength(Operation):
     """The number of tensors, as an int64 scalar."""
+
+    takes_containers = True
 
     sequence = Operand()
 
@@ -50,14 +64,19 @@ class SplitToSequence(Operation):
     Without `sizes` it takes single slices, and drops the axis.
     """
 
+    moves_elements = True
+
     x = Operand()
-    sizes = OptionalOperand()
+    sizes = OptionalOperand("size")
 
     axis: Axis
 
 
 class ConcatSequence(Operation):
     """Joins a sequence's tensors along an axis, which may be negative here."""
+
+    moves_elements = True
+    takes_containers = True
 
     sequence = Operand()
 
@@ -69,16 +88,24 @@ class ConcatSequence(Operation):
 class OptionalConstruct(Operation):
     """An optional that holds its operand, or nothing."""
 
+    moves_elements = True
+    takes_containers = True
+
     value = OptionalOperand()
 
 
 class OptionalHasValue(Operation):
     """Whether an optional holds something, as a boolean scalar."""
 
+    takes_containers = True
+
     optional = Operand()
 
 
 class OptionalValue(Operation):
     """What an optional holds; an error if it is empty."""
+
+    moves_elements = True
+    takes_containers = True
 
     optional = Operand()

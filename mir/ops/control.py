@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 class ControlFlow(Operation, abstract=True):
     """An op that holds subgraphs. Adding it to a graph gives it copies of its own, typed by its operands."""
 
+    takes_containers = True
+    ignores_quantization = True
+
     @property
     def subgraphs(self) -> Mapping[str, Graph]:
         return {
@@ -34,7 +37,7 @@ class ControlFlow(Operation, abstract=True):
 class If(ControlFlow):
     """Runs one of two branches, each of which takes all the captured values."""
 
-    condition = Operand()
+    condition = Operand("condition")
     captured = Operands()
 
     then_branch: Graph
@@ -54,8 +57,8 @@ class Loop(ControlFlow):
     The results are the last carried values, then each collected one stacked along a new first axis.
     """
 
-    trip_count = Operand()
-    condition = Operand()
+    trip_count = Operand("size")
+    condition = Operand("condition")
     arguments = Operands()
 
     body: Graph

@@ -10,8 +10,10 @@ from mir.symbolic.dim import Size, maximum
 class Convolution(Window, abstract=True):
     """A window op with learned weights, and a bias for each output channel."""
 
-    weight = Operand()
-    bias = OptionalOperand()
+    sums_products = True
+
+    weight = Operand("weight")
+    bias = OptionalOperand("weight")
 
     groups: int = 1
     """Equal to the input channels in a depthwise convolution."""

@@ -6,11 +6,13 @@ from typing import Literal
 
 from mir.core.operands import Operand
 from mir.core.operation import Operation
-from mir.core.types import DType
+from mir.core.types import DType, is_float
 
 
 class Elementwise(Operation, abstract=True):
     """Each element of the result depends on the same element of the broadcast operands."""
+
+    takes_any_axis_order = True
 
 
 class Unary(Elementwise, abstract=True):
@@ -30,9 +32,14 @@ class Neg(Unary):
 class Sign(Unary):
     """-1, 0 or 1; NaN stays NaN."""
 
+    is_monotonic = True
+    is_discontinuous = True
+
 
 class Sqrt(Unary):
     """Square root."""
+
+    is_monotonic = True
 
 
 class Rsqrt(Unary):
@@ -46,37 +53,64 @@ class Reciprocal(Unary):
 class Exp(Unary):
     """e to the x."""
 
+    is_monotonic = True
+    is_transcendental = True
+
 
 class Expm1(Unary):
     """exp(x) - 1, accurate near 0."""
+
+    is_monotonic = True
+    is_transcendental = True
 
 
 class Log(Unary):
     """Natural logarithm."""
 
+    is_monotonic = True
+    is_transcendental = True
+
 
 class Log1p(Unary):
     """log(1 + x), accurate near 0."""
+
+    is_monotonic = True
+    is_transcendental = True
 
 
 class Erf(Unary):
     """The error function."""
 
+    is_monotonic = True
+    is_transcendental = True
+    is_bounded = True
+
 
 class Floor(Unary):
     """Rounds down."""
+
+    is_monotonic = True
+    is_discontinuous = True
 
 
 class Ceil(Unary):
     """Rounds up."""
 
+    is_monotonic = True
+    is_discontinuous = True
+
 
 class Round(Unary):
     """Rounds to the nearest integer, ties to even."""
 
+    is_monotonic = True
+    is_discontinuous = True
+
 
 class Trigonometric(Unary):
     """One of the circular and hyperbolic functions, or their inverses. Tanh is an activation."""
+
+    is_transcendental = True
 
     function: Literal["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
 
@@ -95,6 +129,9 @@ class Cast(Unary):
     dtype: DType
     saturate: bool = False
     """Whether what a float8 type cannot hold becomes its largest value, not infinity or NaN."""
+
+    def validate(self) -> None:
+        self.is_discontinuous = not is_float(self.dtype)
 
 
 class Binary(Elementwise, abstract=True):
@@ -127,9 +164,13 @@ class Div(Binary):
 class FloorDiv(Binary):
     """a / b, rounded down."""
 
+    is_discontinuous = True
+
 
 class Mod(Binary):
     """The remainder of a / b."""
+
+    is_discontinuous = True
 
     sign: Literal["divisor", "dividend"] = "divisor"
     """Whose sign the result has: the divisor's as in Python, or the dividend's as in C."""
@@ -142,16 +183,20 @@ class Pow(Binary):
 class Atan2(Binary):
     """The angle of the point (b, a)."""
 
+    is_transcendental = True
+
 
 class Max(Binary):
     """The larger of the two; NaN wins."""
 
+    only_compares = True
     is_commutative = True
 
 
 class Min(Binary):
     """The smaller of the two; NaN wins."""
 
+    only_compares = True
     is_commutative = True
 
 
@@ -182,6 +227,8 @@ class Shift(Binary):
 class Comparison(Binary, abstract=True):
     """Gives booleans. Any comparison with NaN is false."""
 
+    is_discontinuous = True
+
 
 class Equal(Comparison):
     """a == b."""
@@ -208,6 +255,8 @@ class GreaterEqual(Comparison):
 class Select(Elementwise):
     """`if_true` where the condition holds, else `if_false`."""
 
-    condition = Operand()
+    moves_elements = True
+
+    condition = Operand("condition")
     if_true = Operand()
     if_false = Operand()

@@ -9,11 +9,14 @@ from typing import Any
 from mir.core.operands import Operands
 from mir.core.operation import Operation
 from mir.core.types import UNKNOWN, Array, TensorType
+from mir.core.value import Value
 
 
 class Foreign(Operation):
     """An op that nothing understands yet. It can be shown, drawn and lowered by a pattern, but not run."""
 
+    takes_containers = True
+    ignores_quantization = True
     is_pure = False
 
     operands = Operands()
@@ -39,7 +42,10 @@ class Foreign(Operation):
 
 
 class Custom(Operation, abstract=True):
-    """The base of a user's own op, which brings its shape rule and its kernel along."""
+    """The base of a user's own op, which brings its shape rule along, and a kernel or a decomposition."""
+
+    takes_containers = True
+    ignores_quantization = True
 
     operands = Operands()
 
@@ -48,4 +54,8 @@ class Custom(Operation, abstract=True):
         return [(self.operands[0].dtype, self.operands[0].shape)]
 
     def compute(self, *operands: Array) -> Array | Sequence[Array]:
-        self.reject("has no kernel. Give its class a `compute` method.")
+        self.reject("has no kernel. Give its class a `compute` or a `decompose` method.")
+
+    def decompose(self, builder: Any, *operands: Value) -> Value | Sequence[Value]:
+        """The same results from simpler ops, added with `builder.add` and `builder.constant`."""
+        self.reject("has no decomposition. Give its class a `decompose` method.")

@@ -17,9 +17,12 @@ class Resize(Operation):
     `region` holds the starts, then the ends, for `tf_crop_and_resize`.
     """
 
+    averages = True
+    takes_any_axis_order = True
+
     x = Operand()
-    target = Operand()
-    region = OptionalOperand()
+    target = Operand("size")
+    region = OptionalOperand("index")
 
     axes: tuple[Axis, ...]
     mode: Literal["nearest", "linear", "cubic"] = "nearest"
@@ -44,7 +47,7 @@ class GridSample(Operation):
     """Samples (N, C, *spatial) at a grid of (N, *output, rank) points in [-1, 1], last axis first."""
 
     x = Operand()
-    grid = Operand()
+    grid = Operand("index")
 
     mode: Literal["nearest", "linear", "cubic"] = "linear"
     padding: Literal["zeros", "border", "reflection"] = "zeros"
@@ -55,8 +58,8 @@ class RoiAlign(Operation):
     """Pools each box (x1, y1, x2, y2) of an NCHW image to a fixed size, as in ONNX."""
 
     x = Operand()
-    boxes = Operand()
-    batch_indices = Operand()
+    boxes = Operand("index")
+    batch_indices = Operand("index")
 
     output_size: tuple[int, ...]
     mode: Literal["avg", "max"] = "avg"
@@ -69,9 +72,11 @@ class RoiAlign(Operation):
 class NonMaxSuppression(Operation):
     """Of boxes (batch, count, 4) with scores (batch, classes, count), the int64 (batch, class, box) kept."""
 
+    is_discontinuous = True
+
     boxes = Operand()
     scores = Operand()
-    max_per_class = Operand()
+    max_per_class = Operand("size")
     iou_threshold = Operand()
     score_threshold = OptionalOperand()
 

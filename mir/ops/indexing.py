@@ -12,8 +12,11 @@ from mir.core.operation import Operation
 class Gather(Operation):
     """Takes slices along an axis, whose place the dims of `indices` take."""
 
+    moves_elements = True
+    takes_any_axis_order = True
+
     x = Operand()
-    indices = Operand()
+    indices = Operand("index")
 
     axis: Axis = 0
     batch_dims: int = 0
@@ -23,8 +26,10 @@ class Gather(Operation):
 class GatherElements(Operation):
     """One element for each index: its own position, with that along `axis` replaced."""
 
+    moves_elements = True
+
     x = Operand()
-    indices = Operand()
+    indices = Operand("index")
 
     axis: Axis = 0
 
@@ -32,8 +37,10 @@ class GatherElements(Operation):
 class GatherND(Operation):
     """Takes the slices whose leading coordinates lie along the last axis of `indices`."""
 
+    moves_elements = True
+
     x = Operand()
-    indices = Operand()
+    indices = Operand("index")
 
     batch_dims: int = 0
     """Leading dims that x and indices share."""
@@ -43,7 +50,7 @@ class Scatter(Operation, abstract=True):
     """A copy of x with updates written in."""
 
     x = Operand()
-    indices = Operand()
+    indices = Operand("index")
     updates = Operand()
 
     combine: Literal["replace", "add", "mul", "max", "min"] = "replace"
@@ -62,11 +69,15 @@ class ScatterND(Scatter):
 class NonZero(Operation):
     """The int64 coordinates of the nonzero elements, as (rank, count)."""
 
+    is_discontinuous = True
+
     x = Operand()
 
 
 class Unique(Operation):
     """The distinct slices along an axis; where each first occurs; which each slice of x is; their counts."""
+
+    is_discontinuous = True
 
     x = Operand()
 

@@ -20,11 +20,15 @@ class IntegerSquaredDifference(Binary):
 class IntegerL2Normalize(Operation):
     """x / sqrt(sum(x ** 2)) along the last axis, in steps of 1 / 128."""
 
+    is_bounded = True
+
     x = Operand()
 
 
 class HybridFullyConnected(FullyConnected):
     """A float x by int8 weights. Each row of x is first rounded to int8 over its own range."""
+
+    is_discontinuous = True
 
     asymmetric: bool = False
     """Whether that range runs from the minimum to the maximum, not evenly about zero."""
@@ -32,6 +36,8 @@ class HybridFullyConnected(FullyConnected):
 
 class HybridMatMul(MatMul):
     """A float `a` by an int8 `b`, with each row of `a` rounded as in HybridFullyConnected."""
+
+    is_discontinuous = True
 
     asymmetric: bool = False
 
@@ -42,6 +48,9 @@ class IntegerLSTM(Operation):
     The gates lie along the first axis of `weight` (4 * H, inputs), `recurrence` (4 * H, outputs) and
     `bias`, in the order input, output, forget, cell. The cell state is int16; its scale is a power of two.
     """
+
+    is_bounded = True
+    sums_products = True
 
     x = Operand()
     weight = Operand()

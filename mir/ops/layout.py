@@ -14,17 +14,23 @@ from mir.ops.window import Spatial
 class View(Operation, abstract=True):
     """The same elements in the same order, under another shape."""
 
+    moves_elements = True
+    is_strided_view = True
+
     x = Operand()
 
 
 class Identity(View):
     """Its operand, under another name."""
 
+    takes_any_axis_order = True
+    takes_containers = True
+
 
 class Reshape(View):
     """Takes the given shape, in which one -1 stands for what is left."""
 
-    shape = Operand()
+    shape = Operand("size")
 
     zero_copies: bool = False
     """Whether a 0 stands for the operand's dim at that position."""
@@ -60,6 +66,8 @@ class Unsqueeze(View):
 class Bitcast(Operation):
     """The same bits as another dtype of the same width."""
 
+    ignores_quantization = True
+
     x = Operand()
 
     dtype: DType
@@ -67,6 +75,9 @@ class Bitcast(Operation):
 
 class Transpose(Operation):
     """Axis i of the result is axis `permutation[i]` of the operand."""
+
+    moves_elements = True
+    is_strided_view = True
 
     x = Operand()
 
@@ -76,19 +87,27 @@ class Transpose(Operation):
 class Broadcast(Operation):
     """Broadcasts x against a shape; a 1 on either side takes the other's size."""
 
+    moves_elements = True
+    is_strided_view = True
+
     x = Operand()
-    shape = Operand()
+    shape = Operand("size")
 
 
 class Tile(Operation):
     """Repeats the whole tensor, `repeats[i]` times along axis i."""
 
+    moves_elements = True
+
     x = Operand()
-    repeats = Operand()
+    repeats = Operand("size")
 
 
 class Concat(Operation):
     """Joins tensors along an axis."""
+
+    moves_elements = True
+    takes_any_axis_order = True
 
     values = Operands()
 
@@ -103,8 +122,12 @@ class Concat(Operation):
 class Split(Operation):
     """Cuts an axis into one result for each entry of `sizes`, which add up to its length."""
 
+    moves_elements = True
+    is_strided_view = True
+    takes_any_axis_order = True
+
     x = Operand()
-    sizes = Operand()
+    sizes = Operand("size")
 
     axis: Axis
 
@@ -112,10 +135,14 @@ class Split(Operation):
 class Slice(Operation):
     """Python's `start:stop:step` on each of `axes`."""
 
+    moves_elements = True
+    is_strided_view = True
+    takes_any_axis_order = True
+
     x = Operand()
-    starts = Operand()
-    stops = Operand()
-    steps = Operand()
+    starts = Operand("size")
+    stops = Operand("size")
+    steps = Operand("size")
 
     axes: tuple[Axis, ...]
 
@@ -126,9 +153,12 @@ class Pad(Operation):
     The fill is a scalar, by default zero (the zero point of a quantized tensor).
     """
 
+    moves_elements = True
+    takes_any_axis_order = True
+
     x = Operand()
-    before = Operand()
-    after = Operand()
+    before = Operand("size")
+    after = Operand("size")
     fill = OptionalOperand()
 
     mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant"
@@ -137,6 +167,8 @@ class Pad(Operation):
 
 class PixelRearrange(Spatial, abstract=True):
     """Trades factor x factor blocks of an image's pixels for channels."""
+
+    moves_elements = True
 
     factor: int
     order: Literal["channel_major", "block_major"] = "channel_major"

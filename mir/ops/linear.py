@@ -9,6 +9,8 @@ from mir.core.operation import Operation
 class MatMul(Operation):
     """numpy's matmul: leading dims broadcast, and either operand may be a vector."""
 
+    sums_products = True
+
     a = Operand()
     b = Operand()
 
@@ -16,13 +18,17 @@ class MatMul(Operation):
 class FullyConnected(Operation):
     """x @ weight.T + bias over the last axis of x, with a weight of (outputs, inputs) and a vector bias."""
 
+    sums_products = True
+
     x = Operand()
-    weight = Operand()
-    bias = OptionalOperand()
+    weight = Operand("weight")
+    bias = OptionalOperand("weight")
 
 
 class Einsum(Operation):
     """numpy's einsum."""
+
+    sums_products = True
 
     operands = Operands()
 
@@ -41,6 +47,8 @@ class Attention(Operation):
     Key and value may have fewer heads; each then serves consecutive query heads. The mask broadcasts
     to (batch, heads, queries, keys): floats are added, and of booleans true means "attend".
     """
+
+    sums_products = True
 
     query = Operand()
     key = Operand()

@@ -11,10 +11,10 @@ from mir.ops.window import Spatial
 class BatchNorm(Spatial):
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, each a vector over the channels."""
 
-    scale = Operand()
-    bias = Operand()
-    mean = Operand()
-    variance = Operand()
+    scale = Operand("weight")
+    bias = Operand("weight")
+    mean = Operand("weight")
+    variance = Operand("weight")
 
     epsilon: float = 1e-5
 
@@ -22,8 +22,8 @@ class BatchNorm(Spatial):
 class GroupNorm(Spatial):
     """Standardises each group of channels of each sample; scale and bias are vectors over the channels."""
 
-    scale = Operand()
-    bias = Operand()
+    scale = Operand("weight")
+    bias = Operand("weight")
 
     groups: int | None = None
     """None gives each channel a group of its own: instance normalisation."""
@@ -46,7 +46,7 @@ class TrailingNorm(Operation, abstract=True):
     """Normalises over `axis` and all after it. Scale and bias broadcast against x."""
 
     x = Operand()
-    scale = Operand()
+    scale = Operand("weight")
 
     axis: Axis = -1
     epsilon: float = 1e-5
@@ -55,7 +55,7 @@ class TrailingNorm(Operation, abstract=True):
 class LayerNorm(TrailingNorm):
     """(x - mean) / sqrt(variance + epsilon) * scale + bias."""
 
-    bias = OptionalOperand()
+    bias = OptionalOperand("weight")
 
 
 class RMSNorm(TrailingNorm):
@@ -65,6 +65,9 @@ class RMSNorm(TrailingNorm):
 class Softmax(Operation):
     """exp(x) / sum(exp(x)) along an axis."""
 
+    is_bounded = True
+    takes_any_axis_order = True
+
     x = Operand()
 
     axis: Axis = -1
@@ -72,6 +75,8 @@ class Softmax(Operation):
 
 class LogSoftmax(Operation):
     """The logarithm of Softmax, without underflow."""
+
+    takes_any_axis_order = True
 
     x = Operand()
 

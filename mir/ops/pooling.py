@@ -54,6 +54,8 @@ class WindowPool(Pool, Window, abstract=True):
 class AvgPool(WindowPool, abstract=True):
     """Mean over each window. A window with nothing to count gives NaN."""
 
+    averages = True
+
     include_pad: bool = False
     """Whether declared padding counts in the divisor. A rounded-up overhang never does."""
     divisor: int | None = None
@@ -82,6 +84,8 @@ class MaxPool(WindowPool, abstract=True):
 
     A window wholly outside the input gives the dtype's lowest finite value.
     """
+
+    only_compares = True
 
     indices: IndexBase | None = None
     """Adds an int64 result that locates each maximum: within its `plane` (PyTorch), in the whole
@@ -114,9 +118,13 @@ class AdaptivePool(Pool, abstract=True):
 class AdaptiveAvgPool(AdaptivePool):
     """Mean over each adaptive window."""
 
+    averages = True
+
 
 class AdaptiveMaxPool(AdaptivePool):
     """Maximum over each adaptive window."""
+
+    only_compares = True
 
     indices: IndexBase | None = None
 
@@ -128,6 +136,10 @@ class GlobalPool(Pool, abstract=True):
 class GlobalAvgPool(GlobalPool):
     """Mean over each plane."""
 
+    averages = True
+
 
 class GlobalMaxPool(GlobalPool):
     """Maximum over each plane."""
+
+    only_compares = True

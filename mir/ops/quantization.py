@@ -16,6 +16,9 @@ from mir.core.operation import Operation
 class LinearQuantization(Operation, abstract=True):
     """Scale and zero point have one shape: a scalar, a vector along `axis`, or that of x in blocks."""
 
+    takes_any_axis_order = True
+    ignores_quantization = True
+
     x = Operand()
     scale = Operand()
     zero_point = Operand()
@@ -27,6 +30,8 @@ class LinearQuantization(Operation, abstract=True):
 
 class Quantize(LinearQuantization):
     """round(x / scale) + zero_point, clamped to the zero point's dtype."""
+
+    is_discontinuous = True
 
     rounding: Literal["half_even", "half_away"] = "half_even"
     saturate: bool = True
@@ -40,6 +45,8 @@ class Dequantize(LinearQuantization):
 class Requantize(Operation):
     """The same real numbers under the op's `quantization`, in integer arithmetic."""
 
+    takes_any_axis_order = True
+
     x = Operand()
 
     def validate(self) -> None:
@@ -50,11 +57,15 @@ class Requantize(Operation):
 class DynamicQuantize(Operation):
     """Quantizes to uint8 over the range of x and 0. Gives the integers, the scale and the zero point."""
 
+    is_discontinuous = True
+
     x = Operand()
 
 
 class IntegerMatMul(Operation):
     """(a - a_zero_point) @ (b - b_zero_point) in int32. The zero points broadcast against their matrices."""
+
+    sums_products = True
 
     a = Operand()
     b = Operand()

@@ -30,13 +30,15 @@ class Recurrent(Operation, abstract=True):
     The results are every hidden state as (time, D, batch, H), then the final states.
     """
 
+    sums_products = True
+
     gate_count: ClassVar[int]
     default_activations: ClassVar[tuple[GateActivation, ...]]
 
     x = Operand()
-    weight = Operand()
-    recurrence = Operand()
-    bias = Operand()
+    weight = Operand("weight")
+    recurrence = Operand("weight")
+    bias = Operand("weight")
     initial_hidden = Operand()
 
     direction: Literal["forward", "reverse", "bidirectional"] = "forward"
@@ -66,7 +68,7 @@ class RNN(Recurrent):
     gate_count = 1
     default_activations = ("tanh",)
 
-    lengths = OptionalOperand()
+    lengths = OptionalOperand("index")
 
 
 class GRU(Recurrent):
@@ -75,7 +77,7 @@ class GRU(Recurrent):
     gate_count = 3
     default_activations = ("sigmoid", "tanh")
 
-    lengths = OptionalOperand()
+    lengths = OptionalOperand("index")
 
     linear_before_reset: bool = False
     """Whether the reset gate scales the recurrence's product (PyTorch), not the state going into it."""
@@ -88,8 +90,8 @@ class LSTM(Recurrent):
     default_activations = ("sigmoid", "tanh", "tanh")
 
     initial_cell = Operand()
-    lengths = OptionalOperand()
-    peephole = OptionalOperand()
+    lengths = OptionalOperand("index")
+    peephole = OptionalOperand("weight")
 
     couple_gates: bool = False
     """Whether the forget gate is 1 minus the input gate."""

@@ -12,6 +12,8 @@ from mir.core.operation import Operation
 class Reduce(Operation, abstract=True):
     """Reduces `axes` and keeps the dtype. With no axes, each element is reduced on its own."""
 
+    takes_any_axis_order = True
+
     x = Operand()
 
     axes: tuple[Axis, ...] = ()
@@ -30,6 +32,8 @@ class ReduceSum(Reduce):
 class ReduceMean(Reduce):
     """The mean; NaN over nothing. Integers truncate toward zero."""
 
+    averages = True
+
 
 class ReduceProd(Reduce):
     """The product; 1 over nothing."""
@@ -38,9 +42,13 @@ class ReduceProd(Reduce):
 class ReduceMax(Reduce):
     """The maximum, or "any" on booleans; the dtype's lowest value over nothing. NaN wins."""
 
+    only_compares = True
+
 
 class ReduceMin(Reduce):
     """The minimum, or "all" on booleans; the dtype's highest value over nothing. NaN wins."""
+
+    only_compares = True
 
 
 class ReduceLogSumExp(Reduce):
@@ -53,6 +61,9 @@ class FrobeniusNorm(Reduce):
 
 class ArgReduce(Operation, abstract=True):
     """The int64 position of the extreme along an axis."""
+
+    is_discontinuous = True
+    only_compares = True
 
     x = Operand()
 
@@ -85,8 +96,11 @@ class Cumulative(Operation):
 class TopK(Operation):
     """The k extremes along an axis in order, and their int64 positions. Equal elements keep their order."""
 
+    is_discontinuous = True
+    only_compares = True
+
     x = Operand()
-    k = Operand()
+    k = Operand("size")
 
     axis: Axis
     largest: bool = True

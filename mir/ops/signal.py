@@ -14,7 +14,7 @@ class DFT(Operation):
     """
 
     x = Operand()
-    length = OptionalOperand()
+    length = OptionalOperand("size")
 
     axis: Axis
     inverse: bool = False

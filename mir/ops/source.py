@@ -15,6 +15,8 @@ from mir.core.weights import LazyArray, MissingArray, loaded, read_only
 class Constant(Operation):
     """A read-only array: weights, or a small table of sizes."""
 
+    ignores_quantization = True
+
     data: Array | LazyArray
     """Has `dtype` and `shape` without being read."""
 
@@ -35,15 +37,19 @@ class Constant(Operation):
 class Shape(Operation):
     """The operand's dims as an int64 vector."""
 
+    ignores_quantization = True
+
     x = Operand()
 
 
 class Range(Operation):
     """start, start + step ... up to but without stop, from three scalars of one dtype."""
 
-    start = Operand()
-    stop = Operand()
-    step = Operand()
+    is_discontinuous = True
+
+    start = Operand("size")
+    stop = Operand("size")
+    step = Operand("size")
 
 
 class Random(Operation):
@@ -51,7 +57,7 @@ class Random(Operation):
 
     is_pure = False
 
-    shape = Operand()
+    shape = Operand("size")
 
     distribution: Literal["normal", "uniform"]
     dtype: DType = np.dtype(np.float32)

@@ -97,7 +97,7 @@ class Rewriter(Builder):
         if op is self.before:
             self.before = op._next
         self.graph.erase(op)
-        self.changed = self.changed or op not in self._added
+        self.changed = self.changed or op not in self.added
         self._orphans.extend(op.inputs)
 
     def _is_naming_identity(self, old: Value, new: Value) -> bool:
@@ -129,7 +129,7 @@ class Rewriter(Builder):
         if not self.changed:
             self._roll_back()
             return []
-        self._orphans.extend(result for op in self._added for result in op.outputs)
+        self._orphans.extend(result for op in self.added for result in op.outputs)
         while self._orphans:
             value = self._orphans.pop()
             producer = value.producer
@@ -140,10 +140,10 @@ class Rewriter(Builder):
                 self._touched.append(producer)
             if value.use_count == 1:  # many rules wait for a value's last user
                 self._touched.extend(user for user, _ in value.uses)
-        return [op for op in (*self._added, *self._touched) if op.graph is not None]
+        return [op for op in (*self.added, *self._touched) if op.graph is not None]
 
     def _roll_back(self) -> None:
-        for op in reversed(self._added):
+        for op in reversed(self.added):
             if op.graph is not None:
                 if op.is_used:
                     raise MirError(

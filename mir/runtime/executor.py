@@ -11,6 +11,8 @@ from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.graph.graph import Graph
+from mir.graph.states import expose_states
+from mir.runtime.stream import Stream
 
 Feeds = Mapping[str, Any]
 
@@ -36,6 +38,7 @@ class Executor(ABC):
     def __init__(self, graph: Graph, *, threads: int | None = None) -> None:
         self.graph = graph
         self.threads = threads
+        self._exposed: tuple[Executor, dict[str, str]] | None = None
 
     def __call__(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Array]:
         return self.run(feeds, outputs)
@@ -53,6 +56,22 @@ class Executor(ABC):
 
         `seeds` gives inner tensors by name; what only they depend on is neither run nor asked for.
         """
+
+    def stream(self, state: Mapping[str, str] | None = None) -> Stream:
+        """A callable that carries the model's state from one call to the next.
+
+        `state` adds inputs, each with the output that feeds it; by default those of an attention cache.
+        """
+        return Stream(self, state)
+
+    def with_exposed_states(self) -> tuple[Executor, dict[str, str]]:
+        """An executor that takes and gives the graph's states too, and their names there."""
+        if not self.graph.states:
+            return self, {}
+        if self._exposed is None:
+            graph, pairs = expose_states(self.graph)
+            self._exposed = type(self)(graph, threads=self.threads), pairs
+        return self._exposed
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         """Run once, and tell where the time went."""

@@ -26,27 +26,12 @@ from mir.shapes.recurrent import RecurrentRules
 from mir.shapes.reduction import ReductionRules
 from mir.shapes.signal import SignalRules
 from mir.shapes.source import SourceRules
+from mir.shapes.state import StateRules
 from mir.shapes.unranked import UnrankedRules
 from mir.shapes.views import ViewRules
 
 if TYPE_CHECKING:
     from mir.graph.graph import Graph
-
-_TAKE_CONTAINERS = (
-    ops.Identity,
-    ops.ControlFlow,
-    ops.Foreign,
-    ops.Custom,
-    ops.SequenceConstruct,
-    ops.SequenceInsert,
-    ops.SequenceErase,
-    ops.SequenceAt,
-    ops.SequenceLength,
-    ops.ConcatSequence,
-    ops.OptionalConstruct,
-    ops.OptionalHasValue,
-    ops.OptionalValue,
-)
 
 
 class ShapeInference(
@@ -67,6 +52,7 @@ class ShapeInference(
     ReductionRules,
     SignalRules,
     SourceRules,
+    StateRules,
     ViewRules,
 ):
     """Gives the types of an op's results, and records in the graph what the op needs to run."""
@@ -74,7 +60,7 @@ class ShapeInference(
 
 def infer_types(graph: Graph, op: Operation) -> list[TensorType]:
     rules = ShapeInference(graph, op)
-    if not isinstance(op, _TAKE_CONTAINERS) and any(value.type.containers for value in op.inputs):
+    if not op.takes_containers and any(value.type.containers for value in op.inputs):
         rules.refuse("it works on tensors")
     try:
         types = rules.visit(op)

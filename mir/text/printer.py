@@ -90,7 +90,7 @@ class Printer:
             if op.lowering is not None:
                 clauses.append(f"lowering {quoted(op.lowering)}")
         else:
-            head = type(op).__name__
+            head = type(op).__name__ if op.is_builtin else f"custom.{type(op).__name__}"
             attributes = op.attributes if self.for_storage else _without_defaults(op)
             if op.quantization is not None:
                 attributes["quantization"] = op.quantization

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mir.base.limits import check_operation_count
-from mir.core.operation import OPERATION_CLASSES, Operation, Origin
+from mir.core.operation import OPERATION_CLASSES, USER_OPERATION_CLASSES, Operation, Origin
 from mir.core.types import Array, TensorType
 from mir.core.weights import LazyArray
 from mir.symbolic.condition import Condition
@@ -20,6 +21,7 @@ from mir.text.tensors import DTYPE, NUMBER, FindArray, TensorReader, absent
 
 _KEYWORD = re.compile(rf"(?:{WORD}|{STRING})\s*+=")
 _CALL = re.compile(rf"(?:{PLAIN_NAME}|{STRING})\s*+\(")
+_MEMBER = re.compile(r"\.(\w+)")
 _IDENTIFIER = re.compile(PLAIN_NAME)
 _CONSTANTS = {"None": None, "True": True, "False": False}
 
@@ -199,11 +201,14 @@ class SyntaxReader:
         start = self.scanner.offset
         if (found := self.scanner.take(_IDENTIFIER)) is None:
             raise self.scanner.unexpected("an op")
-        if found[0] not in OPERATION_CLASSES:
-            close = difflib.get_close_matches(found[0][:80], OPERATION_CLASSES, n=1)
+        name, classes = found[0], ChainMap(OPERATION_CLASSES, USER_OPERATION_CLASSES)
+        if name == "custom" and (found := self.scanner.take(_MEMBER)):
+            name, classes = found[1], ChainMap(USER_OPERATION_CLASSES)
+        if name not in classes:
+            close = difflib.get_close_matches(name[:80], classes, n=1)
             hint = f"Did you mean {close[0]}?" if close else "If it is your own, import its class first."
-            raise self.scanner.error(f"there is no op '{found[0][:80]}'. {hint}", start)
-        return OPERATION_CLASSES[found[0]]
+            raise self.scanner.error(f"there is no op '{name[:80]}'. {hint}", start)
+        return classes[name]
 
     def _argument(self, statement: Statement) -> None:
         scanner = self.scanner

@@ -198,3 +198,13 @@ def test_byte_order_is_no_part_of_a_dtype():
     graph.output(graph.add(ops.Add(x, graph.constant(np.array([1, 2], ">f4")))), "y")
     assert x.dtype == np.float32
     assert mir.run(graph, {"x": np.array([10, 20], ">f4")})["y"].tolist() == [11, 22]
+
+
+def test_a_constant_moves_up_to_where_it_is_needed():
+    g = mir.Graph()
+    x = g.input("x", "float32", (2,))
+    y = g.output(g.add(ops.Relu(x)), "y")
+    g.replace_all_uses(x, centred := g.add(ops.Sub(x, g.constant([1, 2], "float32")), before=y.producer))
+    g.replace_input(centred.producer, 1, g.constant([2, 1], "float32"))
+    g.verify()
+    assert mir.run(g, {"x": np.float32([3, 3])})["y"].tolist() == [1, 2]

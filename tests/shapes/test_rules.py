@@ -55,6 +55,7 @@ CASES = [
     lambda b: ops.SequenceLength(
         b.add(ops.SequenceErase(b.add(ops.SplitToSequence(b.tensor("A"), axis=0)), b.scalar(0)))
     ),
+    lambda b: ops.WriteState(b.add(ops.ReadState(b.tensor("A"), state="s")), state="s"),
     lambda b: ops.OptionalHasValue(b.add(ops.OptionalConstruct())),
     lambda b: ops.IsNaN(b.tensor("A")),
     lambda b: ops.Cast(b.tensor("A"), dtype="int8"),

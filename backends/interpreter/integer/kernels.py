@@ -23,6 +23,7 @@ _IGNORE_SCALES = (
     ops.ControlFlow,
     ops.Foreign,
     ops.Custom,
+    ops.StateAccess,
 )
 _MOVE_OR_RANK = (
     ops.Shape,

@@ -1,0 +1,53 @@
+"""Layers that are products of matrices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+from mir.graph.decompositions.base import Decompositions
+
+
+class LinearDecompositions(Decompositions):
+    def visit_FullyConnected(
+        self, op: ops.FullyConnected, x: Value, weight: Value, bias: Value | None = None
+    ) -> Value:
+        y = self.b.add(ops.MatMul(x, self.b.transpose(weight, [1, 0])))
+        return y if bias is None else self.b.plus(y, bias)
+
+    def visit_Attention(
+        self, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
+    ) -> Value:
+        b = self.b
+        key, value = self._for_every_head(key, query), self._for_every_head(value, query)
+        scores = b.add(ops.MatMul(query, b.transpose(key, [0, 1, 3, 2])))
+        if op.scale is not None:
+            scores = b.scaled(scores, op.scale)
+        elif isinstance(depth := b.size(query, 3), int):
+            scores = b.scaled(scores, max(depth, 1) ** -0.5)
+        else:
+            scores = b.divide(scores, b.add(ops.Sqrt(b.cast(depth, scores.known_dtype))))
+        if mask is not None:
+            scores = b.select(mask, scores, -math.inf) if mask.dtype == np.bool_ else b.plus(scores, mask)
+        if op.causal:
+            rows = b.unsqueeze(b.arange(0, b.size(query, 2)), [1])
+            scores = b.select(b.binary(ops.LessEqual, b.arange(0, b.size(key, 2)), rows), scores, -math.inf)
+        weights = b.add(ops.Softmax(scores))
+        if op.zero_masked_rows:
+            peak = b.add(ops.ReduceMax(scores, axes=(3,), keep_dims=True))
+            weights = b.select(b.binary(ops.Equal, peak, -math.inf), 0, weights)
+        return b.add(ops.MatMul(weights, value))
+
+    def _for_every_head(self, shared: Value, query: Value) -> Value:
+        """A key or a value, with each head repeated for the query heads that it serves."""
+        b = self.b
+        if shared.dims[1] in (1, query.dims[1]):
+            return shared
+        wanted, given = b.size(query, 1), b.size(shared, 1)
+        if isinstance(wanted, int) and isinstance(given, int):
+            return b.gather(shared, b.constant(np.arange(wanted) // (wanted // given)), 1)
+        group = b.calculate(ops.FloorDiv, wanted, given)
+        return b.gather(shared, b.binary(ops.FloorDiv, b.arange(0, wanted), group), 1)

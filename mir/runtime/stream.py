@@ -1,0 +1,136 @@
+"""Runs a model step after step, carrying its state over."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mir.base import registry
+from mir.base.errors import MirError
+from mir.core.types import Array
+from mir.core.value import Value
+from mir.graph.graph import Graph
+from mir.runtime.feeds import bind_inputs
+from mir.symbolic.dim import Dim
+
+if TYPE_CHECKING:
+    from mir.runtime.executor import Executor, Feeds
+
+# How Hugging Face and onnxruntime-genai name the inputs of an attention cache.
+_CACHE_INPUT = re.compile(r"past(?:_key_values)?(?=[._])")
+
+
+class Stream:
+    """Call it with each step's feeds. A step that fails leaves the state as it was."""
+
+    def __init__(self, executor: Executor, state: Mapping[str, str] | None = None) -> None:
+        self.graph = executor.graph
+        self._paired = cache_pairs(self.graph) if state is None else _checked(self.graph, state)
+        self.executor, self._declared = executor.with_exposed_states()
+        self.pairs = self._declared | self._paired
+        """For each input of `self.executor` that is carried over, the output that feeds it."""
+        self._held: dict[str, Array] | None = None
+
+    def __call__(self, feeds: Feeds) -> dict[str, Array]:
+        self.check_feeds(feeds)
+        held = self.initial_state(feeds) if self._held is None else self._held
+        results = self.executor({**feeds, **held})
+        self._held = {name: results[output] for name, output in self.pairs.items()}
+        carried = set(self.pairs.values())
+        return {name: array for name, array in results.items() if name not in carried}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of what the next step will read, by name. It is empty before the first step."""
+        return {name: array.copy() for name, array in (self._held or {}).items()}
+
+    def reset(self) -> None:
+        """Go back to the initial state."""
+        self._held = None
+
+    def check_feeds(self, feeds: Feeds) -> None:
+        if not isinstance(feeds, Mapping):
+            raise MirError("give the inputs as a dict of name to array.")
+        for name in feeds.keys() & self.pairs.keys():
+            raise MirError(f"'{name}' is state, which the stream feeds itself. Leave it out.")
+
+    def initial_state(self, feeds: Feeds) -> dict[str, Array]:
+        """The graph's own initial values; zeros for a paired input, and nothing for a cache that grows."""
+        graph = self.graph
+        fed = [value for value in graph.inputs if value.name not in self._paired]
+        arrays, sizes = bind_inputs(graph, feeds, needed=fed)
+        batches = [np.shape(array)[0] for array in arrays.values() if np.ndim(array) > 1]
+        state = {
+            name: _zeros(graph.value(name), graph.value(output), sizes, batches)
+            for name, output in self._paired.items()
+        }
+        if names := [each.initial.name for each in graph.states]:
+            initial = registry.get("executors", "interpreter")(graph)({**feeds, **state}, names)
+            state |= {name: initial[source] for name, source in zip(self._declared, names, strict=True)}
+        return state
+
+
+def cache_pairs(graph: Graph) -> dict[str, str]:
+    """Each input named like `past_key_values.0.key`, with the output `present.0.key` if there is one."""
+    outputs = {value.name for value in graph.outputs}
+    pairs = {}
+    for value in graph.inputs:
+        if prefix := _CACHE_INPUT.match(value.name):
+            suffix = value.name[prefix.end() :]
+            for name in outputs & {f"present{suffix}", f"present_key_values{suffix}"}:
+                pairs[value.name] = name
+    return pairs
+
+
+def _checked(graph: Graph, pairs: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(pairs, Mapping):
+        raise MirError("state is a dict of input name to the name of the output that feeds it.")
+    inputs, outputs = ({value.name: value for value in values} for values in (graph.inputs, graph.outputs))
+    for name, output_name in pairs.items():
+        for kind, wanted, values in (("input", name, inputs), ("output", output_name, outputs)):
+            if wanted not in values:
+                raise MirError(
+                    f"state names the {kind} {wanted!r}, but the {kind}s are: {', '.join(values)}."
+                )
+        taken, given = inputs[name], outputs[output_name]
+        if given.dtype is not None and (taken.dtype, taken.quantization) != (given.dtype, given.quantization):
+            raise MirError(
+                f"output '{output_name}' {given.type} cannot feed input '{name}' {taken.type}: "
+                "they need one dtype and one scale."
+            )
+    return dict(pairs)
+
+
+def _zeros(value: Value, update: Value, sizes: dict[str, int], batches: list[int]) -> Array:
+    """Adds the sizes that only the state has to `sizes`."""
+    for axis, dim in enumerate(value.dims):
+        if isinstance(dim, Dim):
+            for name in dim.symbols - sizes.keys():
+                sizes[name] = _first_size(name, value, update, axis, sizes, batches)
+    shape = [dim if isinstance(dim, int) else dim.evaluate(sizes) for dim in value.dims]
+    zeros = np.zeros(shape, value.known_dtype)
+    if (quantization := value.quantization) is not None:
+        np.moveaxis(np.atleast_1d(zeros), quantization.axis or 0, -1)[...] = quantization.zero_point
+    return zeros
+
+
+def _first_size(
+    symbol: str, value: Value, update: Value, axis: int, sizes: dict[str, int], batches: list[int]
+) -> int:
+    """0 along an axis that grows; else the size that a step gives, or the batch of the other inputs."""
+    after = update.dims[axis] if update.shape is not None and update.rank == value.rank else value.dims[axis]
+    grows = isinstance(after, Dim) and after != value.dims[axis] and symbol in after.symbols
+    if grows or (axis and _CACHE_INPUT.match(value.name)):
+        return 0
+    if isinstance(after, int) or after.symbols <= sizes.keys():
+        return after if isinstance(after, int) else after.evaluate(sizes)
+    for size in batches:
+        try:
+            value.graph.constraint_set.check({**sizes, symbol: size}, {})
+        except MirError:
+            continue
+        return size
+    return 1

@@ -1,0 +1,119 @@
+"""Each decomposition computes what the op's kernel does, over the kernel's whole range."""
+
+import numpy as np
+import pytest
+
+import mir
+from mir import ops
+from mir.analysis.flops import FlopCounter
+from mir.core.operation import OPERATION_CLASSES
+from mir.graph.decompositions import decompose
+from mir.graph.decompositions.expand import Decomposer
+
+EDGES = [-np.inf, -6e4, -90, -3, -1, -0.3, -1e-4, -0.0, 0, 1e-7, 3e-3, 0.5, 2, 90, 6e4, np.inf, np.nan]
+IMAGE = ("N", 4, "H", 4)
+
+# An op, and for each operand its shape, or its elements as a list.
+CASES = [
+    *(
+        (op, [EDGES])
+        for op in (
+            "Relu(%0)",
+            "Clip(%0, min=-1, max=6)",
+            "Clip(%0, max=2)",
+            "LeakyRelu(%0, alpha=0.2)",
+            "Elu(%0, alpha=1.5)",
+            "HardSigmoid(%0, alpha=0.2)",
+            "HardSwish(%0)",
+            "Silu(%0)",
+            "Softplus(%0)",
+            "Reciprocal(%0)",
+            "Rsqrt(%0)",
+            "Expm1(%0)",
+            "Log1p(%0)",
+            "IsNaN(%0)",
+            "ReduceLogSumExp(%0)",
+        )
+    ),
+    ("Gelu(%0)", [[-6e4, -1, 0, 1e-7, 2, 6e4]]),
+    ("Gelu(%0, approximate=True)", [[-6e4, -1, 0, 1e-7, 2, 6e4]]),
+    ("PRelu(%0, %1)", [IMAGE, (4,)]),
+    ("Atan2(%0, %1)", [[[each] for each in EDGES], EDGES]),
+    ("Softmax(%0, axis=1)", [IMAGE]),
+    ("LogSoftmax(%0)", [[-200, 0, 300]]),
+    ("ReduceLogSumExp(%0, axes=(1, 2))", [IMAGE]),
+    ("FrobeniusNorm(%0, reduce_all=True)", [[300, 400]]),
+    ("LayerNorm(%0, %1, %2)", [[[1000, 1001, 1004, 700]], (4,), (4,)]),
+    ("RMSNorm(%0, %1, axis=2)", [IMAGE, (4,)]),
+    ("FullyConnected(%0, %1, %2)", [IMAGE, (3, 4), (3,)]),
+    ("Attention(%0, %1, %2, causal=True)", [IMAGE, ("N", 2, "H", 4), ("N", 2, "H", 3)]),
+    (
+        "Attention(%0, %1, %2, %3, zero_masked_rows=True)",
+        [(1, 1, 2, 4)] * 3 + [[[0, -np.inf], [-np.inf] * 2]],
+    ),
+    *(
+        (f'{op}, data_format="{data_format}")', operands)
+        for data_format in ("NCHW", "NHWC")
+        for op, operands in (
+            ("BatchNorm(%0, %1, %2, %3, %4", [IMAGE, (4,), (4,), (4,), [0, 1, 2, 3]]),
+            ("GroupNorm(%0, %1, %2", [IMAGE, (4,), (4,)]),
+            ("GroupNorm(%0, %1, %2, groups=2", [IMAGE, (4,), (4,)]),
+            ("LocalResponseNorm(%0, size=4, alpha=0.5", [IMAGE]),
+            ("GlobalAvgPool(%0", [IMAGE]),
+            ("GlobalMaxPool(%0", [IMAGE]),
+            ("PixelShuffle(%0, factor=2", [("N", 8, "H", 8)]),
+            ('PixelShuffle(%0, factor=2, order="block_major"', [("N", 8, "H", 8)]),
+            ("PixelUnshuffle(%0, factor=2", [IMAGE]),
+            ('PixelUnshuffle(%0, factor=2, order="block_major"', [IMAGE]),
+        )
+    ),
+]
+
+
+def graph_and_feeds(op, operands, dtype):
+    rng = np.random.default_rng(0)
+    feeds, inputs = {}, []
+    for index, given in enumerate(operands):
+        is_shape = isinstance(given, tuple)
+        array = rng.standard_normal([{"N": 2, "H": 6}.get(n, n) for n in given]) if is_shape else given
+        feeds[str(index)] = np.array(array, dtype)
+        inputs.append(f"%{index}: {dtype}[{', '.join(map(str, given if is_shape else np.shape(given)))}]")
+    return mir.parse(f"graph g({', '.join(inputs)}) {{\n%y = {op}\nreturn %y }}"), feeds
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 3e-6), ("float16", 1e-3)])
+@pytest.mark.parametrize(("op", "operands"), CASES, ids=[op for op, _ in CASES])
+def test_a_decomposition_agrees_with_the_kernel(op, operands, dtype, tolerance):
+    graph, feeds = graph_and_feeds(op, operands, dtype)
+    expected = mir.run(graph, feeds)["y"]
+    assert decompose(graph, lambda op: False)
+    graph.verify()
+    assert not any(Decomposer.handles(type(each)) for each in graph.operations)
+    # Sums of random numbers may cancel. Single elements keep their relative error, however small.
+    floor = tolerance if isinstance(operands[0], tuple) else 1e-37
+    np.testing.assert_allclose(mir.run(graph, feeds)["y"], expected, rtol=tolerance, atol=floor, strict=True)
+
+
+def test_every_decomposition_has_a_case():
+    composite = {n for n, cls in OPERATION_CLASSES.items() if Decomposer.handles(cls) and not cls.is_abstract}
+    assert composite - {"HybridFullyConnected"} == {op.partition("(")[0] for op, _ in CASES}
+
+
+def test_every_op_says_what_it_costs():
+    silent = [
+        name
+        for name, cls in OPERATION_CLASSES.items()
+        if not (cls.is_abstract or cls.moves_elements or FlopCounter.handles(cls) or Decomposer.handles(cls))
+    ]
+    assert not silent
+
+
+def test_a_decomposition_of_another_shape_is_refused():
+    class Halved(ops.Custom):
+        def decompose(self, builder, x):
+            return builder.slice(x, 0, 0, 2)
+
+    g = mir.Graph()
+    g.output(g.add(Halved(g.input("x", "float32", (4,)))), "y")
+    with pytest.raises(mir.MirError, match=r"gives float32\[4\], but its decomposition gives float32\[2\]"):
+        mir.run(g, {"x": np.ones(4, np.float32)})
