@@ -1,4 +1,4 @@
-"""A model file, through Circle's generated bindings: all that TFLite has keeps its number there."""
+"""A model file: its subgraphs, buffers and operators."""
 
 from __future__ import annotations
 
@@ -10,19 +10,24 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from circle_schema.v0_10 import circle
+from flatbuffers.number_types import Uint8Flags, Uint32Flags
 
 from mir.base.errors import MirError
 from mir.core.types import Array
 
-Table = Any
-"""One of the bindings' objects, which have no annotations."""
+from . import schema
+from .schema import CIRCLE, CODE_IS_ELSEWHERE, TFLITE, Table
+
 Item = TypeVar("Item")
 
-_SCHEMA_VERSIONS = {b"TFL3": (3,), b"CIR0": (0, 3)}
-_CODE_IS_ELSEWHERE = 127
-_OPERATORS = {
-    code: name for name, code in vars(circle.BuiltinOperator.BuiltinOperator).items() if name.isupper()
-}
+_SCHEMA_VERSIONS = {TFLITE: (3,), CIRCLE: (0, 3)}
+_OPERATORS = {code: name for name, code in schema.OPERATOR_CODES.items()}
+_TENSOR_STORAGE = 10
+"""The field of a Tensor that is `external_buffer` in TFLite, and `compression_type` in Circle."""
+_SUBGRAPH_DATA_FORMAT = 5
+"""A deprecated field of Circle's SubGraph."""
+_NEWER_FIELDS = 16
+"""How many fields past those of the bindings are looked for in an options table."""
 
 
 def damaged(problem: str) -> NoReturn:
@@ -52,11 +57,37 @@ class Model:
         identifier = self._bytes[4:8]
         if identifier not in _SCHEMA_VERSIONS:
             raise MirError("this is neither a TFLite nor a Circle model. Check the file and its suffix.")
-        self.is_circle = identifier == b"CIR0"
+        self.is_circle = identifier == CIRCLE
         self._root: Table = circle.Model.ModelT.InitFromPackedBuf(self._bytes)  # type: ignore[no-untyped-call]
         if self._root.version not in _SCHEMA_VERSIONS[identifier]:
             raise MirError(f"schema version {self._root.version} is not supported. Convert the model again.")
         self.operator_count = sum(len(subgraph.operators or ()) for subgraph in self._root.subgraphs or ())
+        stored = circle.Model.Model.GetRootAs(self._bytes)  # type: ignore[no-untyped-call]
+        for index, subgraph in enumerate(self._root.subgraphs or ()):
+            self._add_missing_fields(subgraph, stored.Subgraphs(index))
+
+    def _add_missing_fields(self, subgraph: Table, stored: Table) -> None:
+        """Note on each tensor and operator what the bindings would read wrongly, or pass over."""
+        if self.is_circle and stored._tab.GetSlot(4 + 2 * _SUBGRAPH_DATA_FORMAT, 0, Uint8Flags):
+            raise MirError(
+                "its images have their channels first, which Circle has dropped. Convert it again."
+            )
+        for index, tensor in enumerate(subgraph.tensors or ()):
+            tensor.externalBuffer = 0
+            if not self.is_circle:
+                fields, tensor.compressionType = stored.Tensors(index)._tab, 0
+                tensor.externalBuffer = fields.GetSlot(4 + 2 * _TENSOR_STORAGE, 0, Uint32Flags)
+        for index, operator in enumerate(subgraph.operators or ()):
+            operator.newerOptions = []
+            if options := operator.builtinOptions or operator.builtinOptions2:
+                unpacked = stored.Operators(index)
+                fields = unpacked.BuiltinOptions() if operator.builtinOptions else unpacked.BuiltinOptions2()
+                known = schema.field_count(_kind(options))
+                operator.newerOptions = [
+                    field
+                    for field in range(known, known + _NEWER_FIELDS)
+                    if schema.field_offset(fields, field)
+                ]
 
     def subgraph(self, index: int) -> Table:
         return item(self._root.subgraphs, index, "subgraph")
@@ -83,21 +114,25 @@ class Model:
         code = item(self._root.operatorCodes, operator.opcodeIndex, "operator code")
         number = code.deprecatedBuiltinCode
         if number >= 0:  # Only Circle's own operators are negative, and old files hold 0 in the wide field.
-            number = code.builtinCode if number in (0, _CODE_IS_ELSEWHERE) else max(number, code.builtinCode)
+            number = code.builtinCode if number in (0, CODE_IS_ELSEWHERE) else max(number, code.builtinCode)
         name = _OPERATORS.get(number, f"BUILTIN_{number}")
         return f"custom:{text(code.customCode)}" if name == "CUSTOM" else name
 
     def options(self, operator: Table) -> dict[str, Any]:
         """An operator's options, under the names that the schema gives them."""
-        table = operator.builtinOptions or operator.builtinOptions2
+        table, op_type = operator.builtinOptions or operator.builtinOptions2, self.operator_type(operator)
+        if op_type.startswith("custom:"):
+            custom = self._stored(
+                operator.customOptions, operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
+            )
+            return {"custom_options": custom.tobytes()} if custom.size else {}
+        if table is None or _kind(table) != schema.options_name(op_type):
+            return {}  # Runtimes take another operator's table for none.
         options = {
             re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name): _plain(value)
-            for name, value in (vars(table) if table else {}).items()
+            for name, value in vars(table).items()
         }
-        custom = self._stored(
-            operator.customOptions, operator.largeCustomOptionsOffset, operator.largeCustomOptionsSize
-        )
-        return options | ({"custom_options": custom.tobytes()} if custom.size else {})
+        return options | {f"field_{field}": True for field in operator.newerOptions}
 
     def _stored(self, inside: Array | None, offset: int, size: int) -> Array:
         if offset <= 1:  # Writers put 1 there as a placeholder.
@@ -109,3 +144,7 @@ class Model:
 
 def _plain(option: Any) -> Any:
     return tuple(option.tolist()) if isinstance(option, np.ndarray) else option
+
+
+def _kind(table: Table) -> str:
+    return type(table).__name__.removesuffix("T")

@@ -16,7 +16,8 @@ from mir.graph.builder import Builder, Integer, Integers
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import Attributes, UnsupportedError
 
-from .file import Table, damaged, numbers
+from .file import damaged, numbers
+from .schema import ACTIVATIONS, Table
 from .tensors import Stored, dtype_of, quantization_of
 
 if TYPE_CHECKING:
@@ -43,8 +44,6 @@ Entry = Value | Stored | Complex | Handle
 Lowering = Callable[["Node"], Entry | Sequence[Entry]]
 
 LOWERINGS: dict[str, Lowering] = {}
-
-_ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 
 
 def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
@@ -176,7 +175,7 @@ class Node:
         return self.builder.add(op_class(*operands, quantization=quantization, **attributes))
 
     def activation(self) -> str:
-        return self.options.choice("fused_activation_function", _ACTIVATIONS, 0)
+        return self.options.choice("fused_activation_function", ACTIVATIONS, 0)
 
     def activate(self, x: Value, activation: str | None = None) -> Value:
         """Apply the named activation, by default the fused one."""

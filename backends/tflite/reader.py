@@ -52,12 +52,12 @@ def _add_input(scope: Scope, index: int, position: int, options: ReadOptions) ->
         dtype = dtype_of(tensor)
         quantization = quantization_of(tensor, dtype)
     except UnsupportedError as error:
-        raise MirError(f"the input {error}. Convert the model with numeric inputs.") from None
+        raise MirError(f"the input {error}. Convert the model with another type of input.") from None
     dims = dims_of(tensor)
     declared = [_symbol(position, axis, len(dims)) if dim is None else dim for axis, dim in enumerate(dims)]
-    return scope.builder.graph.input(
-        name, dtype, options.input_shape(name, declared), quantization=quantization
-    )
+    # Old files have no `has_rank`, so an input without a shape is a scalar until it is given one.
+    shape = options.input_shape(name, declared if declared or tensor.hasRank else None) or ()
+    return scope.builder.graph.input(name, dtype, shape, quantization=quantization)
 
 
 def _symbol(position: int, axis: int, rank: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 
-from .file import Model, Table, damaged, item, numbers, text
+from .file import Model, damaged, item, numbers, text
 from .node import Complex, Entry, Handle, Lowering, Node, add_constant, relabeled
+from .schema import DTYPES, Table
 from .tensors import Stored, dims_of, dtype_of, quantization_of, stored_in
 
 _MOST_COPIES = 64
@@ -72,7 +73,8 @@ class Scope:
         inputs, caller = numbers(self.subgraph.inputs), self.builder.origin
         if len(inputs) != len(arguments):
             damaged(f"subgraph {self._path[-1]} takes {len(inputs)} inputs, but is given {len(arguments)}")
-        self.entries.update(zip(inputs, arguments, strict=True))
+        for index, argument in zip(inputs, arguments, strict=True):
+            self.entries[index] = self.as_declared(self.builder, argument, index)
         for operator in self.subgraph.operators or ():
             self._lower(operator)
         self.builder.origin = caller
@@ -86,6 +88,10 @@ class Scope:
     def tensor(self, index: int) -> Table:
         return item(self.subgraph.tensors, index, "tensor")
 
+    def declared_dims(self, index: int) -> list[int | None]:
+        """None for a dim that is dynamic, or that the user's input shapes may have changed."""
+        return [dim if self.program.trusts_shapes else None for dim in dims_of(self.tensor(index))]
+
     def entry(self, index: int) -> Entry | None:
         """None for a state that no operator has written yet."""
         if index not in self.entries:
@@ -93,7 +99,9 @@ class Scope:
             if tensor.isVariable:
                 return None
             if (stored := stored_in(self.program.model, tensor)) is None:
-                damaged(f"'{self.names[index]}' is read before anything makes it")
+                if any(index in numbers(each.outputs) for each in self.subgraph.operators or ()):
+                    damaged(f"'{self.names[index]}' is read before it is made")
+                raise UnsupportedError(f"'{self.names[index]}' is scratch memory: no operator writes it")
             self.entries[index] = stored
         return self.entries[index]
 
@@ -110,10 +118,10 @@ class Scope:
         return entry if permutation is None else self.builder.transpose(entry, permutation)
 
     def zeros(self, index: int, shape: Sequence[int | Value]) -> Value:
-        """Real zeros with the dtype and quantization of a tensor."""
+        """A state tensor as LiteRT resets it: to its zero point if it is int8, else to zero bytes."""
         dtype = dtype_of(self.tensor(index))
         quantization = quantization_of(self.tensor(index), dtype)
-        zero = 0 if quantization is None else quantization.zero_point[0]
+        zero = 0 if quantization is None or dtype != np.int8 else quantization.zero_point[0]
         return self.builder.broadcast(self.builder.constant(zero, dtype, quantization=quantization), shape)
 
     def _constant(self, index: int, stored: Stored, permutation: tuple[int, ...] | None) -> Value:
@@ -163,20 +171,25 @@ class Scope:
         if len(results) != len(node.outputs):
             damaged(f"the operator makes {len(results)} tensors, but lists {len(node.outputs)}")
         return [
-            self._as_declared(result, self.tensor(index)) if isinstance(result, Value) else result
+            self.as_declared(self.builder, result, index)
             for result, index in zip(results, node.outputs, strict=True)
         ]
 
-    def _as_declared(self, result: Value, tensor: Table) -> Value:
+    def as_declared(self, builder: Builder, result: Entry, index: int) -> Entry:
         """Positions may be int32, and an operator that copies bytes may give them another scale."""
-        if result.dtype is None:
+        tensor = self.tensor(index)
+        if isinstance(result, Stored) and not result.is_widened and tensor.type in DTYPES:
+            if result.array.dtype != dtype_of(tensor):
+                raise UnsupportedError(f"'{text(tensor.name)}' is given a tensor of {result.array.dtype}")
+            return replace(result, quantization=quantization_of(tensor, result.array.dtype))
+        if not isinstance(result, Value) or result.dtype is None:
             return result
         dtype = dtype_of(tensor)
         if result.dtype == np.int64 and dtype.kind == "i":
-            result = self.builder.cast(result, dtype)
+            result = builder.cast(result, dtype)
         if result.dtype != dtype:
             raise UnsupportedError(f"a result of {dtype} from these operands is not supported")
-        return relabeled(self.builder, result, quantization_of(tensor, dtype))
+        return relabeled(builder, result, quantization_of(tensor, dtype))
 
     # What cannot be lowered
 

@@ -11,28 +11,10 @@ import numpy as np
 from mir.core.types import Array, DType, Quantization, as_dtype
 from mir.importing.attributes import UnsupportedError
 
-from .file import Model, Table, damaged, numbers, text
+from .file import Model, damaged, numbers, text
+from .schema import DTYPES, Table
 
 # By the schema's TensorType. Weights narrower than a byte are unpacked into bytes.
-_DTYPES = {
-    0: "float32",
-    1: "float16",
-    2: "int32",
-    3: "uint8",
-    4: "int64",
-    6: "bool",
-    7: "int16",
-    8: "complex64",
-    9: "int8",
-    10: "float64",
-    11: "complex128",
-    12: "uint64",
-    15: "uint32",
-    16: "uint16",
-    18: "bfloat16",
-    21: "float8_e4m3fn",
-    22: "float8_e5m2",
-}
 _PACKED = {-1: ("uint8", 4), 17: ("int8", 4), 19: ("int8", 2), 20: ("uint8", 4)}
 _UNSUPPORTED = {5: "string", 13: "resource", 14: "variant"}
 _MOST_ZEROS_PER_STORED_ELEMENT = 4096
@@ -55,10 +37,10 @@ class Stored:
 
 
 def dtype_of(tensor: Table) -> DType:
-    if tensor.type not in _DTYPES:
+    if tensor.type not in DTYPES:
         kind = _UNSUPPORTED.get(tensor.type, f"type {tensor.type}")
         raise UnsupportedError(f"'{text(tensor.name)}' is a {kind} tensor, which is not supported")
-    return as_dtype(_DTYPES[tensor.type])
+    return as_dtype(DTYPES[tensor.type])
 
 
 def dims_of(tensor: Table) -> list[int | None]:
@@ -78,9 +60,9 @@ def quantization_of(tensor: Table, dtype: DType) -> Quantization | None:
         zero_points *= len(scales)
     limits = np.iinfo(dtype)
     if not all(0 <= scale < math.inf for scale in scales):
-        damaged(f"'{name}' has a scale that is negative or not finite")
+        raise UnsupportedError(f"'{name}' has a scale that is negative or not finite")
     if not all(limits.min <= zero_point <= limits.max for zero_point in zero_points):
-        damaged(f"'{name}' has a zero point that {dtype} cannot hold")
+        raise UnsupportedError(f"'{name}' has a zero point that {dtype} cannot hold")
     axis = None
     if len(scales) > 1:
         shape = numbers(tensor.shape)
@@ -94,8 +76,8 @@ def quantization_of(tensor: Table, dtype: DType) -> Quantization | None:
 def stored_in(model: Model, tensor: Table) -> Stored | None:
     """The contents, or None for a tensor that is computed."""
     name, shape, data = text(tensor.name), numbers(tensor.shape), model.buffer(tensor.buffer)
-    if tensor.compressionType:
-        where = "compressed" if model.is_circle else "in another file"
+    if tensor.compressionType or tensor.externalBuffer:
+        where = "compressed" if tensor.compressionType else "in another file"
         raise UnsupportedError(f"the contents of '{name}' are {where}, which is not supported")
     if not data.size and 0 not in shape:
         return None

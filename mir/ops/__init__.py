@@ -96,6 +96,7 @@ from mir.ops.indexing import (
     Unique,
 )
 from mir.ops.integer import (
+    HybridDepthwiseConv2D,
     HybridFullyConnected,
     HybridMatMul,
     IntegerL2Normalize,
@@ -253,6 +254,7 @@ __all__ = [
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "HybridDepthwiseConv2D",
     "HybridFullyConnected",
     "HybridMatMul",
     "Identity",

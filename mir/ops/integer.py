@@ -9,6 +9,7 @@ from typing import Literal
 
 from mir.core.operands import Operand, Operands
 from mir.core.operation import Operation
+from mir.ops.convolution import Conv2D
 from mir.ops.elementwise import Binary
 from mir.ops.linear import FullyConnected, MatMul
 
@@ -40,6 +41,13 @@ class HybridMatMul(MatMul):
     is_discontinuous = True
 
     asymmetric: bool = False
+
+
+class HybridDepthwiseConv2D(Conv2D):
+    """A float x by int8 weights, with each sample of x rounded to int8 from its minimum to its maximum.
+
+    A Conv2D does the same, unless it has one group and one scale: then it rounds evenly about zero.
+    """
 
 
 class IntegerLSTM(Operation):

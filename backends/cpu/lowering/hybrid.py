@@ -43,7 +43,8 @@ class HybridLowering(NamedTuple):
         """Each sample is rounded as a whole: evenly about zero only in a plain Conv with one scale."""
         weight, scales = self._weights(op.weight)
         x = channels_last(op, self.plain.floats(op.x))
-        rounded = self._rounded(x, range(1, x.rank), len(np.unique(scales)) > 1 or op.groups > 1)
+        asymmetric = len(np.unique(scales)) > 1 or op.groups > 1 or isinstance(op, ops.HybridDepthwiseConv2D)
+        rounded = self._rounded(x, range(1, x.rank), asymmetric)
         axes = geometry(op, x, weight.shape[2:])
         sums = self.plain.int8_convolution(
             rounded.stored, rounded.zero_point, weight, _NO_ZERO_POINT, 0, axes, op.groups

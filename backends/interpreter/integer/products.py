@@ -135,7 +135,9 @@ def _hybrid_convolution(
     op: ops.Convolution, x: Array, weight: Array, scheme: Quantization, bias: Array | None
 ) -> Array:
     """Each sample is rounded as a whole: evenly about zero only in a plain Conv with one scale."""
-    asymmetric = len(set(scheme.scale)) > 1 or op.groups > 1 or isinstance(op, ops.DeConv)
+    asymmetric = (
+        len(set(scheme.scale)) > 1 or op.groups > 1 or isinstance(op, ops.DeConv | ops.HybridDepthwiseConv2D)
+    )
     samples, scales = (
         RoundedRows.of(x, tuple(range(1, x.ndim)), asymmetric),
         np.array(scheme.scale, np.float32),

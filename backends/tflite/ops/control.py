@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from mir import ops
@@ -11,9 +12,10 @@ from mir.graph.builder import END, Builder
 from mir.graph.graph import Graph
 from mir.graph.loops import widened
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.dim import all_static
 
 from ..file import damaged, text
-from ..node import Entry, Handle, Node, add_constant, lowers
+from ..node import Entry, Handle, Node, add_constant, lowers, relabeled
 from ..tensors import Stored
 
 
@@ -39,7 +41,7 @@ class _Crossing:
         arguments, contents = _among_handles(self.arguments, operands)
         variables: dict[Handle, Entry] = dict(zip(self._variables, contents, strict=True))
         results = self._node.scope.callee(index, builder, variables).run(arguments)
-        return results, self._contents(builder, variables)
+        return results, _relabeled_like(builder, self._contents(builder, variables), contents)
 
     def finish(self, pattern: Sequence[Value | Handle], values: Sequence[Value]) -> list[Value | Handle]:
         """The operator's results from those of the If or Loop, whose last ones go into the variables."""
@@ -58,6 +60,14 @@ class _Crossing:
 
 def _tensors(entries: Sequence[Entry | None]) -> list[Value]:
     return [entry for entry in entries if isinstance(entry, Value)]
+
+
+def _relabeled_like(builder: Builder, values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
+    """Bytes are copied between subgraphs as they are, whatever scales the two sides declare."""
+    return [
+        relabeled(builder, x, model.quantization) if x.dtype == model.dtype else x
+        for x, model in zip(values, models, strict=True)
+    ]
 
 
 def _among_handles(
@@ -93,7 +103,10 @@ def _if(node: Node) -> list[Value | Handle]:
         builder = _new_subgraph(node, index)
         inputs = [builder.graph.typed_input(None, value.type) for value in crossing.operands]
         results, contents = crossing.call(builder, index, inputs)
-        for output in _tensors(results) + contents:
+        declared = [
+            node.scope.as_declared(builder, result, tensor) for result, tensor in zip(results, node.outputs)
+        ]
+        for output in _tensors(declared) + contents:
             builder.graph.output(output)
         return builder.graph, results
 
@@ -127,7 +140,7 @@ def _while(node: Node) -> list[Value | Handle]:
             builder, body_index, [body.typed_input(None, type) for type in types]
         )
         _check_alike(crossing.arguments, results)
-        outputs = checked(builder, _tensors(results) + contents)
+        outputs = checked(builder, _relabeled_like(builder, _tensors(results) + contents, initial))
         # Where a shape is unknown, an unknown operator made it. Then nothing runs, and the type may stay.
         wider = [
             type if value.shape is None else widened(type, value.type, f"carried{body_index}_{n}")
@@ -178,7 +191,15 @@ def _read_variable(node: Node) -> Entry:
     handle, variables = _handle(node), node.scope.variables
     if handle not in variables:
         raise UnsupportedError(f"the contents of the variable '{text(handle.name)}' are not known here")
-    return variables[handle]
+    contents, declared = variables[handle], node.scope.declared_dims(node.outputs[0])
+    shape = contents.array.shape if isinstance(contents, Stored) else getattr(contents, "shape", None)
+    # LiteRT copies the bytes into the declared shape, and resizes only a result that has none.
+    if (sizes := all_static(shape or ())) and declared and None not in declared and sizes != declared:
+        if math.prod(sizes) != math.prod(filter(None, declared)):
+            raise UnsupportedError(f"it reads a variable of the shape {tuple(sizes)} as {tuple(declared)}")
+        x = add_constant(node.builder, contents) if isinstance(contents, Stored) else contents
+        return node.builder.reshape(_tensors([x])[0], list(filter(None, declared)))
+    return contents
 
 
 def _handle(node: Node) -> Handle:

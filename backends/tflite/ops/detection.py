@@ -88,7 +88,8 @@ def _settings(stored: bytes) -> dict[str, Any]:
         for name in (*_COUNTS, *_REALS, "use_regular_nms"):
             with suppress(KeyError):
                 settings[name] = table[name].AsFloat if name in _REALS else table[name].AsInt
-        is_sound = all(0 < settings[name] < 2**31 for name in _COUNTS) and settings.keys() >= set(_REALS)
+        counts = _COUNTS if settings["use_regular_nms"] else _COUNTS[:-1]
+        is_sound = all(0 < settings[name] < 2**31 for name in counts) and settings.keys() >= set(_REALS)
     except (struct.error, AssertionError, LookupError, OverflowError, TypeError, ValueError):
         is_sound = False
     if not is_sound:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import Quantization
+from mir.core.types import Quantization, is_float
 from mir.core.value import Value
 from mir.graph.quantized import dequantized, quantized
 from mir.importing.attributes import UnsupportedError
@@ -19,6 +19,7 @@ from mir.integer.fixed_point import round_half_away
 
 from ..node import Entry, Node, lowers, relabeled
 from ..tensors import Stored
+from .linear import require_symmetric
 
 Spelling = tuple[type[Operation], dict[str, Any]]
 
@@ -85,7 +86,10 @@ def _leaky_relu(node: Node) -> Value:
 
 @lowers("GELU")
 def _gelu(node: Node) -> Value:
-    return node.compute(ops.Gelu, node[0], approximate=node.option("approximate"))
+    result = node.compute(ops.Gelu, node[0], approximate=node.option("approximate"))
+    if result.dtype == np.int16:
+        require_symmetric(node[0], result)
+    return result
 
 
 @lowers("ADD", "SUB", "MUL", "DIV")
@@ -186,8 +190,12 @@ def _quantize(node: Node) -> Value:
 @lowers("DEQUANTIZE")
 def _dequantize(node: Node) -> Entry:
     entry = node.entry(0)
+    source = entry if isinstance(entry, Stored) else node[0]
+    dtype = source.array.dtype if isinstance(source, Stored) else source.known_dtype
+    if node.dtype != np.float32 or (source.quantization is None and not is_float(dtype)):
+        raise UnsupportedError("its operand must have a scale or be a float, and its result be float32")
     return (
-        replace(entry, is_widened=True) if isinstance(entry, Stored) else dequantized(node.builder, node[0])
+        replace(source, is_widened=True) if isinstance(source, Stored) else dequantized(node.builder, source)
     )
 
 

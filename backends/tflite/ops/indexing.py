@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.graph.quantized import dequantized
+from mir.importing.attributes import UnsupportedError
 
-from ..node import Node, lowers
+from ..node import Node, lowers, relabeled
 
 
 @lowers("GATHER")
@@ -31,11 +34,17 @@ def _embedding_lookup(node: Node) -> Value:
     quantization = table.quantization
     if quantization is None or node.dtype.kind != "f":
         return builder.gather(table, rows, 0)
-    if quantization.axis != 0:
-        return dequantized(builder, builder.gather(table, rows, 0))
+    if table.known_dtype.itemsize > 1 or quantization.axis not in (None, 0):
+        raise UnsupportedError("a table must hold bytes, with one scale or one for each row")
+    # The kernel reads signed bytes, whatever the type and the zero points say.
+    signed = replace(quantization, dtype=np.dtype(np.int8), zero_point=(0,) * len(quantization.scale))
+    if table.quantization != signed:
+        table = builder.add(ops.Bitcast(table, dtype=np.int8, quantization=signed))
+    if quantization.axis is None:
+        return builder.cast(dequantized(builder, builder.gather(table, rows, 0)), node.dtype)
     scales = builder.gather(builder.constant(quantization.scale, np.float32), rows, 0)
-    steps = builder.cast(builder.gather(node.raw(1), rows, 0), np.float32)
-    return builder.times(steps, builder.along_axis(scales, 0, table.rank))
+    steps = builder.cast(builder.gather(relabeled(builder, table, None), rows, 0), np.float32)
+    return builder.cast(builder.times(steps, builder.along_axis(scales, 0, table.rank)), node.dtype)
 
 
 @lowers("SCATTER_ND")

@@ -99,11 +99,19 @@ def _split_evenly(node: Node) -> tuple[Value, ...]:
 @lowers("SPLIT_V")
 def _split_v(node: Node) -> tuple[Value, ...]:
     node.options.expect("num_splits", len(node.outputs))
-    x, axis, sizes = node[0], node.axis(2), node.known(1)
-    if sizes is not None and -1 in sizes:
-        rest = node.builder.calculate(ops.Sub, node.builder.size(x, axis), sum(sizes) + 1)
-        return _split(node, x, [rest if size == -1 else size for size in sizes], axis)
-    return _split(node, x, sizes or node.items(1), axis)
+    builder, x, axis, sizes = node.builder, node[0], node.axis(2), node.items(1)
+    if all(isinstance(size, int) and size >= 0 for size in sizes):
+        return _split(node, x, sizes, axis)
+    total = functools.reduce(functools.partial(builder.calculate, ops.Add), sizes, 1)
+    rest = builder.calculate(ops.Sub, builder.size(x, axis), total)
+
+    def resolved(size: Integer) -> Integer:
+        """A size of -1 stands for the rest of the axis."""
+        if isinstance(size, int):
+            return rest if size == -1 else size
+        return builder.select(builder.binary(ops.Equal, size, -1), builder.scalar(rest), size)
+
+    return _split(node, x, [resolved(size) for size in sizes], axis)
 
 
 def _split(node: Node, x: Value, sizes: Sequence[Integer], axis: int) -> tuple[Value, ...]:
@@ -140,6 +148,8 @@ def _strided_slice(node: Node, x: Value) -> Value:
     masks, is_relative = {kind: node.option(f"{kind}_mask") for kind in kinds}, node.option("offset")
     entries = list(zip(node.items(1), node.items(2), node.ints(3), strict=True))
     flags = [{kind for kind in kinds if masks[kind] >> bit & 1} for bit in range(len(entries))]
+    if (masks["ellipsis"] | masks["new_axis"]) >> len(entries):
+        raise UnsupportedError("its masks add axes past its bounds")
     skipped = x.rank - sum(not flag & {"ellipsis", "new_axis"} for flag in flags)
     ranges: dict[int, tuple[Integer, Integer, Integer]] = {}
     picks: dict[int, Integer] = {}
@@ -156,7 +166,8 @@ def _strided_slice(node: Node, x: Value) -> Value:
             picks[axis] = (0 if step > 0 else -1) if "begin" in flag else start
         elif step != 1 or not flag >= {"begin", "end"}:
             if is_relative and "end" not in flag:
-                stop = node.builder.calculate(ops.Add, 0 if "begin" in flag else start, stop)
+                start = (0 if step > 0 else -1) if "begin" in flag else start
+                stop = _stop_after(node, node.builder.size(x, axis), start, stop, step)
             first, last = (0, END) if step > 0 else (-1, -END)
             ranges[axis] = (first if "begin" in flag else start, last if "end" in flag else stop, step)
         axis += 1
@@ -164,6 +175,15 @@ def _strided_slice(node: Node, x: Value) -> Value:
     for axis in reversed(picks):
         x = node.builder.gather(x, picks[axis], axis)
     return node.builder.unsqueeze(x, new_axes)
+
+
+def _stop_after(node: Node, size: Integer, start: Integer, length: Integer, step: int) -> Integer:
+    """The stop of a slice that gives its length. A negative start counts from the end first."""
+    calculate = node.builder.calculate
+    if step < 0:
+        raise UnsupportedError("an offset together with a negative stride is not supported")
+    is_negative = calculate(ops.Sub, 0, calculate(ops.Max, calculate(ops.Min, start, 0), -1))
+    return calculate(ops.Add, calculate(ops.Add, start, calculate(ops.Mul, is_negative, size)), length)
 
 
 @lowers("REVERSE_V2")

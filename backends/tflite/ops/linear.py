@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.core.types import Quantization
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
@@ -16,7 +17,34 @@ def is_hybrid(x: Value, weight: Value) -> bool:
     hybrid = weight.quantization is not None and x.quantization is None
     if hybrid and (x.dtype != np.float32 or weight.dtype != np.int8):
         raise UnsupportedError(f"{weight.dtype} weights under {x.dtype} activations are not supported")
+    if hybrid:
+        require_symmetric(weight)
     return hybrid
+
+
+def require_symmetric(*tensors: Value) -> None:
+    """For signed tensors whose zero points LiteRT's kernels pass over."""
+    for x in tensors:
+        if x.quantization is not None and x.known_dtype.kind != "u" and np.any(x.quantization.zero_point):
+            raise UnsupportedError(f"'{x.name}' has a zero point, which this operator's kernels ignore")
+
+
+def layer_bias(node: Node, position: int, x: Value, weight: Value) -> list[Value]:
+    """The bias as a vector, if there is one. Kernels add it to the sums, whatever scale it declares."""
+    if not node.has(position):
+        return []
+    bias = node[position]
+    bias = bias if bias.rank == 1 else node.builder.reshape(bias, [-1])
+    if x.quantization and weight.quantization and (declared := bias.quantization):
+        scale = np.float32(x.quantization.scale[0]) * np.array(weight.quantization.scale, np.float32)
+        is_alike = len(declared.scale) in (1, scale.size) or scale.size == 1
+        if not is_alike or not np.allclose(declared.scale, scale, 1e-3, 0) or np.any(declared.zero_point):
+            axis = 0 if scale.size > 1 else None
+            of_sums = Quantization(declared.dtype, tuple(scale), (0,) * scale.size, axis)
+            if bias.constant is None:
+                return [relabeled(node.builder, bias, of_sums)]
+            return [node.builder.constant(bias.constant, quantization=of_sums)]
+    return [bias]
 
 
 def dense(node: Node, x: Value, weight: Value, *bias: Value) -> Value:
@@ -33,8 +61,9 @@ def _fully_connected(node: Node) -> Value:
     x, weight = node[0], node[1]
     if not node.option("keep_num_dims") and (x.shape is None or x.dims[1:] != weight.dims[1:]):
         x = node.builder.reshape(x, [-1, node.builder.size(weight, -1)])
-    bias = [node.builder.reshape(each, [-1]) if each.rank != 1 else each for each in node.optional(2)]
-    return node.activate(dense(node, x, weight, *bias))
+    if weight.quantization is not None and weight.quantization.axis is not None:
+        require_symmetric(weight)
+    return node.activate(dense(node, x, weight, *layer_bias(node, 2, x, weight)))
 
 
 @lowers("BATCH_MATMUL")

@@ -19,7 +19,7 @@ from mir.integer.fixed_point import scaling_of
 from ..file import damaged, numbers
 from ..node import Node, add_constant, lowers, relabeled
 from ..tensors import Stored, quantization_of
-from .linear import dense, is_hybrid
+from .linear import dense, is_hybrid, require_symmetric
 
 # The inputs of one direction, each list in mir's gate order. TFLite's is input, forget, cell, output.
 _GATE_INPUTS = {
@@ -77,8 +77,11 @@ def _lstm(node: Node, x: Value, time_major: bool, offset: int = 0, first_state: 
     if first_state == 18:
         inputs["norm"] = list(_NORM_INPUTS)
     tensors = {role: _stacked(node, each) for role, each in inputs.items() if node.has(each[-1])}
-    if not tensors.keys() >= {"weight", "recurrence", "bias"} or x.rank != 3:
-        damaged("the LSTM lacks weights, or its input is no sequence")
+    if not tensors.keys() >= {"weight", "recurrence", "bias"}:
+        damaged("the LSTM lacks weights")
+    require_symmetric(*tensors.values())
+    if x.rank != 3:
+        raise UnsupportedError("its input must be a batch of sequences")
     batch = node.builder.size(x, 1 if time_major else 0)
     states = _state(node, first_state, batch), _state(node, first_state + 1, batch)
     attributes: dict[str, Any] = {
@@ -116,7 +119,7 @@ def _inner_scales(node: Node, has_norm: bool) -> dict[str, Any]:
         tensor = node.scope.tensor(node.intermediates[position])
         found = quantization_of(tensor, np.dtype(np.int16))
         if found is None:
-            damaged("an intermediate tensor of the LSTM has no scale")
+            raise UnsupportedError("an intermediate tensor of the LSTM has no scale")
         return found
 
     scales = {"gate_scales": [quantization(gate).scale[0] for gate in (0, 3, 1, 2)]} if has_norm else {}
@@ -208,6 +211,7 @@ def _svdf(node: Node) -> Value:
     builder, x, time_weights = node.builder, node[0], node[2]
     batch = builder.size(x, 0)
     memory = builder.reshape(_state(node, 4, batch), [batch, *builder.sizes(time_weights)])
+    require_symmetric(node[1], time_weights, memory)
     if x.quantization is None:
         newest, time_weights = dense(node, x, node[1]), dequantized(builder, time_weights)
     else:

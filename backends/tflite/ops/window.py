@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from mir.symbolic.dim import all_static
 
 from ..file import damaged
 from ..node import Node, lowers, relabeled
-from .linear import is_hybrid
+from .linear import is_hybrid, layer_bias, require_symmetric
 
 _INT32 = 2
 
@@ -31,10 +32,11 @@ def _geometry(node: Node, axes: str = "hw") -> dict[str, Any]:
 def _bias(node: Node, position: int, x: Value, weight: Value, outputs: Integer) -> list[Value]:
     """The bias of an int16 layer tells the accumulator's width, which decides the rounding."""
     is_hybrid(x, weight)  # refuses the mixtures that have no kernel
+    require_symmetric(weight)
     is_narrow = node.option("quantized_bias_type") == _INT32
     if is_narrow and x.dtype == np.int16 and not node.has(position):
         return [node.builder.full([outputs], 0, np.int32)]
-    return node.optional(position)
+    return layer_bias(node, position, x, weight)
 
 
 def _convolve(node: Node, op_class: type[ops.Conv], permutation: tuple[int, ...], axes: str = "hw") -> Value:
@@ -57,7 +59,9 @@ def _conv_2d(node: Node) -> Value:
 
 @lowers("DEPTHWISE_CONV_2D")
 def _depthwise_conv_2d(node: Node) -> Value:
-    return _convolve(node, ops.Conv2D, (3, 0, 1, 2))
+    x = node[0]
+    is_plain = x.shape is None or x.dims[-1] != 1 or not is_hybrid(x, node.transposed(1, (3, 0, 1, 2)))
+    return _convolve(node, ops.Conv2D if is_plain else ops.HybridDepthwiseConv2D, (3, 0, 1, 2))
 
 
 @lowers("CONV_3D")
@@ -76,13 +80,53 @@ def _conv_3d_transpose(node: Node) -> Value:
 
 
 def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, ...], axes: str) -> Value:
-    """The file gives the result's size. The padding is that of the convolution which starts from it."""
-    x, weight, geometry = node[2], node.transposed(1, permutation), _geometry(node, axes)
+    x, weight = node[2], node.transposed(1, permutation)
     operands = [x, weight, *_bias(node, 3, x, weight, node.builder.size(weight, 1))]
-    targets, windows = node.items(0)[1:-1], all_static(weight.dims[2:])
-    if len(targets) != len(axes) or x.rank != weight.rank or min(geometry["strides"]) < 1:
+    return _deconvolved(node, op_class, operands, node.items(0)[1:-1], _geometry(node, axes))
+
+
+@lowers("custom:Convolution2DTransposeBias")
+def _mediapipe_transpose_conv(node: Node) -> Value:
+    """MediaPipe's options are three int32: the padding (1 is SAME), then the strides across and down."""
+    stored, builder = node.option("custom_options") or b"", node.builder
+    if len(stored) < 12 or any(stored[12:]) or node.dtype != np.float32:
+        raise UnsupportedError("it is supported on floats, with a padding and two strides as its options")
+    padding, across, down = struct.unpack_from("<3i", stored)
+    if padding not in (1, 2):
+        raise UnsupportedError(f"padding={padding} is not supported")
+    x, weight = node[0], node.transposed(1, (3, 0, 1, 2))
+    targets: list[Integer] = []
+    # XNNPACK takes the result's size from the file.
+    declared = node.scope.declared_dims(node.outputs[0])
+    for axis, stride in ((1, down), (2, across)):
+        size = builder.calculate(ops.Mul, builder.size(x, axis), stride)
+        if padding == 2:
+            size = builder.calculate(
+                ops.Add, size, builder.calculate(ops.Sub, builder.size(weight, axis + 1), stride)
+            )
+        targets.append((declared[axis] if len(declared) == 4 else None) or size)
+    geometry = {
+        "strides": [down, across],
+        "dilations": [1, 1],
+        "padding": "same_upper" if padding == 1 else "explicit",
+        "data_format": "NHWC",
+    }
+    return _deconvolved(node, ops.DeConv2D, [x, weight, node[2]], targets, geometry)
+
+
+def _deconvolved(
+    node: Node,
+    op_class: type[ops.DeConv],
+    operands: list[Value],
+    targets: list[Integer],
+    geometry: dict[str, Any],
+) -> Value:
+    """The file gives the result's size. The padding is that of the convolution which starts from it."""
+    x, weight = operands[:2]
+    windows = all_static(weight.dims[2:])
+    if len(targets) != op_class.spatial_rank or x.rank != weight.rank or min(geometry["strides"]) < 1:
         damaged("the ranks or the strides of the operator are wrong")
-    if windows is None or len(windows) < len(axes):
+    if windows is None or len(windows) < len(targets):
         raise UnsupportedError("a window of dynamic size is not supported")
     is_same = geometry.pop("padding") == "same_upper"
     before, after, extra = [], [], []

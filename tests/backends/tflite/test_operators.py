@@ -36,6 +36,7 @@ def test_outputs_are_those_recorded_from_litert(name, tmp_path):
 def test_every_supported_operator_has_a_test():
     in_cases = {op_type for name in CASES for op_type in build_case(name).op_types}
     tested_elsewhere = {
+        "Convolution2DTransposeBias",
         "GRU",
         "INSTANCE_NORM",
         "RMS_NORM",

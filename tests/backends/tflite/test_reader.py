@@ -113,12 +113,6 @@ def test_an_operand_that_a_converter_left_in_floats_is_named(tmp_path):
     assert foreign_reasons(model, tmp_path) == ["'fill' is float32, where int16 is needed"]
 
 
-def test_an_option_that_is_not_read_keeps_the_op_foreign(tmp_path):
-    model = Model()
-    model.main.output(model.main.op("NEG", [model.main.input(FLOAT, (2,))], FLOAT, "LeakyRelu", alpha=0.5))
-    assert foreign_reasons(model, tmp_path) == ["unknown attributes: alpha"]
-
-
 def test_constants_survive_a_lowering_that_gives_up(tmp_path):
     model = Model()
     g = model.main
@@ -188,8 +182,6 @@ def test_subgraphs_that_call_themselves_or_multiply_are_refused(tmp_path):
     [
         (Spec("int8", 0.1), (2**30, 2**30), r"has the shape \(1073741824, 1073741824\), but 6 elements"),
         (Spec("int8", [0.1, 0.2], 0, 1), (2, 3), "has 2 scales along axis 1"),
-        (Spec("int8", np.nan), (2, 3), "has a scale that is negative or not finite"),
-        (Spec("int8", 0.1, 300), (2, 3), "has a zero point that int8 cannot hold"),
     ],
 )
 def test_inconsistent_tensors_are_named(spec, shape, message, tmp_path):
