@@ -102,8 +102,9 @@ def _split_v(node: Node) -> tuple[Value, ...]:
     builder, x, axis, sizes = node.builder, node[0], node.axis(2), node.items(1)
     if all(isinstance(size, int) and size >= 0 for size in sizes):
         return _split(node, x, sizes, axis)
-    total = functools.reduce(functools.partial(builder.calculate, ops.Add), sizes, 1)
-    rest = builder.calculate(ops.Sub, builder.size(x, axis), total)
+    rest = builder.size(x, axis)
+    for size in sizes:
+        rest = builder.calculate(ops.Sub, rest, builder.calculate(ops.Max, size, 0))
 
     def resolved(size: Integer) -> Integer:
         """A size of -1 stands for the rest of the axis."""
