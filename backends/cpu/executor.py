@@ -68,7 +68,10 @@ class CpuExecutor(Executor):
             raise MirError("the 'cpu' back end fuses ops, so it takes no seeds or hook. Use the interpreter.")
         if isinstance(outputs, str):
             raise MirError(f"outputs is a list of names. Write [{outputs!r}].")
-        return self._run(feeds, self._names if outputs is None else tuple(outputs), None)
+        self.check_files()
+        results = self._run(feeds, self._names if outputs is None else tuple(outputs), None)
+        self.check_files()
+        return results
 
     def profile(self, feeds: Feeds) -> list[Timing]:
         timings: list[Timing] = []

@@ -59,6 +59,7 @@ class InterpreterExecutor(Executor):
             progress("Running", len(plan.steps)) as task,
         ):
             values = interpreter.execute(graph, plan, given, hook, task)
+        self.check_files()
         returned: set[int] = set()
         try:
             return dict(zip(names, (_owned(values[target], returned) for target in targets), strict=True))

@@ -1,8 +1,7 @@
-"""Weights kept in files beside the model. They are mapped when first read, and never copied."""
+"""Weights kept in files beside the model. Each weight is a view of its mapped file."""
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
@@ -10,8 +9,14 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from mir.base.errors import MirError, located
+from mir.base.mapping import MappedFile, map_file
 from mir.core.types import Array
 from mir.graph.read_options import check_model_file
+
+DATA_MAGIC = b"mir weights "
+"""How a data file of mir's starts. The digest of its tensors follows."""
+DIGEST_KEY = "mir.external_data_digest"
+"""Under which the model's metadata repeats that digest."""
 
 
 class AbsentFileError(MirError):
@@ -21,25 +26,34 @@ class AbsentFileError(MirError):
 class ExternalData:
     """The files that a model may read: those in its folder, and below."""
 
-    def __init__(self, model: Path | None) -> None:
+    def __init__(self, model: Path | None, digest: str | None = None) -> None:
         self._model = model
-        self._files: dict[str, tuple[int, Callable[[], Array]]] = {}
+        self._digest = digest
+        self._files: dict[str, MappedFile | None] = {}
 
     def region(self, location: str, offset: int, length: int) -> Callable[[], Array]:
         """A function that gives those bytes of a file."""
         if location not in self._files:
-            path = self._find(location)
-            status = path.stat()
-            self._files[location] = status.st_size, functools.cache(functools.partial(_map, path, status))
-        size, mapping = self._files[location]
-        if offset + length > size:
+            self._files[location] = self._map(self._find(location))
+        file = self._files[location]
+        if offset + length > (size := len(file or b"")):
             with located(f"its data file '{location}'"):
                 check_model_file(self._find(location))
             raise MirError(
                 f"its data ends at byte {offset + length} of '{location}', which has only {size}. "
                 "Download or copy that file again."
             )
-        return lambda: mapping()[offset : offset + length] if length else np.empty(0, np.uint8)
+        return lambda: np.frombuffer(file.view() if file else b"", np.uint8, length, offset)
+
+    def _map(self, path: Path) -> MappedFile | None:
+        if not path.stat().st_size:
+            return None
+        file = map_file(path)
+        if self._digest is not None and file[: len(DATA_MAGIC)] == DATA_MAGIC:
+            expected = DATA_MAGIC + self._digest.encode()
+            if file[: len(expected)] != expected:
+                raise MirError(f"{path} holds the weights of another model. Put this model's own there.")
+        return file
 
     def _find(self, location: str) -> Path:
         outside = MirError(
@@ -65,18 +79,3 @@ class ExternalData:
         if not path.is_file():
             raise MirError(f"its data file '{location}' is not a plain file. Copy the weights there.")
         return path
-
-
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _map(path: Path, when_loaded: os.stat_result) -> Array:
-    try:
-        if _version(path.stat()) != _version(when_loaded):
-            raise MirError(
-                f"the weights file '{path}' has changed since the model was loaded. Load it again."
-            )
-        return np.asarray(np.memmap(path, np.uint8, "r"))
-    except (OSError, ValueError) as error:
-        raise MirError(f"cannot read the weights file '{path}' ({error}). Put it back.") from error

@@ -17,7 +17,7 @@ from mir.graph.read_options import ReadOptions
 from mir.shapes.pinning import check_given_shapes
 
 from . import foreign
-from .external import ExternalData
+from .external import DIGEST_KEY, ExternalData
 from .ops import LOWERINGS
 from .ops.schemas import check_opset, ops_with_bodies
 from .ops.scope import Model, Scope
@@ -63,7 +63,9 @@ def _import(proto: onnx.ModelProto, body: Body, path: Path | None, options: Read
     declared = {value.name: value for value in proto.graph.input}
     types, symbols = input_types([declared[name] for name in body.inputs], options)
     model = Model(
-        ExternalData(path), local_functions(proto.functions, body), None if options.has_shapes else symbols
+        ExternalData(path, graph.metadata.pop(DIGEST_KEY, None)),
+        local_functions(proto.functions, body),
+        None if options.has_shapes else symbols,
     )
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
     for result in Scope(model, Builder(graph), opsets_of(proto.opset_import)).run(body, inputs):

@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 
 from mir.base.errors import MirError, located
 from mir.base.limits import MAX_RANK
+from mir.base.mapping import map_file
 from mir.core.types import Array, DType, as_shape
-from mir.core.weights import LazyArray, MissingArray
+from mir.core.weights import LazyArray, MissingArray, loaded
 
 from . import schema
 from .program import Variable, damaged
@@ -55,7 +56,7 @@ def _mismatch(fault: str) -> NoReturn:
 class _Records:
     def __init__(self, path: Path) -> None:
         is_empty = path.stat().st_size == 0
-        self.data = np.empty(0, np.uint8) if is_empty else np.asarray(np.memmap(path, np.uint8, "r"))
+        self.data = np.frombuffer(b"" if is_empty else map_file(path).view(), np.uint8)
         self.position = 0
 
     def read(self, name: str, variable: Variable) -> LazyArray:
@@ -66,7 +67,7 @@ class _Records:
         if (stored_dtype, stored_dims) != (dtype, dims):
             _mismatch(f"'{name}' should be {dtype}{list(dims)}, but is {stored_dtype}{list(stored_dims)}")
         array = self._take(math.prod(dims) * dtype.itemsize, name).view(dtype)
-        return LazyArray(dtype, dims, lambda: np.require(array, requirements="A"))  # records are not aligned
+        return LazyArray(dtype, dims, lambda: np.require(loaded(array), requirements="A"))  # may be unaligned
 
     def _skip_dropout_state(self, name: str) -> LazyArray:
         """A recurrent layer's scratch space, which some exporters write and others do not."""

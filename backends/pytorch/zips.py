@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mir.base.errors import MirError
+from mir.base.mapping import MappedFile, map_file
 from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray
 
@@ -18,24 +21,46 @@ _MOST_COMPRESSION = 1100  # deflate cannot do better
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError, ValueError)
 
 
+class _Stream(io.RawIOBase):
+    """A mapped file with the methods that zipfile expects."""
+
+    def __init__(self, file: MappedFile) -> None:
+        self._file = file
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: Any = io.SEEK_SET) -> int:
+        try:
+            self._file.seek(offset, whence)
+        except ValueError as error:
+            raise OSError(error) from None
+        return self._file.tell()
+
+
 class TensorZip:
     """A member is read on first use, once, and its checksum is verified then."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._file = map_file(path)
         try:
-            self._zip = zipfile.ZipFile(path)
+            self._zip = zipfile.ZipFile(_Stream(self._file))
         except _DAMAGE as error:
             raise MirError(
                 f"{path} is not a whole zip archive ({error}). Export or download it again."
             ) from None
-        self._most_bytes = path.stat().st_size * _MOST_COMPRESSION
+        self._most_bytes = len(self._file) * _MOST_COMPRESSION
         self.sizes = {member.filename: member.file_size for member in self._zip.infolist()}
         self._storages: dict[str, bytes] = {}
 
     def read(self, name: str) -> bytes:
         if self.size_of(name) > self._most_bytes:
             raise self._damaged(f"'{name}' claims {self.sizes[name]} bytes")
+        self._file.check()
         try:
             data = self._zip.read(name)
         except _DAMAGE as error:

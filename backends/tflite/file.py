@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from circle_schema.v0_10 import circle
 from flatbuffers.number_types import Uint8Flags, Uint32Flags
 
 from mir.base.errors import MirError
+from mir.base.mapping import map_file
 from mir.core.types import Array
 
 from . import schema
@@ -52,9 +52,8 @@ class Model:
     """The file stays mapped, and every weight is a view of it."""
 
     def __init__(self, path: Path) -> None:
-        with path.open("rb") as stream:
-            self._bytes = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        identifier = self._bytes[4:8]
+        self._bytes = map_file(path).view()
+        identifier = bytes(self._bytes[4:8])
         if identifier not in _SCHEMA_VERSIONS:
             raise MirError("this is neither a TFLite nor a Circle model. Check the file and its suffix.")
         self.is_circle = identifier == CIRCLE

@@ -6,7 +6,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,19 +21,31 @@ def as_path(path: PathLike) -> Path:
     return Path(path)
 
 
+def check_companion(companion: Path, main: Path) -> None:
+    """A file that goes with the output may be replaced only together with an earlier output."""
+    if companion.exists() and not main.exists():
+        raise MirError(f"writing it would replace {companion}. Remove that file, or choose another name.")
+
+
 @contextmanager
-def atomic_output(path: Path) -> Iterator[Path]:
+def atomic_output(path: Path, check: Callable[[Path, Path], None] = check_companion) -> Iterator[Path]:
     """A scratch path of the same name. On success it, and every file written beside it, moves into place.
 
-    As with a plain write, a symbolic link is followed and an existing file keeps its permissions.
+    `check(companion, path)` may refuse each of those others. An existing file keeps its permissions.
+    A symbolic link is followed for a single file. For several it is replaced, or it would part them.
     """
     try:
         with ExitStack() as folders:
             scratch = _folder_beside(_destination(path), folders)
             yield scratch / path.name
-            # The main file goes last, since it is the one that refers to the others.
-            written = sorted(scratch.iterdir(), key=lambda file: file.name == path.name)
-            _swap_in([_stage(file, _destination(path.parent / file.name), folders) for file in written])
+            companions = sorted(file for file in scratch.iterdir() if file.name != path.name)
+            for file in companions:
+                check(path.with_name(file.name), path)
+            moves = []
+            for file in (*companions, scratch / path.name):
+                followed = _destination(place := path.with_name(file.name))
+                moves.append(_stage(file, place if companions else followed, folders))
+            _swap_in(moves)
     except OSError as error:
         raise MirError(f"cannot write {path}: {error.strerror or error}.") from error
 
@@ -63,16 +75,21 @@ def _stage(file: Path, destination: Path, folders: ExitStack) -> tuple[Path, Pat
 
 
 def _swap_in(moves: list[tuple[Path, Path]]) -> None:
-    """All or none: an old graph beside new weights would load, and compute nonsense."""
+    """All or none. The main file, which is the last, is absent meanwhile: even after a kill, an old graph
+    must not lie beside new weights, where it would load and compute nonsense."""
+    if len(moves) == 1:
+        moves[0][0].replace(moves[0][1])
+        return
     try:
-        for number, (staged, destination) in enumerate(moves, 1):
-            if number < len(moves) and destination.exists():
+        for staged, destination in reversed(moves):
+            if os.path.lexists(destination):
                 destination.replace(staged.with_name("old"))
+        for staged, destination in moves:
             staged.replace(destination)
     except BaseException:
-        if moves[-1][0].exists():  # The main file is still the old one.
-            for staged, destination in moves[:-1]:
-                if staged.with_name("old").exists():
+        if moves[-1][0].exists():  # The new main file is not in place yet.
+            for staged, destination in moves:
+                if os.path.lexists(staged.with_name("old")):
                     staged.with_name("old").replace(destination)
                 elif not staged.exists():
                     destination.unlink()

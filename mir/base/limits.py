@@ -25,6 +25,10 @@ MAX_EXPRESSION_DEPTH = 40
 MAX_TEXT_BYTES = 100_000_000
 """The text form in a .mir file. This is the limit of safetensors."""
 
+MAX_COPIED_BYTES = 1 << 30
+"""A loaded model has a copy of its own of each file up to this size. A larger one is only watched."""
+MAX_ALL_COPIED_BYTES = 1 << 32
+
 MAX_BRACKET_DEPTH = 2 * MAX_NESTING
 MAX_PATTERN_OPERATIONS = 200
 

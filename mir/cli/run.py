@@ -52,6 +52,9 @@ def command(
     """Run MODEL, and sum up each result."""
     if output is not None and output.suffix.lower() != ".npz":
         raise MirError(f"{output}: results are saved as an .npz file. Give it that suffix.")
+    archive = feeding.input_archive
+    if output is not None and archive is not None and output.resolve() == archive.resolve():
+        raise MirError(f"{output} holds the inputs, which the results would replace. Choose another name.")
     graph = reading.load(model)
     feeds = feeding.feeds(graph)
     results = mir.compile(graph, backend, threads=threads)(feeds, tensors or None)

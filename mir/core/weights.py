@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mir.base.errors import MirError
+from mir.base.mapping import any_file_is_shared, mapping_of
 from mir.core.types import Array, DType
 
 
@@ -52,4 +53,8 @@ class MissingArray(LazyArray):
 
 
 def loaded(data: Array | LazyArray) -> Array:
-    return data.read() if isinstance(data, LazyArray) else data
+    """The array. Raises a MirError if it lies in a file that has changed since."""
+    array = data.read() if isinstance(data, LazyArray) else data
+    if any_file_is_shared() and (file := mapping_of(array)) is not None:
+        file.check()
+    return array

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from mir.base import registry
 from mir.base.errors import MirError, located
-from mir.base.files import PathLike, as_path, atomic_output
+from mir.base.files import PathLike, as_path, atomic_output, check_companion
 from mir.base.progress import progress
 from mir.graph.graph import Graph, expect_graph
 
 
 def save(graph: Graph, path: PathLike, **options: Any) -> None:
     """Write a graph in the format that the suffix names. A failure leaves an existing file whole."""
+    with saving(graph, path, **options):
+        pass
+
+
+@contextmanager
+def saving(graph: Graph, path: PathLike, **options: Any) -> Iterator[Path]:
+    """Gives the written file in a scratch folder. It moves into place if the block raises nothing.
+
+    A writer's module may have a `check_companion` of its own, for the files that it writes beside that one.
+    """
     expect_graph(graph)
     path = as_path(path)
     writer = writer_for(path)
@@ -24,8 +37,11 @@ def save(graph: Graph, path: PathLike, **options: Any) -> None:
             inspect.signature(writer).bind(graph, path, **options)
         except TypeError as error:
             raise MirError(f"the {path.suffix} writer {error}.") from None
-        with progress(f"Writing {path.name}"), atomic_output(path) as scratch:
-            writer(graph, scratch, **options)
+        check = getattr(sys.modules[writer.__module__], "check_companion", check_companion)
+        with atomic_output(path, check) as scratch:
+            with progress(f"Writing {path.name}"):
+                writer(graph, scratch, **options)
+            yield scratch
 
 
 def svg_of(graph: Graph) -> str:

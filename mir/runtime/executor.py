@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mir.base.errors import MirError
+from mir.base.mapping import MappedFile, any_file_is_shared, mapping_of
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.graph.graph import Graph
@@ -38,10 +39,16 @@ class Executor(ABC):
     def __init__(self, graph: Graph, *, threads: int | None = None) -> None:
         self.graph = graph
         self.threads = threads
+        self._shared_files = _shared_files(graph)
         self._exposed: tuple[Executor, dict[str, str]] | None = None
 
     def __call__(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Array]:
         return self.run(feeds, outputs)
+
+    def check_files(self) -> None:
+        """Raise a MirError if a file too large to copy has changed. Call it around a run."""
+        for file in self._shared_files:
+            file.check()
 
     @abstractmethod
     def run(
@@ -93,3 +100,10 @@ class Executor(ABC):
     def evaluate(cls, op: Operation, operands: Sequence[Array]) -> list[Array]:
         """The results of one op."""
         raise MirError(f"{cls.__name__} runs whole graphs only. Use the interpreter for {op.label}.")
+
+
+def _shared_files(graph: Graph) -> set[MappedFile]:
+    if not any_file_is_shared():
+        return set()
+    arrays = (op.constant_result() for op in graph.walk())
+    return {file for file in map(mapping_of, arrays) if file is not None}

@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from mir.base.errors import MirError
 from mir.base.limits import MAX_TEXT_BYTES
+from mir.base.mapping import map_file
 from mir.core.types import Array, DType, TensorType
 from mir.core.weights import LazyArray, loaded
 from mir.text.literals import little_endian_bytes
@@ -88,7 +89,7 @@ class Container:
             raise MirError(
                 f"the file is damaged or cut short ({error}). Save or download it again."
             ) from None
-        whole = np.asarray(np.memmap(path, np.uint8, "r"))
+        whole = np.frombuffer(map_file(path).view(), np.uint8)
         end = _LENGTH_BYTES + int.from_bytes(whole[:_LENGTH_BYTES].tobytes(), "little")
         self._entries = json.loads(whole[_LENGTH_BYTES:end].tobytes())
         self._entries.pop("__metadata__", None)

@@ -11,10 +11,13 @@ from mir import Graph, MirError
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import expand_integer_ops
 
+from .data_file import DataFile, check_companion
 from .emitter import OLDEST_OPSET
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter
 from .serialise import Serialiser
+
+__all__ = ["check_companion", "write"]
 
 _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 
@@ -44,7 +47,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
         external_data = serialiser.weight_bytes > _LARGEST_EMBEDDED_BYTES
     elif not external_data and serialiser.weight_bytes > onnx.checker.MAXIMUM_PROTOBUF:
         raise MirError("an ONNX file holds 2 GB at most. Leave `external_data` out, or set it to True.")
-    serialiser.fill(
-        model.graph, graph.name or "main", path.with_name(f"{path.name}.data") if external_data else None
-    )
+    data_file = DataFile(path.with_name(f"{path.name}.data"))
+    serialiser.fill(model.graph, graph.name or "main", data_file if external_data else None)
+    data_file.seal(model)
     path.write_bytes(model.SerializeToString())

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from mir.core.types import Array, TensorType
+from mir.core.types import TensorType
 
+from .data_file import DataFile
 from .emitter import element_type
 from .nodes import Body, Node, Tensor
 
 _INLINE_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
-_PAGE_BYTES = 4096
 
 
 def type_proto(type: TensorType) -> onnx.TypeProto:
@@ -66,12 +65,12 @@ class Serialiser:
     def weight_bytes(self) -> int:
         return sum(array.nbytes for array in self._initializers.values())
 
-    def fill(self, graph: onnx.GraphProto, name: str, data_file: Path | None) -> None:
+    def fill(self, graph: onnx.GraphProto, name: str, data_file: DataFile | None) -> None:
         self._fill_body(graph, self._main, name)
         for tensor, array in self._initializers.items():
             proto = numpy_helper.from_array(array, self._name(tensor))
             if data_file is not None and array.nbytes > _INLINE_BYTES:
-                proto = _moved_out(proto, array, data_file)
+                proto = data_file.move_out(proto)
             graph.initializer.append(proto)
 
     def _name(self, tensor: Tensor | None) -> str:
@@ -134,21 +133,3 @@ class Serialiser:
         elif isinstance(value, tuple | list) and not value:
             return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
         return helper.make_attribute(name, int(value) if isinstance(value, bool) else value)
-
-
-def _moved_out(proto: onnx.TensorProto, array: Array, data_file: Path) -> onnx.TensorProto:
-    """Append a tensor's bytes to the data file, on a page boundary so that they can be mapped."""
-    with data_file.open("ab") as stream:
-        stream.write(bytes(-stream.tell() % _PAGE_BYTES))
-        offset = stream.tell()
-        length = stream.write(proto.raw_data)
-    place = {"location": data_file.name, "offset": offset, "length": length}
-    return onnx.TensorProto(
-        name=proto.name,
-        data_type=proto.data_type,
-        dims=array.shape,
-        data_location=onnx.TensorProto.EXTERNAL,
-        external_data=[
-            onnx.StringStringEntryProto(key=key, value=str(value)) for key, value in place.items()
-        ],
-    )

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import mir
+from mir.base import mapping
 
 from .models import f32, parse
 
@@ -36,24 +37,22 @@ def test_data_is_read_at_its_offset(tmp_path, offset):
     assert product(graph) == product(pickle.loads(pickle.dumps(graph))) == [[31, 42]]
 
 
-def test_data_is_not_read_before_it_is_needed(tmp_path):
+def test_a_loaded_model_needs_its_data_file_no_more(tmp_path):
     (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
     graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
-    (tmp_path / "w.bin").rename(tmp_path / "away")
-    with pytest.raises(mir.MirError, match="cannot read the weights file"):
-        product(graph)
-    (tmp_path / "away").rename(tmp_path / "w.bin")
+    (tmp_path / "w.bin").unlink()
     assert product(graph) == [[31, 42]]
 
 
-@pytest.mark.parametrize(("data", "delay"), [(bytes(16), 10), (bytes(8), 0), (bytes(32), 0)])
-def test_data_that_changed_after_loading_is_refused(tmp_path, data, delay):
+@pytest.mark.parametrize(("size", "delay"), [(16, 10), (8, 0), (32, 0)])
+def test_large_data_that_changed_after_loading_is_refused(tmp_path, monkeypatch, size, delay):
     """A file system's clock is coarse, so a file can be rewritten and keep its time."""
+    monkeypatch.setattr(mapping, "MAX_COPIED_BYTES", 0)
     weights = tmp_path / "w.bin"
     weights.write_bytes(WEIGHT.tobytes())
     os.utime(weights, (1e9, 1e9))
     graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin"))
-    weights.write_bytes(data)
+    weights.write_bytes(bytes(size))
     os.utime(weights, (1e9, 1e9 + delay))
     with pytest.raises(mir.MirError, match="has changed since"):
         product(graph)
@@ -64,10 +63,10 @@ def test_a_model_past_2_gb_is_mapped_not_copied(tmp_path):
         stream.truncate(20000 * 30000 * 4)
     graph = mir.load(write_model(tmp_path / "m.onnx", "w.bin", shape=(20000, 30000)))
     assert str(graph.outputs[0].shape) == "(N, 30000)"
-    array = graph.outputs[0].producer.weight.constant
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    assert isinstance(array, np.memmap)
+    weight = graph.outputs[0].producer.weight.constant
+    with (tmp_path / "w.bin").open("r+b") as stream:
+        stream.write(f32(7).tobytes())
+    assert weight[0, 0] == 7
 
 
 def test_constant_nodes_and_subgraphs_may_have_external_data(tmp_path):
