@@ -10,7 +10,8 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import printable
-from mir.core.types import Quantization, TensorType
+from mir.core.quantization import Quantization
+from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray
 from mir.graph.graph import Graph

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mir import ops, rewrite
     from mir.analysis.extract import extract
     from mir.core.operation import Operation
-    from mir.core.types import Quantization
+    from mir.core.quantization import Quantization
     from mir.core.value import Value
     from mir.core.visitor import Visitor
     from mir.debug.compare.run import compare
@@ -50,7 +50,7 @@ _LOADED_ON_USE = {
     "Dim": "mir.symbolic.dim",
     "Graph": "mir.graph.graph",
     "Operation": "mir.core.operation",
-    "Quantization": "mir.core.types",
+    "Quantization": "mir.core.quantization",
     "Value": "mir.core.value",
     "Visitor": "mir.core.visitor",
     "compile": "mir.runtime.run",

@@ -16,6 +16,7 @@ from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.runtime.executor import Hook
+from mir.shapes.quantization import computes_in_floats
 
 from .activation import ActivationKernels
 from .container import ContainerKernels
@@ -24,7 +25,7 @@ from .elementwise import ElementwiseKernels
 from .extension import ExtensionKernels
 from .image import ImageKernels
 from .indexing import IndexingKernels
-from .integer import IntegerKernels, takes
+from .integer import IntegerKernels, run_in_floats, takes
 from .layout import LayoutKernels
 from .linear import LinearKernels
 from .normalization import NormalizationKernels
@@ -68,7 +69,10 @@ class Interpreter(
     def apply(self, op: Operation, operands: Sequence[Any]) -> list[Any]:
         """The op's results, checked against their declared dtypes. Any failure names the op."""
         try:
-            result = op.accept(IntegerKernels() if takes(op) else self, *operands)
+            if computes_in_floats(op):
+                result = run_in_floats(op, operands, self)
+            else:
+                result = op.accept(IntegerKernels() if takes(op) else self, *operands)
             results = result if isinstance(result, tuple) else (result,)
             return _checked(
                 op, [np.asarray(each) if isinstance(each, np.generic) else each for each in results]

@@ -10,7 +10,8 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import DType, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer, Integers
 from mir.graph.quantized import dequantized

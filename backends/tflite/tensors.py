@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from mir.core.types import Array, DType, Quantization, as_dtype
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType, as_dtype
 from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
@@ -31,8 +32,8 @@ class Stored:
 
     def transposed(self, permutation: Sequence[int]) -> Stored:
         quantization = self.quantization
-        if quantization is not None and quantization.axis is not None:
-            quantization = replace(quantization, axis=permutation.index(quantization.axis))
+        if quantization is not None:
+            quantization = quantization.transposed(permutation)
         return Stored(self.array.transpose(permutation), quantization, self.is_widened)
 
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self
 
 from mir.base.errors import MirError, shortened
 from mir.core.attributes import Converter, converter_for, hashable, mentions_axis
 from mir.core.operands import Operand, Operands, Role, Slot
+from mir.core.quantization import Arithmetic, Quantization
 from mir.core.region import Region
 from mir.core.traits import Traits
-from mir.core.types import Array, Quantization
+from mir.core.types import Array
 from mir.core.value import Value
 
 if TYPE_CHECKING:
@@ -71,13 +72,16 @@ class Operation(Traits):
         *inputs: Value,
         name: str = "",
         origin: Origin | None = None,
-        quantization: Quantization | None = None,
+        quantization: Quantization | Sequence[Quantization | None] | None = None,
         **attributes: Any,
     ) -> None:
         self.graph: Graph | None = None
         self.name = name
         self.origin = origin
-        self.quantization = quantization  # of the first result, which no rule could infer
+        self.quantizations = self._as_quantizations(quantization)  # of the results, which no rule could infer
+        self.arithmetic: Arithmetic = "litert"
+        if "arithmetic" in attributes and "arithmetic" not in declared_attributes(type(self)):
+            self._set_arithmetic(attributes.pop("arithmetic"))
         self.outputs: tuple[Value, ...] = ()
         self.fresh_symbols: tuple[str, ...] = ()  # for the sizes that depend on this op's data
         self._inputs = list(inputs)
@@ -86,8 +90,6 @@ class Operation(Traits):
         self._position = 0
         if self.is_abstract:
             self.reject("is a family of operations. Use one of its subclasses.")
-        if not isinstance(quantization, Quantization | None):
-            self.reject(f"needs a Quantization as its quantization, but it is {quantization!r}.")
         self._check_operands()
         self._set_attributes(attributes)
         self.validate()
@@ -115,6 +117,21 @@ class Operation(Traits):
     def output(self) -> Value:
         """The first result."""
         return self.outputs[0]
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The one that this op gives its first result."""
+        return self.quantizations[0] if self.quantizations else None
+
+    @property
+    def quantization_keywords(self) -> dict[str, Any]:
+        """`quantization` and `arithmetic` as the constructor takes them, unless they are the defaults."""
+        keywords: dict[str, Any] = {}
+        if self.quantizations:
+            keywords["quantization"] = self.quantizations if self.quantizations[1:] else self.quantization
+        if self.arithmetic != "litert":
+            keywords["arithmetic"] = self.arithmetic
+        return keywords
 
     @property
     def is_used(self) -> bool:
@@ -149,12 +166,12 @@ class Operation(Traits):
 
     def copy_with_inputs(self, inputs: Iterable[Value], **changes: Any) -> Self:
         """The same op on other operands, in no graph yet. `changes` override attributes."""
-        kept: dict[str, Any] = {"name": self.name, "origin": self.origin, "quantization": self.quantization}
+        kept: dict[str, Any] = {"name": self.name, "origin": self.origin, **self.quantization_keywords}
         return type(self)(*inputs, **(kept | self.attributes | changes))
 
     def structural_key(self) -> tuple[object, ...]:
         """Equal for ops that compute the same function of their operands."""
-        return type(self), hashable(self.attributes), self.quantization
+        return type(self), hashable(self.attributes), self.quantizations, self.arithmetic
 
     def precedes(self, other: Operation) -> bool:
         """Whether this op runs before another of the same graph, in constant time."""
@@ -167,6 +184,23 @@ class Operation(Traits):
 
     def __repr__(self) -> str:
         return f"<{self.label}>"
+
+    def _as_quantizations(self, given: object) -> tuple[Quantization | None, ...]:
+        """One for each result, up to the last that has any."""
+        items = list(given) if isinstance(given, tuple | list) else [given]
+        if not all(isinstance(item, Quantization | None) for item in items):
+            self.reject(
+                f"needs a Quantization as its quantization, or one for each result, but it is {given!r}."
+            )
+        while items and items[-1] is None:
+            items.pop()
+        return tuple(items)
+
+    def _set_arithmetic(self, given: Any) -> None:
+        try:
+            self.arithmetic = converter_for(Arithmetic)(given)
+        except TypeError as expected:
+            self.reject(f"needs arithmetic to be {expected}, but it is {shortened(repr(given))}.")
 
     def _check_operands(self) -> None:
         fewest = sum(isinstance(slot, Operand) for slot in self.slots)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,6 +13,9 @@ from numpy.typing import DTypeLike, NDArray
 from mir.base.errors import MirError
 from mir.base.limits import MAX_DIM, MAX_RANK
 from mir.symbolic.dim import Dim, Size, symbol
+
+if TYPE_CHECKING:
+    from mir.core.quantization import Quantization
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -85,36 +87,6 @@ def _as_size(dim: Size | str) -> Size:
 
 
 @dataclass(frozen=True)
-class Quantization:
-    """Integers of `dtype` stand for `scale * (integer - zero_point)`."""
-
-    dtype: DType
-    scale: tuple[float, ...]
-    zero_point: tuple[int, ...]
-    axis: int | None = None
-    """The axis with one scale and zero point an index; None where one pair serves the tensor."""
-
-    def __post_init__(self) -> None:
-        scale = tuple(np.asarray(self.scale, np.float64).reshape(-1).tolist())
-        zero_point = tuple(np.asarray(self.zero_point, np.int64).reshape(-1).tolist())
-        dtype = as_dtype(self.dtype)
-        if not is_integer(dtype):
-            raise MirError(f"a quantization needs an integer dtype, not {dtype.name}.")
-        if not np.array_equal(np.array(zero_point).astype(dtype).tolist(), np.ravel(self.zero_point)):
-            raise MirError(f"a quantization's zero points must be whole numbers that {dtype.name} holds.")
-        if not all(0 <= each < math.inf for each in scale):
-            raise MirError("a quantization's scales must be finite, and not negative.")
-        if len(scale) != len(zero_point) or not scale or (self.axis is None and len(scale) > 1):
-            raise MirError(
-                f"a quantization has {len(scale)} scales and {len(zero_point)} zero points. "
-                "Give one of each, or one of each for every index of `axis`."
-            )
-        object.__setattr__(self, "dtype", dtype)
-        object.__setattr__(self, "scale", scale)
-        object.__setattr__(self, "zero_point", zero_point)
-
-
-@dataclass(frozen=True)
 class Ratio:
     """A float that was computed from sizes, as exporters write `floor(H * 0.5)`."""
 
@@ -162,11 +134,14 @@ class TensorType:
             return
         if self.dtype is None or quantization.dtype != self.dtype:
             raise MirError(f"a tensor of {self} cannot have a quantization of {quantization.dtype.name}.")
-        axis, count = quantization.axis, len(quantization.scale)
-        if axis is not None and self.shape is not None:
-            size = self.shape[axis] if 0 <= axis < len(self.shape) else 0
-            if isinstance(size, int) and size != count:
-                raise MirError(f"a tensor of {self} cannot have {count} scales along axis {axis}.")
+        if self.shape is not None and not quantization.fits(self.shape):
+            counts, block_size = quantization.stored_scales.shape, quantization.block_size
+            scales = (
+                f"scales of shape {counts} for blocks of {block_size}"
+                if block_size
+                else f"{counts[0]} scales"
+            )
+            raise MirError(f"a tensor of {self} cannot have {scales} along axis {quantization.axis}.")
 
     def __str__(self) -> str:
         dims = "*" if self.shape is None else ", ".join(map(str, self.shape))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from mir.base.errors import UnknownTypeError
-from mir.core.types import Array, DType, Quantization, Shape, TensorType
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType, Shape, TensorType
 
 if TYPE_CHECKING:
     from mir.core.operation import Operation

@@ -1,7 +1,8 @@
-"""Weights that are not in memory, but whose dtype and shape are known."""
+"""Weights that are unread, absent or packed, but whose dtype and shape are known."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -58,3 +59,69 @@ def loaded(data: Array | LazyArray) -> Array:
     if any_file_is_shared() and (file := mapping_of(array)) is not None:
         file.check()
     return array
+
+
+_PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
+
+
+def packed_bits(dtype: DType) -> int | None:
+    """The width of a dtype of which several elements share a byte. numpy gives each a byte of its own."""
+    return None if dtype.kind in "biuc" or dtype.itemsize > 1 else _PACKED_BITS.get(dtype.name)
+
+
+def packed_size(dtype: DType, shape: tuple[int, ...]) -> int:
+    """In bytes."""
+    return (math.prod(shape) * (packed_bits(dtype) or 8 * dtype.itemsize) + 7) // 8
+
+
+class PackedArray(LazyArray):
+    """4-bit or 2-bit elements in row-major order, the first of each byte in its low bits, as in ONNX."""
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...], data: Array | Callable[[], Array]) -> None:
+        """`data` is the bytes, or reads them on first use."""
+        super().__init__(dtype, shape, data if callable(data) else lambda: data)
+
+    @property
+    def packed(self) -> Array:
+        """The bytes, as a vector."""
+        if self._array is None:
+            self._array = read_only(self._load().reshape(packed_size(self.dtype, self.shape)))
+        return loaded(self._array)
+
+    def read(self) -> Array:
+        """A new array each time, with a byte for each element."""
+        return read_only(unpack(self.packed, self.dtype)[: math.prod(self.shape)].reshape(self.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedArray, (self.dtype, self.shape, self.packed)
+
+
+def as_stored(data: Array | LazyArray) -> Array | LazyArray:
+    """Packed, if its dtype is narrower than a byte."""
+    if packed_bits(data.dtype) is None or isinstance(data, PackedArray | MissingArray):
+        return data
+    if isinstance(data, LazyArray):
+        load = data._load
+        return PackedArray(data.dtype, data.shape, lambda: pack(load().reshape(-1)))
+    return PackedArray(data.dtype, data.shape, pack(data.reshape(-1)))
+
+
+def pack(rows: Array) -> Array:
+    """Narrow elements as bytes along the last axis. Zeros fill the last byte of each row."""
+    bits = _PACKED_BITS[rows.dtype.name]
+    count = 8 // bits
+    packed = np.zeros((*rows.shape[:-1], -(-rows.shape[-1] // count)), np.uint8)
+    for place in range(count):
+        codes = rows.view(np.uint8)[..., place::count]
+        packed[..., : codes.shape[-1]] |= (codes & (2**bits - 1)) << (place * bits)
+    return packed
+
+
+def unpack(packed: Array, dtype: DType) -> Array:
+    """The inverse of `pack`, with what filled the last byte of each row."""
+    bits = _PACKED_BITS[dtype.name]
+    count = 8 // bits
+    codes = np.empty((*packed.shape[:-1], packed.shape[-1] * count), np.uint8)
+    for place in range(count):
+        np.bitwise_and(packed >> (place * bits), 2**bits - 1, out=codes[..., place::count])
+    return codes.view(dtype)

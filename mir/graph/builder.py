@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mir import ops
 from mir.core.operation import Operation, Origin
-from mir.core.types import Quantization, as_dtype
+from mir.core.quantization import Quantization
+from mir.core.types import as_dtype
 from mir.core.value import Value
 from mir.core.weights import LazyArray
 from mir.graph.graph import Graph

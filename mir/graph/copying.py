@@ -46,7 +46,7 @@ def flatten(graph: Graph) -> _GraphRecord:
         _OperationRecord(
             type(op),
             [operand.name for operand in op.inputs],
-            {"name": op.name, "origin": op.origin, "quantization": op.quantization, **op.attributes},
+            {"name": op.name, "origin": op.origin, **op.quantization_keywords, **op.attributes},
             op.fresh_symbols,
             record(op.outputs),
         )

@@ -15,8 +15,9 @@ from mir import ops
 from mir.base import registry
 from mir.base.errors import MirError, located
 from mir.core.operation import Operation
+from mir.core.quantization import Quantization
 from mir.core.region import Region
-from mir.core.types import Quantization, ShapeLike, TensorType, as_dtype, tensor_type
+from mir.core.types import ShapeLike, TensorType, as_dtype, tensor_type
 from mir.core.value import Use, Value
 from mir.graph.names import NameTable
 from mir.graph.order import OperationOrder
@@ -286,11 +287,7 @@ class Graph(Region):
 
     def _infer(self, op: Operation) -> list[TensorType]:
         with located(op.label):
-            types = list(infer_types(self, op))
-            if op.quantization is not None:
-                types[0] = TensorType(op.quantization.dtype, types[0].shape, op.quantization)
-                types[0].check_quantization()
-        return types
+            return infer_types(self, op)
 
     def _infer_again(self, stale: Sequence[Operation]) -> None:
         """Carry a refined type downstream, as far as it changes anything."""

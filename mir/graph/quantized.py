@@ -1,11 +1,11 @@
-"""Steps between quantized tensor types and floats, with the type's scales spelled out as operands."""
+"""Steps between quantized tensors, plain integers and floats."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from mir import ops
-from mir.core.types import Quantization
+from mir.core.quantization import Arithmetic, Quantization
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
@@ -14,20 +14,22 @@ def dequantized(builder: Builder, x: Value) -> Value:
     """The float32 numbers that a tensor stands for."""
     if x.quantization is None:
         return builder.cast(x, np.float32)
-    return builder.add(ops.Dequantize(x, *_parameters(builder, x.quantization), axis=x.quantization.axis))
-
-
-def quantized(builder: Builder, x: Value, quantization: Quantization) -> Value:
-    """Rounds as TFLite does."""
-    parameters = _parameters(builder, quantization)
     return builder.add(
-        ops.Quantize(x, *parameters, axis=quantization.axis, rounding="half_away", quantization=quantization)
+        ops.Dequantize(x, dtype=None if x.quantization.real_dtype == np.float32 else np.float32)
     )
 
 
-def _parameters(builder: Builder, quantization: Quantization) -> tuple[Value, Value]:
-    shape = () if quantization.axis is None else (-1,)
-    return (
-        builder.constant(np.reshape(quantization.scale, shape), np.float32),
-        builder.constant(np.reshape(quantization.zero_point, shape), quantization.dtype),
-    )
+def quantized(
+    builder: Builder, x: Value, quantization: Quantization, arithmetic: Arithmetic = "litert"
+) -> Value:
+    """Ties go to even in ONNX's arithmetic, and away from zero in TFLite's."""
+    rounding = "half_even" if arithmetic == "onnx" else "half_away"
+    return builder.add(ops.Quantize(x, rounding=rounding, quantization=quantization))
+
+
+def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> Value:
+    """The same stored integers under another quantization, or under none."""
+    if x.quantization == quantization:
+        return x
+    dtype = x.known_dtype if quantization is None else quantization.dtype
+    return builder.add(ops.Bitcast(x, dtype=dtype, quantization=quantization))

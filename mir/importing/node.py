@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from mir.base.errors import MirError
 from mir.core.operation import Origin
-from mir.core.types import DType, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import DType
 from mir.core.value import Value
 from mir.importing.attributes import Attributes, UnsupportedError
 from mir.symbolic.dim import Size

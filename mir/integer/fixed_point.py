@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mir.base.errors import MirError
-from mir.core.types import Array, DType, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType
 from mir.core.value import Value
 
 
@@ -49,7 +50,7 @@ class Scaling(NamedTuple):
 
 def scaling_of(value: Value) -> Scaling:
     quantization = value.quantization
-    if quantization is None or len(quantization.scale) > 1 or quantization.dtype.kind not in "iu":
+    if quantization is None or quantization.scales.size > 1 or quantization.dtype.kind not in "iu":
         raise MirError(f"'{value.name}' must be quantized, with one scale for the whole tensor.")
     return Scaling(quantization.dtype, np.float32(quantization.scale[0]), quantization.zero_point[0])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from mir.core.operands import Operand, Operands, OptionalOperand
 from mir.core.operation import Operation
 
@@ -23,6 +25,10 @@ class FullyConnected(Operation):
     x = Operand()
     weight = Operand("weight")
     bias = OptionalOperand("weight")
+
+    accuracy_level: Literal[0, 1, 2, 3, 4] = 0
+    """The coarsest type to which a kernel may round x for a quantized weight, as in ONNX Runtime's
+    MatMulNBits: 0 none, 1 float32, 2 float16, 3 bfloat16, 4 int8. The interpreter rounds nothing."""
 
 
 class Einsum(Operation):

@@ -9,7 +9,7 @@ import numpy as np
 from mir.core.operands import Operand
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, as_dtype
-from mir.core.weights import LazyArray, MissingArray, loaded, read_only
+from mir.core.weights import LazyArray, MissingArray, as_stored, loaded, read_only
 
 
 class Constant(Operation):
@@ -18,10 +18,11 @@ class Constant(Operation):
     ignores_quantization = True
 
     data: Array | LazyArray
-    """Has `dtype` and `shape` without being read."""
+    """Has `dtype` and `shape` without being read. Elements of 4 or 2 bits are kept packed."""
 
     def validate(self) -> None:
         as_dtype(self.data.dtype)
+        self.data = as_stored(self.data)
         if isinstance(self.data, np.ndarray) and self.data.flags.writeable:
             self.data = read_only(self.data)
 

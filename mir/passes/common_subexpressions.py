@@ -8,7 +8,9 @@ from collections.abc import Hashable
 from mir import ops
 from mir.core.attributes import hashable
 from mir.core.operation import Operation
+from mir.core.types import Array
 from mir.core.value import Value
+from mir.core.weights import PackedArray
 from mir.graph.graph import Graph
 
 _SAMPLED_ELEMENTS = 16
@@ -24,7 +26,7 @@ def merge_common_subexpressions(graph: Graph) -> bool:
         if not op.is_pure or op.subgraphs:
             continue
         # Most weights differ at a glance, which saves reading them whole.
-        if isinstance(op, ops.Constant) and (op.constant_result() is None or lookalikes[_glance(op)] == 1):
+        if isinstance(op, ops.Constant) and (_glance(op) is None or lookalikes[_glance(op)] == 1):
             continue
         earlier = first.setdefault(_key(op), op)
         if earlier is not op and not any(result.is_output for result in op.outputs):
@@ -60,10 +62,14 @@ def _merge(graph: Graph, op: Operation, earlier: Operation) -> None:
 
 def _key(op: Operation) -> Hashable:
     if isinstance(op, ops.Constant):
-        return hashable(op.value), op.quantization
+        return op.output.type, hashable(_stored(op))
     return op.structural_key(), frozenset(op.inputs) if op.is_commutative else op.inputs
 
 
+def _stored(op: ops.Constant) -> Array | None:
+    return op.data.packed if isinstance(op.data, PackedArray) else op.constant_result()
+
+
 def _glance(op: ops.Constant) -> Hashable:
-    array = op.constant_result()
+    array = _stored(op)
     return None if array is None else (array.shape, hashable(array.flat[:_SAMPLED_ELEMENTS]))

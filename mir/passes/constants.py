@@ -11,8 +11,9 @@ from mir import ops
 from mir.base import registry
 from mir.base.errors import MirError
 from mir.core.operation import Operation
-from mir.core.types import Array
+from mir.core.types import Array, is_float
 from mir.core.value import Value
+from mir.core.weights import packed_bits
 from mir.passes.matching import made_by, same_type
 from mir.rewrite import Rewriter, rule
 
@@ -68,6 +69,8 @@ def _fold(op: Operation, rewriter: Rewriter) -> None:
         rewriter.decline("engines look for Dequantize to find the quantized weights")
     if isinstance(op, ops.Cast) and _widens_an_integer_kernel(op):
         rewriter.decline("engines convolve the narrow integers")
+    if any(x.quantization for x in op.inputs) and any(is_float(y.known_dtype) for y in op.outputs):
+        rewriter.decline("it would store quantized weights as floats")
     operands = [array for operand in op.inputs if (array := operand.constant) is not None]
     if len(operands) < len(op.inputs):
         rewriter.decline("its weights are absent")
@@ -95,7 +98,8 @@ def _widens_an_integer_kernel(op: ops.Cast) -> bool:
 
 
 def _byte_count(value: Value) -> float:
-    return _most_elements(value) * value.known_dtype.itemsize
+    dtype = value.known_dtype
+    return _most_elements(value) * (packed_bits(dtype) or 8 * dtype.itemsize) / 8
 
 
 def _most_elements(value: Value) -> float:

@@ -12,7 +12,8 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import Array, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.graph.builder import Builder

@@ -132,6 +132,8 @@ def fold_transpose_into_weight(op: ops.FullyConnected, rewriter: Rewriter) -> No
         return
     if image.rank < 2 or transpose.permutation[0] != 0 or op.x.rank != 2:
         return
+    if op.weight.quantization and (op.weight.quantization.axis or op.weight.quantization.block_size):
+        return  # its scales vary along the columns
     weight, features = op.weight.constant, all_static(image.dims[1:])
     if weight is None or not weight.size or op.weight.use_count > 1 or features is None:
         return

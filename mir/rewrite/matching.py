@@ -151,17 +151,19 @@ def _match_attributes(statement: Statement, op: Operation, captures: Captures) -
         assert isinstance(op, ops.Foreign)
         actual, wanted = op.properties, statement.attributes
     else:
-        actual = op.attributes | {"quantization": op.quantization}
+        actual = {"quantization": None, "arithmetic": "litert"} | op.quantization_keywords | op.attributes
         wanted = _completed(statement, op)
-    if op.quantization is not None and "quantization" not in statement.attributes:
+    if op.quantizations and "quantization" not in statement.attributes:
         raise _Mismatch(f"{op.label} has a quantization, which the pattern does not mention")
+    if op.arithmetic == "onnx" and "arithmetic" not in statement.attributes:
+        raise _Mismatch(f"{op.label} has ONNX's arithmetic, which the pattern does not mention")
     for name, literal in wanted.items():
         if name not in actual:
             raise _Mismatch(f"{op.label} has no '{name}'")
         if not _unify(literal, actual[name], captures):
             raise _Mismatch(f"{op.label} has {name}={actual[name]!r:.60}")
     for name in () if statement.is_open else actual:
-        if name not in wanted and name != "quantization":
+        if name not in wanted and name not in ("quantization", "arithmetic"):
             raise _Mismatch(f"{op.label} has '{name}', which the pattern does not mention")
 
 

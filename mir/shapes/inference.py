@@ -21,9 +21,15 @@ from mir.shapes.layout import LayoutRules
 from mir.shapes.linear import LinearRules
 from mir.shapes.normalization import NormalizationRules
 from mir.shapes.pooling import PoolingRules
-from mir.shapes.quantization import QuantizationRules
+from mir.shapes.quantization import (
+    QuantizationRules,
+    computes_in_floats,
+    on_real_operands,
+    with_quantizations,
+)
 from mir.shapes.recurrent import RecurrentRules
 from mir.shapes.reduction import ReductionRules
+from mir.shapes.scales import with_scales_carried
 from mir.shapes.signal import SignalRules
 from mir.shapes.source import SourceRules
 from mir.shapes.state import StateRules
@@ -59,6 +65,16 @@ class ShapeInference(
 
 
 def infer_types(graph: Graph, op: Operation) -> list[TensorType]:
+    if computes_in_floats(op):
+        twin = on_real_operands(op)
+        types = _inferred(graph, twin)
+        op.fresh_symbols = twin.fresh_symbols
+    else:
+        types = with_scales_carried(op, _inferred(graph, op))
+    return with_quantizations(op, types)
+
+
+def _inferred(graph: Graph, op: Operation) -> list[TensorType]:
     rules = ShapeInference(graph, op)
     if not op.takes_containers and any(value.type.containers for value in op.inputs):
         rules.refuse("it works on tensors")

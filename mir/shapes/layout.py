@@ -34,9 +34,6 @@ class LayoutRules(Rules):
         dims = self.dims(op.x, len(op.permutation))
         shape = [dims[axis] for axis in op.permutation]
         type = self.moved(op.x, shape, lambda elements: elements.transpose(op.permutation))
-        if type.quantization is not None and type.quantization.axis is not None:
-            axis = op.permutation.index(type.quantization.axis)
-            type = replace(type, quantization=replace(type.quantization, axis=axis))
         return [replace(type, span=op.x.type.span)]
 
     def visit_Broadcast(self, op: ops.Broadcast) -> Types:

@@ -6,12 +6,14 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from mir.base.errors import printable
-from mir.core.types import Array, DType, Quantization, TensorType, is_float, is_integer
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType, TensorType, is_float, is_integer
+from mir.core.weights import LazyArray
 
 WORD = r"[A-Za-z_][A-Za-z0-9_]*"
 BARE_NAME = r"[A-Za-z0-9_./]+(?:(?:::?|-)[A-Za-z0-9_./]+)*"
@@ -54,23 +56,42 @@ def format_float(number: float) -> str:
     return text
 
 
-def format_quantization(quantization: Quantization) -> str:
-    def once_if_same(texts: list[str]) -> str:
-        return texts[0] if len(set(texts)) == 1 else sequence(texts)
-
-    scales = [format_float(scale) for scale in quantization.scale]
-    zero_points = once_if_same([str(point) for point in quantization.zero_point])
-    if quantization.axis is None:
-        return f"{quantization.dtype.name}(scale={scales[0]}, zero_point={zero_points})"
-    return (
-        f"{quantization.dtype.name}(scale={sequence(scales)}, zero_point={zero_points}, "
-        f"axis={quantization.axis})"
-    )
+FormatParameter = Callable[[Array | LazyArray, str], str]
+"""Spells the array that holds a quantization's "scale" or "zero_point"."""
 
 
-def format_type(type: TensorType) -> str:
+def _elided(array: Array | LazyArray, role: str) -> str:
+    return format_array(array, "...")
+
+
+def format_array(array: Array | LazyArray, elements: str) -> str:
+    return f"{array.dtype.name}[{', '.join(map(str, array.shape))}]{{{elements}}}"
+
+
+def format_quantization(quantization: Quantization, format_parameter: FormatParameter = _elided) -> str:
+    """Block scales are arrays, which a .mir file stores as tensors. So are scales narrower than float32."""
+    scales, points = quantization.stored_scales, quantization.stored_zero_points
+    if quantization.block_size is not None:
+        scale = format_parameter(scales, "scale")
+    elif quantization.real_dtype != np.float32:
+        scale = format_array(scales, format_elements(quantization.scales))
+    else:
+        texts = [format_float(each) for each in quantization.scale]
+        scale = texts[0] if quantization.is_per_tensor else sequence(texts)
+    if not points.shape:
+        zero_point = str(quantization.common_zero_point)
+    elif quantization.block_size is not None:
+        zero_point = format_parameter(points, "zero_point")
+    else:
+        zero_point = sequence(map(str, quantization.zero_point))
+    layout = {"axis": quantization.axis, "block_size": quantization.block_size}
+    rest = "".join(f", {name}={number}" for name, number in layout.items() if number is not None)
+    return f"{quantization.dtype.name}(scale={scale}, zero_point={zero_point}{rest})"
+
+
+def format_type(type: TensorType, format_parameter: FormatParameter = _elided) -> str:
     if type.quantization is not None:
-        element = format_quantization(type.quantization)
+        element = format_quantization(type.quantization, format_parameter)
     else:
         element = "?" if type.dtype is None else type.dtype.name
     text = f"{element}[{'*' if type.shape is None else ', '.join(map(str, type.shape))}]"

@@ -137,8 +137,10 @@ class _Parser:
     def _apply_types(self, graph: Graph, op: Operation, types: list[TensorType]) -> None:
         if len(types) != len(op.outputs):
             op.reject(f"has {len(op.outputs)} results, but the text gives {len(types)} types.")
-        if op.quantization is not None and types[0].quantization is None:
-            types = [dataclasses.replace(types[0], quantization=op.quantization), *types[1:]]
+        types = list(types)
+        for index, quantization in enumerate(op.quantizations):
+            if quantization is not None and types[index].quantization is None:
+                types[index] = dataclasses.replace(types[index], quantization=quantization)
         for result, stated in zip(op.outputs, types, strict=True):
             inferred = result.type
             if not graph.are_compatible(inferred, stated) or _contents_clash(graph, inferred, stated):

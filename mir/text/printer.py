@@ -13,7 +13,8 @@ from mir import ops
 from mir.base.errors import MirError, located, printable
 from mir.core.attributes import hashable
 from mir.core.operation import REQUIRED, Operation, declared_attributes
-from mir.core.types import Array, Quantization, TensorType, is_numeric
+from mir.core.quantization import Quantization
+from mir.core.types import Array, TensorType, is_numeric
 from mir.core.value import Value
 from mir.core.weights import LazyArray, MissingArray, loaded
 from mir.graph.graph import Graph
@@ -92,8 +93,7 @@ class Printer:
         else:
             head = type(op).__name__ if op.is_builtin else f"custom.{type(op).__name__}"
             attributes = op.attributes if self.for_storage else _without_defaults(op)
-            if op.quantization is not None:
-                attributes["quantization"] = op.quantization
+            attributes |= op.quantization_keywords
         arguments = [*map(_reference, op.inputs)]
         arguments += [f"{word(name)}={self._literal(value)}" for name, value in attributes.items()]
         text = f"{head}({', '.join(arguments)})"
@@ -109,15 +109,16 @@ class Printer:
 
     def _result_types(self, op: Operation) -> str:
         types = [result.type for result in op.outputs]
-        if op.quantization is not None:  # printed among the attributes
-            types[0] = dataclasses.replace(types[0], quantization=None)
+        for index, quantization in enumerate(op.quantizations):
+            if quantization is not None:  # printed among the attributes
+                types[index] = dataclasses.replace(types[index], quantization=None)
         return ", ".join(map(self._type, types))
 
     # Symbols
 
     def _type(self, type: TensorType) -> str:
         self._note_symbols((*(type.shape or ()), *(type.contents or ())))
-        return literals.format_type(type)
+        return literals.format_type(type, self._parameter)
 
     def _note_symbols(self, sizes: Iterable[Size | None]) -> None:
         for size in sizes:
@@ -163,11 +164,11 @@ class Printer:
                 pairs = (f"{self._literal(key)}: {self._literal(item)}" for key, item in value.items())
                 return "{" + ", ".join(pairs) + "}"
             case np.ndarray() | LazyArray() if is_numeric(value.dtype):
-                return f"{value.dtype.name}[{', '.join(map(str, value.shape))}]{{{self._elements(value)}}}"
+                return literals.format_array(value, self._elements(value, self._owner))
             case np.dtype() if is_numeric(value):
                 return str(value.name)
             case Quantization():
-                return literals.format_quantization(value)
+                return literals.format_quantization(value, self._parameter)
             case TensorType():
                 return "type " + self._type(value)
             case Dim():
@@ -179,13 +180,16 @@ class Printer:
             raise MirError(f"an attribute holds a {type(value).__name__}, which the format cannot store.")
         return quoted(repr(value))
 
-    def _elements(self, array: Array | LazyArray) -> str:
+    def _parameter(self, array: Array | LazyArray, role: str) -> str:
+        return literals.format_array(array, self._elements(array, f"{self._owner}.{role}"))
+
+    def _elements(self, array: Array | LazyArray, wanted_key: str) -> str:
         if isinstance(array, MissingArray):
             if self.for_storage:
                 return f"missing {quoted(array.reason)}"
         elif self._is_inline(array):
             return literals.format_elements(loaded(array))
-        key = self._key(array)
+        key = self._key(array, wanted_key)
         return "..." if key == self._owner else marked("@", key)
 
     def _is_inline(self, array: Array | LazyArray) -> bool:
@@ -193,13 +197,13 @@ class Printer:
         may_hold_sizes = array.dtype.kind in "iub"
         return math.prod(array.shape) <= max(self.inline_limit, MAX_ELEMENTS if may_hold_sizes else 0)
 
-    def _key(self, array: Array | LazyArray) -> str:
+    def _key(self, array: Array | LazyArray, wanted: str) -> str:
         """Arrays that are the same view of the same memory share a key."""
         identity: object = id(array)
         if isinstance(array, np.ndarray):
             identity = (array.ctypes.data, array.dtype, array.shape, array.strides)
         if identity not in self._keys:
-            key = stem = printable(self._owner)
+            key = stem = printable(wanted)
             number = len(self.weights)
             while key in self.weights or key == "__metadata__":  # safetensors keeps that one for itself
                 key = f"{stem}.{number}"
@@ -217,7 +221,7 @@ def _has_short_form(op: Operation) -> bool:
     """Whether `"op_type"(operands, properties) : types` says all there is to say."""
     return (
         type(op) is ops.Foreign
-        and op.quantization is None
+        and not op.quantization_keywords
         and op.result_types == tuple(result.type for result in op.outputs)
         and all(isinstance(key, str) for key in op.properties)
     )
@@ -240,7 +244,7 @@ def _without_defaults(op: Operation) -> dict[str, Any]:
     if completed:
         rest = {name: value for name, value in attributes.items() if name not in completed}
         try:
-            plain = type(op)(*op.inputs, quantization=op.quantization, **rest)
+            plain = type(op)(*op.inputs, **(op.quantization_keywords | rest))
         except MirError:
             return attributes
         kept = {name: value for name, value in completed.items() if not _same(value, getattr(plain, name))}

@@ -8,9 +8,10 @@ from typing import Any
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.operation import Operation, declared_attributes
-from mir.core.types import UNKNOWN, Array, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import UNKNOWN, Array
 from mir.core.value import Value
-from mir.core.weights import LazyArray
+from mir.core.weights import LazyArray, PackedArray
 from mir.graph.builder import Builder
 from mir.text.syntax import Statement
 from mir.text.tensors import exact_array
@@ -48,12 +49,16 @@ def check_attribute_names(statement: Statement) -> None:
     if not isinstance(statement.kind, str):
         declared = declared_attributes(statement.kind)
         for name in statement.attributes:
-            if name not in declared and name != "quantization":
+            if name not in declared and name not in ("quantization", "arithmetic"):
                 known = ", ".join(declared) or "none"
                 raise MirError(f"{statement.kind.__name__} has no attribute '{name}'. It has: {known}.")
 
 
 def make_operation(statement: Statement, operands: Sequence[Value], attributes: dict[str, Any]) -> Operation:
+    if statement.kind is not ops.Constant:  # only weights stay packed
+        attributes = map_leaves(
+            attributes, lambda leaf: leaf.read() if isinstance(leaf, PackedArray) else leaf
+        )
     clauses = statement.clauses
     origin = clauses.get("from")
     name = clauses.get("named", origin.name if origin else "")
@@ -71,7 +76,10 @@ def make_operation(statement: Statement, operands: Sequence[Value], attributes: 
             lowering=clauses.get("lowering"),
         )
     check_attribute_names(statement)
-    if not isinstance(attributes.get("quantization"), Quantization | None):
+    given = attributes.get("quantization")
+    if not all(
+        isinstance(each, Quantization | None) for each in (given if type(given) is tuple else [given])
+    ):
         raise MirError("a quantization is written like int8(scale=0.5, zero_point=0).")
     return statement.kind(*operands, name=name, origin=origin, **attributes)
 

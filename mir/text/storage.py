@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from pathlib import Path
 
+import numpy as np
+
 from mir.base.errors import MirError
 from mir.base.limits import MAX_TEXT_BYTES
+from mir.core.types import Array, DType
+from mir.core.weights import LazyArray, PackedArray, as_stored, packed_bits, packed_size
 from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions
 from mir.text.container import Container, is_container, write_container
@@ -14,7 +19,7 @@ from mir.text.parser import parse, parse_stored
 from mir.text.printer import Printer
 from mir.text.resizing import resized
 
-VERSION = 1
+VERSION = 2
 _VERSION_KEY = "mir.version"
 _GRAPH_KEY = "mir.graph"
 _METADATA_PREFIX = "model."
@@ -24,7 +29,24 @@ def write(graph: Graph, path: Path) -> None:
     printer = Printer(for_storage=True)
     text = printer.print(graph)
     metadata = {_METADATA_PREFIX + key: value for key, value in graph.metadata.items()}
-    write_container(path, {_VERSION_KEY: str(VERSION), _GRAPH_KEY: text, **metadata}, printer.weights)
+    arrays = {key: _as_bytes_if_packed(array) for key, array in printer.weights.items()}
+    write_container(path, {_VERSION_KEY: str(VERSION), _GRAPH_KEY: text, **metadata}, arrays)
+
+
+def _as_bytes_if_packed(array: Array | LazyArray) -> Array | LazyArray:
+    stored = as_stored(array)
+    return stored.packed if isinstance(stored, PackedArray) else stored
+
+
+def _find_array(
+    container: Container, version: int, key: str, dtype: DType, shape: tuple[int, ...]
+) -> Array | LazyArray:
+    if packed_bits(dtype) is None:
+        return container.array(key, dtype, shape)
+    if version == 1:  # which gave each element a byte
+        array = container.array(key, dtype, shape)
+        return as_stored(LazyArray(dtype, shape, lambda: array))
+    return PackedArray(dtype, shape, container.array(key, np.dtype(np.uint8), (packed_size(dtype, shape),)))
 
 
 def read(source: Path, options: ReadOptions) -> Graph:
@@ -45,7 +67,9 @@ def _read_container(path: Path) -> Graph:
         )
     if not is_versioned or _GRAPH_KEY not in container.metadata:
         raise MirError("this safetensors file holds no mir graph. Write one with `mir convert`.")
-    graph = parse_stored(container.metadata[_GRAPH_KEY], container.array)
+    graph = parse_stored(
+        container.metadata[_GRAPH_KEY], functools.partial(_find_array, container, int(version))
+    )
     graph.metadata = {
         key.removeprefix(_METADATA_PREFIX): value
         for key, value in sorted(container.metadata.items())

@@ -11,17 +11,8 @@ import numpy as np
 
 from mir.base.errors import MirError
 from mir.base.limits import MAX_FILL_BYTES
-from mir.core.types import (
-    Array,
-    Container,
-    DType,
-    Quantization,
-    Shape,
-    TensorType,
-    as_dtype,
-    as_shape,
-    is_float,
-)
+from mir.core.quantization import Quantization
+from mir.core.types import Array, Container, DType, Shape, TensorType, as_dtype, as_shape, is_float
 from mir.core.weights import LazyArray, MissingArray
 from mir.symbolic.condition import Condition
 from mir.symbolic.dim import Dim, Size, product
@@ -137,20 +128,24 @@ class TensorReader:
         start = scanner.offset
         for sign in ("(", "scale", "="):
             scanner.expect(sign)
-        scale = scanner.items(self._scale, ")") if scanner.accept("(") else [self._scale()]
+        scale = self._parameter(self._scale)
         for sign in (",", "zero_point", "="):
             scanner.expect(sign)
-        zero_point = (
-            scanner.items(self.integer, ")") if scanner.accept("(") else [self.integer()] * len(scale)
-        )
-        axis = None
-        if scanner.accept(","):
-            scanner.expect("axis")
-            scanner.expect("=")
-            axis = self.integer()
+        zero_point = self._parameter(self.integer)
+        layout = []
+        for name in ("axis", "block_size"):
+            if scanner.accept(","):
+                scanner.expect(name)
+                scanner.expect("=")
+                layout.append(self.integer())
         scanner.expect(")")
         with scanner.at(start):
-            return Quantization(dtype, tuple(scale), tuple(zero_point), axis)
+            return Quantization(dtype, scale, zero_point, *layout)
+
+    def _parameter(self, number: Callable[[], float]) -> float | list[float] | Array | LazyArray:
+        if self._scanner.peek(DTYPE):
+            return self.array(self.dtype(), "")
+        return self._scanner.items(number, ")") if self._scanner.accept("(") else number()
 
     def _scale(self) -> float:
         number = self.number()

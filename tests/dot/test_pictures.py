@@ -8,7 +8,7 @@ import pytest
 import mir
 from mir import ops
 from mir.analysis.marks import Mark
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 from mir.demo import MODEL
 from mir.dot import writer
 from mir.dot.statistics import WeightStatistics

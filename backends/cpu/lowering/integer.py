@@ -151,7 +151,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
     def visit_Quantize(self, op: ops.Quantize) -> TensorView:
         x, dtype = self.floats(op.x), op.output.known_dtype
-        if dtype.itemsize > 2 or op.scale.dtype != FLOAT:
+        if dtype.itemsize > 2:
             raise NoKernelError(f"its C kernel does not give {dtype}")
         rounding = f.ROUND if op.rounding == "half_even" else f.ROUND_AWAY
 
@@ -164,7 +164,7 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
     def visit_Dequantize(self, op: ops.Dequantize) -> TensorView:
         x = self.views[op.x]
-        if x.dtype.itemsize > 2 or op.scale.dtype != FLOAT:
+        if x.dtype.itemsize > 2 or op.output.dtype != FLOAT:
             raise NoKernelError(f"its C kernel does not take {x.dtype}")
 
         def dequantize(stored: Formula, scale: Formula, zero: Formula) -> Formula:
@@ -173,11 +173,19 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         return self.compute(dequantize, x, *self._parameters(op, x))
 
     def _parameters(self, op: ops.LinearQuantization, x: TensorView) -> list[TensorView]:
-        if op.block_size:
+        static = op.static_quantization
+        if op.block_size or (static and static.block_size):
             raise NoKernelError("its scales come in blocks")
+        if static is None:
+            axis, views = op.axis, [self.views[operand] for operand in op.inputs[1:]]
+        else:
+            arrays = static.scales.astype(static.real_dtype), static.zero_points.astype(INT32)
+            axis, views = static.axis, [TensorView.constant(array) for array in arrays]
+        if views[0].dtype != FLOAT:
+            raise NoKernelError("its C kernel takes float32 scales")
         return [
-            self.reshape(view, ()) if view.size == 1 else view if op.axis is None else along(view, op.axis, x)
-            for view in (self.views[op.scale], self.views[op.zero_point])
+            self.reshape(view, ()) if view.size == 1 else view if axis is None else along(view, axis, x)
+            for view in views
         ]
 
     def visit_DynamicQuantize(self, op: ops.DynamicQuantize) -> list[TensorView]:

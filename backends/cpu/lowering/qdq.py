@@ -71,6 +71,13 @@ class QdqLowering(IntegerLowering):
         op = value.producer
         if not isinstance(op, ops.Dequantize) or value.dtype != FLOAT or op.block_size:
             raise NoKernelError("its operands are not dequantized")
+        if op.scale is None or op.zero_point is None:
+            static = op.static_quantization
+            if static is None or static.block_size or static.axis not in (None, output_axis):
+                raise NoKernelError("its scales vary along the sums")
+            return _Bytes(
+                self._stored(op.x), integers(static.zero_points), static.scales.astype(FLOAT).reshape(-1)
+            )
         zero_point = self.views[op.zero_point]
         if zero_point.size == 1:
             zero_point = self.reshape(zero_point, ())

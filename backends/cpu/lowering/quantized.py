@@ -10,7 +10,7 @@ import numpy as np
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.operation import Operation
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.integer import fixed_point

@@ -1,5 +1,6 @@
-"""Kernels for quantized tensors, which give the same bits as LiteRT's reference kernels."""
+"""Kernels for quantized tensors, in the arithmetic of LiteRT's reference kernels or in that of ONNX."""
 
+from .in_floats import run_in_floats
 from .kernels import IntegerKernels, takes
 
-__all__ = ["IntegerKernels", "takes"]
+__all__ = ["IntegerKernels", "run_in_floats", "takes"]

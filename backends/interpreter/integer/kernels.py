@@ -51,6 +51,8 @@ def takes(op: Operation) -> bool:
     schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization is not None]
     if not schemes or isinstance(op, _IGNORE_SCALES):
         return isinstance(op, INTEGER_ONLY)
+    if not op.quantizations and op.output.quantization and not op.output.quantization.is_per_tensor:
+        return False  # the shape rule has moved the scales along with the elements
     return not isinstance(op, _MOVE_OR_RANK) or len({(each.scale, each.zero_point) for each in schemes}) > 1
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import Array, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.integer import fixed_point
@@ -30,13 +31,13 @@ class ProductKernels(Visitor[Any]):
     ) -> Array:
         scheme = _weight_scheme(op, op.weight, axis=1 if isinstance(op, ops.DeConv) else 0)
         if op.x.quantization is None:
-            return _from_channels_last(op, _hybrid_convolution(op, x, weight, scheme, bias))
+            return from_channels_last(op, _hybrid_convolution(op, x, weight, scheme, bias))
         source, result = scaling_of(op.x), scaling_of(op.output)
-        sums = _convolved(op, *_as_floats(x, source.zero_point, weight, scheme, _depth(op, weight)))
+        sums = convolved(op, *centered(x, source.zero_point, weight, scheme, _depth(op, weight)))
         multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
         is_wide = x.dtype == np.int16 and (bias is None or bias.dtype == np.int64)
         rescale = multiplier.apply_wide if is_wide else multiplier.apply
-        return _from_channels_last(op, _stored(sums, bias, rescale, result))
+        return from_channels_last(op, _stored(sums, bias, rescale, result))
 
     def visit_FullyConnected(
         self, op: ops.FullyConnected, x: Array, weight: Array, bias: Array | None = None
@@ -47,7 +48,7 @@ class ProductKernels(Visitor[Any]):
             product = _hybrid_product(x, weight, scheme, asymmetric, lambda rows, w: matmul(rows, w.T))
             return product if bias is None else product + bias
         source, result = scaling_of(op.x), scaling_of(op.output)
-        rows, matrix = _as_floats(x, source.zero_point, weight, scheme, x.shape[-1])
+        rows, matrix = centered(x, source.zero_point, weight, scheme, x.shape[-1])
         scale = fixed_point.product_scale(source, scheme, result)
         if weight.dtype != np.int16:
             return _stored(matmul(rows, matrix.T), bias, lambda sums: round_half_away(sums * scale), result)
@@ -58,15 +59,19 @@ class ProductKernels(Visitor[Any]):
         if op.a.quantization is None:
             return _hybrid_product(a, b, scheme, isinstance(op, ops.HybridMatMul) and op.asymmetric, matmul)
         source, result = scaling_of(op.a), scaling_of(op.output)
-        sums = matmul(*_as_floats(a, source.zero_point, b, scheme, a.shape[-1]))
+        sums = matmul(*centered(a, source.zero_point, b, scheme, a.shape[-1]))
         multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
         return _stored(sums, None, multiplier.apply_wide if a.dtype == np.int16 else multiplier.apply, result)
 
 
 def _weight_scheme(op: Operation, weight: Value, axis: int) -> Quantization:
-    if weight.quantization is None or weight.quantization.axis not in (None, axis):
-        op.reject(f"needs '{weight.name}' to be quantized, per tensor or along axis {axis}.")
-    return weight.quantization
+    scheme = weight.quantization
+    if scheme is None or scheme.axis not in (None, axis) or scheme.block_size:
+        op.reject(
+            f"needs '{weight.name}' to be quantized, per tensor or along axis {axis}. "
+            'With arithmetic="onnx" it takes any weight.'
+        )
+    return scheme
 
 
 def _depth(op: ops.Convolution, weight: Array) -> int:
@@ -74,19 +79,19 @@ def _depth(op: ops.Convolution, weight: Array) -> int:
     return weight.size // max(weight.shape[1 if isinstance(op, ops.DeConv) else 0], 1)
 
 
-def _as_floats(
+def centered(
     x: Array, zero_point: Array | int, weight: Array, scheme: Quantization, depth: int
 ) -> tuple[Array, Array]:
     """Both operands less their zero points, in float32 if no sum of `depth` products can outgrow it."""
     largest_weight = 256**weight.itemsize // (1 if any(scheme.zero_point) or weight.dtype.kind == "u" else 2)
     exact = np.float32 if 256**x.itemsize * largest_weight * depth <= 2**24 else np.float64
-    centered: Array = weight.astype(exact)
+    steps: Array = weight.astype(exact)
     if any(scheme.zero_point):
-        centered -= along_axis(np.array(scheme.zero_point, exact), scheme.axis or 0, weight.ndim)
-    return np.subtract(x, zero_point, dtype=exact), centered
+        steps -= along_axis(np.array(scheme.zero_point, exact), scheme.axis or 0, weight.ndim)
+    return np.subtract(x, zero_point, dtype=exact), steps
 
 
-def _convolved(op: ops.Convolution, x: Array, weight: Array) -> Array:
+def convolved(op: ops.Convolution, x: Array, weight: Array) -> Array:
     """The sums, channels last. The common cases keep to that order throughout."""
     x = channels_first(op, x)
     axes = window_axes(op, x, weight.shape[2:])
@@ -105,7 +110,7 @@ def _convolved(op: ops.Convolution, x: Array, weight: Array) -> Array:
     return np.moveaxis(convolve(x, weight, axes, op.groups), 1, -1)
 
 
-def _from_channels_last(op: ops.Convolution, x: Array) -> Array:
+def from_channels_last(op: ops.Convolution, x: Array) -> Array:
     return in_format_of(op, np.moveaxis(x, -1, 1))
 
 
@@ -126,7 +131,7 @@ def _hybrid_product(
     x: Array, weight: Array, scheme: Quantization, asymmetric: bool, multiply: Callable[[Array, Array], Array]
 ) -> Array:
     rows = RoundedRows.of(x, (-1,), asymmetric)
-    sums = multiply(*_as_floats(rows.integers, rows.zero_point, weight, scheme, x.shape[-1]))
+    sums = multiply(*centered(rows.integers, rows.zero_point, weight, scheme, x.shape[-1]))
     scaled: Array = sums.astype(np.float32) * (rows.scale * np.array(scheme.scale, np.float32))
     return scaled
 
@@ -142,8 +147,8 @@ def _hybrid_convolution(
         RoundedRows.of(x, tuple(range(1, x.ndim)), asymmetric),
         np.array(scheme.scale, np.float32),
     )
-    operands = _as_floats(samples.integers, samples.zero_point, weight, scheme, _depth(op, weight))
-    sums = _convolved(op, *operands).astype(np.float32)
+    operands = centered(samples.integers, samples.zero_point, weight, scheme, _depth(op, weight))
+    sums = convolved(op, *operands).astype(np.float32)
     is_depthwise = op.groups > 1 and weight.shape[1] == 1
     scaled: Array = (
         sums * scales * samples.scale if asymmetric and not is_depthwise else sums * (scales * samples.scale)

@@ -91,14 +91,14 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
         narrow = self.tensors[zero_cast.x]
         return _Bytes(stored, narrow if zero.rank == len(shape) else self.reshape(narrow, shape), dtype)
 
-    def visit_Quantize(self, op: ops.Quantize, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    def visit_Quantize(self, op: ops.Quantize, x: Tensor, *parameters: Tensor) -> Tensor:
         """Integer sums that are only scaled and rounded are one QLinearConv or QLinearMatMul."""
         y, product = None, made_only_for_this_use(op.x, ops.Mul)
         cast = None if product is None else made_only_for_this_use(product.a, ops.Cast)
         if product is not None and cast is not None and _only_rounds(op) and same_shape(cast.x, op.x):
             factors = computed(product.b) if cast.x.dtype == np.int32 and cast.x.use_count == 1 else None
-            y = None if factors is None else self.requantized(cast.x, factors, op, zero_point)
-        return y or self.visit_LinearQuantization(op, x, scale, zero_point)
+            y = None if factors is None else self.requantized(cast.x, factors, op, parameters[1])
+        return y or self.visit_LinearQuantization(op, x, *parameters)
 
     def requantized(self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor) -> Tensor | None:
         layer, one = sums.producer, self.constant(1, np.float32)
@@ -116,7 +116,7 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
             return None
         zeros = weight_zero.array
         along_channels = ((1,) * (sums.rank - factors.ndim) + factors.shape)[axis] == factors.size
-        if dtype != op.zero_point.dtype or not along_channels or zeros is None or len(np.unique(zeros)) != 1:
+        if dtype != op.output.dtype or not along_channels or zeros is None or len(np.unique(zeros)) != 1:
             return None  # ONNX Runtime takes one dtype in and out, and one zero point for the weight
         shape = () if factors.size == 1 else (factors.size,)
         weight_scale = self.constant(factors.reshape(shape))
@@ -127,5 +127,5 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
 
 
 def _only_rounds(op: ops.Quantize) -> bool:
-    is_plain = op.x.dtype == np.float32 and op.zero_point.dtype in _BYTES and op.rounding == "half_even"
-    return is_plain and op.scale.dims == () and single_number(op.scale) == 1
+    is_plain = op.x.dtype == np.float32 and op.output.dtype in _BYTES and op.rounding == "half_even"
+    return is_plain and op.scale is not None and op.scale.dims == () and single_number(op.scale) == 1

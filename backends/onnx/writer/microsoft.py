@@ -37,14 +37,14 @@ class MicrosoftRules(IntegerRules, LinearRules):
         self.body.nodes.append(Node(op_type, inputs, [y := Tensor()], attributes, self.node_name, _DOMAIN))
         return y
 
-    def visit_Quantize(self, op: ops.Quantize, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    def visit_Quantize(self, op: ops.Quantize, x: Tensor, *parameters: Tensor) -> Tensor:
         inner = op.x.producer
         if inner is None or type(inner) not in _QLINEAR:
-            return super().visit_Quantize(op, x, scale, zero_point)
+            return super().visit_Quantize(op, x, *parameters)
         op_type, names = _QLINEAR[type(inner)]
         sources = [made_by(operand, ops.Dequantize) for operand in inner.inputs]
         if not came_from(op, op_type) or not all(_is_paired(source, op) for source in sources):
-            return super().visit_Quantize(op, x, scale, zero_point)
+            return super().visit_Quantize(op, x, *parameters)
         operands = [self.tensors[value] for source in sources if source for value in source.inputs]
         attributes = {name: inner.attributes[name] for name in names}
         if isinstance(inner, ops.Softmax):
@@ -52,8 +52,8 @@ class MicrosoftRules(IntegerRules, LinearRules):
         if isinstance(inner, ops.GlobalAvgPool):
             attributes["channels_last"] = inner.data_format == "NHWC"
         if isinstance(inner, ops.Concat):
-            return self._microsoft_node(op_type, [scale, zero_point, *operands], **attributes)
-        return self._microsoft_node(op_type, [*operands, scale, zero_point], **attributes)
+            return self._microsoft_node(op_type, [*parameters, *operands], **attributes)
+        return self._microsoft_node(op_type, [*operands, *parameters], **attributes)
 
     def requantized(self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor) -> Tensor | None:
         add = made_by(sums, ops.Add)

@@ -70,6 +70,9 @@ class QuantizationRules(Emitter):
         return x  # the steps around every quantized op do it all
 
     def visit_LinearQuantization(self, op: ops.LinearQuantization, *operands: Tensor) -> Tensor:
+        if op.scale is None or op.zero_point is None:
+            step = self.quantized if isinstance(op, ops.Quantize) else self.dequantized
+            return step(operands[0], op.static_quantization)
         storage = op.zero_point.known_dtype
         self._note_storage(storage, operands[0])
         if op.block_size is not None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.types import Quantization, is_float
+from mir.core.quantization import Quantization
+from mir.core.types import is_float
 from mir.core.value import Value
 from mir.graph.quantized import dequantized, quantized
 from mir.importing.attributes import UnsupportedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mir import ops
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.graph.lstm import Lstm

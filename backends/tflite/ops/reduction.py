@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from mir import ops
+from mir.core.quantization import Quantization
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
@@ -56,7 +55,8 @@ def _softmax(node: Node) -> Value:
     elif beta != 1 and x.quantization is not None:
         if not 0 < beta < np.inf:
             raise UnsupportedError(f"beta={beta} is not supported on quantized tensors")
-        x = relabeled(node.builder, x, replace(x.quantization, scale=(x.quantization.scale[0] * beta,)))
+        own = x.quantization
+        x = relabeled(node.builder, x, Quantization(own.dtype, own.scale[0] * beta, own.zero_point[0]))
     return node.compute(ops.Softmax, x)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mir.core.types import Array, DType, Quantization, is_float
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType, is_float
 
 _MOST_TIES = 0.25  # as many averages of four integers lie halfway
 _MASKED, _MASK_ROUNDING = -9e3, 1e-6  # Masks write -1e4, -1e9 or the least float.

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mir import ops
-from mir.core.types import Array, Quantization
+from mir.core.quantization import Quantization
+from mir.core.types import Array
 from mir.core.value import Value
 from mir.debug.compare.agreement import (
     FAR,

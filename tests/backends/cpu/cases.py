@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 
 from .support import Cases
 

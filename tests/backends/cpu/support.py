@@ -4,7 +4,7 @@ import numpy as np
 
 import mir
 from mir import ops
-from mir.core.types import Quantization
+from mir.core.quantization import Quantization
 from mir.symbolic.dim import evaluate
 from tests.support.checks import assert_close
 
