@@ -27,7 +27,8 @@ def _spread(op: ops.LinearQuantization, x: Array, operands: Sequence[Array]) -> 
 class QuantizationKernels(Visitor[Any]):
     def visit_Quantize(self, op: ops.Quantize, x: Array, *parameters: Array) -> Array:
         scale, zero_point = _spread(op, x, parameters)
-        ratio = convert(x, wide_dtype(scale.dtype)) / widen(scale)
+        real = convert(x, wide_dtype(scale.dtype))
+        ratio = real * (1 / widen(scale)) if op.reciprocal else real / widen(scale)
         if scale.dtype.itemsize == 2:
             ratio = widen(convert(ratio, scale.dtype))  # the division has the scale's precision
         offset = widen(zero_point)

@@ -16,7 +16,6 @@ from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.runtime.executor import Hook
-from mir.shapes.quantization import computes_in_floats
 
 from .activation import ActivationKernels
 from .container import ContainerKernels
@@ -69,7 +68,7 @@ class Interpreter(
     def apply(self, op: Operation, operands: Sequence[Any]) -> list[Any]:
         """The op's results, checked against their declared dtypes. Any failure names the op."""
         try:
-            if computes_in_floats(op):
+            if op.computes_in_floats:
                 result = run_in_floats(op, operands, self)
             else:
                 result = op.accept(IntegerKernels() if takes(op) else self, *operands)

@@ -124,6 +124,11 @@ class Operation(Traits):
         return self.quantizations[0] if self.quantizations else None
 
     @property
+    def computes_in_floats(self) -> bool:
+        """Whether its arithmetic is to dequantize its operands, and to quantize the results that it types."""
+        return self.arithmetic in ("onnx", "pytorch") and self.is_builtin and not self.ignores_quantization
+
+    @property
     def quantization_keywords(self) -> dict[str, Any]:
         """`quantization` and `arithmetic` as the constructor takes them, unless they are the defaults."""
         keywords: dict[str, Any] = {}
@@ -187,7 +192,7 @@ class Operation(Traits):
 
     def _as_quantizations(self, given: object) -> tuple[Quantization | None, ...]:
         """One for each result, up to the last that has any."""
-        items = list(given) if isinstance(given, tuple | list) else [given]
+        items: list[Any] = list(given) if isinstance(given, tuple | list) else [given]
         if not all(isinstance(item, Quantization | None) for item in items):
             self.reject(
                 f"needs a Quantization as its quantization, or one for each result, but it is {given!r}."

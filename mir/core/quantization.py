@@ -14,12 +14,13 @@ from mir.base.errors import MirError
 from mir.core.types import Array, DType, Shape, as_dtype, finite_range, is_integer
 from mir.core.weights import LazyArray, MissingArray, loaded, read_only
 
-Arithmetic = Literal["litert", "onnx"]
+Arithmetic = Literal["litert", "onnx", "pytorch"]
 """How an op computes on quantized tensors.
 
 - "litert": in the fixed point of LiteRT's reference kernels.
 - "onnx": it dequantizes its operands, computes in floats, and rounds half to even into the results that it
   gives a quantization. Its other results are floats. Products of 8-bit tensors are summed in integers.
+- "pytorch": as "onnx", but it multiplies by the reciprocal of a result's scale, which decides ties.
 """
 
 _FLOAT32 = np.dtype(np.float32)
@@ -151,17 +152,18 @@ class Quantization:
     def dequantize(self, stored: Array, dtype: DTypeLike | None = None) -> Array:
         """The real numbers, by default in `real_dtype`. Each product is taken in float32."""
         scales, points = self.spread(stored.shape)
-        steps = stored.astype(np.float32 if stored.itemsize < 4 else np.float64)
+        steps: Array = stored.astype(np.float32 if stored.itemsize < 4 else np.float64)
         steps -= points.astype(steps.dtype)
         reals = steps.astype(np.float32, copy=False)
         reals *= scales.astype(np.float32, copy=False)
         return reals.astype(self.real_dtype if dtype is None else dtype, copy=False)
 
-    def quantize(self, reals: Array) -> Array:
+    def quantize(self, reals: Array, *, reciprocal: bool = False) -> Array:
         """The nearest stored integers, with ties to even as in ONNX. NaN gives the integer 0."""
         scales, points = self.spread(reals.shape)
         with np.errstate(all="ignore"):
-            ratios = np.asarray(reals.astype(np.float32, copy=False) / scales.astype(np.float32))
+            reals, scales = reals.astype(np.float32, copy=False), scales.astype(np.float32)
+            ratios = np.asarray(reals * (1 / scales) if reciprocal else reals / scales)
             ratios = ratios.astype(self.real_dtype, copy=False)  # the division has the scale's precision
             exact = np.float32 if self.dtype.itemsize < 4 else np.float64
             steps = np.rint(ratios.astype(exact, copy=False)) + points.astype(exact)

@@ -22,9 +22,11 @@ def dequantized(builder: Builder, x: Value) -> Value:
 def quantized(
     builder: Builder, x: Value, quantization: Quantization, arithmetic: Arithmetic = "litert"
 ) -> Value:
-    """Ties go to even in ONNX's arithmetic, and away from zero in TFLite's."""
-    rounding = "half_even" if arithmetic == "onnx" else "half_away"
-    return builder.add(ops.Quantize(x, rounding=rounding, quantization=quantization))
+    """Rounded as an op in that arithmetic rounds its results."""
+    rounding = "half_even" if arithmetic in ("onnx", "pytorch") else "half_away"
+    return builder.add(
+        ops.Quantize(x, rounding=rounding, reciprocal=arithmetic == "pytorch", quantization=quantization)
+    )
 
 
 def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> Value:

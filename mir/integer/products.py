@@ -62,7 +62,7 @@ class IntegerProduct(NamedTuple):
 
 def integer_product(op: Operation) -> IntegerProduct | None:
     """The layers that ONNX Runtime runs as QLinearConv, QLinearMatMul, QGemm or MatMulIntegerToFloat."""
-    layer = layer_of(op) if op.arithmetic == "onnx" and not isinstance(op, ops.DeConv) else None
+    layer = layer_of(op) if op.computes_in_floats and not isinstance(op, ops.DeConv) else None
     if layer is None:
         return None
     x, weight, result = layer.x.quantization, layer.weight.quantization, op.output.quantization

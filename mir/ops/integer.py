@@ -61,12 +61,12 @@ class IntegerLSTM(Operation):
     sums_products = True
 
     x = Operand()
-    weight = Operand()
-    recurrence = Operand()
-    bias = Operand()
+    weight = Operand("weight")
+    recurrence = Operand("weight")
+    bias = Operand("weight")
     initial_hidden = Operand()
     initial_cell = Operand()
-    extras = Operands()
+    extras = Operands("weight")
 
     extra_roles: tuple[Literal["peephole", "norm", "projection", "projection_bias"], ...] = ()
     """What each of `extras` is: (3 * H) weights on the cell state, (4 * H) gains of a layer normalisation

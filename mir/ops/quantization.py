@@ -25,8 +25,8 @@ class LinearQuantization(Operation, abstract=True):
     ignores_quantization = True
 
     x = Operand()
-    scale = OptionalOperand()
-    zero_point = OptionalOperand()
+    scale = OptionalOperand("weight")
+    zero_point = OptionalOperand("weight")
 
     axis: Axis | None = None
     block_size: int | None = None
@@ -54,6 +54,8 @@ class Quantize(LinearQuantization):
     rounding: Literal["half_even", "half_away"] = "half_even"
     saturate: bool = True
     """As in Cast, for float8 results."""
+    reciprocal: bool = False
+    """Whether it multiplies by the float32 reciprocal of the scale, as PyTorch does. That decides ties."""
 
     def validate(self) -> None:
         super().validate()
@@ -100,5 +102,5 @@ class IntegerMatMul(Operation):
 
     a = Operand()
     b = Operand()
-    a_zero_point = Operand()
-    b_zero_point = Operand()
+    a_zero_point = Operand("weight")
+    b_zero_point = Operand("weight")

@@ -155,8 +155,8 @@ def _match_attributes(statement: Statement, op: Operation, captures: Captures) -
         wanted = _completed(statement, op)
     if op.quantizations and "quantization" not in statement.attributes:
         raise _Mismatch(f"{op.label} has a quantization, which the pattern does not mention")
-    if op.arithmetic == "onnx" and "arithmetic" not in statement.attributes:
-        raise _Mismatch(f"{op.label} has ONNX's arithmetic, which the pattern does not mention")
+    if op.is_builtin and op.arithmetic != "litert" and "arithmetic" not in statement.attributes:
+        raise _Mismatch(f"{op.label} has arithmetic={op.arithmetic!r}, which the pattern does not mention")
     for name, literal in wanted.items():
         if name not in actual:
             raise _Mismatch(f"{op.label} has no '{name}'")

@@ -23,7 +23,6 @@ from mir.shapes.normalization import NormalizationRules
 from mir.shapes.pooling import PoolingRules
 from mir.shapes.quantization import (
     QuantizationRules,
-    computes_in_floats,
     on_real_operands,
     with_quantizations,
 )
@@ -65,7 +64,7 @@ class ShapeInference(
 
 
 def infer_types(graph: Graph, op: Operation) -> list[TensorType]:
-    if computes_in_floats(op):
+    if op.computes_in_floats:
         twin = on_real_operands(op)
         types = _inferred(graph, twin)
         op.fresh_symbols = twin.fresh_symbols

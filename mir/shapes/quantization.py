@@ -18,23 +18,8 @@ from mir.symbolic.dim import ceil_div
 _UINT8 = np.dtype(np.uint8)
 
 
-_STATE_THEIR_OWN_TYPES = (
-    ops.Constant,
-    ops.Bitcast,
-    ops.LinearQuantization,
-    ops.ControlFlow,
-    ops.Foreign,
-    ops.Custom,
-)
-
-
-def computes_in_floats(op: Operation) -> bool:
-    """Whether the op works on the real numbers that its quantized tensors stand for, as in ONNX."""
-    return op.arithmetic == "onnx" and not isinstance(op, _STATE_THEIR_OWN_TYPES)
-
-
 def real_dtype_of(op: Operation) -> DType:
-    """What such an op dequantizes to: the dtype of a float first operand, or else that of the scales."""
+    """What an op that computes in floats dequantizes to: a float first operand's dtype, else the scales'."""
     for value in op.inputs:
         if value.quantization is not None:
             return value.quantization.real_dtype
@@ -70,7 +55,7 @@ def with_quantizations(op: Operation, types: list[TensorType]) -> list[TensorTyp
 class QuantizationRules(LinearRules):
     def visit_Quantize(self, op: ops.Quantize) -> Types:
         self._check_parameters(op)
-        return [TensorType(op.zero_point and op.zero_point.dtype, op.x.shape)]
+        return [TensorType(None if op.zero_point is None else op.zero_point.dtype, op.x.shape)]
 
     def visit_Dequantize(self, op: ops.Dequantize) -> Types:
         self._check_parameters(op)

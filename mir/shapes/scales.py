@@ -31,6 +31,8 @@ def with_scales_carried(op: Operation, types: list[TensorType]) -> list[TensorTy
     source = op.inputs[0].quantization if op.inputs else None
     if source is None or source.axis is None or op.quantization is not None:
         return types
+    if op.ignores_quantization or (op.takes_containers and not isinstance(op, ops.ConcatSequence)):
+        return types  # it passes tensors on whole
     carried = _ScaleRules(op, source, source.axis, types).visit(op)
     return [*(replace(type, quantization=new) for type, new in zip(types, carried)), *types[len(carried) :]]
 
@@ -45,13 +47,8 @@ class _ScaleRules(Visitor[Carried]):
     def visit_Operation(self, op: Operation, *arguments: Any) -> Carried:
         self._refuse()
 
-    def visit_Identity(self, op: Operation) -> Carried:
+    def visit_Custom(self, op: ops.Custom) -> Carried:
         return ()
-
-    # These pass tensors on whole, or state their own types.
-    visit_ControlFlow = visit_Foreign = visit_Custom = visit_Identity
-    visit_SequenceConstruct = visit_SequenceInsert = visit_SequenceErase = visit_SequenceAt = visit_Identity
-    visit_OptionalConstruct = visit_OptionalValue = visit_Identity
 
     def visit_Transpose(self, op: ops.Transpose) -> Carried:
         return [self.source.transposed(op.permutation)]

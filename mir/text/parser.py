@@ -10,7 +10,7 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
-from mir.core.operation import Operation
+from mir.core.operation import OPERATION_CLASSES, Operation
 from mir.core.types import UNKNOWN, Array, DType, TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray
@@ -18,6 +18,7 @@ from mir.graph.builder import Builder
 from mir.graph.graph import Graph
 from mir.symbolic.condition import equal
 from mir.symbolic.dim import Dim, Size
+from mir.text import version1
 from mir.text.literals import format_type
 from mir.text.statements import as_values, check_result_count, make_operation, map_leaves
 from mir.text.syntax import Body, Name, Statement, SyntaxReader
@@ -40,19 +41,23 @@ def parse(text: str, weights: Mapping[str, Array] | None = None) -> Graph:
             raise MirError(f"the array '{key}' is {given}, but the text says {wanted}.")
         return array
 
-    return _Parser(text, find_array, is_stored=False).graph()
+    return _Parser(text, find_array, version=None).graph()
 
 
-def parse_stored(text: str, find_array: FindArray) -> Graph:
+def parse_stored(text: str, find_array: FindArray, version: int) -> Graph:
     """Read the text of a .mir file. Its types and constraints stand, unless inference contradicts them."""
-    return _Parser(text, find_array, is_stored=True).graph()
+    return _Parser(text, find_array, version=version).graph()
 
 
 class _Parser:
-    def __init__(self, text: str, find_array: FindArray, *, is_stored: bool) -> None:
-        self._reader = SyntaxReader(text, find_array)
+    def __init__(self, text: str, find_array: FindArray, *, version: int | None) -> None:
+        """`version` is that of the .mir file which holds the text, if one does."""
+        self._reader = SyntaxReader(
+            text, find_array, version1.OP_NAMES if version == 1 else OPERATION_CLASSES
+        )
+        self._version = version
         self._scanner = self._reader.scanner
-        self._is_stored = is_stored
+        self._is_stored = version is not None
         self._known_symbols: set[str] = set()
 
     def graph(self) -> Graph:
@@ -114,10 +119,14 @@ class _Parser:
             op = make_operation(statement, as_values(Builder(graph), operands), attributes)
             op.fresh_symbols = statement.clauses.get("defines", ())
             written = dict(op.subgraphs)
-            graph.add(op)
+            types = statement.types
+            if self._version == 1 and types is not None:
+                op, types = version1.add_operation(graph, op, types)
+            else:
+                graph.add(op)
             check_result_count(statement, op)
-            if statement.types is not None:
-                self._apply_types(graph, op, statement.types)
+            if types is not None:
+                self._apply_types(graph, op, types)
                 if isinstance(op, ops.ControlFlow):
                     self._keep_subgraphs(op, written)
         return op

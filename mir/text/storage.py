@@ -67,9 +67,8 @@ def _read_container(path: Path) -> Graph:
         )
     if not is_versioned or _GRAPH_KEY not in container.metadata:
         raise MirError("this safetensors file holds no mir graph. Write one with `mir convert`.")
-    graph = parse_stored(
-        container.metadata[_GRAPH_KEY], functools.partial(_find_array, container, int(version))
-    )
+    find_array = functools.partial(_find_array, container, int(version))
+    graph = parse_stored(container.metadata[_GRAPH_KEY], find_array, int(version))
     graph.metadata = {
         key.removeprefix(_METADATA_PREFIX): value
         for key, value in sorted(container.metadata.items())

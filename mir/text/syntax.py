@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections import ChainMap
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -72,7 +73,10 @@ class Body:
 
 
 class SyntaxReader:
-    def __init__(self, text: str, find_array: FindArray = absent) -> None:
+    def __init__(
+        self, text: str, find_array: FindArray = absent, builtin_names: Container[str] = OPERATION_CLASSES
+    ) -> None:
+        self._builtin_names = builtin_names
         self.scanner = Scanner(text)
         self.symbol_sources: dict[str, str] = {}
         self._tensors = TensorReader(self.scanner, find_array)
@@ -204,9 +208,15 @@ class SyntaxReader:
         name, classes = found[0], ChainMap(OPERATION_CLASSES, USER_OPERATION_CLASSES)
         if name == "custom" and (found := self.scanner.take(_MEMBER)):
             name, classes = found[1], ChainMap(USER_OPERATION_CLASSES)
+        elif name not in self._builtin_names:
+            classes = ChainMap(USER_OPERATION_CLASSES)
         if name not in classes:
-            close = difflib.get_close_matches(name[:80], classes, n=1)
-            hint = f"Did you mean {close[0]}?" if close else "If it is your own, import its class first."
+            close = difflib.get_close_matches(name[:80], [*classes, *OPERATION_CLASSES], n=1)
+            hint = (
+                f"Did you mean {close[0]}?"
+                if close and close[0] != name
+                else "If it is your own, import its class first."
+            )
             raise self.scanner.error(f"there is no op '{name[:80]}'. {hint}", start)
         return classes[name]
 

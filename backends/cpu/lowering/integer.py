@@ -156,9 +156,8 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         rounding = f.ROUND if op.rounding == "half_even" else f.ROUND_AWAY
 
         def quantize(real: Formula, scale: Formula, zero: Formula) -> Formula:
-            return saturated(
-                apply(f.ADD, apply(rounding, apply(f.DIV, real, scale)), cast(zero, FLOAT)), dtype
-            )
+            ratio = apply(f.MUL, real, apply(f.DIV, 1, scale)) if op.reciprocal else apply(f.DIV, real, scale)
+            return saturated(apply(f.ADD, apply(rounding, ratio), cast(zero, FLOAT)), dtype)
 
         return self.compute(quantize, x, *self._parameters(op, x))
 

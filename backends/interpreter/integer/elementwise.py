@@ -79,13 +79,6 @@ class ElementwiseKernels(Visitor[Any]):
         below = fixed_point.mul_multiplier(source, slope, result).apply(steps * slope.center(b))
         return result.store(np.where(steps < 0, below, above))
 
-    def visit_Max(self, op: ops.Max | ops.Min, a: Array, b: Array) -> Array:
-        if not op.a.quantization == op.b.quantization == op.output.quantization:
-            op.reject("needs one quantization for its operands and its result. Requantize them first.")
-        return np.asarray(np.maximum(a, b) if isinstance(op, ops.Max) else np.minimum(a, b))
-
-    visit_Min = visit_Max
-
     def visit_Comparison(self, op: ops.Comparison, a: Array, b: Array) -> Array:
         """Compares the real numbers, rounded to 1 / 256."""
         a, b = (

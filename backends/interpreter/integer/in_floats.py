@@ -37,7 +37,9 @@ def run_in_floats(op: Operation, operands: Sequence[Any], kernels: Visitor[Any])
     else:
         results = kernels.visit(op, *_reals(op, operands, dtype))
     return tuple(
-        result if value.quantization is None else value.quantization.quantize(np.asarray(result))
+        result
+        if value.quantization is None
+        else value.quantization.quantize(np.asarray(result), reciprocal=op.arithmetic == "pytorch")
         for value, result in zip(
             op.outputs, results if isinstance(results, tuple) else [results], strict=True
         )
@@ -108,10 +110,8 @@ def _gathered(op: ops.Gather, dtype: DType, kernels: Visitor[Any], x: Array, ind
     picks = indices.reshape(-1)
     picked = kernels.visit(op, x, picks)
     if picks.size and (scheme.block_size or scheme.axis == op.axis):
-        along = op.axis if scheme.block_size else 0
-        scales, zero_points = (
-            each[(*[slice(None)] * along, picks)] for each in (scheme.scales, scheme.zero_points)
-        )
+        index: tuple[Any, ...] = (*[slice(None)] * (op.axis if scheme.block_size else 0), picks)
+        scales, zero_points = scheme.scales[index], scheme.zero_points[index]
         scheme = Quantization(scheme.dtype, scales, zero_points, scheme.axis, scheme.block_size)
     reals = scheme.dequantize(picked, dtype) if picks.size else np.empty(picked.shape, dtype)
     return reals.reshape((*x.shape[: op.axis], *indices.shape, *x.shape[op.axis + 1 :]))

@@ -1,0 +1,36 @@
+"""Which ops give the right result when they take a quantized tensor's stored integers for plain ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mir import ops
+from mir.core.operation import Operation
+from mir.core.quantization import Quantization
+
+
+def works_on_stored_integers(op: Operation) -> bool:
+    """Whether the op's kernel for plain integers serves. True too where no tensor is quantized."""
+    if op.computes_in_floats:
+        return False
+    schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization is not None]
+    if not schemes or op.ignores_quantization or isinstance(op, ops.Custom):
+        return True
+    if not op.keeps_scale:
+        return False
+    if isinstance(op, ops.Pad) and op.fill is None and op.mode == "constant" and schemes[0].common_zero_point:
+        return False  # it must fill with the zero point
+    if isinstance(op, ops.Concat | ops.Binary) and not all(value.quantization for value in op.inputs):
+        return False
+    if not all(scheme.is_per_tensor for scheme in schemes):
+        if op.only_compares:
+            return False
+        if not op.quantizations and op.output.quantization is not None:
+            return True  # the shape rule has moved the scales along with the elements
+    return all(_have_same_numbers(scheme, schemes[0]) for scheme in schemes)
+
+
+def _have_same_numbers(a: Quantization, b: Quantization) -> bool:
+    """An op that moves elements may give its scales another axis."""
+    pairs = (a.scales, b.scales), (a.zero_points, b.zero_points)
+    return a == b or all(np.array_equal(ours.reshape(-1), theirs.reshape(-1)) for ours, theirs in pairs)
