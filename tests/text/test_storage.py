@@ -66,7 +66,7 @@ def test_safetensors_reads_the_file_and_defaults_are_stored(path):
     with safe_open(path, "numpy") as file:
         assert list(file.keys()) == ["w"]
         np.testing.assert_array_equal(file.get_tensor("w"), WEIGHTS["w"])
-        assert file.metadata()["mir.version"] == "1"
+        assert file.metadata()["mir.version"] == "2"
         assert 'data_format="NCHW", strides=(1, 1)' in file.metadata()["mir.graph"]
 
 
@@ -164,7 +164,7 @@ def test_the_text_form_loads_as_a_file(path):
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        ({"mir.version": "2"}, "format version 2, .* up to version 1. Upgrade"),
+        ({"mir.version": "3"}, "format version 3, .* up to version 2. Upgrade"),
         ({"format": "pt"}, "holds no mir graph"),
         (
             {"mir.version": "1", "mir.graph": "graph() { return Neg(int8[3]{@w}) }"},
