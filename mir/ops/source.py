@@ -9,7 +9,7 @@ import numpy as np
 from mir.core.operands import Operand
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, as_dtype
-from mir.core.weights import LazyArray, MissingArray, as_stored, loaded, read_only
+from mir.core.weights import LazyArray, MissingArray, PackedArray, as_stored, loaded, read_only
 
 
 class Constant(Operation):
@@ -30,6 +30,11 @@ class Constant(Operation):
     def value(self) -> Array:
         """The array. Raises a MirError where the weights file is absent."""
         return loaded(self.data)
+
+    @property
+    def stored_array(self) -> Array | None:
+        """The array as it lies in memory: bytes, if it is packed. None where the weights file is absent."""
+        return self.data.packed if isinstance(self.data, PackedArray) else self.constant_result()
 
     def constant_result(self) -> Array | None:
         return None if isinstance(self.data, MissingArray) else self.value

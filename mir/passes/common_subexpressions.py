@@ -8,9 +8,7 @@ from collections.abc import Hashable
 from mir import ops
 from mir.core.attributes import hashable
 from mir.core.operation import Operation
-from mir.core.types import Array
 from mir.core.value import Value
-from mir.core.weights import PackedArray
 from mir.graph.graph import Graph
 
 _SAMPLED_ELEMENTS = 16
@@ -62,14 +60,10 @@ def _merge(graph: Graph, op: Operation, earlier: Operation) -> None:
 
 def _key(op: Operation) -> Hashable:
     if isinstance(op, ops.Constant):
-        return op.output.type, hashable(_stored(op))
+        return op.output.type, hashable(op.stored_array)
     return op.structural_key(), frozenset(op.inputs) if op.is_commutative else op.inputs
 
 
-def _stored(op: ops.Constant) -> Array | None:
-    return op.data.packed if isinstance(op.data, PackedArray) else op.constant_result()
-
-
 def _glance(op: ops.Constant) -> Hashable:
-    array = _stored(op)
+    array = op.stored_array
     return None if array is None else (array.shape, hashable(array.flat[:_SAMPLED_ELEMENTS]))

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mir import ops
 from mir.base.errors import MirError
 from mir.base.mapping import MappedFile, any_file_is_shared, mapping_of
 from mir.core.operation import Operation
@@ -105,5 +106,5 @@ class Executor(ABC):
 def _shared_files(graph: Graph) -> set[MappedFile]:
     if not any_file_is_shared():
         return set()
-    arrays = (op.constant_result() for op in graph.walk())
+    arrays = (op.stored_array for op in graph.walk() if isinstance(op, ops.Constant))
     return {file for file in map(mapping_of, arrays) if file is not None}
