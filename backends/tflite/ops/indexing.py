@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from mir import ops
+from mir.core.quantization import Quantization
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.graph.quantized import dequantized
@@ -37,7 +36,7 @@ def _embedding_lookup(node: Node) -> Value:
     if table.known_dtype.itemsize > 1 or quantization.axis not in (None, 0):
         raise UnsupportedError("a table must hold bytes, with one scale or one for each row")
     # The kernel reads signed bytes, whatever the type and the zero points say.
-    signed = replace(quantization, dtype=np.dtype(np.int8), zero_point=(0,) * len(quantization.scale))
+    signed = Quantization(np.int8, quantization.scales, 0, quantization.axis)
     if table.quantization != signed:
         table = builder.add(ops.Bitcast(table, dtype=np.int8, quantization=signed))
     if quantization.axis is None:
