@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mir.base.errors import MirError
+from mir.base.errors import MirError, printable
+from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.runtime.executor import Executor, Feeds, Hook, Timing
 from mir.runtime.feeds import assumes_too_much, bind_inputs
 
 from .ir.plan import interpreter
-from .ir.views import Array
+from .ir.views import Array, symbols_of
 from .lowering.planner import has_unknown_ops, make_plan, prepare
 from .runtime.executable import Executable
 from .runtime.library import Workspace, build, runtime_for
@@ -37,6 +39,7 @@ class CpuExecutor(Executor):
         self._names = tuple(value.name for value in graph.outputs)
         self._executables = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
         self._runtime = runtime_for(self._toolchain)
+        self._warned: set[tuple[str, ...]] = set()
         self._idle_workspaces: list[Workspace] = []
         self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
@@ -94,21 +97,38 @@ class CpuExecutor(Executor):
         try:
             call = Call(self._runtime, self._threads, workspace, itertools.count(), timings)
             results = executable.run(call, *self._bind(feeds))
-        except (FallbackError, MemoryError):
-            pass
+        except FallbackError as error:
+            fallback = error.with_traceback(None)  # its frames hold the call's tensors
+        except MemoryError:
+            fallback = FallbackError("the arena does not fit in memory")
         else:
             by_name = dict(zip(self._names + computed[len(set(self._names)) :], results))
             return {name: by_name[name] for name in names}
         finally:
             self._idle_workspaces.append(workspace)
-        # An empty input, an infinity in a Winograd patch, a bad index, a huge tensor: the reference decides.
+        return self._interpret(feeds, names, timings, fallback)
+
+    def _interpret(
+        self, feeds: Feeds, names: Sequence[str], timings: list[Timing] | None, cause: FallbackError
+    ) -> dict[str, Array]:
+        """Runs the whole call in the interpreter. If that gives a result and no error, warns once."""
         reference = interpreter()(self.graph, threads=self.threads)
         if timings is not None:
-            why = "these inputs are beyond the compiled code"
             timings[:] = [
-                timing._replace(kernel="interpreter", fallback=why) for timing in reference.profile(feeds)
+                timing._replace(kernel="interpreter", fallback=str(cause))
+                for timing in reference.profile(feeds)
             ]
-        return reference(feeds, names)
+        results = reference(feeds, names)
+        shapes = {v.name: np.shape(feeds[v.name]) for v in self.graph.inputs if not v.type.containers}
+        culprits = _inputs_behind(cause, self.graph, shapes)
+        if culprits not in self._warned:
+            self._warned.add(culprits)
+            listed = " and ".join(f"'{printable(name)}' of shape {shapes[name]}" for name in culprits)
+            message = (
+                f"with input {listed or 'as given'}, the whole call runs in the slower interpreter: {cause}."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
+        return results
 
     def _bind(self, feeds: Feeds) -> tuple[list[Any], Mapping[str, int]]:
         """The inputs in order, and the symbols. Arrays typed like the last call's need no second check."""
@@ -119,7 +139,22 @@ class CpuExecutor(Executor):
             return [feeds[value.name] for value in self.graph.inputs], symbols
         arrays, symbols = bind_inputs(self.graph, feeds)
         if assumes_too_much(self.graph, symbols):
-            raise FallbackError
+            raise FallbackError("the model was compiled for sizes that these are not among")
         if all(array is feeds[name] for name, array in arrays.items()):
             self._last_binding = signature, symbols
         return list(arrays.values()), symbols
+
+
+def _inputs_behind(
+    cause: FallbackError, graph: Graph, shapes: Mapping[str, Sequence[int]]
+) -> tuple[str, ...]:
+    """The inputs that the failed op depends on, or else those of free size. Empty ones come before all."""
+    upstream: set[Value] = set()
+    for op in reversed(graph.operations):
+        if (op.name or op.outputs[0].name) in cause.op_names or not upstream.isdisjoint(op.outputs):
+            upstream.update(op.inputs)
+    inputs = [value for value in graph.inputs if value.name in shapes]
+    free = [value for value in inputs if value.shape is None or symbols_of(value.shape)]
+    suspects = [value for value in inputs if value in upstream] or free or inputs
+    empty = [value for value in suspects if 0 in shapes[value.name]]
+    return tuple(value.name for value in empty or suspects)

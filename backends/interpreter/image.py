@@ -11,9 +11,10 @@ import numpy as np
 from mir import ops
 from mir.core.types import Array
 from mir.core.visitor import Visitor
+from mir.runtime.resampling import cubic_weight
 
 from .numerics import as_float, convert, in_floats, widen
-from .resize import cubic_weight, resize
+from .resize import resize
 
 Tap = tuple[Array, Array]
 """Cells along one axis, and their weights."""

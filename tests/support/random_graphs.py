@@ -20,8 +20,9 @@ _MOST_ELEMENTS = 20_000
 _LARGEST_SIZE = 14
 
 
-def random_graph(seed, steps=12, *, symbolic=True):
-    return _Generator(seed, symbolic).build(steps)
+def random_graph(seed, steps=12, *, symbolic=True, dtype="float32", empty=False):
+    """With `empty`, some slices, windows and inputs have no elements."""
+    return Generator(seed, symbolic, dtype, empty).build(steps)
 
 
 def random_sizes(graph, seed):
@@ -44,16 +45,20 @@ def accepts(graph, sizes):
 def random_feeds(graph, seed, sizes=None):
     sizes = random_sizes(graph, seed) if sizes is None else sizes
     rng = np.random.default_rng(seed)
-    return {
-        value.name: rng.standard_normal([evaluate(dim, sizes) for dim in value.shape]).astype(value.dtype)
-        for value in graph.inputs
-    }
+
+    def array(value):
+        shape = [evaluate(dim, sizes) for dim in value.shape]
+        numbers = rng.integers(0, 256, shape) if value.quantization else rng.standard_normal(shape)
+        return numbers.astype(value.dtype)
+
+    return {value.name: array(value) for value in graph.inputs}
 
 
-class _Generator:
+class Generator:
     """Adds random steps, and takes back each one that the witness sizes would not survive."""
 
-    def __init__(self, seed, symbolic):
+    def __init__(self, seed, symbolic, dtype="float32", empty=False):
+        self.dtype, self.empty = dtype, empty
         self.rng = rng = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.witness = {"N": rng.randint(1, 3), "H": rng.choice([6, 8, 9, 12]), "W": rng.choice([7, 8, 12])}
@@ -61,10 +66,17 @@ class _Generator:
         self.graph = mir.Graph(" ".join(f"{name}={size}" for name, size in self.witness.items()))
         self.builder = Builder(self.graph)
         n, h, w = self.witness if symbolic else self.witness.values()
-        self.values = [self.graph.input("x", "float32", (n, rng.choice([1, 3, 4, 8]), h, w))]
+        self.values = [self.input("x", (n, rng.choice([1, 3, 4, 8]), h, w))]
         if rng.random() < 0.4:
             shape = rng.choice([(n, 4, h, w), (n, h, 8), (w,), (h, w)])
-            self.values.append(self.graph.input("y", "float32", shape))
+            self.values.append(self.input("y", shape))
+        if empty:
+            self.values.append(
+                self.input("z", rng.choice([(0, 4, h, w), (n, 0, h, w), (n, 4, h, 0), (n, 3, 1, 2)]))
+            )
+
+    def input(self, name, shape):
+        return self.graph.input(name, self.dtype, shape)
 
     def build(self, steps):
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
@@ -89,7 +101,7 @@ class _Generator:
         is_static = not any(op.fresh_symbols for op in self.graph.operations)
         if not is_static or not 1 <= result.rank <= 5 or not accepts(self.graph, self.witness):
             raise mir.MirError("not valid")
-        if not 1 <= evaluate(product(result.shape), self.witness) <= _MOST_ELEMENTS:
+        if not (not self.empty) <= evaluate(product(result.shape), self.witness) <= _MOST_ELEMENTS:
             raise mir.MirError("not a handy size")
 
     def pick(self):
@@ -101,7 +113,7 @@ class _Generator:
     def weights(self, *shape, fan_in=1):
         if not all(isinstance(dim, int) for dim in shape) or product(shape) > _MOST_ELEMENTS:
             raise mir.MirError("weights have small, fixed sizes")
-        return self.builder.constant(self.numbers.standard_normal(shape) / fan_in**0.5, np.float32)
+        return self.builder.constant(self.numbers.standard_normal(shape) / max(fan_in, 1) ** 0.5, self.dtype)
 
     def axis(self, x):
         return self.rng.randrange(x.rank)
@@ -146,7 +158,7 @@ class _Generator:
 
     def make_conv(self, x):
         channels, (size, geometry) = self.image(x), self.window()
-        groups = self.rng.choice([1, 1, channels, 2 - channels % 2])
+        groups = self.rng.choice([1, 1, channels or 1, 2 - channels % 2])
         outputs = groups * self.rng.choice([1, 2] if groups > 2 else [2, 3, 8])
         if "padding" not in geometry:
             geometry["dilations"] = (self.rng.choice([1, 1, 2]), 1)
@@ -175,7 +187,7 @@ class _Generator:
 
     def make_batch_norm(self, x):
         channels = self.image(x)
-        variance = self.builder.constant(self.numbers.uniform(0.5, 2, channels), np.float32)
+        variance = self.builder.constant(self.numbers.uniform(0.5, 2, channels), self.dtype)
         return self.add(ops.BatchNorm(x, *(self.weights(channels) for _ in range(3)), variance))
 
     def make_layer_norm(self, x):
@@ -231,6 +243,8 @@ class _Generator:
         limits = self.rng.choice(
             [(1, END, 1), (0, -1, 1), (0, END, 2), (1, 4, 1), (-3, END, 1), (-1, -END, -1)]
         )
+        if self.empty and self.rng.random() < 0.5:
+            limits = self.rng.choice([(2, 2, 1), (6, END, 1), (0, -7, 1)])
         axis = self.axis(x)
         return self.nonempty(
             self.add(ops.Slice(x, *(self.builder.ints([n]) for n in limits), axes=(axis,))), axis
@@ -238,6 +252,8 @@ class _Generator:
 
     def nonempty(self, x, axis):
         """Engines differ on empty tensors. Reading the first slice keeps such sizes out."""
+        if self.empty:
+            return x
         first = self.add(ops.Gather(x, self.builder.ints([0]), axis=axis))
         return self.add(ops.Add(x, first))
 

@@ -233,7 +233,8 @@ class _Emitter:
 
     def scalar(self, node: Formula, names: Mapping[Formula, str], indices: Mapping[str, slice]) -> str:
         if isinstance(node, Load):
-            return f"*({self.address(node, names, indices)})"
+            # Any byte but zero is true, as in numpy.
+            return f"*({self.address(node, names, indices)})" + (" != 0" if node.dtype == BOOL else "")
         if isinstance(node, Literal):
             return self.literal(node)
         assert isinstance(node, Apply)

@@ -110,7 +110,7 @@ def _header(macro: str, signature: str, parameters: Mapping[str, Value], arena_b
  *
  * Build its C file with optimisation and link with -lm. It uses the vectors that the compiler's
  * flags allow; with -DMIR_PORTABLE, or where there are none, it is plain scalar C99.
- * Do not use -ffast-math. */
+ * It refuses to build with -ffast-math. */
 #ifndef {macro}_H_INCLUDED
 #define {macro}_H_INCLUDED
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from mir.symbolic.dim import Size
 
-from .formula import Apply, Formula, Load
+from .formula import Apply, Formula, KernelResult, Load
 from .views import BOOL, FLOAT, INT8, INT32, UINT8, Buffer, TensorView, common_shape, estimate
 
 _VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT32)
@@ -116,9 +116,15 @@ def _has_vector_form(node: Formula) -> bool:
     if node.dtype not in (BOOL, *_VECTOR_NUMBERS):
         return False
     if isinstance(node, Load):
-        indices = [inner.view for index in node.operands for inner in index.loads()]
-        return all(view.strides[-1] == 0 or view.shape[-1] == 1 for view in indices)
+        return all(_is_uniform(inner) for index in node.operands for inner in index.nodes())
     if not isinstance(node, Apply):
         return True
     has_integers = any(each.dtype.kind in "iu" for each in (node, *node.operands))
     return node.function.vector is not None and (node.function.on_integers or not has_integers)
+
+
+def _is_uniform(node: Formula) -> bool:
+    """Whether one scalar serves all the lanes. A kernel's result comes only as a vector."""
+    if isinstance(node, Load):
+        return node.view.strides[-1] == 0 or node.view.shape[-1] == 1
+    return not isinstance(node, KernelResult)

@@ -17,6 +17,7 @@ struct attention {
     struct heads query, key, value, mask;
     float scale;
     int masked, causal, zero_masked_rows;
+    int boolean_mask; /* its -infinity replaces the score, which may be NaN */
     int tile_rows, key_width, value_width;
     index_t block_rows; /* queries in a task, a multiple of tile_rows */
 };
@@ -29,8 +30,10 @@ KERNEL const float *head_of(const float *data, struct heads strides, index_t bat
 KERNEL float attention_weights(struct attention s, float *scores, const float *mask, index_t query) {
     const index_t seen = s.causal ? smaller(query + 1, s.keys) : s.keys;
     if (s.masked)
-        FOR_VECTORS(at, lanes, seen,
-                    v_store(scores + at, v_load(scores + at) + v_read(mask + at * s.mask.column, s.mask.column, lanes)));
+        FOR_VECTORS(at, lanes, seen, {
+            const vf score = v_load(scores + at), bias = v_read(mask + at * s.mask.column, s.mask.column, lanes);
+            v_store(scores + at, s.boolean_mask ? v_select(bias == 0.0f, score, bias) : score + bias);
+        });
     float largest = row_largest(scores, seen);
     if (s.zero_masked_rows && largest == -INFINITY) largest = 0.0f;
     const float sum = row_exponentials(scores, seen, largest, scores, 0);

@@ -2,20 +2,38 @@
 #ifndef MIR_BASE_H
 #define MIR_BASE_H
 
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+
+/* The kernels round by adding constants, test for NaN, and pass integers as the bits of floats. */
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
+#error "fast-math would give wrong numbers: add -fno-fast-math for this file"
+#endif
+#if FLT_EVAL_METHOD == 2 || FLT_EVAL_METHOD < 0
+#error "x87 arithmetic would give wrong numbers: build with -msse2 -mfpmath=sse"
+#endif
+typedef char mir_needs_double_constants[sizeof 0.1 == sizeof(double) ? 1 : -1]; /* no -fsingle-precision-constant */
+#if defined(__clang__) && __clang_major__ >= 12 /* it has no macros for the parts of fast-math */
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(precise, on)
+#pragma clang fp reassociate(off)
+#endif
 
 /* Kernels take their sizes as arguments and are always inlined, so the compiler specialises
  * each use to the sizes that are constants there. */
 #ifdef __GNUC__
 #define KERNEL static inline __attribute__((always_inline, unused))
 #define STEP static __attribute__((noinline))
+#define RARE static __attribute__((noinline, unused))
 #define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else
 #define KERNEL static inline
 #define STEP static
+#define RARE static
 #define PREFETCH(address) ((void)(address))
 #endif
 
@@ -43,13 +61,13 @@ typedef ptrdiff_t index_t;
 struct worker {
     float *scratch;
     index_t held; /* which block of the step the scratch holds; -1 when the step starts */
-    int failed;  /* set on meeting data that the kernel has no right answer for */
+    int failed;   /* set on meeting bad data, such as an index out of range */
 };
 
 /* One task of one step. `p` lists the step's buffers and `d` its run-time sizes. */
 typedef void step_fn(void *const *p, const index_t *d, index_t task, struct worker *worker);
 
-/* Runs a whole step on this thread. Returns whether a kernel gave up. */
+/* Runs a whole step on this thread. Returns whether a kernel failed. */
 KERNEL int run_tasks(step_fn *step, void *const *p, const index_t *d, index_t tasks, struct worker *worker) {
     worker->held = -1;
     for (index_t task = 0; task < tasks; task++) step(p, d, task, worker);

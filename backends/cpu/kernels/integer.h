@@ -154,8 +154,4 @@ KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
 /* What the elements of an operand are. Sums of integers travel as the bits of a `vf`. */
 enum element { ELEMENT_FLOAT, ELEMENT_INT8, ELEMENT_UINT8 };
 
-#if defined(__i386__) && !defined(__SSE2_MATH__)
-#error "x87 registers would change the bits of integer sums: build with -msse2 -mfpmath=sse"
-#endif
-
 #endif

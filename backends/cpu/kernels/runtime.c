@@ -11,6 +11,18 @@
 /* How long an idle thread keeps looking for work before it sleeps, between runs. */
 #define SPIN_SECONDS 1e-3
 
+/* A long run returns this often, so that Python can handle Ctrl-C. It looks at the clock after each
+ * step, and within a large step after this many tasks a thread: enough to hide the wait for the last. */
+#define SLICE_SECONDS 0.1
+#define BATCH_TASKS 512
+
+enum status { FINISHED, FAILED, PAUSED };
+
+/* Where a run goes on, or where it failed. */
+struct cursor {
+    index_t step, task;
+};
+
 /* `buffers` and `sizes` are positions in the tables that mir_run is given. */
 struct step {
     step_fn *function;
@@ -29,6 +41,7 @@ struct pool {
     step_fn *function;
     void *const *buffers;
     const index_t *sizes;
+    index_t first_task;
     float *scratch;
     index_t scratch_size;
     int threads;
@@ -76,7 +89,7 @@ static void work(struct pool *pool, int self) {
     for (int i = 0; i < pool->threads; i++)
         while ((task = take(&pool->shares[(self + i) % pool->threads], i == 0)) >= 0) {
             worker.scratch = pool->scratch + self * pool->scratch_size;
-            pool->function(pool->buffers, pool->sizes, task, &worker);
+            pool->function(pool->buffers, pool->sizes, pool->first_task + task, &worker);
             done++;
         }
     if (worker.failed) atomic_store(&pool->failed, 1);
@@ -150,32 +163,43 @@ static int run_shared(struct pool *pool, index_t tasks) {
     return atomic_exchange(&pool->failed, 0);
 }
 
-/* Returns whether a kernel gave up. `scratch` has `scratch_size` floats for each thread of the
+/* Runs the steps from the cursor on. `scratch` has `scratch_size` floats for each thread of the
  * pool. `pool` and `seconds` may be null. A caller that finds the pool busy works alone. */
-int mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
-            const index_t *sizes, float *scratch, index_t scratch_size, double *seconds) {
+enum status mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
+                    const index_t *sizes, float *scratch, index_t scratch_size, double *seconds,
+                    struct cursor *at) {
     if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
     if (pool) atomic_store(&pool->running, 1);
+    const double start = now();
+    double last = start;
     int failed = 0;
-    for (index_t i = 0; i < count && !failed; i++) {
-        const struct step step = steps[i];
-        const double start = seconds ? now() : 0;
-        if (pool && step.tasks > 1 && step.tasks <= INT32_MAX) {
+    while (at->step < count && !failed && last - start < SLICE_SECONDS) {
+        const struct step step = steps[at->step];
+        const index_t left = step.tasks - at->task, batch = BATCH_TASKS * (pool ? pool->threads : 1);
+        const index_t tasks = left < 2 * batch ? left : batch;
+        if (pool && tasks > 1) {
             pool->function = step.function;
             pool->buffers = buffers + step.buffers;
             pool->sizes = sizes + step.sizes;
+            pool->first_task = at->task;
             pool->scratch = scratch;
             pool->scratch_size = scratch_size;
-            failed = run_shared(pool, step.tasks);
+            failed = run_shared(pool, tasks);
         } else {
             struct worker worker = {scratch, -1, 0};
-            failed = run_tasks(step.function, buffers + step.buffers, sizes + step.sizes, step.tasks, &worker);
+            for (index_t task = at->task; task < at->task + tasks; task++)
+                step.function(buffers + step.buffers, sizes + step.sizes, task, &worker);
+            failed = worker.failed;
         }
-        if (seconds) seconds[i] = now() - start;
+        const double before = last;
+        last = now();
+        if (seconds) seconds[at->step] += last - before;
+        at->task += tasks;
+        if (tasks == left && !failed) at->step++, at->task = 0;
     }
     if (pool) {
         atomic_store(&pool->running, 0);
         pthread_mutex_unlock(&pool->in_use);
     }
-    return failed;
+    return failed ? FAILED : at->step < count ? PAUSED : FINISHED;
 }

@@ -52,6 +52,7 @@ class AttentionLowering(Builder):
             },
             "scale": 1 / math.sqrt(estimate(depth)) if op.scale is None else float(op.scale),
             "masked": mask is not None,
+            "boolean_mask": op.mask is not None and op.mask.dtype == BOOL,
             "causal": op.causal,
             "zero_masked_rows": op.zero_masked_rows,
             "tile_rows": tile_rows,

@@ -23,6 +23,8 @@ from .linear import LinearLowering
 from .window import MOST_TAPS, Axes, WindowLowering, geometry
 
 _MOST_PHASES = 64
+_LARGEST_WINOGRAD_WEIGHT = 2.0**40
+"""The kernel takes inputs up to 2**64, whose squares are finite. Sums of these products cannot overflow."""
 _WEIGHT_COST = 26
 """What holding a weight and fetching it from memory is worth, in multiplications."""
 
@@ -75,7 +77,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
                     "WINDOW_WEIGHTED", x, axes, TensorView.constant(_by_swap(known)), group=inputs
                 )
         edge = self._winograd_edge(x.shape[0], axes, inputs, outputs) if groups == 1 else None
-        if edge and known is not None and _looks_learned(known):
+        if edge and known is not None and _suits_winograd(known):
             return self._winograd(x, weight, axes, edge)
 
         before, after = self.padding(axes)
@@ -154,14 +156,19 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
             "block_patches": block,
         }
         shape = (x.shape[0], down.output, across.output, outputs)
+        gains = self.packed_once(_channel_gains, weight)
+        transformed = self.packed_once(
+            tiling.pack_winograd, weight.transposed((2, 3, 1, 0)), edge, tile.width
+        )
+        per_point = block * (tiling.round_up(inputs, self.target.lanes) + tile.width) + 32
         kernel = Kernel(
             "winograd.h",
             "winograd",
             "winograd",
             fields,
-            (x, self.packed_once(tiling.pack_winograd, weight.transposed((2, 3, 1, 0)), edge, tile.width)),
+            (x, transformed, gains, self.dense(weight)),
             tasks=ceil_div(patches, block) * ceil_div(outputs, tile.width),
-            scratch=points * (block * (tiling.round_up(inputs, self.target.lanes) + tile.width) + 32),
+            scratch=points * per_point + block + 9 * inputs,
             flops=2 * 9 * inputs * product(shape),
         )
         return self.launch(kernel, shape)
@@ -218,12 +225,19 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         return self.reshape(pixels, (x.shape[0], *(axis.output for axis in axes), outputs))
 
 
-def _looks_learned(weight: Array) -> bool:
-    """Other filters count or average, and their readers may rely on exact zeros and signs.
+def _suits_winograd(weight: Array) -> bool:
+    """False for filters of whole numbers or of one sign, which count or average.
 
-    Winograd's rounding errors leak in from neighbouring windows, and would spoil those.
+    Their readers may rely on exact zeros and signs, and Winograd's rounding errors would change those.
     """
-    return bool(weight.min() < 0 < weight.max() and any(np.any(part != np.rint(part)) for part in weight))
+    is_mixed = -_LARGEST_WINOGRAD_WEIGHT < weight.min() < 0 < weight.max() < _LARGEST_WINOGRAD_WEIGHT
+    return bool(is_mixed and any(np.any(part != np.rint(part)) for part in weight))
+
+
+def _channel_gains(weight: Array) -> Array:
+    """The sum of the squared weights of each input channel, relative to the largest."""
+    sums: Array = np.einsum("oiyx,oiyx->i", weight, weight)
+    return sums / (sums.max() or FLOAT.type(1))
 
 
 def _tiles_the_output(axis: WindowAxis[Size]) -> bool:

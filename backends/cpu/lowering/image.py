@@ -2,105 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from fractions import Fraction
 from functools import partial, reduce
-from operator import itemgetter
 
-import numpy as np
-
-import mir
 from mir import ops
+from mir.runtime.resampling import Stretch, interpolation_taps, nearest_cells, source_coordinates
 
 from ..ir import functions as f
 from ..ir.formula import Formula, apply
-from ..ir.views import FLOAT, INDEX, Array, DType, Shape, TensorView
+from ..ir.views import DOUBLE, FLOAT, INDEX, Array, TensorView
 from .builder import NoKernelError
 from .layout import LayoutLowering, along
 
-_CUBIC_TAPS = 4
-_CELLS_AND_WEIGHTS: tuple[DType, ...] = INDEX, FLOAT
+_TAPS = {"linear": 2, "cubic": 4}
+_CELLS, _WEIGHTS = 0, 1
 
 
 class ImageLowering(LayoutLowering):
     def visit_Resize(self, op: ops.Resize) -> TensorView:
-        if op.antialias or op.region or op.aspect_ratio != "stretch":
+        if op.antialias or op.coordinates == "tf_crop_and_resize" or op.aspect_ratio != "stretch":
             raise NoKernelError("its C kernel does no antialiasing, cropping or keeping of the aspect ratio")
         view = self.views[op.x] if op.mode == "nearest" else self.floats(op.x)
-        scales = self.constant(op.target) if op.target.known_dtype.kind not in "iu" else None
+        scales = self.constant(op.target).tolist() if op.target.known_dtype.kind == "f" else None
         nearest = {}
         for at, axis in enumerate(op.axes):
-            scale = None if scales is None else scales[at : at + 1]
+            scale = None if scales is None else Fraction(scales[at])
             sizes = (view.shape[axis], op.output.dims[axis])
-            if (
-                sizes[0] == sizes[1]
-                and op.coordinates != "tf_half_pixel_for_nn"
-                and (scale is None or scale == 1)
-            ):
+            if sizes[0] == sizes[1] and op.coordinates != "tf_half_pixel_for_nn" and scale in (None, 1):
                 continue
-            positions = partial(_source_positions, op.attributes, scale)
             if op.mode == "nearest":
-                nearest[axis] = self.table(positions, sizes, sizes[1])
+                nearest[axis] = self.table(partial(_nearest, op, scale), sizes, sizes[1])
                 continue
-            if op.mode == "cubic":
-                view = self._cubic(view, axis, partial(_cubic_taps, op.attributes, scale), sizes)
-                continue
-            below, above = (
-                self.take(view, {axis: self.table(_then(positions, rounding), sizes, sizes[1])})
-                for rounding in (np.floor, np.ceil)
-            )
-            weights = self.table(_then(positions, lambda at: at - np.floor(at)), sizes, sizes[1], FLOAT)
-            view = self.compute(
-                lambda a, b, w: apply(f.ADD, apply(f.MUL, a, apply(f.SUB, 1, w)), apply(f.MUL, b, w)),
-                below,
-                above,
-                along(weights, axis, below),
-            )
+            operands = []
+            for tap in range(_TAPS[op.mode]):
+                cells = self.table(partial(_tap, op, scale, _CELLS, tap), sizes, sizes[1], INDEX)
+                weights = self.table(partial(_tap, op, scale, _WEIGHTS, tap), sizes, sizes[1], FLOAT)
+                taken = self.take(view, {axis: cells})
+                operands += [taken, along(weights, axis, taken)]
+            view = self.compute(_weighted_sum, *operands)
         return self.take(view, nearest) if nearest else view
 
-    def _cubic(self, x: TensorView, axis: int, taps: Callable[[int, int], Array], sizes: Shape) -> TensorView:
-        operands = []
-        for tap in range(_CUBIC_TAPS):
-            cells, weights = (
-                self.table(_then(taps, itemgetter((part, tap))), sizes, sizes[1], dtype)
-                for part, dtype in enumerate(_CELLS_AND_WEIGHTS)
-            )
-            taken = self.take(x, {axis: cells})
-            operands += [taken, along(weights, axis, taken)]
 
-        def weighted_sum(*loads: Formula) -> Formula:
-            terms = [apply(f.MUL, cell, weight) for cell, weight in zip(loads[::2], loads[1::2])]
-            return reduce(partial(apply, f.ADD), terms)
-
-        return self.compute(weighted_sum, *operands)
+def _weighted_sum(*cells_and_weights: Formula) -> Formula:
+    pairs = zip(cells_and_weights[::2], cells_and_weights[1::2])
+    return reduce(partial(apply, f.ADD), [apply(f.MUL, cell, weight) for cell, weight in pairs])
 
 
-def _then(
-    first: Callable[[int, int], Array], second: Callable[[Array], Array]
-) -> Callable[[int, int], Array]:
-    return lambda size, resized: second(first(size, resized))
+def _stretch(scale: Fraction | None, size: int, resized: int) -> Stretch:
+    return Stretch(0, size, resized, scale or Fraction(resized or 1, size or 1))
 
 
-def _resized(attributes: dict[str, object], scale: Array | None, probe: Array, resized: int) -> Array:
-    """What the interpreter makes of a probe along its first axis, so that the many modes are defined once."""
-    graph = mir.Graph()
-    source = graph.constant(probe.astype(np.float64))
-    target = graph.constant(np.array([resized], np.int64) if scale is None else scale)
-    graph.output(graph.add(ops.Resize(source, target, **{**attributes, "axes": (0,)})), "resized")  # type: ignore[arg-type]
-    return mir.run(graph, {})["resized"]
+def _nearest(op: ops.Resize, scale: Fraction | None, size: int, resized: int) -> Array:
+    stretch = _stretch(scale, size, resized)
+    precision = FLOAT if op.target.dtype == FLOAT else DOUBLE
+    return nearest_cells(op, stretch, source_coordinates(op, stretch), precision)
 
 
-def _source_positions(attributes: dict[str, object], scale: Array | None, size: int, resized: int) -> Array:
-    """Where each output samples the input: resizing 0, 1, 2 ... tells."""
-    return np.clip(_resized(attributes, scale, np.arange(size), resized), 0, size - 1)
-
-
-def _cubic_taps(attributes: dict[str, object], scale: Array | None, size: int, resized: int) -> Array:
-    """The cells and the weights of each output, as (2, taps, outputs).
-
-    A comb with a tooth on every fourth cell meets one tap of each output, so resizing it gives that weight.
-    """
-    centres = _source_positions(attributes | {"mode": "linear"}, scale, size, resized)
-    cells = np.floor(centres).astype(INDEX) + np.arange(-1, _CUBIC_TAPS - 1)[:, None]
-    combs = np.arange(size)[:, None] % _CUBIC_TAPS == np.arange(_CUBIC_TAPS)
-    weights = _resized(attributes, scale, combs, resized)[np.arange(resized), cells % _CUBIC_TAPS]
-    return np.array([cells.clip(0, size - 1), weights])
+def _tap(op: ops.Resize, scale: Fraction | None, part: int, tap: int, size: int, resized: int) -> Array:
+    """The cells or the weights of one tap."""
+    stretch = _stretch(scale, size, resized)
+    row: Array = interpolation_taps(op, stretch, source_coordinates(op, stretch))[part][tap]
+    return row

@@ -139,7 +139,7 @@ class _Planner:
             return
         steps_before = len(self.lowering.steps)
         try:
-            results = self._from_sizes(op) or self._folded(op) or self._lowered(op)
+            results = self._empty(op) or self._from_sizes(op) or self._folded(op) or self._lowered(op)
         except NoKernelError as reason:
             del self.lowering.steps[steps_before:]
             self._interpret(op, str(reason))
@@ -152,6 +152,14 @@ class _Planner:
         if value.dtype is None or value.shape is None or value.type.containers:
             return False
         return symbols_of(value.shape) <= self.bound
+
+    def _empty(self, op: Operation) -> list[TensorView] | None:
+        """The results of an op that gives no element at any size, and so needs no step."""
+        if not all(self._is_plain(value) and 0 in value.dims for value in op.outputs):
+            return None
+        return [
+            TensorView.of(Buffer(v.known_dtype, 0, np.empty(0, v.known_dtype)), v.dims) for v in op.outputs
+        ]
 
     def _from_sizes(self, op: Operation) -> list[TensorView] | None:
         """The result of an op that only computes with sizes, whose contents shape inference knows."""

@@ -23,7 +23,7 @@ def run_control(
 
     def iterate(arguments: Sequence[Any]) -> list[Any]:
         if next(iterations) >= MAX_ITERATIONS:
-            raise FallbackError
+            raise FallbackError("the loops pass the limit on iterations")
         return subgraphs[0](arguments)
 
     if isinstance(op, ops.Loop):
@@ -49,7 +49,7 @@ def _loop(
         number = np.array(len(collected), counter.dtype, ndmin=len(counter.shape or ()))
         condition, *results = body([number, condition, *carried, *captured])
         if np.size(condition) != 1:
-            raise FallbackError
+            raise FallbackError("a loop's condition is not one boolean")
         carried = tuple(results[: op.carried_count])
         collected.append(results[op.carried_count :])
     return _stacked(carried, collected)
@@ -73,5 +73,5 @@ def _stacked(carried: Sequence[Any], collected: Sequence[Sequence[Any]]) -> Sequ
         return None
     try:
         return [*carried, *map(np.stack, zip(*collected))]
-    except ValueError:  # the slices differ in shape
-        raise FallbackError from None
+    except ValueError:
+        raise FallbackError("the slices that a loop collects differ in shape") from None

@@ -103,7 +103,7 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
     try:
         constraints.check(dict(symbols))
     except MirError:
-        raise FallbackError from None
+        raise FallbackError("the sizes break a constraint of the model") from None
     return Sizes(dict(symbols))
 
 
@@ -124,7 +124,7 @@ def _stored(place: Storage, value: Any, sizes: Sizes) -> Any:
         return value
     array = np.asarray(value, order="C")
     if array.shape != sizes.geometry(place).shape or array.dtype != place.buffer.dtype:
-        raise FallbackError
+        raise FallbackError(f"a tensor of shape {array.shape} was inferred to be {place.shape}")
     return array if array.flags.aligned else array.copy()
 
 

@@ -15,6 +15,10 @@ from ..ir.views import aligned_empty
 from .cache import load_library
 from .toolchain import Toolchain
 
+FAILED, PAUSED = 1, 2
+"""Of `enum status` in kernels/runtime.c."""
+Cursor = ctypes.c_ssize_t * 2
+
 _MOST_PARTS = 8
 _STEPS_IN_A_PART = 16
 
@@ -48,7 +52,7 @@ class Runtime:
         library = load_library(toolchain, [header_text(["runtime.c"])])
         pointer, size = ctypes.c_void_p, ctypes.c_ssize_t
         self.run = library.mir_run
-        self.run.argtypes = [pointer, pointer, size, pointer, pointer, pointer, size, pointer]
+        self.run.argtypes = [pointer, pointer, size, pointer, pointer, pointer, size, pointer, pointer]
         self._new_pool = library.mir_pool
         self._new_pool.restype = pointer
         self._forget_pools()

@@ -18,21 +18,25 @@ from ..ir.arena import Lifetimes
 from ..ir.formula import Literal, Load
 from ..ir.steps import Step
 from ..ir.views import ALIGNMENT, Array, Buffer, TensorView
-from .library import Runtime, Workspace
+from .library import FAILED, PAUSED, Cursor, Runtime, Workspace
 
 
 class FallbackError(Exception):
-    """The compiled code has no right answer for this data, so the interpreter must take over."""
+    """The compiled code cannot answer this call, so the interpreter must give the result or the error."""
+
+    def __init__(self, reason: str, step: Step | None = None) -> None:
+        super().__init__(reason)
+        self.op_names = {name for _, name in step.sources} if step else set()
 
 
 class Call(NamedTuple):
-    """What one run has to itself."""
+    """The resources of one call."""
 
     runtime: Runtime
     threads: int
     workspace: Workspace
     iterations: Iterator[int]
-    """Counts those of all its loops."""
+    """Counts the iterations of all its loops, against the limit."""
     timings: list[Timing] | None
 
 
@@ -45,7 +49,7 @@ class Geometry(NamedTuple):
 
 
 class Sizes:
-    """Values for the symbols, and all that follows from them, each worked out once."""
+    """The values of the symbols in one call, with a cache of the sizes, tables and layouts that they give."""
 
     def __init__(self, symbols: Mapping[str, int]) -> None:
         self.symbols = symbols
@@ -61,11 +65,11 @@ class Sizes:
             try:
                 self._values[size] = size.evaluate(self.symbols)
             except ZeroDivisionError:
-                raise FallbackError from None
+                raise FallbackError("a size is divided by zero") from None
         return self._values[size]
 
     def geometry(self, view: TensorView) -> Geometry:
-        """For a view that the program keeps, and so can be known by its identity."""
+        """For a view that the executable keeps, and so can be known by its identity."""
         if id(view) not in self._geometries:
             width = view.dtype.itemsize
             strides = tuple(self(stride) * width for stride in view.strides)
@@ -117,7 +121,7 @@ class Stage:
                 self.passed.setdefault(buffer, []).append(slot)
 
     def link(self, addresses: Mapping[str, int]) -> None:
-        """Makes it ready to run: notes the built functions, and all of its layout that no size changes."""
+        """Takes the addresses of the built functions, and prepares the tables that no size changes."""
         self._sizes: dict[Size, int] = {}
         codes = self.codes
         first_slots = itertools.accumulate((len(code.buffers) for code in codes), initial=0)
@@ -135,7 +139,7 @@ class Stage:
         self._derived = [buffer for buffer in self._buffers if buffer.derive]
 
     def _numbered(self, sizes: Iterable[Size]) -> Array:
-        """Their places among the stage's distinct sizes."""
+        """The index of each in the stage's table of distinct sizes."""
         return np.array([self._sizes.setdefault(size, len(self._sizes)) for size in sizes], np.intp)
 
     def run(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> None:
@@ -154,19 +158,22 @@ class Stage:
         seconds = None if call.timings is None else (ctypes.c_double * len(self.steps))()
         tables = layout.steps, len(self.steps), pointers, layout.sizes
         pool, scratch = call.runtime.pool(call.threads), arena + layout.arena_bytes
-        if call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds):
-            raise FallbackError
+        cursor, status = Cursor(), PAUSED
+        while status == PAUSED:  # Python handles signals between the calls
+            status = call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds, cursor)
+        if status == FAILED:
+            raise FallbackError("an index or a divisor is out of range", self.steps[cursor[0]])
         if call.timings is not None:
             call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
-        """It must be quick, since a model that generates text meets new sizes on every call."""
+        """The tables for these sizes. It must be quick: a decoder meets new sizes on every call."""
         found = [sizes(size) for size in self._sizes]
         if max(map(abs, found), default=0) > MAX_DIM:
-            raise FallbackError
+            raise FallbackError("a size is too large")
         values = np.array(found, np.intp)
         if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES):
-            raise FallbackError
+            raise FallbackError("a tensor is too large")
         steps = self._steps.copy()
         steps[:, -1] = values[self._tasks]
         if np.any(values[self._extents] <= 0):
@@ -186,7 +193,7 @@ class Stage:
 
 
 def _needed_operands(step: Step) -> list[TensorView]:
-    """Those that must not be empty: kernels do not expect to make something of nothing."""
+    """The operands that must not be empty while the target has elements."""
     return list(filter(None, step.kernel.operands)) if step.kernel and not step.kernel.takes_empty else []
 
 
@@ -196,7 +203,7 @@ def _has_work(step: Step, sizes: Sizes) -> bool:
     if any(sizes(size) <= 0 for size in step.target.shape):
         return False
     if any(0 in map(sizes, view.shape) for view in _needed_operands(step)):
-        raise FallbackError
+        raise FallbackError(f"an operand of {step.sources[0][0]} is empty", step)
     return True
 
 

@@ -18,15 +18,12 @@ from mir.base.progress import progress
 
 from ..ir.target import Target
 
-# Contraction into fused multiply-adds is the only liberty taken with floats. Integers wrap.
-_FLAGS = (
-    "-std=gnu11",
-    "-O2",
-    "-ftree-vectorize",
-    "-ffp-contract=fast",
-    "-fno-math-errno",
-    "-fwrapv",
-    "-fPIC",
+_FLAGS = ("-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC")
+# These follow the user's flags, and undo fast-math in all its forms. Contraction into fused
+# multiply-adds is the only liberty taken with floats. Integers wrap.
+_ARITHMETIC = (
+    *("-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only"),
+    *("-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
 )
 _NATIVE = (("-march=native",), ("-mcpu=native",), ())
 
@@ -44,13 +41,13 @@ class Toolchain:
     """Covers the command, the compiler's version and the CPU features that it uses."""
 
     def build(self, sources: Sequence[str], library: Path) -> None:
-        """Compiles the sources side by side and links them, working in the library's folder."""
+        """Compiles the sources side by side, as C even if CC is a C++ driver, and links them."""
         files = [library.with_name(f"part{at}.c") for at in range(len(sources))]
         for file, source in zip(files, sources):
             file.write_text(source, encoding="utf-8")
         objects = [str(file.with_suffix(".o")) for file in files]
         with progress("Building C (once)", len(files)) as task, ThreadPoolExecutor(usable_cores()) as pool:
-            for _ in pool.map(lambda file, out: self._run("-c", str(file), "-o", out), files, objects):
+            for _ in pool.map(lambda file, out: self._run("-xc", "-c", str(file), "-o", out), files, objects):
                 task.done += 1
         self._run("-shared", "-pthread", *objects, "-o", str(library), "-lm")
 
@@ -89,7 +86,9 @@ def _words(variable: str) -> tuple[str, ...] | None:
 @functools.cache
 def _probe(compiler: tuple[str, ...], chosen_flags: tuple[str, ...] | None) -> Toolchain:
     for flags in _NATIVE if chosen_flags is None else (chosen_flags,):
-        command = (*compiler, *_FLAGS, *flags)
+        # No later flag stops -Ofast from linking code that flushes subnormals in the whole process.
+        given = ("-O3" if word == "-Ofast" else word for word in (*compiler, *_FLAGS, *flags))
+        command = (*given, *_ARITHMETIC)
         result = _call([*command, "-dM", "-E", "-x", "c", os.devnull])
         if result.returncode == 0:
             macros = sorted(result.stdout.splitlines())

@@ -70,6 +70,8 @@ def layout(c):
     c.check(c.Resize(x, [33, 7], axes=(2, 3)), c.Resize(x, np.float32([0.6, 2]), axes=(2, 3), mode="linear"))
     c.check(c.Resize(x, [7, 41], axes=(2, 3), mode="cubic", exclude_outside=True))
     c.check(c.Resize(c.input(3, 2), [8, 5], axes=(0, 1), mode="cubic"))
+    holes = c.data([1, np.inf, 2, 3, 4, 5, 6, np.nan, 7, 8, 9, 10, 11, -np.inf])
+    c.check(*(c.Resize(holes, [42], axes=(0,), mode=mode) for mode in ("linear", "cubic")))
     c.check(
         c.ScatterND(x, c.data([[1, -3], [0, 2]], "int32"), c.input(2, 20, 18)),
         c.ScatterND(x, c.data([[1], [-1]], "int64"), c.input(2, 3, 20, 18), combine="add"),
@@ -133,6 +135,7 @@ def pooling(c):
         )
     )
     c.check(c.AdaptiveAvgPool(x, output_size=(3, 4)), c.AdaptiveMaxPool(x, output_size=(2, 5)))
+    c.check(c.MaxPool2D(c.input(1, 4, 2, 3), window_size=(3, 3), data_format="NHWC"))  # gives nothing
     planes = c.input(2, 2, 37, 21)
     c.check(c.MaxPool2D(planes, **window), c.AvgPool2D(planes, rounding="ceil", **window))
     beyond = {"window_size": (11, 40), "strides": (3, 40), "rounding": "truncate", "padding_after": (0, 1)}
@@ -204,6 +207,8 @@ def quantized(c):
     )
     c.check(c.DeConv2D(x, spreading, strides=(2, 3), quantization=Quantization("int8", 0.1, 4), **last))
     c.check(_integer_layer(c, "FullyConnected", x, (18, 5), per_channel=True))
+    logit = _integer_layer(c, "FullyConnected", c.quantized(1, 40), (1, 40), per_channel=False)
+    c.check(c.Sigmoid(logit, quantization=Quantization("int8", 1 / 256, -128)))
     other, result = c.quantized(7, 1, scale=0.11, zero_point=-20), Quantization("int8", 0.09, 5)
     c.check(
         c.Sub(x, other, quantization=result),

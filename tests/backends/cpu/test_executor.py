@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -127,6 +128,7 @@ def test_unknown_ops_are_listed_at_once():
         mir.compile(c.graph)
 
 
+@pytest.mark.filterwarnings("ignore:.*slower interpreter")
 def test_inputs_may_be_empty_strided_or_unaligned(layer):
     c, compiled = layer
     x = c.feeds(N=6)["x0"]
@@ -135,6 +137,42 @@ def test_inputs_may_be_empty_strided_or_unaligned(layer):
         assert_agrees(compiled, {"x0": given}, all_compiled=given.size > 0)
     with pytest.raises(mir.MirError, match="must have shape"):
         compiled({"x0": x[:, :5]})
+
+
+def test_falling_back_warns_once_and_names_the_input():
+    c = Cases()
+    c.check(c.Neg(c.input("N")), c.ReduceSum(c.input(2, "L"), axes=(1,)))
+    compiled = mir.compile(c.graph)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for length in (3, 0, 0):
+            assert_agrees(compiled, c.feeds(N=2, L=length), all_compiled=False)
+        compiled(c.feeds(N=5, L=0))
+    (warning,) = caught
+    assert "input 'x1' of shape (2, 0)," in str(warning.message) and "x0" not in str(warning.message)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_long_step_returns_to_python_for_signals_and_then_goes_on(threads, monkeypatch):
+    c = Cases()
+    c.check(c.Pow(c.input("N", 1), c.input("L")))
+    compiled = mir.compile(c.graph, threads=threads)
+    run, pauses = compiled._runtime.run, []
+
+    def watched(*arguments):
+        status = run(*arguments)
+        pauses.extend([tuple(arguments[-1])] * (status == library.PAUSED))
+        return status
+
+    monkeypatch.setattr(compiled._runtime, "run", watched)
+    for rows in (2000, 4000, 8000, 16_000, 32_000):
+        feeds = {"x0": np.linspace(1, 2, rows, dtype="f")[:, None], "x1": np.linspace(0, 1, 8192, dtype="f")}
+        (result,) = compiled(feeds).values()
+        assert_close(result[:, ::500], feeds["x0"] ** feeds["x1"][::500])
+        if pauses:
+            break
+    step, task = pauses[0]
+    assert step == 0 and task > 0
 
 
 def test_inner_tensors_can_be_asked_for(layer):

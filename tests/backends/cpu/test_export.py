@@ -101,6 +101,15 @@ def test_names_never_become_code(tmp_path):
     assert results[hostile[::-1]].tolist() == [-1, -2, -3]
 
 
+@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-ffinite-math-only"])
+def test_fast_math_does_not_build(tmp_path, flag):
+    c = Cases()
+    c.check(c.Exp(c.input(2)))
+    mir.save(c.graph, tmp_path / "net.c")
+    result = subprocess.run(["cc", flag, "-c", "net.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode and "-fno-fast-math" in result.stderr
+
+
 def test_any_file_name_gives_c_names(tmp_path):
     c = Cases()
     c.check(c.Neg(c.input(2)))

@@ -1,5 +1,6 @@
 """Each op with a C form gives what the interpreter gives."""
 
+import itertools
 import math
 
 import numpy as np
@@ -8,10 +9,10 @@ import pytest
 import mir
 from mir.backends.cpu.ir.target import Target
 from mir.backends.cpu.lowering.planner import make_plan
-from tests.support.random_graphs import random_feeds, random_graph
+from tests.support.checks import assert_close
 
 from . import cases
-from .support import Cases, assert_agrees, side_by_side
+from .support import Cases, assert_agrees
 
 
 @pytest.mark.parametrize("family", cases.FAMILIES)
@@ -20,12 +21,6 @@ def test_family(family):
     compiled = mir.compile(graph, threads=3)
     for feeds in all_feeds:
         assert_agrees(compiled, feeds)
-
-
-def test_random_graphs():
-    graphs = {seed: random_graph(seed, symbolic=False) for seed in range(5)}
-    graph, feeds = side_by_side({seed: (each, random_feeds(each, seed)) for seed, each in graphs.items()})
-    assert_agrees(mir.compile(graph), feeds, all_compiled=False)
 
 
 def test_vector_functions_are_accurate_at_every_magnitude():
@@ -61,20 +56,38 @@ def test_logarithms_and_waves_are_accurate_for_all_floats():
         np.testing.assert_allclose(wave, function(feeds[x.name].astype(np.float64)), rtol=1e-6, atol=1e-9)
 
 
-def test_an_infinity_stays_within_the_windows_that_see_it():
-    """Winograd's transforms would spread it over a whole patch, as NaN."""
+def test_an_outlier_stays_within_the_windows_that_see_it():
+    """Winograd's transforms would spread it, or its rounding error, over a whole patch."""
     c = Cases()
-    weight = c.weights(32, 32, 3, 3)
+    weight = c.weights(32, 32, 3, 3) / 17
     weight[:, 3] = np.abs(weight[:, 3])
-    c.check(c.Conv2D(c.input(1, 32, 16, 16), weight))
-    compiled, feeds = mir.compile(c.graph), c.feeds()
-    assert "winograd" in {step.kernel for step in compiled.profile(feeds)}
-    feeds["x0"][0, 3, 5, 6] = np.inf
-    (result,) = compiled(feeds).values()
-    expected = np.zeros(result.shape, bool)
-    expected[:, :, 3:6, 4:7] = True
-    np.testing.assert_array_equal(result == np.inf, expected)
-    assert not np.isnan(result).any()
+    c.check(c.Clip(c.Conv2D(c.input(1, 32, 15, 16), weight), min=-6, max=6))
+    compiled = mir.compile(c.graph)
+    for outlier, background in itertools.product((65535, -1e9, 9.97e36, np.inf, np.nan), (1, 1e-6, 0)):
+        x = c.feeds()["x0"] * np.float32(background)
+        x[0, 3, 5, 6] = x[0, 3, 14, 0] = outlier
+        assert "winograd" in {step.kernel for step in compiled.profile({"x0": x})}
+        (actual,), (expected,) = compiled({"x0": x}).values(), mir.run(c.graph, {"x0": x}).values()
+        assert_close(actual, expected)
+        assert_close(actual[..., 6:12, :], expected[..., 6:12, :])
+
+
+def test_a_key_that_a_boolean_mask_hides_may_be_nan():
+    c = Cases()
+    query, key, value = c.weights(3, 1, 2, 5, 8)
+    key[:, :, 3] = np.nan
+    seen = [0, 1, 2, 4]
+    c.check(c.Attention(c.data(query), c.data(key), c.data(value), c.data(np.arange(5) != 3, "bool")))
+    c.check(c.Attention(c.data(query), c.data(key[:, :, seen]), c.data(value[:, :, seen])))
+    assert_close(*mir.compile(c.graph)(c.feeds()).values())
+
+
+def test_any_byte_but_zero_is_true():
+    c = Cases()
+    mask, other = (c.data(np.uint8(each).view(bool), "bool") for each in ([0, 255, 2, 1], [0, 1, 1, 128]))
+    c.check(c.Cast(mask, dtype="int64"), c.And(mask, other), c.Equal(mask, other), c.Xor(mask, other))
+    results = [each.astype(int).tolist() for each in mir.compile(c.graph)(c.feeds()).values()]
+    assert results == [[0, 1, 1, 1], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 0, 0]]
 
 
 def test_a_group_norm_spelled_with_reshapes_keeps_channels_last():
