@@ -11,16 +11,17 @@
 /* How long an idle thread keeps looking for work before it sleeps, between runs. */
 #define SPIN_SECONDS 1e-3
 
-/* A long run returns this often, so that Python can handle Ctrl-C. It looks at the clock after each
- * step, and within a large step after this many tasks a thread: enough to hide the wait for the last. */
+/* A long run returns this often, so that Python can handle Ctrl-C. The caller's thread reads the
+ * clock after each step, and within a step after every few tasks. */
 #define SLICE_SECONDS 0.1
-#define BATCH_TASKS 512
+#define TASKS_BETWEEN_CLOCKS 8
 
 enum status { FINISHED, FAILED, PAUSED };
 
-/* Where a run goes on, or where it failed. */
+/* Where a run goes on, or where it failed. It starts as zeros. */
 struct cursor {
-    index_t step, task;
+    uint64_t step;
+    uint64_t left[]; /* for each thread, the range of the step's tasks that a pause left undone */
 };
 
 /* `buffers` and `sizes` are positions in the tables that mir_run is given. */
@@ -41,7 +42,6 @@ struct pool {
     step_fn *function;
     void *const *buffers;
     const index_t *sizes;
-    index_t first_task;
     float *scratch;
     index_t scratch_size;
     int threads;
@@ -71,6 +71,8 @@ static void relax(unsigned turn) {
 #endif
 }
 
+static index_t length(uint64_t range) { return (index_t)((range >> 32) - (range & UINT32_MAX)); }
+
 static index_t take(struct share *share, int from_front) {
     uint64_t range = atomic_load(&share->range);
     for (;;) {
@@ -82,15 +84,26 @@ static index_t take(struct share *share, int from_front) {
     }
 }
 
-/* Tasks are reported only at the end, so the step cannot change while `worker` is in use. */
-static void work(struct pool *pool, int self) {
+/* Takes back the tasks that no thread has begun, and returns their number. */
+static index_t withdraw(struct pool *pool, uint64_t *left) {
+    index_t count = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        left[i] = atomic_exchange(&pool->shares[i].range, 0);
+        count += length(left[i]);
+    }
+    return count;
+}
+
+/* Tasks are reported only at the end, so the step cannot change while `worker` is in use.
+ * The caller's thread passes `left`, and pauses the step at the deadline. */
+static void work(struct pool *pool, int self, uint64_t *left, double deadline) {
     struct worker worker = {NULL, -1, 0};
     index_t done = 0, task;
     for (int i = 0; i < pool->threads; i++)
         while ((task = take(&pool->shares[(self + i) % pool->threads], i == 0)) >= 0) {
             worker.scratch = pool->scratch + self * pool->scratch_size;
-            pool->function(pool->buffers, pool->sizes, pool->first_task + task, &worker);
-            done++;
+            pool->function(pool->buffers, pool->sizes, task, &worker);
+            if (++done % TASKS_BETWEEN_CLOCKS == 0 && left && now() > deadline) done += withdraw(pool, left);
         }
     if (worker.failed) atomic_store(&pool->failed, 1);
     if (done) atomic_fetch_sub(&pool->unfinished, done);
@@ -115,7 +128,7 @@ static void *serve(void *argument) {
     struct pool *pool = share->pool;
     for (;;) {
         const uint64_t seen = atomic_load(&pool->steps_begun);
-        work(pool, (int)(share - pool->shares));
+        work(pool, (int)(share - pool->shares), NULL, 0);
         await_step(pool, seen);
     }
     return NULL;
@@ -145,12 +158,17 @@ struct pool *mir_pool(int threads) {
     return pool;
 }
 
-static int run_shared(struct pool *pool, index_t tasks) {
-    atomic_store(&pool->unfinished, tasks);
+static index_t total_length(const uint64_t *ranges, int threads) {
+    index_t count = 0;
+    for (int i = 0; i < threads; i++) count += length(ranges[i]);
+    return count;
+}
+
+static int run_shared(struct pool *pool, uint64_t *left, double deadline) {
+    atomic_store(&pool->unfinished, total_length(left, pool->threads));
     for (int i = 0; i < pool->threads; i++) {
-        const uint64_t first = (uint64_t)ceil_div(tasks * i, pool->threads);
-        const uint64_t end = (uint64_t)ceil_div(tasks * (i + 1), pool->threads);
-        atomic_store(&pool->shares[i].range, end << 32 | first);
+        atomic_store(&pool->shares[i].range, left[i]);
+        left[i] = 0;
     }
     atomic_fetch_add(&pool->steps_begun, 1);
     if (atomic_load(&pool->sleepers)) {
@@ -158,9 +176,20 @@ static int run_shared(struct pool *pool, index_t tasks) {
         pthread_cond_broadcast(&pool->wake);
         pthread_mutex_unlock(&pool->sleep_lock);
     }
-    work(pool, 0);
+    work(pool, 0, left, deadline);
     for (unsigned turn = 0; atomic_load(&pool->unfinished); turn++) relax(turn);
     return atomic_exchange(&pool->failed, 0);
+}
+
+static int run_alone(step_fn *function, void *const *buffers, const index_t *sizes, float *scratch,
+                     uint64_t *left, int threads, double deadline) {
+    struct worker worker = {scratch, -1, 0};
+    for (int i = 0; i < threads; i++)
+        while (length(left[i])) {
+            function(buffers, sizes, (index_t)(left[i]++ & UINT32_MAX), &worker);
+            if (left[i] % TASKS_BETWEEN_CLOCKS == 0 && now() > deadline) return worker.failed;
+        }
+    return worker.failed;
 }
 
 /* Runs the steps from the cursor on. `scratch` has `scratch_size` floats for each thread of the
@@ -168,38 +197,37 @@ static int run_shared(struct pool *pool, index_t tasks) {
 enum status mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
                     const index_t *sizes, float *scratch, index_t scratch_size, double *seconds,
                     struct cursor *at) {
+    const int threads = pool ? pool->threads : 1;
     if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
     if (pool) atomic_store(&pool->running, 1);
-    const double start = now();
-    double last = start;
+    double time = now();
+    const double deadline = time + SLICE_SECONDS;
     int failed = 0;
-    while (at->step < count && !failed && last - start < SLICE_SECONDS) {
+    while (at->step < (uint64_t)count && !failed && time < deadline) {
         const struct step step = steps[at->step];
-        const index_t left = step.tasks - at->task, batch = BATCH_TASKS * (pool ? pool->threads : 1);
-        const index_t tasks = left < 2 * batch ? left : batch;
-        if (pool && tasks > 1) {
+        if (!total_length(at->left, threads))
+            for (int i = 0; i < threads; i++)
+                at->left[i] = (uint64_t)ceil_div(step.tasks * (i + 1), threads) << 32 |
+                              (uint64_t)ceil_div(step.tasks * i, threads);
+        if (pool && step.tasks > 1) {
             pool->function = step.function;
             pool->buffers = buffers + step.buffers;
             pool->sizes = sizes + step.sizes;
-            pool->first_task = at->task;
             pool->scratch = scratch;
             pool->scratch_size = scratch_size;
-            failed = run_shared(pool, tasks);
+            failed = run_shared(pool, at->left, deadline);
         } else {
-            struct worker worker = {scratch, -1, 0};
-            for (index_t task = at->task; task < at->task + tasks; task++)
-                step.function(buffers + step.buffers, sizes + step.sizes, task, &worker);
-            failed = worker.failed;
+            failed = run_alone(step.function, buffers + step.buffers, sizes + step.sizes, scratch, at->left,
+                               threads, deadline);
         }
-        const double before = last;
-        last = now();
-        if (seconds) seconds[at->step] += last - before;
-        at->task += tasks;
-        if (tasks == left && !failed) at->step++, at->task = 0;
+        const double start = time;
+        time = now();
+        if (seconds) seconds[at->step] += time - start;
+        if (!failed && !total_length(at->left, threads)) at->step++;
     }
     if (pool) {
         atomic_store(&pool->running, 0);
         pthread_mutex_unlock(&pool->in_use);
     }
-    return failed ? FAILED : at->step < count ? PAUSED : FINISHED;
+    return failed ? FAILED : at->step < (uint64_t)count ? PAUSED : FINISHED;
 }

@@ -17,7 +17,8 @@ from .toolchain import Toolchain
 
 FAILED, PAUSED = 1, 2
 """Of `enum status` in kernels/runtime.c."""
-Cursor = ctypes.c_ssize_t * 2
+MOST_TASKS = 2**31 - 1
+"""Of one step: a range of tasks is two halves of a 64-bit word."""
 
 _MOST_PARTS = 8
 _STEPS_IN_A_PART = 16

@@ -18,7 +18,7 @@ from ..ir.arena import Lifetimes
 from ..ir.formula import Literal, Load
 from ..ir.steps import Step
 from ..ir.views import ALIGNMENT, Array, Buffer, TensorView
-from .library import FAILED, PAUSED, Cursor, Runtime, Workspace
+from .library import FAILED, MOST_TASKS, PAUSED, Runtime, Workspace
 
 
 class FallbackError(Exception):
@@ -158,7 +158,7 @@ class Stage:
         seconds = None if call.timings is None else (ctypes.c_double * len(self.steps))()
         tables = layout.steps, len(self.steps), pointers, layout.sizes
         pool, scratch = call.runtime.pool(call.threads), arena + layout.arena_bytes
-        cursor, status = Cursor(), PAUSED
+        cursor, status = (ctypes.c_uint64 * (1 + call.threads))(), PAUSED
         while status == PAUSED:  # Python handles signals between the calls
             status = call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds, cursor)
         if status == FAILED:
@@ -172,7 +172,7 @@ class Stage:
         if max(map(abs, found), default=0) > MAX_DIM:
             raise FallbackError("a size is too large")
         values = np.array(found, np.intp)
-        if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES):
+        if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES) or np.any(values[self._tasks] > MOST_TASKS):
             raise FallbackError("a tensor is too large")
         steps = self._steps.copy()
         steps[:, -1] = values[self._tasks]

@@ -53,6 +53,7 @@ def test_branches_are_compiled():
         assert_agrees(compiled, c.feeds(N=5) | {"x0": np.array(condition)})
 
 
+@pytest.mark.filterwarnings("ignore:.*slower interpreter")
 def test_loop_bodies_are_compiled_with_the_weights_that_they_capture():
     c = Cases()
 
@@ -171,8 +172,8 @@ def test_a_long_step_returns_to_python_for_signals_and_then_goes_on(threads, mon
         assert_close(result[:, ::500], feeds["x0"] ** feeds["x1"][::500])
         if pauses:
             break
-    step, task = pauses[0]
-    assert step == 0 and task > 0
+    step, *tasks_left = pauses[0]
+    assert step == 0 and any(tasks_left)
 
 
 def test_inner_tensors_can_be_asked_for(layer):

@@ -129,7 +129,8 @@ def test_weights_that_layers_share_are_packed_once():
         x = c.MatMul(c.Conv2D(x, window, padding="same_upper"), matrix)
     c.check(x)
     (run,) = make_plan(c.graph, Target(8, 16)).items
-    assert len({each for step in run.steps for each in step.buffers() if each.data is not None}) == 2
+    constants = {each for step in run.steps for each in step.buffers() if each.data is not None}
+    assert len(constants) == 4  # the matrix; the window as given, transformed, and as gains
 
 
 def test_bias_residual_and_activation_are_one_step():
