@@ -60,9 +60,10 @@ class Model:
         self._root: Table = circle.Model.ModelT.InitFromPackedBuf(self._bytes)  # type: ignore[no-untyped-call]
         if self._root.version not in _SCHEMA_VERSIONS[identifier]:
             raise MirError(f"schema version {self._root.version} is not supported. Convert the model again.")
-        self.operator_count = sum(len(subgraph.operators or ()) for subgraph in self._root.subgraphs or ())
+        self.subgraphs: list[Table] = self._root.subgraphs or []
+        self.operator_count = sum(len(subgraph.operators or ()) for subgraph in self.subgraphs)
         stored = circle.Model.Model.GetRootAs(self._bytes)  # type: ignore[no-untyped-call]
-        for index, subgraph in enumerate(self._root.subgraphs or ()):
+        for index, subgraph in enumerate(self.subgraphs):
             self._add_missing_fields(subgraph, stored.Subgraphs(index))
 
     def _add_missing_fields(self, subgraph: Table, stored: Table) -> None:
@@ -89,7 +90,7 @@ class Model:
                 ]
 
     def subgraph(self, index: int) -> Table:
-        return item(self._root.subgraphs, index, "subgraph")
+        return item(self.subgraphs, index, "subgraph")
 
     def entry_point(self, signature: str | None) -> int:
         """The subgraph of the named signature, by default of the first."""

@@ -14,8 +14,8 @@ from mir.graph.read_options import ReadOptions
 from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
-from .ops import LOWERINGS
-from .scope import Program, Scope
+from .importer import Program, SubgraphImporter
+from .ops import RULES
 from .tensors import dims_of, dtype_of, quantization_of
 
 
@@ -27,27 +27,27 @@ def read(source: Path, options: ReadOptions) -> Graph:
     check_operation_count(model.operator_count)
     index = model.entry_point(options.signature())
     graph = Graph(text(model.subgraph(index).name))
-    program = Program(model, LOWERINGS, trusts_shapes=not options.has_shapes)
-    scope = Scope(program, index, Builder(graph), variables={})
+    importer = SubgraphImporter(Program(model, is_resized=options.has_shapes), index, Builder(graph), {})
     inputs = [
-        _add_input(scope, tensor, position, options)
-        for position, tensor in enumerate(numbers(scope.subgraph.inputs))
+        _add_input(importer, tensor, position, options)
+        for position, tensor in enumerate(numbers(importer.subgraph.inputs))
     ]
-    for output in scope.run(inputs):
+    for output in importer.run(inputs):
         if not isinstance(output, Value):
             raise MirError(
                 f"it returns the variable '{text(output.name)}' itself. Return its contents instead."
             )
         graph.output(output)
+    importer.states.write_all({**importer.entries, **importer.variables})
     return graph
 
 
 def supported_ops() -> list[str]:
-    return sorted(op_type.removeprefix("custom:") for op_type in LOWERINGS)
+    return sorted(op_type.removeprefix("custom:") for op_type in RULES)
 
 
-def _add_input(scope: Scope, index: int, position: int, options: ReadOptions) -> Value:
-    tensor, name = scope.tensor(index), scope.names[index]
+def _add_input(importer: SubgraphImporter, index: int, position: int, options: ReadOptions) -> Value:
+    tensor, name = importer.tensor(index), importer.names[index]
     try:
         dtype = dtype_of(tensor)
         quantization = quantization_of(tensor, dtype)
@@ -57,7 +57,7 @@ def _add_input(scope: Scope, index: int, position: int, options: ReadOptions) ->
     declared = [_symbol(position, axis, len(dims)) if dim is None else dim for axis, dim in enumerate(dims)]
     # Old files have no `has_rank`, so an input without a shape is a scalar until it is given one.
     shape = options.input_shape(name, declared if declared or tensor.hasRank else None) or ()
-    return scope.builder.graph.input(name, dtype, shape, quantization=quantization)
+    return importer.builder.graph.input(name, dtype, shape, quantization=quantization)
 
 
 def _symbol(position: int, axis: int, rank: int) -> str:

@@ -135,3 +135,17 @@ def _densified(elements: Array, shape: list[int], sparsity: Table) -> Array:
     dense = np.zeros(math.prod(shape), elements.dtype)
     dense[places] = elements[: places.size]
     return dense.reshape(shape)
+
+
+def unique_names(tensors: Sequence[Table]) -> list[str]:
+    """Names are optional in the file, and may repeat. The first holder keeps each."""
+    stored = [text(tensor.name) for tensor in tensors]
+    reserved, names = set(stored), dict[str, None]()
+    for index, name in enumerate(stored):
+        if not name or name in names:
+            name = f"{name or 'tensor'}_{index}"
+            while name in reserved:
+                name += "_"
+        reserved.add(name)
+        names[name] = None
+    return list(names)

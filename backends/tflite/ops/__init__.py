@@ -1,6 +1,5 @@
 """TFLite's operators as mir's, one file a family. Importing a family registers it."""
 
-from ..node import LOWERINGS
 from . import (  # noqa: F401
     control,
     detection,
@@ -14,5 +13,6 @@ from . import (  # noqa: F401
     signal,
     window,
 )
+from .node import RULES
 
-__all__ = ["LOWERINGS"]
+__all__ = ["RULES"]

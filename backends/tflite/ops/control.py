@@ -15,8 +15,8 @@ from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import all_static
 
 from ..file import damaged, text
-from ..node import Entry, Handle, Node, add_constant, lowers, relabeled
 from ..tensors import Stored
+from .node import RULES, Entry, Handle, Node, add_constant, relabeled
 
 
 class _Crossing:
@@ -31,41 +31,39 @@ class _Crossing:
             entry if isinstance(entry := node.entry(position), Handle) else node[position]
             for position in range(first, len(node.inputs))
         ]
-        self._variables = list(node.scope.variables)
-        self.operands = _tensors(self.arguments) + self._contents(node.builder, node.scope.variables)
+        self._variables = list(node.importer.variables)
+        self.operands = _tensors(self.arguments) + self._contents(node.builder, node.importer.variables)
 
     def call(
-        self, builder: Builder, index: int, operands: Sequence[Value]
+        self, b: Builder, index: int, operands: Sequence[Value]
     ) -> tuple[list[Value | Handle], list[Value]]:
         """The subgraph's results, and what it leaves in the variables."""
         arguments, contents = _among_handles(self.arguments, operands)
         variables: dict[Handle, Entry] = dict(zip(self._variables, contents, strict=True))
-        results = self._node.scope.callee(index, builder, variables).run(arguments)
-        return results, _relabeled_like(builder, self._contents(builder, variables), contents)
+        results = self._node.importer.callee(index, b, variables).run(arguments)
+        return results, _relabeled_like(b, self._contents(b, variables), contents)
 
     def finish(self, pattern: Sequence[Value | Handle], values: Sequence[Value]) -> list[Value | Handle]:
         """The operator's results from those of the If or Loop, whose last ones go into the variables."""
         results, contents = _among_handles(pattern, values)
-        self._node.scope.variables.update(zip(self._variables, contents, strict=True))
+        self._node.importer.variables.update(zip(self._variables, contents, strict=True))
         return results
 
-    def _contents(self, builder: Builder, variables: Mapping[Handle, Entry]) -> list[Value]:
+    def _contents(self, b: Builder, variables: Mapping[Handle, Entry]) -> list[Value]:
         entries = [variables.get(handle) for handle in self._variables]
         if not all(isinstance(entry, Value | Stored) for entry in entries):
             raise UnsupportedError("the contents of a variable are not known after it")
-        return _tensors(
-            [add_constant(builder, each) if isinstance(each, Stored) else each for each in entries]
-        )
+        return _tensors([add_constant(b, each) if isinstance(each, Stored) else each for each in entries])
 
 
 def _tensors(entries: Sequence[Entry | None]) -> list[Value]:
     return [entry for entry in entries if isinstance(entry, Value)]
 
 
-def _relabeled_like(builder: Builder, values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
+def _relabeled_like(b: Builder, values: Sequence[Value], models: Sequence[Value]) -> list[Value]:
     """Bytes are copied between subgraphs as they are, whatever scales the two sides declare."""
     return [
-        relabeled(builder, x, model.quantization) if x.dtype == model.dtype else x
+        relabeled(b, x, model.quantization) if x.dtype == model.dtype else x
         for x, model in zip(values, models, strict=True)
     ]
 
@@ -87,60 +85,58 @@ def _check_alike(first: Sequence[Value | Handle], second: Sequence[Value | Handl
 
 
 def _new_subgraph(node: Node, index: int) -> Builder:
-    name = text(node.scope.program.model.subgraph(index).name)
+    name = text(node.importer.program.model.subgraph(index).name)
     return Builder(node.builder.graph.subgraph(name), origin=node.builder.origin)
 
 
-def _scalar(builder: Builder, flag: Value) -> Value:
-    return flag if flag.shape == () else builder.reshape(flag, [])
+def _scalar(b: Builder, flag: Value) -> Value:
+    return flag if flag.shape == () else b.reshape(flag, [])
 
 
-@lowers("IF")
-def _if(node: Node) -> list[Value | Handle]:
+@RULES.lowers("IF")
+def _if(b: Builder, node: Node) -> list[Value | Handle]:
     crossing = _Crossing(node, first=1)
 
     def branch(index: int) -> tuple[Graph, list[Value | Handle]]:
-        builder = _new_subgraph(node, index)
-        inputs = [builder.graph.typed_input(None, value.type) for value in crossing.operands]
-        results, contents = crossing.call(builder, index, inputs)
+        inner = _new_subgraph(node, index)
+        inputs = [inner.graph.typed_input(None, value.type) for value in crossing.operands]
+        results, contents = crossing.call(inner, index, inputs)
         declared = [
-            node.scope.as_declared(builder, result, tensor) for result, tensor in zip(results, node.outputs)
+            node.importer.conformed(inner, result, tensor) for result, tensor in zip(results, node.results)
         ]
         for output in _tensors(declared) + contents:
-            builder.graph.output(output)
-        return builder.graph, results
+            inner.graph.output(output)
+        return inner.graph, results
 
     taken, results = branch(node.option("then_subgraph_index"))
     other, other_results = branch(node.option("else_subgraph_index"))
     _check_alike(results, other_results)
-    op = ops.If(_scalar(node.builder, node[0]), *crossing.operands, then_branch=taken, else_branch=other)
-    return crossing.finish(results, node.builder.add_all(op))
+    op = ops.If(_scalar(b, node[0]), *crossing.operands, then_branch=taken, else_branch=other)
+    return crossing.finish(results, b.add_all(op))
 
 
-@lowers("WHILE")
-def _while(node: Node) -> list[Value | Handle]:
+@RULES.lowers("WHILE")
+def _while(b: Builder, node: Node) -> list[Value | Handle]:
     """The condition is inlined twice: before the loop, and at the end of its body."""
     crossing, body_index = _Crossing(node, first=0), node.option("body_subgraph_index")
 
-    def checked(builder: Builder, carried: list[Value]) -> list[Value]:
+    def checked(b: Builder, carried: list[Value]) -> list[Value]:
         """Whether to go on, then what is carried: the condition may assign to variables too."""
-        flags, contents = crossing.call(builder, node.option("cond_subgraph_index"), carried)
+        flags, contents = crossing.call(b, node.option("cond_subgraph_index"), carried)
         if len(flags) != 1 or not isinstance(flag := flags[0], Value):
             damaged("a loop's condition must give one tensor")
-        return [_scalar(builder, flag), *carried[: len(carried) - len(contents)], *contents]
+        return [_scalar(b, flag), *carried[: len(carried) - len(contents)], *contents]
 
-    goes_on, *initial = checked(node.builder, crossing.operands)
+    goes_on, *initial = checked(b, crossing.operands)
     types = [TensorType(value.dtype, value.shape, value.quantization) for value in initial]
     while True:
-        builder = _new_subgraph(node, body_index)
-        body = builder.graph
+        inner = _new_subgraph(node, body_index)
+        body = inner.graph
         for dtype in (INT64, BOOL):
             body.typed_input(None, TensorType(dtype, ()))
-        results, contents = crossing.call(
-            builder, body_index, [body.typed_input(None, type) for type in types]
-        )
+        results, contents = crossing.call(inner, body_index, [body.typed_input(None, type) for type in types])
         _check_alike(crossing.arguments, results)
-        outputs = checked(builder, _relabeled_like(builder, _tensors(results) + contents, initial))
+        outputs = checked(inner, _relabeled_like(inner, _tensors(results) + contents, initial))
         # Where a shape is unknown, an unknown operator made it. Then nothing runs, and the type may stay.
         wider = [
             type if value.shape is None else widened(type, value.type, f"carried{body_index}_{n}")
@@ -151,60 +147,69 @@ def _while(node: Node) -> list[Value | Handle]:
         types = wider
     for output in outputs:
         body.output(output)
-    op = ops.Loop(node.builder.scalar(END), goes_on, *initial, body=body, carried_count=len(initial))
-    return crossing.finish(crossing.arguments, node.builder.add_all(op))
+    op = ops.Loop(b.scalar(END), goes_on, *initial, body=body, carried_count=len(initial))
+    return crossing.finish(crossing.arguments, b.add_all(op))
 
 
-def _inline(node: Node, index: int, arguments: Sequence[Entry]) -> list[Value | Handle]:
-    return node.scope.callee(index, node.builder, node.scope.variables).run(arguments)
-
-
-@lowers("STABLEHLO_COMPOSITE")
-def _composite(node: Node) -> list[Value | Handle]:
+@RULES.lowers("STABLEHLO_COMPOSITE")
+def _composite(b: Builder, node: Node) -> list[Value | Handle]:
     """The decomposition is the definition; the rest helps runtimes to pick a faster kernel."""
-    node.options.ignore("name", "composite_attributes", "composite_attributes_format", "version")
+    node.attributes.ignore("name", "composite_attributes", "composite_attributes_format", "version")
     arguments = [node.entry(position) or node[position] for position in range(len(node.inputs))]
-    return _inline(node, node.option("decomposition_subgraph_index"), arguments)
+    callee = node.importer.callee(node.option("decomposition_subgraph_index"), b, node.importer.variables)
+    return callee.run(arguments)
 
 
-# Each run starts from the values that CALL_ONCE gives, so a variable is the last tensor assigned to it.
+# While a subgraph is read, a variable is the last tensor assigned to it.
 
 
-@lowers("CALL_ONCE")
-def _call_once(node: Node) -> list[Value | Handle]:
-    return _inline(node, node.option("init_subgraph_index"), [])
-
-
-@lowers("VAR_HANDLE")
-def _var_handle(node: Node) -> Handle:
-    return Handle(node.option("container") or b"", node.option("shared_name") or b"")
-
-
-@lowers("ASSIGN_VARIABLE")
-def _assign_variable(node: Node) -> list[Value]:
-    node.scope.variables[_handle(node)] = node.entry(1) or node[1]
+@RULES.lowers("CALL_ONCE")
+def _call_once(b: Builder, node: Node) -> list[Value]:
+    """What it assigns is the initial value of a state, unless nothing else assigns to that variable."""
+    importer, initial = node.importer, dict[Handle, Entry]()
+    importer.callee(node.option("init_subgraph_index"), b, initial).run([])
+    if not importer.is_main or initial.keys() & importer.variables.keys():
+        raise UnsupportedError("it must be in the main subgraph, before other assignments to its variables")
+    for handle, contents in initial.items():
+        if importer.program.may_assign(handle) and isinstance(contents, Value | Stored):
+            name = "/".join(text(part) for part in (handle.container, handle.name) if part)
+            first = add_constant(b, contents) if isinstance(contents, Stored) else contents
+            contents = importer.states.read(handle, name or "variable", first)
+        importer.variables[handle] = contents
     return []
 
 
-@lowers("READ_VARIABLE")
-def _read_variable(node: Node) -> Entry:
-    handle, variables = _handle(node), node.scope.variables
+@RULES.lowers("VAR_HANDLE")
+def _var_handle(b: Builder, node: Node) -> Handle:
+    node.attributes.ignore("container", "shared_name")
+    return Handle.of(node.attributes.values)
+
+
+@RULES.lowers("ASSIGN_VARIABLE")
+def _assign_variable(b: Builder, node: Node) -> list[Value]:
+    node.importer.variables[_handle(node)] = node.entry(1) or node[1]
+    return []
+
+
+@RULES.lowers("READ_VARIABLE")
+def _read_variable(b: Builder, node: Node) -> Entry:
+    handle, variables = _handle(node), node.importer.variables
     if handle not in variables:
         raise UnsupportedError(f"the contents of the variable '{text(handle.name)}' are not known here")
-    contents, declared = variables[handle], node.scope.declared_dims(node.outputs[0])
+    contents, declared = variables[handle], node.importer.declared_dims(node.results[0])
     shape = contents.array.shape if isinstance(contents, Stored) else getattr(contents, "shape", None)
     # LiteRT copies the bytes into the declared shape, and resizes only a result that has none.
     if (sizes := all_static(shape or ())) and declared and None not in declared and sizes != declared:
         if math.prod(sizes) != math.prod(filter(None, declared)):
             raise UnsupportedError(f"it reads a variable of the shape {tuple(sizes)} as {tuple(declared)}")
-        x = add_constant(node.builder, contents) if isinstance(contents, Stored) else contents
-        return node.builder.reshape(_tensors([x])[0], list(filter(None, declared)))
+        x = add_constant(b, contents) if isinstance(contents, Stored) else contents
+        return b.reshape(_tensors([x])[0], list(filter(None, declared)))
     return contents
 
 
 def _handle(node: Node) -> Handle:
     handle = node.entry(0)
     if not isinstance(handle, Handle):
-        node.scope.variables.clear()  # It could be any of them.
+        node.importer.variables.clear()  # It could be any of them.
         raise UnsupportedError("which variable it means is not known")
     return handle

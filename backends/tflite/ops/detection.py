@@ -11,28 +11,29 @@ from flatbuffers import flexbuffers
 
 from mir import ops
 from mir.core.value import Value
+from mir.graph.builder import Builder
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import UnsupportedError
 from mir.importing.boxes import halves, moved_anchors
 
 from ..file import damaged
-from ..node import Node, lowers
+from .node import RULES, Node
 
 
-@lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def _non_max_suppression(node: Node) -> list[Value]:
+@RULES.lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def _non_max_suppression(b: Builder, node: Node) -> list[Value]:
     """The results are padded with zeros to the limit, and the last one counts those that are real."""
-    builder, scores, limit = node.builder, node[1], node.items(2)[0]
+    scores, limit = node[1], node.items(2)[0]
     if node.has(5) and ((sigma := node[5].constant) is None or sigma != 0):
         raise UnsupportedError("soft suppression is not supported")
     # TFLite also drops a box whose overlap equals the threshold, so that moves to the float below it.
-    overlap = builder.times(node[3], 1 - 2**-24)
-    operands = builder.unsqueeze(node[0], [0]), builder.unsqueeze(scores, [0, 1]), builder.scalar(limit)
-    kept = builder.gather(builder.add(ops.NonMaxSuppression(*operands, overlap, node[4])), 2, 1)
-    count = builder.size(kept, 0)
-    lists = [kept, builder.gather(scores, kept, 0)] if node.has(5) else [kept]
-    padded = [builder.pad(each, [0], [builder.calculate(ops.Sub, limit, count)]) for each in lists]
-    return [*padded, builder.scalar(count)]
+    overlap = b.times(node[3], 1 - 2**-24)
+    operands = b.unsqueeze(node[0], [0]), b.unsqueeze(scores, [0, 1]), b.scalar(limit)
+    kept = b.gather(b.add(ops.NonMaxSuppression(*operands, overlap, node[4])), 2, 1)
+    count = b.size(kept, 0)
+    lists = [kept, b.gather(scores, kept, 0)] if node.has(5) else [kept]
+    padded = [b.pad(each, [0], [b.calculate(ops.Sub, limit, count)]) for each in lists]
+    return [*padded, b.scalar(count)]
 
 
 _COUNTS = ("num_classes", "max_detections", "max_classes_per_detection", "detections_per_class")
@@ -40,15 +41,15 @@ _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
 _REALS = (*_SCALES, "nms_score_threshold", "nms_iou_threshold")
 
 
-@lowers("custom:TFLite_Detection_PostProcess")
-def _detection_postprocess(node: Node) -> list[Value]:
+@RULES.lowers("custom:TFLite_Detection_PostProcess")
+def _detection_postprocess(b: Builder, node: Node) -> list[Value]:
     """Boxes, classes and scores by falling score, padded with zeros to the limit, and their count."""
-    builder, settings = node.builder, _settings(node.option("custom_options") or b"")
-    offsets, scores, anchors = (dequantized(builder, node[position]) for position in range(3))
-    scales = builder.constant([settings[name] for name in _SCALES], np.float32)
-    offsets = builder.divide(builder.slice(offsets, 2, 0, 4), scales)
-    boxes = moved_anchors(builder, offsets, *halves(builder, anchors))
-    scores = builder.slice(builder.squeeze(scores, [0]), 1, -settings["num_classes"])  # less the background
+    settings = _settings(node.option("custom_options") or b"")
+    offsets, scores, anchors = (dequantized(b, node[position]) for position in range(3))
+    scales = b.constant([settings[name] for name in _SCALES], np.float32)
+    offsets = b.divide(b.slice(offsets, 2, 0, 4), scales)
+    boxes = moved_anchors(b, offsets, *halves(b, anchors))
+    scores = b.slice(b.squeeze(scores, [0]), 1, -settings["num_classes"])  # less the background
     limit = settings["max_detections"]
     if settings["max_classes_per_detection"] != 1:
         raise UnsupportedError("several classes for one detection are not supported")
@@ -56,28 +57,28 @@ def _detection_postprocess(node: Node) -> list[Value]:
     def suppress_within(rows: Value, most: int) -> Value:
         """The (row, box) of each score that stays. One that equals the threshold does."""
         lowest = np.nextafter(np.float32(settings["nms_score_threshold"]), np.float32(-np.inf))
-        thresholds = (builder.constant(each, np.float32) for each in (settings["nms_iou_threshold"], lowest))
-        op = ops.NonMaxSuppression(boxes, builder.unsqueeze(rows, [0]), builder.scalar(most), *thresholds)
-        return builder.slice(builder.add(op), 1, 1)
+        thresholds = (b.constant(each, np.float32) for each in (settings["nms_iou_threshold"], lowest))
+        op = ops.NonMaxSuppression(boxes, b.unsqueeze(rows, [0]), b.scalar(most), *thresholds)
+        return b.slice(b.add(op), 1, 1)
 
     if settings["use_regular_nms"]:
-        by_class = builder.transpose(scores, (1, 0))
+        by_class = b.transpose(scores, (1, 0))
         kept = suppress_within(by_class, settings["detections_per_class"])
-        most = builder.ints([builder.calculate(ops.Min, builder.size(kept, 0), limit)])
-        best, order = builder.add_all(ops.TopK(builder.add(ops.GatherND(by_class, kept)), most, axis=0))
-        classes, places = (builder.gather(builder.gather(kept, order, 0), column, 1) for column in (0, 1))
+        most = b.ints([b.calculate(ops.Min, b.size(kept, 0), limit)])
+        best, order = b.add_all(ops.TopK(b.add(ops.GatherND(by_class, kept)), most, axis=0))
+        classes, places = (b.gather(b.gather(kept, order, 0), column, 1) for column in (0, 1))
     else:  # Each box competes with its best class only.
-        highest = builder.add(ops.ReduceMax(scores, axes=(1,)))
-        places = builder.gather(suppress_within(builder.unsqueeze(highest, [0]), limit), 1, 1)
-        best = builder.gather(highest, places, 0)
-        classes = builder.gather(builder.add(ops.ArgMax(scores, axis=1)), places, 0)
-    count = builder.size(places, 0)
-    spare = builder.calculate(ops.Sub, limit, count)
-    lists = [builder.unsqueeze(builder.cast(each, np.float32), [0]) for each in (classes, best)]
+        highest = b.add(ops.ReduceMax(scores, axes=(1,)))
+        places = b.gather(suppress_within(b.unsqueeze(highest, [0]), limit), 1, 1)
+        best = b.gather(highest, places, 0)
+        classes = b.gather(b.add(ops.ArgMax(scores, axis=1)), places, 0)
+    count = b.size(places, 0)
+    spare = b.calculate(ops.Sub, limit, count)
+    lists = [b.unsqueeze(b.cast(each, np.float32), [0]) for each in (classes, best)]
     return [
-        builder.pad(builder.gather(boxes, places, 1), [0, 0, 0], [0, spare, 0]),
-        *(builder.pad(each, [0, 0], [0, spare]) for each in lists),
-        builder.cast(builder.ints([count]), np.float32),
+        b.pad(b.gather(boxes, places, 1), [0, 0, 0], [0, spare, 0]),
+        *(b.pad(each, [0, 0], [0, spare]) for each in lists),
+        b.cast(b.ints([count]), np.float32),
     ]
 
 

@@ -9,7 +9,7 @@ from mir.core.value import Value
 from mir.graph.builder import Builder, Integer
 from mir.importing.attributes import UnsupportedError
 
-from ..node import Node, lowers, relabeled
+from .node import RULES, Node, relabeled
 
 _LARGEST_CHECKED_SIZE = 2**16
 
@@ -26,21 +26,21 @@ def _resize(node: Node, **attributes: str) -> Value:
     return node.compute(ops.Resize, x, target, axes=(1, 2), **attributes)
 
 
-@lowers("RESIZE_BILINEAR")
-def _resize_bilinear(node: Node) -> Value:
+@RULES.lowers("RESIZE_BILINEAR")
+def _resize_bilinear(b: Builder, node: Node) -> Value:
     return _resize(node, mode="linear", coordinates=_coordinates(node))
 
 
-@lowers("RESIZE_NEAREST_NEIGHBOR")
-def _resize_nearest(node: Node) -> Value:
+@RULES.lowers("RESIZE_NEAREST_NEIGHBOR")
+def _resize_nearest(b: Builder, node: Node) -> Value:
     """TFLite finds its pixels in float32. Where a Resize might pick others, they are gathered."""
     coordinates, x = _coordinates(node), node[0]
-    sizes = list(zip(node.builder.sizes(x)[1:3], node.items(1), strict=True))
+    sizes = list(zip(b.sizes(x)[1:3], node.items(1), strict=True))
     if all(_is_exact(old, new, coordinates) for old, new in sizes):
         nearest = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
         return _resize(node, mode="nearest", coordinates=coordinates, nearest=nearest)
     for axis, (old, new) in enumerate(sizes, start=1):
-        x = node.builder.gather(x, _nearest_sources(node.builder, old, new, coordinates), axis)
+        x = b.gather(x, _nearest_sources(b, old, new, coordinates), axis)
     return x
 
 
@@ -56,14 +56,14 @@ def _is_exact(old: Integer, new: Integer, coordinates: str) -> bool:
     return bool((np.floor(in_float32.astype(np.float64) + corners / 2) == exact).all())
 
 
-def _nearest_sources(builder: Builder, old: Integer, new: Integer, coordinates: str) -> Value:
-    last = builder.calculate(ops.Sub, old, 1)
+def _nearest_sources(b: Builder, old: Integer, new: Integer, coordinates: str) -> Value:
+    last = b.calculate(ops.Sub, old, 1)
     span, steps = old, new
     if coordinates == "align_corners":
-        span, steps = last, builder.calculate(ops.Max, builder.calculate(ops.Sub, new, 1), 1)
-    scale = builder.divide(*(builder.cast(builder.scalar(size), np.float32) for size in (span, steps)))
-    places = builder.cast(builder.arange(0, new), np.float32)
-    sources = builder.times(builder.plus(places, 0.5) if coordinates == "half_pixel" else places, scale)
+        span, steps = last, b.calculate(ops.Max, b.calculate(ops.Sub, new, 1), 1)
+    scale = b.divide(*(b.cast(b.scalar(size), np.float32) for size in (span, steps)))
+    places = b.cast(b.arange(0, new), np.float32)
+    sources = b.times(b.plus(places, 0.5) if coordinates == "half_pixel" else places, scale)
     if coordinates == "align_corners":
-        sources = builder.plus(builder.cast(sources, np.float64), 0.5)
-    return builder.binary(ops.Min, builder.cast(sources, np.int64), last)
+        sources = b.plus(b.cast(sources, np.float64), 0.5)
+    return b.binary(ops.Min, b.cast(sources, np.int64), last)

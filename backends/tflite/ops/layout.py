@@ -9,108 +9,106 @@ import numpy as np
 
 from mir import ops
 from mir.core.value import Value
-from mir.graph.builder import END, Integer
+from mir.graph.builder import END, Builder, Integer
 from mir.importing.attributes import UnsupportedError
 
-from ..node import Complex, Entry, Lowering, Node, lowers, relabeled
+from .node import RULES, Complex, Entry, Node, relabeled
 
 
-def _also_complex(lowering: Callable[[Node, Value], Value]) -> Lowering:
+def _also_complex(rule: Callable[[Builder, Node, Value], Value]) -> Callable[[Builder, Node], Entry]:
     """Moves both parts of a complex tensor, as spectrograms need."""
 
-    @functools.wraps(lowering)
-    def lower(node: Node) -> Entry:
+    @functools.wraps(rule)
+    def lower(b: Builder, node: Node) -> Entry:
         x = node.entry(0)
         if isinstance(x, Complex):
-            return Complex(lowering(node, x.real), lowering(node, x.imaginary))
-        return lowering(node, node[0])
+            return Complex(rule(b, node, x.real), rule(b, node, x.imaginary))
+        return rule(b, node, node[0])
 
     return lower
 
 
-@lowers("RESHAPE")
+@RULES.lowers("RESHAPE")
 @_also_complex
-def _reshape(node: Node, x: Value) -> Value:
+def _reshape(b: Builder, node: Node, x: Value) -> Value:
     in_options = list(node.option("new_shape") or ())
     if node.has(1) and node.rank(1) == 1:
-        return node.builder.reshape(x, node.sizes(1))
-    return node.builder.reshape(x, [] if in_options == [0] else in_options)  # Old files spell a scalar so.
+        return b.reshape(x, node.sizes(1))
+    return b.reshape(x, [] if in_options == [0] else in_options)  # Old files spell a scalar so.
 
 
-@lowers("SQUEEZE")
+@RULES.lowers("SQUEEZE")
 @_also_complex
-def _squeeze(node: Node, x: Value) -> Value:
+def _squeeze(b: Builder, node: Node, x: Value) -> Value:
     axes = node.option("squeeze_dims")
     if not axes:
         if not all(isinstance(dim, int) for dim in x.dims):
             raise UnsupportedError("it removes every dim of size 1, so the shapes must be given")
         axes = [axis for axis, dim in enumerate(x.dims) if dim == 1]
-    return node.builder.squeeze(x, distinct_axes(axes, x))
+    return b.squeeze(x, distinct_axes(axes, x))
 
 
 def distinct_axes(axes: Sequence[int], x: Value) -> list[int]:
     return sorted({axis + x.rank if axis < 0 else axis for axis in axes})
 
 
-@lowers("EXPAND_DIMS")
+@RULES.lowers("EXPAND_DIMS")
 @_also_complex
-def _expand_dims(node: Node, x: Value) -> Value:
-    return node.builder.unsqueeze(x, [node.axis(1)])
+def _expand_dims(b: Builder, node: Node, x: Value) -> Value:
+    return b.unsqueeze(x, [node.axis(1)])
 
 
-@lowers("TRANSPOSE")
+@RULES.lowers("TRANSPOSE")
 @_also_complex
-def _transpose(node: Node, x: Value) -> Value:
-    return node.builder.add(ops.Transpose(x, permutation=node.ints(1)))
+def _transpose(b: Builder, node: Node, x: Value) -> Value:
+    return b.add(ops.Transpose(x, permutation=node.ints(1)))
 
 
-@lowers("CONCATENATION")
-def _concatenation(node: Node) -> Value:
-    node.options.expect("fused_activation_function", 0)
-    values = node.all()
+@RULES.lowers("CONCATENATION")
+def _concatenation(b: Builder, node: Node) -> Value:
+    node.attributes.expect("fused_activation_function", 0)
+    values = node.operands()
     if node.dtype != np.uint8 or node.quantization is None:  # Only the uint8 kernel rescales.
-        values = [relabeled(node.builder, x, node.quantization) for x in values]
+        values = [relabeled(b, x, node.quantization) for x in values]
     return node.compute(ops.Concat, *values, axis=node.option("axis"))
 
 
-@lowers("PACK")
-def _pack(node: Node) -> Value:
-    node.options.expect("values_count", len(node.inputs))
-    values = [relabeled(node.builder, x, node.quantization) for x in node.all()]
-    return node.builder.stack(values, node.option("axis"))
+@RULES.lowers("PACK")
+def _pack(b: Builder, node: Node) -> Value:
+    node.attributes.expect("values_count", len(node.inputs))
+    values = [relabeled(b, x, node.quantization) for x in node.operands()]
+    return b.stack(values, node.option("axis"))
 
 
-@lowers("UNPACK")
-def _unpack(node: Node) -> list[Value]:
-    node.options.expect("num", len(node.outputs))
+@RULES.lowers("UNPACK")
+def _unpack(b: Builder, node: Node) -> list[Value]:
+    node.attributes.expect("num", len(node.outputs))
     axis = node.option("axis")
-    return [node.builder.squeeze(x, [axis]) for x in _split(node, node[0], [1] * len(node.outputs), axis)]
+    return [b.squeeze(x, [axis]) for x in _split(node, node[0], [1] * len(node.outputs), axis)]
 
 
-@lowers("SPLIT")
-def _split_evenly(node: Node) -> tuple[Value, ...]:
+@RULES.lowers("SPLIT")
+def _split_evenly(b: Builder, node: Node) -> tuple[Value, ...]:
     x, axis, count = node[1], node.axis(0), len(node.outputs)
-    node.options.expect("num_splits", count)
-    return _split(
-        node, x, [node.builder.calculate(ops.FloorDiv, node.builder.size(x, axis), count)] * count, axis
-    )
+    node.attributes.expect("num_splits", count)
+    return _split(node, x, [b.calculate(ops.FloorDiv, b.size(x, axis), count)] * count, axis)
 
 
-@lowers("SPLIT_V")
-def _split_v(node: Node) -> tuple[Value, ...]:
-    node.options.expect("num_splits", len(node.outputs))
-    builder, x, axis, sizes = node.builder, node[0], node.axis(2), node.items(1)
+@RULES.lowers("SPLIT_V")
+def _split_v(b: Builder, node: Node) -> tuple[Value, ...]:
+    node.attributes.expect("num_splits", len(node.outputs))
+    x, axis, sizes = node[0], node.axis(2), node.items(1)
     if all(isinstance(size, int) and size >= 0 for size in sizes):
         return _split(node, x, sizes, axis)
-    rest = builder.size(x, axis)
+    rest = b.size(x, axis)
     for size in sizes:
-        rest = builder.calculate(ops.Sub, rest, builder.calculate(ops.Max, size, 0))
+        rest = b.calculate(ops.Sub, rest, b.calculate(ops.Max, size, 0))
 
     def resolved(size: Integer) -> Integer:
         """A size of -1 stands for the rest of the axis."""
         if isinstance(size, int):
             return rest if size == -1 else size
-        return builder.select(builder.binary(ops.Equal, size, -1), builder.scalar(rest), size)
+        return b.select(b.binary(ops.Equal, size, -1), b.scalar(rest), size)
 
     return _split(node, x, [resolved(size) for size in sizes], axis)
 
@@ -126,24 +124,22 @@ def _sliced(node: Node, x: Value, ranges: dict[int, tuple[Integer, Integer, Inte
     return node.builder.add(ops.Slice(x, *operands, axes=tuple(ranges)))
 
 
-@lowers("SLICE")
+@RULES.lowers("SLICE")
 @_also_complex
-def _slice(node: Node, x: Value) -> Value:
-    builder, ranges = node.builder, dict[int, tuple[Integer, Integer, Integer]]()
+def _slice(b: Builder, node: Node, x: Value) -> Value:
+    ranges = dict[int, tuple[Integer, Integer, Integer]]()
     for axis, (start, size) in enumerate(zip(node.items(1), node.items(2), strict=True)):
-        stop = END if size == -1 else builder.calculate(ops.Add, start, size)
+        stop = END if size == -1 else b.calculate(ops.Add, start, size)
         if isinstance(size, Value):
-            stop = builder.select(
-                builder.binary(ops.Less, size, 0), builder.scalar(builder.size(x, axis)), stop
-            )
+            stop = b.select(b.binary(ops.Less, size, 0), b.scalar(b.size(x, axis)), stop)
         if (start, stop) != (0, END):
             ranges[axis] = (start, stop, 1)
     return _sliced(node, x, ranges)
 
 
-@lowers("STRIDED_SLICE")
+@RULES.lowers("STRIDED_SLICE")
 @_also_complex
-def _strided_slice(node: Node, x: Value) -> Value:
+def _strided_slice(b: Builder, node: Node, x: Value) -> Value:
     """Entry i of the bounds, and bit i of each mask, is item i of a numpy index."""
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks, is_relative = {kind: node.option(f"{kind}_mask") for kind in kinds}, node.option("offset")
@@ -168,14 +164,14 @@ def _strided_slice(node: Node, x: Value) -> Value:
         elif step != 1 or not flag >= {"begin", "end"}:
             if is_relative and "end" not in flag:
                 start = (0 if step > 0 else -1) if "begin" in flag else start
-                stop = _stop_after(node, node.builder.size(x, axis), start, stop, step)
+                stop = _stop_after(node, b.size(x, axis), start, stop, step)
             first, last = (0, END) if step > 0 else (-1, -END)
             ranges[axis] = (first if "begin" in flag else start, last if "end" in flag else stop, step)
         axis += 1
     x = _sliced(node, x, ranges)
     for axis in reversed(picks):
-        x = node.builder.gather(x, picks[axis], axis)
-    return node.builder.unsqueeze(x, new_axes)
+        x = b.gather(x, picks[axis], axis)
+    return b.unsqueeze(x, new_axes)
 
 
 def _stop_after(node: Node, size: Integer, start: Integer, length: Integer, step: int) -> Integer:
@@ -187,69 +183,69 @@ def _stop_after(node: Node, size: Integer, start: Integer, length: Integer, step
     return calculate(ops.Add, calculate(ops.Add, start, calculate(ops.Mul, is_negative, size)), length)
 
 
-@lowers("REVERSE_V2")
-def _reverse(node: Node) -> Value:
+@RULES.lowers("REVERSE_V2")
+def _reverse(b: Builder, node: Node) -> Value:
     return _sliced(node, node[0], dict.fromkeys(node.ints(1), (-1, -END, -1)))
 
 
-@lowers("PAD", "PADV2")
-def _pad(node: Node) -> Value:
+@RULES.lowers("PAD", "PADV2")
+def _pad(b: Builder, node: Node) -> Value:
     counts, fill = node.items(1), None
     if node.has(2):
-        fill = relabeled(node.builder, node[2], node.quantization)
-        fill = node.builder.reshape(fill, []) if fill.rank else fill
-    x = relabeled(node.builder, node[0], node.quantization)
-    return node.builder.pad(x, counts[::2], counts[1::2], fill)
+        fill = relabeled(b, node[2], node.quantization)
+        fill = b.reshape(fill, []) if fill.rank else fill
+    x = relabeled(b, node[0], node.quantization)
+    return b.pad(x, counts[::2], counts[1::2], fill)
 
 
-@lowers("MIRROR_PAD")
-def _mirror_pad(node: Node) -> Value:
-    counts, mode = node.items(1), node.options.choice("mode", {0: "reflect", 1: "symmetric"}, 0)
-    return node.builder.pad(node[0], counts[::2], counts[1::2], mode=mode)
+@RULES.lowers("MIRROR_PAD")
+def _mirror_pad(b: Builder, node: Node) -> Value:
+    counts, mode = node.items(1), node.attributes.choice("mode", {0: "reflect", 1: "symmetric"}, 0)
+    return b.pad(node[0], counts[::2], counts[1::2], mode=mode)
 
 
-@lowers("TILE")
-def _tile(node: Node) -> Value:
-    return node.builder.add(ops.Tile(node[0], node.builder.ints(node.sizes(1))))
+@RULES.lowers("TILE")
+def _tile(b: Builder, node: Node) -> Value:
+    return b.add(ops.Tile(node[0], b.ints(node.sizes(1))))
 
 
-@lowers("BROADCAST_TO")
-def _broadcast_to(node: Node) -> Value:
-    return node.builder.broadcast(node[0], node.sizes(1))
+@RULES.lowers("BROADCAST_TO")
+def _broadcast_to(b: Builder, node: Node) -> Value:
+    return b.broadcast(node[0], node.sizes(1))
 
 
-@lowers("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
-def _rearrange_pixels(node: Node) -> Value:
+@RULES.lowers("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def _rearrange_pixels(b: Builder, node: Node) -> Value:
     op_class = ops.PixelUnshuffle if node.op_type == "SPACE_TO_DEPTH" else ops.PixelShuffle
     factor = node.option("block_size")
-    return node.builder.add(op_class(node[0], factor=factor, order="block_major", data_format="NHWC"))
+    return b.add(op_class(node[0], factor=factor, order="block_major", data_format="NHWC"))
 
 
 # These two go axis by axis at the tensor's own rank, so that a change of layout can pass through them.
 
 
-@lowers("SPACE_TO_BATCH_ND")
-def _space_to_batch(node: Node) -> Value:
-    x, blocks, counts = relabeled(node.builder, node[0], node.quantization), _blocks(node), node.items(2)
+@RULES.lowers("SPACE_TO_BATCH_ND")
+def _space_to_batch(b: Builder, node: Node) -> Value:
+    x, blocks, counts = relabeled(b, node[0], node.quantization), _blocks(node), node.items(2)
     if any(counts):
         rest = [0] * (x.rank - 1 - len(blocks))
-        x = node.builder.pad(x, [0, *counts[::2], *rest], [0, *counts[1::2], *rest])
+        x = b.pad(x, [0, *counts[::2], *rest], [0, *counts[1::2], *rest])
     for axis, block in reversed(list(enumerate(blocks, start=1))):
-        x = node.builder.concat([node.builder.slice(x, axis, phase, step=block) for phase in range(block)], 0)
+        x = b.concat([b.slice(x, axis, phase, step=block) for phase in range(block)], 0)
     return x
 
 
-@lowers("BATCH_TO_SPACE_ND")
-def _batch_to_space(node: Node) -> Value:
-    builder, x, crops = node.builder, node[0], node.items(2)
+@RULES.lowers("BATCH_TO_SPACE_ND")
+def _batch_to_space(b: Builder, node: Node) -> Value:
+    x, crops = node[0], node.items(2)
     per_axis = zip(_blocks(node), crops[::2], crops[1::2], strict=True)
     for axis, (block, before, after) in enumerate(per_axis, start=1):
-        length, batch = builder.size(x, axis), builder.calculate(ops.FloorDiv, builder.size(x, 0), block)
-        phases = builder.concat(_split(node, x, [batch] * block, 0), axis)
-        uncropped = builder.calculate(ops.Mul, length, block)
-        places = builder.arange(before, builder.calculate(ops.Sub, uncropped, after))
-        phase, within = builder.binary(ops.Mod, places, block), builder.binary(ops.FloorDiv, places, block)
-        x = builder.gather(phases, builder.plus(builder.times(phase, length), within), axis)
+        length, batch = b.size(x, axis), b.calculate(ops.FloorDiv, b.size(x, 0), block)
+        phases = b.concat(_split(node, x, [batch] * block, 0), axis)
+        uncropped = b.calculate(ops.Mul, length, block)
+        places = b.arange(before, b.calculate(ops.Sub, uncropped, after))
+        phase, within = b.binary(ops.Mod, places, block), b.binary(ops.FloorDiv, places, block)
+        x = b.gather(phases, b.plus(b.times(phase, length), within), axis)
     return x
 
 
@@ -260,43 +256,42 @@ def _blocks(node: Node) -> list[int]:
     return blocks
 
 
-@lowers("SHAPE")
-def _shape(node: Node) -> Value:
-    node.options.ignore("out_type")  # The result's own type says the same.
+@RULES.lowers("SHAPE")
+def _shape(b: Builder, node: Node) -> Value:
+    node.attributes.ignore("out_type")  # The result's own type says the same.
     x = node.entry(0)
-    return node.builder.shape(x.real if isinstance(x, Complex) else node[0])
+    return b.shape(x.real if isinstance(x, Complex) else node[0])
 
 
-@lowers("RANK")
-def _rank(node: Node) -> Value:
-    return node.builder.constant(node.rank(0), np.int32)
+@RULES.lowers("RANK")
+def _rank(b: Builder, node: Node) -> Value:
+    return b.constant(node.rank(0), np.int32)
 
 
-@lowers("BROADCAST_ARGS")
-def _broadcast_args(node: Node) -> Value:
-    builder = node.builder
-    shaped = builder.broadcast(builder.full(node.sizes(0), 0, np.bool_), node.sizes(1))
-    return builder.shape(shaped)
+@RULES.lowers("BROADCAST_ARGS")
+def _broadcast_args(b: Builder, node: Node) -> Value:
+    shaped = b.broadcast(b.full(node.sizes(0), 0, np.bool_), node.sizes(1))
+    return b.shape(shaped)
 
 
-@lowers("FILL")
-def _fill(node: Node) -> Value:
-    return node.builder.broadcast(node[1], node.sizes(0))
+@RULES.lowers("FILL")
+def _fill(b: Builder, node: Node) -> Value:
+    return b.broadcast(node[1], node.sizes(0))
 
 
-@lowers("ZEROS_LIKE")
-def _zeros_like(node: Node) -> Value:
-    return node.builder.full(node.builder.shape(node[0]), 0, node.dtype)
+@RULES.lowers("ZEROS_LIKE")
+def _zeros_like(b: Builder, node: Node) -> Value:
+    return b.full(b.shape(node[0]), 0, node.dtype)
 
 
-@lowers("RANGE")
-def _range(node: Node) -> Value:
-    return node.builder.add(ops.Range(*node.all()))
+@RULES.lowers("RANGE")
+def _range(b: Builder, node: Node) -> Value:
+    return b.add(ops.Range(*node.operands()))
 
 
-@lowers("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
-def _random(node: Node) -> Value:
+@RULES.lowers("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
+def _random(b: Builder, node: Node) -> Value:
     seed = (node.option("seed") << 32 ^ node.option("seed2")) % 2**63
     distribution = "uniform" if node.op_type == "RANDOM_UNIFORM" else "normal"
-    shape = node.builder.ints(node.sizes(0))
-    return node.builder.add(ops.Random(shape, distribution=distribution, dtype=node.dtype, seed=seed or None))
+    shape = b.ints(node.sizes(0))
+    return b.add(ops.Random(shape, distribution=distribution, dtype=node.dtype, seed=seed or None))

@@ -1,4 +1,4 @@
-"""Recurrent layers. A state tensor starts each run at zero, and later operators see what is left in it."""
+"""Recurrent layers. Each state tensor is a state of the graph, which starts at zero."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import numpy as np
 from mir import ops
 from mir.core.quantization import Quantization
 from mir.core.value import Value
-from mir.graph.builder import Integer
+from mir.graph.builder import Builder, Integer
 from mir.graph.lstm import Lstm
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import UnsupportedError
 from mir.integer.fixed_point import scaling_of
 
 from ..file import damaged, numbers
-from ..node import Node, add_constant, lowers, relabeled
 from ..tensors import Stored, quantization_of
 from .linear import dense, is_hybrid, require_symmetric
+from .node import RULES, Node, add_constant, relabeled
 
 # The inputs of one direction, each list in mir's gate order. TFLite's is input, forget, cell, output.
 _GATE_INPUTS = {
@@ -38,17 +38,17 @@ def _state(node: Node, position: int, batch: Integer) -> Value:
     if node.entry(position) is not None:
         return node[position]
     index = node.index(position)
-    return node.scope.zeros(index, [batch, *numbers(node.scope.tensor(index).shape)[-1:]])
+    return node.importer.state(index, [batch, *numbers(node.importer.tensor(index).shape)[-1:]])
 
 
 def _keep(node: Node, position: int, state: Value) -> None:
-    if node.scope.tensor(node.index(position)).isVariable:
+    if node.importer.tensor(node.index(position)).isVariable:
         node.new_states[node.index(position)] = state
 
 
 def _activation(node: Node) -> Literal["tanh", "relu"]:
     meanings: dict[int, Literal["tanh", "relu"]] = {1: "relu", 4: "tanh"}
-    return node.options.choice("fused_activation_function", meanings, 0)
+    return node.attributes.choice("fused_activation_function", meanings, 0)
 
 
 def _stacked(node: Node, positions: Sequence[int]) -> Value:
@@ -116,7 +116,7 @@ def _inner_scales(node: Node, has_norm: bool) -> dict[str, Any]:
         raise UnsupportedError("a quantized LSTM must have five intermediate tensors")
 
     def quantization(position: int) -> Quantization:
-        tensor = node.scope.tensor(node.intermediates[position])
+        tensor = node.importer.tensor(node.intermediates[position])
         found = quantization_of(tensor, np.dtype(np.int16))
         if found is None:
             raise UnsupportedError("an intermediate tensor of the LSTM has no scale")
@@ -129,22 +129,22 @@ def _inner_scales(node: Node, has_norm: bool) -> dict[str, Any]:
     } | scales
 
 
-@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _sequence_lstm(node: Node) -> Value:
-    node.options.expect("diagonal_recurrent_tensors", False)
+@RULES.lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
+def _sequence_lstm(b: Builder, node: Node) -> Value:
+    node.attributes.expect("diagonal_recurrent_tensors", False)
     return _lstm(node, node[0], bool(node.option("time_major")))
 
 
-@lowers("LSTM")
-def _lstm_step(node: Node) -> Value:
-    node.options.expect("kernel_type", 0)
+@RULES.lowers("LSTM")
+def _lstm_step(b: Builder, node: Node) -> Value:
+    node.attributes.expect("kernel_type", 0)
     if node.rank(0) == 3:
         return _lstm(node, node[0], time_major=True)
-    return node.builder.squeeze(_lstm(node, node.builder.unsqueeze(node[0], [0]), time_major=True), [0])
+    return b.squeeze(_lstm(node, b.unsqueeze(node[0], [0]), time_major=True), [0])
 
 
-@lowers("BIDIRECTIONAL_SEQUENCE_LSTM")
-def _bidirectional_lstm(node: Node) -> list[Value]:
+@RULES.lowers("BIDIRECTIONAL_SEQUENCE_LSTM")
+def _bidirectional_lstm(b: Builder, node: Node) -> list[Value]:
     if any(map(node.has, range(39, 48))):
         raise UnsupportedError("an auxiliary input is not supported")
     time_major = bool(node.option("time_major"))
@@ -167,26 +167,26 @@ def _both_directions(node: Node, forward: Value, backward: Value) -> list[Value]
 
 def _rnn(node: Node, x: Value, time_major: bool, first: int = 1) -> Value:
     """The inputs from `first` on are the weight, the recurrence, the bias and the state."""
-    builder, order = node.builder, (0, 1, 2) if time_major else (1, 0, 2)
-    node.options.ignore("asymmetric_quantize_inputs")
+    b, order = node.builder, (0, 1, 2) if time_major else (1, 0, 2)
+    node.attributes.ignore("asymmetric_quantize_inputs")
     if node[first].quantization:
         raise UnsupportedError("quantized weights are not supported here")
-    x = builder.transpose(x, order)
-    bias = builder.pad(node[first + 2], [0], builder.sizes(node[first + 2]))
-    stacked = node[first], node[first + 1], bias, _state(node, first + 3, builder.size(x, 1))
-    operands = [builder.unsqueeze(value, [0]) for value in stacked]
-    history, hidden = builder.add_all(ops.RNN(x, *operands, activations=(_activation(node),)))
-    _keep(node, first + 3, builder.squeeze(hidden, [0]))
-    return builder.transpose(builder.squeeze(history, [1]), order)
+    x = b.transpose(x, order)
+    bias = b.pad(node[first + 2], [0], b.sizes(node[first + 2]))
+    stacked = node[first], node[first + 1], bias, _state(node, first + 3, b.size(x, 1))
+    operands = [b.unsqueeze(value, [0]) for value in stacked]
+    history, hidden = b.add_all(ops.RNN(x, *operands, activations=(_activation(node),)))
+    _keep(node, first + 3, b.squeeze(hidden, [0]))
+    return b.transpose(b.squeeze(history, [1]), order)
 
 
-@lowers("UNIDIRECTIONAL_SEQUENCE_RNN")
-def _sequence_rnn(node: Node) -> Value:
+@RULES.lowers("UNIDIRECTIONAL_SEQUENCE_RNN")
+def _sequence_rnn(b: Builder, node: Node) -> Value:
     return _rnn(node, node[0], bool(node.option("time_major")))
 
 
-@lowers("BIDIRECTIONAL_SEQUENCE_RNN")
-def _bidirectional_rnn(node: Node) -> list[Value]:
+@RULES.lowers("BIDIRECTIONAL_SEQUENCE_RNN")
+def _bidirectional_rnn(b: Builder, node: Node) -> list[Value]:
     if any(map(node.has, range(9, 12))):
         raise UnsupportedError("an auxiliary input is not supported")
     time_major = bool(node.option("time_major"))
@@ -195,68 +195,59 @@ def _bidirectional_rnn(node: Node) -> list[Value]:
     return _both_directions(node, forward, _reversed(node, backward, time_major))
 
 
-@lowers("RNN")
-def _rnn_step(node: Node) -> Value:
-    recalled = dense(node, _state(node, 4, node.builder.size(node[0], 0)), node[2])
-    hidden = node.activate(
-        node.builder.plus(dense(node, node[0], node[1], node[3]), recalled), node.activation()
-    )
+@RULES.lowers("RNN")
+def _rnn_step(b: Builder, node: Node) -> Value:
+    recalled = dense(node, _state(node, 4, b.size(node[0], 0)), node[2])
+    hidden = node.activate(b.plus(dense(node, node[0], node[1], node[3]), recalled), node.activation())
     _keep(node, 4, hidden)
     return hidden
 
 
-@lowers("SVDF")
-def _svdf(node: Node) -> Value:
+@RULES.lowers("SVDF")
+def _svdf(b: Builder, node: Node) -> Value:
     """Each filter's newest feature joins its memory, which is weighed over time and summed over the rank."""
-    builder, x, time_weights = node.builder, node[0], node[2]
-    batch = builder.size(x, 0)
-    memory = builder.reshape(_state(node, 4, batch), [batch, *builder.sizes(time_weights)])
+    x, time_weights = node[0], node[2]
+    batch = b.size(x, 0)
+    memory = b.reshape(_state(node, 4, batch), [batch, *b.sizes(time_weights)])
     require_symmetric(node[1], time_weights, memory)
     if x.quantization is None:
-        newest, time_weights = dense(node, x, node[1]), dequantized(builder, time_weights)
+        newest, time_weights = dense(node, x, node[1]), dequantized(b, time_weights)
     else:
-        node.options.ignore("asymmetric_quantize_inputs")
-        newest = builder.add(ops.MatMul(x, node.transposed(1, (1, 0)), quantization=memory.quantization))
-    memory = builder.concat([builder.slice(memory, -1, 1), builder.unsqueeze(newest, [-1])], -1)
-    _keep(node, 4, builder.reshape(memory, [batch, -1]))
+        node.attributes.ignore("asymmetric_quantize_inputs")
+        newest = b.add(ops.MatMul(x, node.transposed(1, (1, 0)), quantization=memory.quantization))
+    memory = b.concat([b.slice(memory, -1, 1), b.unsqueeze(newest, [-1])], -1)
+    _keep(node, 4, b.reshape(memory, [batch, -1]))
 
     def units(*factors: Value) -> Value:
-        products = builder.reshape(
-            builder.times(*factors), [batch, -1, node.option("rank"), *builder.sizes(memory)[2:]]
-        )
-        sums = builder.add(ops.ReduceSum(products, axes=(2, 3)))
-        return builder.plus(sums, node.raw(3)) if node.has(3) else sums
+        products = b.reshape(b.times(*factors), [batch, -1, node.option("rank"), *b.sizes(memory)[2:]])
+        sums = b.add(ops.ReduceSum(products, axes=(2, 3)))
+        return b.plus(sums, node.raw(3)) if node.has(3) else sums
 
     activation = node.activation()
     if x.quantization is None:
         return node.activate(units(memory, time_weights), activation)
     # The integer kernel applies no activation: it leaves that to the range of the result.
     scale = float(scaling_of(memory).scale * scaling_of(time_weights).scale)
-    sums = units(*(builder.cast(relabeled(builder, each, None), np.int32) for each in (memory, time_weights)))
-    return node.compute(
-        ops.Requantize, relabeled(builder, sums, Quantization(np.dtype(np.int32), (scale,), (0,)))
-    )
+    sums = units(*(b.cast(relabeled(b, each, None), np.int32) for each in (memory, time_weights)))
+    return node.compute(ops.Requantize, relabeled(b, sums, Quantization(np.dtype(np.int32), (scale,), (0,))))
 
 
-@lowers("GRU")
-def _gru(node: Node) -> Value:
+@RULES.lowers("GRU")
+def _gru(b: Builder, node: Node) -> Value:
     """Gives the last state. Circle's runtimes take axis 0 as time wherever the shapes allow it."""
-    builder, x = node.builder, node[0]
-    node.options.choice("fused_activation_function", {0: "tanh", 4: "tanh"}, 0)
-    node.options.expect("return_sequences", False)
+    x = node[0]
+    node.attributes.choice("fused_activation_function", {0: "tanh", 4: "tanh"}, 0)
+    node.attributes.expect("return_sequences", False)
     if len(node.inputs) != 6 or x.quantization or node[1].quantization:
         raise UnsupportedError("only the float form with six inputs is supported")
     biases = [
-        node[bias] if node.has(bias) else builder.full([builder.size(node[1], 0)], 0, node.dtype)
-        for bias in (2, 4)
+        node[bias] if node.has(bias) else b.full([b.size(node[1], 0)], 0, node.dtype) for bias in (2, 4)
     ]
-    operands = [builder.unsqueeze(value, [0]) for value in (node[1], node[3], builder.concat(biases, 0))]
-    state = builder.reshape(node[5], [1, -1, builder.size(node[3], 1)])
+    operands = [b.unsqueeze(value, [0]) for value in (node[1], node[3], b.concat(biases, 0))]
+    state = b.reshape(node[5], [1, -1, b.size(node[3], 1)])
     if not node.option("time_major") and x.dims[1:2] != state.dims[1:2]:
-        x = builder.transpose(x, (1, 0, 2))
-    hidden = builder.add_all(ops.GRU(x, *operands, state, linear_before_reset=True))[1]
+        x = b.transpose(x, (1, 0, 2))
+    hidden = b.add_all(ops.GRU(x, *operands, state, linear_before_reset=True))[1]
     return (
-        hidden
-        if len(numbers(node.scope.tensor(node.outputs[0]).shape)) == 3
-        else builder.squeeze(hidden, [0])
+        hidden if len(numbers(node.importer.tensor(node.results[0]).shape)) == 3 else b.squeeze(hidden, [0])
     )

@@ -14,8 +14,8 @@ from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import all_static
 
 from ..file import damaged
-from ..node import Node, lowers, relabeled
 from .linear import is_hybrid, layer_bias, require_symmetric
+from .node import RULES, Node, relabeled
 
 _INT32 = 2
 
@@ -23,8 +23,8 @@ _INT32 = 2
 def _geometry(node: Node, axes: str = "hw") -> dict[str, Any]:
     return {
         "strides": [node.option(f"stride_{axis}") for axis in axes],
-        "dilations": [node.options.get(f"dilation_{axis}_factor", 1) for axis in axes],
-        "padding": node.options.choice("padding", {0: "same_upper", 1: "explicit"}, 0),
+        "dilations": [node.attributes.get(f"dilation_{axis}_factor", 1) for axis in axes],
+        "padding": node.attributes.choice("padding", {0: "same_upper", 1: "explicit"}, 0),
         "data_format": "NHWC",
     }
 
@@ -52,30 +52,30 @@ def _convolve(node: Node, op_class: type[ops.Conv], permutation: tuple[int, ...]
     return node.activate(node.compute(op_class, x, weight, *bias, groups=groups, **_geometry(node, axes)))
 
 
-@lowers("CONV_2D")
-def _conv_2d(node: Node) -> Value:
+@RULES.lowers("CONV_2D")
+def _conv_2d(b: Builder, node: Node) -> Value:
     return _convolve(node, ops.Conv2D, (0, 3, 1, 2))
 
 
-@lowers("DEPTHWISE_CONV_2D")
-def _depthwise_conv_2d(node: Node) -> Value:
+@RULES.lowers("DEPTHWISE_CONV_2D")
+def _depthwise_conv_2d(b: Builder, node: Node) -> Value:
     x = node[0]
     is_plain = x.shape is None or x.dims[-1] != 1 or not is_hybrid(x, node.transposed(1, (3, 0, 1, 2)))
     return _convolve(node, ops.Conv2D if is_plain else ops.HybridDepthwiseConv2D, (3, 0, 1, 2))
 
 
-@lowers("CONV_3D")
-def _conv_3d(node: Node) -> Value:
+@RULES.lowers("CONV_3D")
+def _conv_3d(b: Builder, node: Node) -> Value:
     return _convolve(node, ops.Conv3D, (4, 3, 0, 1, 2), "dhw")
 
 
-@lowers("TRANSPOSE_CONV")
-def _transpose_conv(node: Node) -> Value:
+@RULES.lowers("TRANSPOSE_CONV")
+def _transpose_conv(b: Builder, node: Node) -> Value:
     return _deconvolve(node, ops.DeConv2D, (3, 0, 1, 2), "hw")
 
 
-@lowers("CONV_3D_TRANSPOSE")
-def _conv_3d_transpose(node: Node) -> Value:
+@RULES.lowers("CONV_3D_TRANSPOSE")
+def _conv_3d_transpose(b: Builder, node: Node) -> Value:
     return _deconvolve(node, ops.DeConv3D, (4, 3, 0, 1, 2), "dhw")
 
 
@@ -85,10 +85,10 @@ def _deconvolve(node: Node, op_class: type[ops.DeConv], permutation: tuple[int, 
     return _deconvolved(node, op_class, operands, node.items(0)[1:-1], _geometry(node, axes))
 
 
-@lowers("custom:Convolution2DTransposeBias")
-def _mediapipe_transpose_conv(node: Node) -> Value:
+@RULES.lowers("custom:Convolution2DTransposeBias")
+def _mediapipe_transpose_conv(b: Builder, node: Node) -> Value:
     """MediaPipe's options are three int32: the padding (1 is SAME), then the strides across and down."""
-    stored, builder = node.option("custom_options") or b"", node.builder
+    stored = node.option("custom_options") or b""
     if len(stored) < 12 or any(stored[12:]) or node.dtype != np.float32:
         raise UnsupportedError("it is supported on floats, with a padding and two strides as its options")
     padding, across, down = struct.unpack_from("<3i", stored)
@@ -97,13 +97,11 @@ def _mediapipe_transpose_conv(node: Node) -> Value:
     x, weight = node[0], node.transposed(1, (3, 0, 1, 2))
     targets: list[Integer] = []
     # XNNPACK takes the result's size from the file.
-    declared = node.scope.declared_dims(node.outputs[0])
+    declared = node.importer.declared_dims(node.results[0])
     for axis, stride in ((1, down), (2, across)):
-        size = builder.calculate(ops.Mul, builder.size(x, axis), stride)
+        size = b.calculate(ops.Mul, b.size(x, axis), stride)
         if padding == 2:
-            size = builder.calculate(
-                ops.Add, size, builder.calculate(ops.Sub, builder.size(weight, axis + 1), stride)
-            )
+            size = b.calculate(ops.Add, size, b.calculate(ops.Sub, b.size(weight, axis + 1), stride))
         targets.append((declared[axis] if len(declared) == 4 else None) or size)
     geometry = {
         "strides": [down, across],
@@ -152,8 +150,8 @@ def _deconvolved(
     return node.activate(result)
 
 
-def _same_padding(builder: Builder, size: Integer, span: int, stride: int) -> Integer:
-    calculate = builder.calculate
+def _same_padding(b: Builder, size: Integer, span: int, stride: int) -> Integer:
+    calculate = b.calculate
     last = calculate(ops.Sub, size, 1)
     last_start = calculate(ops.Mul, calculate(ops.FloorDiv, last, stride), stride)
     total = calculate(ops.Sub, calculate(ops.Add, last_start, span), size)
@@ -165,15 +163,15 @@ def _pool(node: Node, op_class: type[ops.WindowPool], x: Value) -> Value:
     return node.builder.add(op_class(x, window_size=window, quantization=x.quantization, **_geometry(node)))
 
 
-@lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def _pool_2d(node: Node) -> Value:
+@RULES.lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def _pool_2d(b: Builder, node: Node) -> Value:
     op_class = ops.MaxPool2D if node.op_type == "MAX_POOL_2D" else ops.AvgPool2D
-    return node.activate(relabeled(node.builder, _pool(node, op_class, node[0]), node.quantization))
+    return node.activate(relabeled(b, _pool(node, op_class, node[0]), node.quantization))
 
 
-@lowers("L2_POOL_2D")
-def _l2_pool_2d(node: Node) -> Value:
+@RULES.lowers("L2_POOL_2D")
+def _l2_pool_2d(b: Builder, node: Node) -> Value:
     if node[0].quantization:
         raise UnsupportedError("it is not supported on quantized tensors")
-    mean_square = _pool(node, ops.AvgPool2D, node.builder.times(node[0], node[0]))
-    return node.activate(node.builder.add(ops.Sqrt(mean_square)))
+    mean_square = _pool(node, ops.AvgPool2D, b.times(node[0], node[0]))
+    return node.activate(b.add(ops.Sqrt(mean_square)))

@@ -1,7 +1,9 @@
 """Recurrent layers, subgraphs and variables."""
 
+import numpy as np
+
 from .cases import case
-from .models import BOOL, FLOAT, INT32, RELU, TANH, Spec
+from .models import BOOL, FLOAT, INT32, RELU, TANH, VALID, Spec
 
 _FEATURES = ["plain", "coupled", "peephole", "projection", "norm", "coupled+peephole+norm", "norm+projection"]
 INPUTS, CELLS, BATCH, STEPS = 5, 8, 3, 6
@@ -225,3 +227,25 @@ def variable_in_subgraphs(g, taken):
         elseSubgraphIndex=4,
     )
     return g.op("ADD", [read(g, total), y])
+
+
+@case()
+def streaming_convolution(g):
+    """As in a wake-word model: the last frames wait in a variable."""
+    spec, frames = Spec("int8", 0.1, -7), (1, 3, 1, 4)
+
+    def handle(subgraph):
+        return subgraph.op(
+            "VAR_HANDLE", [], subgraph.tensor(INT32, type=13), "VarHandle", sharedName="frames"
+        )
+
+    start = g.model.subgraph()
+    start.op("ASSIGN_VARIABLE", [handle(start), start.constant(np.full(frames, -7), spec)], [])
+    g.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=start.index)
+    variable = handle(g)
+    parts = [g.op("READ_VARIABLE", [variable], g.tensor(spec, frames)), g.input(spec, (1, 2, 1, 4))]
+    window = g.op("CONCATENATION", parts, spec, "Concatenation", axis=1)
+    kept = g.op("SLICE", [window, g.constant([0, 2, 0, 0]), g.constant(frames)], g.tensor(spec, frames))
+    g.op("ASSIGN_VARIABLE", [variable, kept], [])
+    layer = [window, g.weights(Spec("int8", 0.004), (6, 5, 1, 4)), g.weights(Spec("int32", 0.0004), (6,))]
+    return g.op("CONV_2D", layer, Spec("int8", 0.2), "Conv2D", padding=VALID, strideH=1, strideW=1)

@@ -10,23 +10,38 @@ import mir
 from tests.support.checks import assert_close
 
 
+def litert(content, kernels="reference", **options):
+    """An interpreter with the `reference` kernels, the `optimized` ones, or those and `xnnpack`."""
+    module = pytest.importorskip("ai_edge_litert.interpreter")
+    resolver = {
+        "reference": module.OpResolverType.BUILTIN_REF,
+        "optimized": module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        "xnnpack": module.OpResolverType.AUTO,
+    }[kernels]
+    with warnings.catch_warnings(action="ignore"):
+        return module.Interpreter(
+            model_content=content, experimental_op_resolver_type=resolver, num_threads=1, **options
+        )
+
+
+def step(interpreter, feeds):
+    """The outputs by name. The state is kept, as long as the feeds keep their shapes."""
+    inputs = {detail["name"]: detail for detail in interpreter.get_input_details()}
+    if not hasattr(interpreter, "shapes") or interpreter.shapes != [each.shape for each in feeds.values()]:
+        for name, array in feeds.items():
+            interpreter.resize_tensor_input(inputs[name]["index"], array.shape)
+        interpreter.allocate_tensors()
+        interpreter.shapes = [each.shape for each in feeds.values()]
+    for name, array in feeds.items():
+        interpreter.set_tensor(inputs[name]["index"], array)
+    interpreter.invoke()
+    return {each["name"]: interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()}
+
+
 def run_litert(content, feeds):
     """Every real-valued tensor that an operator of the main subgraph makes, by name."""
-    litert = pytest.importorskip("ai_edge_litert.interpreter")
-    with warnings.catch_warnings(action="ignore"):
-        interpreter = litert.Interpreter(
-            model_content=content,
-            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
-            experimental_preserve_all_tensors=True,
-        )
-    inputs = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
-    for name, array in feeds.items():
-        interpreter.resize_tensor_input(inputs[name], array.shape)
-    interpreter.allocate_tensors()
-    for name, array in feeds.items():
-        interpreter.set_tensor(inputs[name], array)
-    interpreter.invoke()
-
+    interpreter = litert(content, experimental_preserve_all_tensors=True)
+    step(interpreter, feeds)
     main = circle.Model.ModelT.InitFromPackedBuf(content).subgraphs[0]
     types = circle.TensorType.TensorType
     return {

@@ -112,3 +112,12 @@ def test_mediapipes_transposed_convolution_agrees_with_xnnpack(padding, size, tm
     litert.invoke()
     (actual,) = mir.run(mir.load(model.save(tmp_path)), g.feeds).values()
     np.testing.assert_allclose(actual, litert.get_tensor(y), atol=1e-5)
+
+
+def test_a_shape_that_contradicts_the_operator_is_refused(tmp_path):
+    """LiteRT would resize the result, and TFLite Micro would not."""
+    model = Model()
+    model.main.output(
+        model.main.op("NEG", [model.main.input(FLOAT, (2, 3))], model.main.tensor(FLOAT, (2, 5)))
+    )
+    assert "but mir infers float32[2, 3]" in foreign_reasons(model, tmp_path)[0]

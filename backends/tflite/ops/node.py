@@ -1,28 +1,30 @@
-"""One operator, as its lowering sees it."""
+"""One operator, as its rule sees it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mir import ops
-from mir.core.operation import Operation
+from mir.core.operation import Operation, Origin
 from mir.core.quantization import Quantization
 from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer, Integers
 from mir.graph.quantized import dequantized
-from mir.importing.attributes import Attributes, UnsupportedError
+from mir.importing.attributes import UnsupportedError
+from mir.importing.importer import Rules
+from mir.importing.node import Node as BaseNode
 
-from .file import damaged, numbers
-from .schema import ACTIVATIONS, Table
-from .tensors import Stored, dtype_of, quantization_of
+from ..file import damaged, numbers
+from ..schema import ACTIVATIONS, Table
+from ..tensors import Stored, dtype_of, quantization_of
 
 if TYPE_CHECKING:
-    from .scope import Scope
+    from ..importer import SubgraphImporter
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,13 @@ class Handle:
     container: bytes
     name: bytes
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Handle:
+        """From the options of a VAR_HANDLE."""
+        return cls(options.get("container") or b"", options.get("shared_name") or b"")
+
 
 Entry = Value | Stored | Complex | Handle
-Lowering = Callable[["Node"], Entry | Sequence[Entry]]
-
-LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
-    def register(lowering: Lowering) -> Lowering:
-        LOWERINGS.update(dict.fromkeys(op_types, lowering))
-        return lowering
-
-    return register
 
 
 def add_constant(builder: Builder, stored: Stored) -> Value:
@@ -69,47 +65,43 @@ def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> 
     return builder.add(ops.Bitcast(x, dtype=x.known_dtype, quantization=quantization))
 
 
-class Node:
-    """`node[i]` is the value of the operator's input i."""
+class Node(BaseNode):
+    """Its inputs are the indices of tensors, which come into the graph as a rule asks for them."""
 
-    def __init__(self, scope: Scope, table: Table) -> None:
-        self.scope = scope
-        self.op_type = scope.program.model.operator_type(table)
-        self.builder = scope.builder
-        self.inputs: list[int] = numbers(table.inputs)
-        self.outputs: list[int] = numbers(table.outputs)
-        self.intermediates: list[int] = numbers(table.intermediates)
-        self.options = Attributes(scope.program.model.options(table))
+    def __init__(self, importer: SubgraphImporter, operator: Table) -> None:
+        model = importer.program.model
+        self.importer = importer
+        self.builder = importer.builder
+        self.results: list[int] = numbers(operator.outputs)
+        self.intermediates: list[int] = numbers(operator.intermediates)
         self.new_states: dict[int, Entry] = {}
+        op_type, outputs = model.operator_type(operator), [importer.output(index) for index in self.results]
+        # An operator goes by its result's name, which after fusion lists all that it replaced.
+        name = (outputs[0].name or "").partition(";")[0] if outputs else ""
+        origin = Origin(op_type.removeprefix("custom:"), name, tuple(name.split("/")[:-1]))
+        inputs = [index if index >= 0 else None for index in numbers(operator.inputs)]
+        super().__init__(op_type, origin, inputs, model.options(operator), outputs)
 
     # Operands
 
-    def has(self, position: int) -> bool:
-        return position < len(self.inputs) and self.inputs[position] >= 0
+    def operand(self, given: int) -> Value:
+        return self.importer.value(given)
 
     def index(self, position: int) -> int:
         if not self.has(position):
             damaged(f"the operator lacks its input {position}")
-        return self.inputs[position]
-
-    def __getitem__(self, position: int) -> Value:
-        return self.scope.value(self.index(position))
-
-    def all(self, first: int = 0) -> list[Value]:
-        return [self[position] for position in range(first, len(self.inputs))]
-
-    def optional(self, position: int) -> list[Value]:
-        return [self[position]] if self.has(position) else []
+        self.ignore_inputs(position)
+        return int(self.inputs[position])
 
     def entry(self, position: int) -> Entry | None:
-        return self.scope.entry(self.index(position))
+        return self.importer.entry(self.index(position))
 
     def raw(self, position: int) -> Value:
         """For operators that compute on the stored integers, whatever they stand for."""
         return relabeled(self.builder, self[position], None)
 
     def transposed(self, position: int, permutation: Sequence[int]) -> Value:
-        return self.scope.value(self.index(position), tuple(permutation))
+        return self.importer.value(self.index(position), tuple(permutation))
 
     def rank(self, position: int) -> int:
         entry = self.entry(position)
@@ -151,7 +143,7 @@ class Node:
 
     def option(self, name: str) -> Any:
         """Zero where the operator has no options table, as in LiteRT."""
-        return self.options.get(name, 0)
+        return self.attributes.get(name, 0)
 
     # Results
 
@@ -166,9 +158,9 @@ class Node:
 
     @property
     def _result(self) -> Table:
-        if not self.outputs:
+        if not self.results:
             damaged("the operator has no result")
-        return self.scope.tensor(self.outputs[0])
+        return self.importer.tensor(self.results[0])
 
     def compute(self, op_class: type[Operation], *operands: Value, **attributes: Any) -> Value:
         """Add an op that gives the operator's result, quantized as that is."""
@@ -176,7 +168,7 @@ class Node:
         return self.builder.add(op_class(*operands, quantization=quantization, **attributes))
 
     def activation(self) -> str:
-        return self.options.choice("fused_activation_function", ACTIVATIONS, 0)
+        return self.attributes.choice("fused_activation_function", ACTIVATIONS, 0)
 
     def activate(self, x: Value, activation: str | None = None) -> Value:
         """Apply the named activation, by default the fused one."""
@@ -194,3 +186,6 @@ class Node:
             case "TANH" if activation:
                 return self.compute(ops.Tanh, x)
         raise UnsupportedError("a fused TANH is not supported: runtimes differ on whether they apply it")
+
+
+RULES = Rules[Builder, Node]()
