@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from mir.base.errors import MirError
 from mir.base.limits import MAX_DIM, MAX_RANK
 from mir.symbolic.dim import Dim, Size, symbol
+from mir.symbolic.rounding import FloatFormula
 
 if TYPE_CHECKING:
     from mir.core.quantization import Quantization
@@ -94,6 +95,8 @@ class Ratio:
     denominator: Size = 1
     is_exact: bool = True
     """If not, the float is only sure to have the same floor and ceiling as the ratio."""
+    formula: FloatFormula | None = field(default=None, compare=False, repr=False)
+    """How a run computes the float. A size that is made from it assumes that the formula holds."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,10 @@ def bind_inputs(
 
 
 def assumes_too_much(graph: Graph, bindings: Mapping[str, int]) -> bool:
-    """Whether an input is empty where its symbol was taken to be at least 1."""
+    """Whether an input is empty where its symbol was taken to be at least 1, or a float rounds to
+    another size than the one inferred."""
+    if not graph.constraint_set.assumptions_hold(bindings):
+        return True
     if 0 not in bindings.values():
         return False
     symbols = graph.input_symbols().items()

@@ -159,6 +159,16 @@ def compute(op: Operation, holds: Callable[[Condition], bool | None], *operands:
         return _select(*operands)
     if any(operand is None for operand in operands):
         return None
+    result = _compute_known(op, holds, *operands)
+    if not isinstance(result, Ratio):
+        return result
+    if isinstance(op, ops.Cast):
+        return reals.with_formula(result, op.dtype, None if result.is_exact else np.positive, operands)
+    function = None if result.is_exact else _FLOAT_FUNCTIONS[type(op)]
+    return reals.with_formula(result, op.inputs[0].known_dtype, function, operands)
+
+
+def _compute_known(op: Operation, holds: Callable[[Condition], bool | None], *operands: Any) -> Element:
     dtype = op.inputs[0].known_dtype
     integers = IntegerArithmetic(holds, dtype)
     if isinstance(op, ops.Cast):
@@ -210,7 +220,7 @@ def _compute_ratio(op: Operation, dtype: DType, a: Real, b: Real = 0.0) -> Real 
 def _select(condition: Size | None, if_true: Element, if_false: Element) -> Element:
     if isinstance(condition, int):
         return if_true if condition else if_false
-    if if_true == if_false and not isinstance(if_true, float):  # 0.0 equals -0.0
+    if if_true == if_false and not isinstance(if_true, float | Ratio):  # equal ones may differ as floats
         return if_true
     if condition is not None and isinstance(if_true, Size) and isinstance(if_false, Size):
         return if_false + condition * (if_true - if_false)

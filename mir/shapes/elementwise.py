@@ -9,7 +9,7 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
-from mir.core.types import BOOL, DType, TensorType
+from mir.core.types import BOOL, DType, Ratio, TensorType
 from mir.shapes.arithmetic import compute
 from mir.shapes.contents import Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
@@ -63,9 +63,12 @@ class ElementwiseRules(Rules):
 
     def _element(self, op: ops.Elementwise, *operands: Element) -> Element:
         try:
-            return compute(op, self.holds, *operands)
+            result = compute(op, self.holds, *operands)
         except MirError:  # The expression is too large to follow, which is no fault of the model.
             return None
+        if result is not None and not isinstance(result, Ratio):
+            self.assume_formulas(*operands)
+        return result
 
     def _result_span(self, op: ops.Elementwise) -> tuple[Size, Size] | None:
         """Follows positions such as `arange(length) + past`, on their way to a table."""

@@ -39,8 +39,9 @@ class ImageRules(Rules):
         for size, scale in zip(old, scales or [None] * len(old), strict=True):
             if isinstance(scale, float) and not 0 < scale < math.inf:
                 self.refuse(f"a scale is {scale}")
-            dtype = op.target.known_dtype
-            new.append(None if scale is None else reals.scaled_size(size, scale, dtype))
+            scaled = None if scale is None else reals.scaled_size(size, scale, op.target.known_dtype)
+            self.assume_formulas(scaled)
+            new.append(None if scaled is None else reals.as_size(scaled))
         return new
 
     def _keep_aspect(

@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from mir import ops
+from mir.base.errors import MirError
 from mir.base.limits import MAX_RESULTS
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
@@ -16,10 +17,12 @@ from mir.shapes.arithmetic import IntegerArithmetic
 from mir.shapes.contents import with_elements
 from mir.shapes.rules import Rules, Types, replaced
 from mir.symbolic.condition import any_of, at_least, divisible, equal
-from mir.symbolic.dim import Size, all_static, ceil_div, maximum, minimum
+from mir.symbolic.dim import Dim, Size, all_static, ceil_div, expression_weight, maximum, minimum
 
 _TO_THE_END = 2**31 - 1
 """Exporters write the largest int32 or int64 for a slice that has no end."""
+_MAX_LENGTH_WEIGHT = 100
+"""A slice's length names its input's several times, so a few slices in a row would pass the limit."""
 
 
 class LayoutRules(Rules):
@@ -115,24 +118,38 @@ class LayoutRules(Rules):
     def _slice_length(self, size: Size, start: Size, stop: Size, step: Size) -> Size | None:
         if (static := all_static([size, start, stop, step])) is not None:
             return len(range(static[0])[static[1] : static[2] : static[3]])
+        try:
+            length = self._symbolic_slice_length(size, start, stop, step)
+        except MirError:  # The expression is too large to follow, which is no fault of the model.
+            return None
+        most = max(_MAX_LENGTH_WEIGHT, 2 * sum(map(expression_weight, (size, start, stop))))
+        return None if length is None or expression_weight(length) > most else length
+
+    def _symbolic_slice_length(self, size: Size, start: Size, stop: Size, step: Size) -> Size | None:
         if self.holds(at_least(-1, step)):
             # Position i, counted from the other end, is -1 - i.
             start, stop, step = -1 - start, -1 - stop, -step
         elif not self.holds(at_least(step, 1)):
             return None
-        is_at_least = IntegerArithmetic(self.holds, None).is_at_least
+
+        def is_negative(index: Size) -> Size:
+            """1 or 0. On an empty axis either will do."""
+            if isinstance(index, Dim) and self.holds(any_of(equal(size, 0), at_least(index, 0))):
+                return 0
+            return IntegerArithmetic(self.holds, None).is_at_least(-1, index)
+
         if isinstance(stop, int) and abs(stop) >= _TO_THE_END - 1:
             end = size if stop > 0 else 0
         else:
-            end = minimum(stop + size * is_at_least(-1, stop), size)
+            end = minimum(stop + size * is_negative(stop), size)
         if isinstance(start, int) and abs(start) >= _TO_THE_END - 1:
             length = end if start < 0 else 0
         else:
-            length = minimum(end - start - size * is_at_least(-1, start), end)
+            length = minimum(end - start - size * is_negative(start), end)
         length = self.simplify(length)
         if self.holds(at_least(length, 0)):
             return ceil_div(length, step)
-        return ceil_div(maximum(length, 0), step)
+        return self.simplify(ceil_div(maximum(length, 0), step))
 
     def _sliced(
         self, x: Value, shape: Sequence[Size], axes: Sequence[int], *limits: Sequence[Size | None]

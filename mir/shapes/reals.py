@@ -1,18 +1,23 @@
-"""Floats that are computed from sizes. A result is known only where rounding cannot change it.
+"""Floats that are computed from sizes, as ratios of them.
 
-Sizes are taken to stay below 2**22, where float32 still has two bits to spare.
+A ratio is given only where rounding seldom or never changes it. `with_formula` records the float arithmetic
+behind it, so that a run can find the sizes at which it does.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from mir.core.types import DType, Ratio
 from mir.symbolic.dim import Dim, Size, bounds, ceil_div
+from mir.symbolic.rounding import FloatFormula
 
 Real = float | Ratio
 
@@ -20,6 +25,19 @@ _MAX_EXACT_DENOMINATOR = 1 << 8
 _MAX_EXACT_NUMERATOR = 1 << 22
 _MAX_DENOMINATOR = 1000
 _SIZES_TRIED = 1 << 16
+_MAX_FORMULA_OPERATIONS = 200  # checked before each run at new sizes
+
+
+def with_formula(
+    ratio: Ratio | None, dtype: DType, function: Callable[..., Any] | None, operands: Sequence[object]
+) -> Ratio | None:
+    """The ratio as the result of `function` on the operands; None if the formula grows too long."""
+    if ratio is None:
+        return None
+    terms = (each.formula if isinstance(each, Ratio) else each for each in operands)
+    floats = tuple(term for term in terms if isinstance(term, FloatFormula | float))
+    formula = FloatFormula(ratio.numerator, ratio.denominator, ratio.is_exact, dtype, function, floats)
+    return replace(ratio, formula=formula) if formula.operation_count <= _MAX_FORMULA_OPERATIONS else None
 
 
 def from_size(size: Size, dtype: DType) -> Real:
@@ -75,16 +93,25 @@ def divide(a: Real, b: Real) -> Ratio | None:
     return Ratio(x.numerator * y.denominator, x.denominator * y.numerator, is_exact)
 
 
-def scaled_size(size: Size, scale: Real, dtype: DType) -> Size | None:
+def scaled_size(size: Size, scale: Real, dtype: DType) -> Real | None:
     """floor(size * scale), with the product rounded to the dtype."""
+    factor = from_size(size, dtype)
+    if isinstance(factor, float) and isinstance(scale, float):
+        with np.errstate(over="ignore"):
+            return float(_floor_of_product(dtype.type(factor), dtype.type(scale)))
     if isinstance(scale, Ratio):
         product = multiply(Ratio(size), scale, dtype)
-        return None if product is None else rounded(product, up=False)
-    if isinstance(size, int):
-        with np.errstate(over="ignore"):
-            return rounded(float(dtype.type(size) * dtype.type(scale)), up=False)
-    fraction = _fraction_for(scale, dtype, also_ceiling=False)
-    return None if fraction is None else size * fraction.numerator // fraction.denominator
+    else:
+        fraction = _fraction_for(scale, dtype, also_ceiling=False)
+        product = None if fraction is None else Ratio(size * fraction.numerator, fraction.denominator)
+    if product is None:
+        return None
+    operands = with_formula(factor, dtype, None, ()) if isinstance(factor, Ratio) else factor, scale
+    return with_formula(Ratio(product.numerator // product.denominator), dtype, _floor_of_product, operands)
+
+
+def _floor_of_product(a: Any, b: Any) -> Any:
+    return np.floor(a * b)
 
 
 def _as_ratio(real: Real) -> Ratio | None:

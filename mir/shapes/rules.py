@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 from mir.base.errors import UnknownTypeError
 from mir.base.limits import MAX_RANK
 from mir.core.operation import Operation
-from mir.core.types import Array, DType, Shape, TensorType, is_integer
+from mir.core.types import Array, DType, Ratio, Shape, TensorType, is_integer
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements
@@ -119,6 +119,12 @@ class Rules(Visitor[Types]):
             culprit = find_culprit(self.op, condition.symbols)
             label = self.op.label if culprit is None else f"{self.op.label} (after {culprit})"
             self.graph.constraint_set.add(condition, label)
+
+    def assume_formulas(self, *elements: object) -> None:
+        """Record that a size was made from these floats, so that runs check how they were rounded."""
+        for element in elements:
+            if isinstance(element, Ratio) and element.formula is not None:
+                self.graph.constraint_set.assume(element.formula)
 
     def require_equal(self, a: Size, b: Size, problem: str) -> None:
         """Where no factor can make up for another, each must match: H * W and 4 * (H // 2) * (W // 2)."""

@@ -13,9 +13,10 @@ from mir.shapes import reals
 from mir.shapes.contents import MAX_ELEMENTS, Element, is_tracked, with_elements
 from mir.shapes.rules import Rules, Types
 from mir.symbolic.condition import at_least
-from mir.symbolic.dim import Size, ceil_div, maximum, minimum
+from mir.symbolic.dim import ceil_div, maximum, minimum
 
 _MAX_SCALES = 8
+_FLOAT64 = np.dtype(np.float64)
 
 
 class SourceRules(Rules):
@@ -48,7 +49,11 @@ class SourceRules(Rules):
             self.refuse("the step is 0")
         start, stop, step = (reals.as_size(x) if isinstance(x, float | Ratio) else x for x in operands)
         if start is None or stop is None or step is None:
-            return [TensorType(dtype, (self.or_fresh(_float_count(*operands)),))]
+            steps = _step_count(*operands)
+            self.assume_formulas(steps)
+            length = None if steps is None else reals.rounded(steps, up=True)
+            return [TensorType(dtype, (self.fresh() if length is None else maximum(length, 0),))]
+        self.assume_formulas(*operands)
         if self.holds(at_least(step, 1)):
             count = self.simplify(maximum(ceil_div(stop - start, step), 0))
         elif self.holds(at_least(-1, step)):
@@ -64,17 +69,13 @@ class SourceRules(Rules):
         return [type]
 
 
-def _float_count(start: Element, stop: Element, step: Element) -> Size | None:
-    """The length of a range of fractional numbers, unless it hangs on how they are rounded."""
-    if isinstance(stop, Ratio) and isinstance(start, float | Ratio) and isinstance(step, float | Ratio):
-        length = reals.add(stop, reals.negate(start))
-        steps = None if length is None else length if step == 1 else reals.divide(length, step)
-        count = None if steps is None else reals.rounded(steps, up=True)
-        return None if count is None else maximum(count, 0)
-    if not (isinstance(start, float) and isinstance(stop, float) and isinstance(step, float)):
+def _step_count(start: Element, stop: Element, step: Element) -> reals.Real | None:
+    """(stop - start) / step, in float64 whatever the operands' dtype."""
+    if not (isinstance(start, reals.Real) and isinstance(stop, reals.Real) and isinstance(step, reals.Real)):
         return None
-    with np.errstate(all="ignore"):
-        narrow = np.float32(stop) - np.float32(start)
-        quotients = ((stop - start) / step, float(narrow) / step, float(narrow / np.float32(step)))
-    counts = {reals.rounded(max(quotient, 0.0), up=True) for quotient in quotients}
-    return counts.pop() if len(counts) == 1 else None
+    if isinstance(start, float) and isinstance(stop, float) and isinstance(step, float):
+        return (stop - start) / step
+    length = reals.with_formula(reals.add(stop, reals.negate(start)), _FLOAT64, np.subtract, (stop, start))
+    if length is None or step == 1:
+        return length
+    return reals.with_formula(reals.divide(length, step), _FLOAT64, np.divide, (length, step))

@@ -127,6 +127,11 @@ def extremum_operands(size: Size) -> list[Size]:
     return list(dict.fromkeys(size_of(operand) for atom in atoms for operand in atom.operands))
 
 
+def expression_weight(size: Size) -> int:
+    """The count of its terms and factors, at every depth."""
+    return poly.weight(terms_of(size))
+
+
 def has_quotient(size: Size) -> bool:
     return any(atom.kind is Kind.QUOTIENT for atom in poly.atoms_of(terms_of(size)))
 

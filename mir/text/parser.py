@@ -89,6 +89,7 @@ class _Parser:
         for name in body.returned or ():
             graph.output(self._find(values, name)).is_named = name.sigil != "$"
         if self._is_stored:
+            stated_constraints.assumptions = graph.constraint_set.assumptions
             graph.constraint_set = stated_constraints
         return graph
 

@@ -13,6 +13,7 @@ from mir.symbolic.constraints.text import PlainConstraint, plain_form, refusal
 from mir.symbolic.constraints.trials import reduce_by_trial, simplify_by_trial
 from mir.symbolic.dim import Dim, Size, largest, size_of, terms_of
 from mir.symbolic.periodic import only_symbol
+from mir.symbolic.rounding import FloatFormula
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class ConstraintSet:
         self._is_shared = False  # whether a copy may hold the three above
         self._simplified: dict[Dim, Size] = {}
         self._reduced: dict[Condition, Condition] = {}
+        self.assumptions: frozenset[FloatFormula] = frozenset()
+        """Where one fails, the graph still runs, but its inferred sizes and constraints are void."""
 
     def __iter__(self) -> Iterator[Constraint]:
         return iter(list(self._constraints.values()))
@@ -51,6 +54,7 @@ class ConstraintSet:
         other = ConstraintSet()
         other._constraints, other._by_symbol, other._facts = self._constraints, self._by_symbol, self._facts
         self._is_shared = other._is_shared = True
+        other.assumptions = self.assumptions
         return other
 
     def has_changed_since(self, copy: ConstraintSet) -> bool:
@@ -85,6 +89,14 @@ class ConstraintSet:
                 self._facts.learn_range(symbol, *limits)
         self._simplified.clear()
         self._reduced.clear()
+
+    def assume(self, formula: FloatFormula) -> None:
+        if formula not in self.assumptions:
+            self.assumptions |= {formula}
+
+    def assumptions_hold(self, bindings: Mapping[str, int]) -> bool:
+        """Whether they do at these sizes. Those with a symbol that is not bound yet are passed over."""
+        return all(each.holds(bindings) for each in self.assumptions if bindings.keys() >= each.symbols)
 
     def simplify(self, size: Size) -> Size:
         """A size that is equal wherever the constraints hold, and often simpler."""

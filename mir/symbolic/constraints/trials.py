@@ -37,7 +37,7 @@ def reduce_by_trial(condition: Condition, known: Known) -> Condition:
 
 
 def simplify_by_trial(terms: Terms, known: Known) -> Terms:
-    """Resolve minima and maxima that always go one way, and sums such as H//2 + (H + 1)//2."""
+    """Resolve minima and maxima that always go one way, nests of them, and sums such as H//2 + (H + 1)//2."""
 
     def resolve(atom: Atom) -> Terms | None:
         if atom.kind not in (Kind.MINIMUM, Kind.MAXIMUM):
@@ -50,6 +50,8 @@ def simplify_by_trial(terms: Terms, known: Known) -> Terms:
     terms = rules.rewrite(terms, resolve)
     if len(poly.variable_part(terms)) > 1 and (single := _as_one_quotient(terms, known)) is not None:
         return min(terms, single, key=lambda each: poly.weight(poly.variable_part(each)))
+    if _extremum_count(terms) > 1 and (clamped := _as_clamped_quotient(terms, known)) is not None:
+        return clamped
     return terms
 
 
@@ -64,6 +66,26 @@ def _as_one_quotient(terms: Terms, known: Known) -> Terms | None:
     if offsets is None or offsets[1] - offsets[0] >= slope.denominator:
         return None
     return rules.floor_divide(poly.shift(line, offsets[1]), poly.constant(slope.denominator))
+
+
+def _extremum_count(terms: Terms) -> int:
+    return sum(atom.kind in (Kind.MINIMUM, Kind.MAXIMUM) for atom in poly.all_atoms(terms))
+
+
+def _as_clamped_quotient(terms: Terms, known: Known) -> Terms | None:
+    """The expression as `max((p * x + c) // q, k)`, if it equals that. The lengths of most slices do."""
+    symbol = only_symbol([terms])
+    slope = None if symbol is None else slope_of(terms)
+    if symbol is None or slope is None or slope <= 0:
+        return None
+    line = poly.scale(poly.of_atom(symbol), slope.numerator)
+    offsets = poly.subtract(poly.scale(terms, slope.denominator), line)
+    if (trials := _allowed(symbol, known, Condition((Relation("==", offsets),)))) is None:
+        return None
+    offset, least = int(trials.values(offsets)[-trials.period :].max()), int(trials.values(terms).min())
+    quotient = rules.floor_divide(poly.shift(line, offset), poly.constant(slope.denominator))
+    clamped = rules.extremum(Kind.MAXIMUM, [quotient, poly.constant(least)])
+    return clamped if _value_range(poly.subtract(terms, clamped), known) == (0, 0) else None
 
 
 def _value_range(terms: Terms, known: Known) -> tuple[int, int] | None:
