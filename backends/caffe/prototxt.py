@@ -12,10 +12,20 @@ from google.protobuf import text_format
 
 from mir import MirError
 
-from .schema import V1_TYPES, WITHOUT_EFFECT, TextNet
+from .schema import IGNORED_BLOCKS, IGNORED_FIELDS, V1_TYPES, TextNet
 
 _TEST = 1
-_BRACES = re.compile(r"""[{}]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
+_STRING = r""" "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*' """
+_SPACE = r"(?: \s | \#.*\n )*"
+_TOKENS = re.compile(
+    rf"""
+    (?P<engine> \b engine \s*:\s* (?: \w+ | {_STRING} ) (?: \s*[,;] )? )
+    | (?P<open> (?P<ignored> \b (?: {"|".join(IGNORED_BLOCKS)} ) \s* (?: :\s* )? )? [{{<\[] )
+    | (?P<close> [}}>\]] (?: {_SPACE} [,;] )? )
+    | \#.* | {_STRING}
+    """,
+    re.VERBOSE,
+)
 _UNKNOWN_FIELD = re.compile(r'has no field named "(.*?)"')
 
 
@@ -43,13 +53,10 @@ class NetText:
 
 
 def read_prototxt(path: Path) -> NetText:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise MirError("this is not UTF-8 text. Give the network's .prototxt, saved as UTF-8.") from None
+    text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")  # a comment may hold any bytes
     net = TextNet()
     parsed: list[tuple[Any, str | None]] = []
-    for first_line, piece in _top_level_pieces(text):
+    for first_line, piece in _top_level_pieces(_without_ignored_parts(text)):
         part, unknown_field = _parse(piece, first_line)
         parsed += [(layer, unknown_field) for layer in (*part.layer, *part.layers)]
         net.MergeFrom(part)
@@ -61,12 +68,29 @@ def read_prototxt(path: Path) -> NetText:
     return NetText(net.name, _declared_inputs(net), layers)
 
 
+def _without_ignored_parts(text: str) -> str:
+    """The text less `engine` and the ignored blocks, whatever they hold. Lines keep their numbers."""
+    kept: list[str] = []
+    depth = position = 0  # the depth within an ignored block, and the end of what is in `kept`
+    for token in _TOKENS.finditer(text):
+        if not depth and not (token["engine"] or token["ignored"]):
+            continue
+        if not depth:
+            kept.append(text[position : token.start()])
+            position = token.start()
+        depth += bool(token["open"]) - bool(token["close"])
+        if not depth:
+            kept.append(" " + "\n" * text.count("\n", position, token.end()))
+            position = token.end()
+    return "".join(kept) + text[position:]
+
+
 def _top_level_pieces(text: str) -> Iterator[tuple[int, str]]:
-    """The text cut after each outermost block, so that a fork's field spoils only its own layer."""
+    """The text cut after each outermost block, so that a fork's field affects only its own layer."""
     depth = start = line = 0
-    for token in _BRACES.finditer(text):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if token[0] == "}" and depth == 0:
+    for token in _TOKENS.finditer(text):
+        depth += bool(token["open"]) - bool(token["close"])
+        if token["close"] and depth == 0:
             yield line, text[start : token.end()]
             line += text.count("\n", start, token.end())
             start = token.end()
@@ -89,7 +113,9 @@ def _parse(piece: str, first_line: int) -> tuple[Any, str | None]:
 def _syntax_error(error: text_format.ParseError, first_line: int) -> MirError:
     problem = re.sub(r"^\d+(:\d+)? : ", "", str(error)).rstrip(".")[:300]
     line = first_line + (error.GetLine() or 1)
-    return MirError(f"line {line} is not part of a Caffe network: {problem}. Give the deploy .prototxt.")
+    return MirError(
+        f"line {line} is not part of a Caffe network: {problem}. Give the deploy .prototxt, saved as UTF-8."
+    )
 
 
 def _declared_inputs(net: Any) -> dict[str, list[int] | None]:
@@ -154,5 +180,5 @@ def _fields(message: Any) -> dict[str, Any]:
         if hasattr(value, "extend")
         else plain(field, value)
         for field, value in message.ListFields()
-        if field.name not in WITHOUT_EFFECT
+        if field.name not in IGNORED_FIELDS
     }

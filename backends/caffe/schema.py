@@ -20,66 +20,66 @@ StoredNet = message_classes(
 )["Net"]
 
 V1_TYPES = {
-    "ABSVAL": "AbsVal",
     "ACCURACY": "Accuracy",
-    "ARGMAX": "ArgMax",
     "BNLL": "BNLL",
     "CONCAT": "Concat",
-    "CONTRASTIVE_LOSS": "ContrastiveLoss",
     "CONVOLUTION": "Convolution",
     "DATA": "Data",
-    "DECONVOLUTION": "Deconvolution",
     "DROPOUT": "Dropout",
-    "DUMMY_DATA": "DummyData",
-    "ELTWISE": "Eltwise",
     "EUCLIDEAN_LOSS": "EuclideanLoss",
-    "EXP": "Exp",
     "FLATTEN": "Flatten",
     "HDF5_DATA": "HDF5Data",
     "HDF5_OUTPUT": "HDF5Output",
-    "HINGE_LOSS": "HingeLoss",
     "IM2COL": "Im2col",
     "IMAGE_DATA": "ImageData",
     "INFOGAIN_LOSS": "InfogainLoss",
     "INNER_PRODUCT": "InnerProduct",
     "LRN": "LRN",
-    "MEMORY_DATA": "MemoryData",
     "MULTINOMIAL_LOGISTIC_LOSS": "MultinomialLogisticLoss",
-    "MVN": "MVN",
     "POOLING": "Pooling",
-    "POWER": "Power",
     "RELU": "ReLU",
     "SIGMOID": "Sigmoid",
-    "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
-    "SILENCE": "Silence",
-    "SLICE": "Slice",
     "SOFTMAX": "Softmax",
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
     "SPLIT": "Split",
     "TANH": "TanH",
-    "THRESHOLD": "Threshold",
     "WINDOW_DATA": "WindowData",
+    "ELTWISE": "Eltwise",
+    "POWER": "Power",
+    "SIGMOID_CROSS_ENTROPY_LOSS": "SigmoidCrossEntropyLoss",
+    "HINGE_LOSS": "HingeLoss",
+    "MEMORY_DATA": "MemoryData",
+    "ARGMAX": "ArgMax",
+    "THRESHOLD": "Threshold",
+    "DUMMY_DATA": "DummyData",
+    "SLICE": "Slice",
+    "MVN": "MVN",
+    "ABSVAL": "AbsVal",
+    "SILENCE": "Silence",
+    "CONTRASTIVE_LOSS": "ContrastiveLoss",
+    "EXP": "Exp",
+    "DECONVOLUTION": "Deconvolution",
 }
+"""In the order of their numbers, from 1."""
 
 _PLANAR = "kernel_h:uint32 kernel_w:uint32 stride_h:uint32 stride_w:uint32 pad_h:uint32 pad_w:uint32"
-_LEARNED = "num_output:uint32 bias_term:bool weight_filler:Filler bias_filler:Filler"
+_LEARNED = "num_output:uint32 bias_term:bool"
 _EXPONENTIAL = "base:float scale:float shift:float"
 
 # The fields of each `NAME_param` block.
 _PARAMETERS = {
     "argmax": "out_max_val:bool top_k:uint32 axis:int32",
-    "batch_norm": "use_global_stats:bool moving_average_fraction:float eps:float",
-    "bias": "axis:int32 num_axes:int32 filler:Filler",
+    "batch_norm": "use_global_stats:bool moving_average_fraction:float eps:float scale_bias:bool",
+    "bias": "axis:int32 num_axes:int32",
     "clip": "min:float max:float",
     "concat": "axis:int32 concat_dim:uint32",
     "convolution": f"{_LEARNED} {_PLANAR} kernel_size:uint32* stride:uint32* pad:uint32* dilation:uint32* "
-    "group:uint32 axis:int32 engine:Engine force_nd_im2col:bool",
+    "group:uint32 axis:int32 force_nd_im2col:bool",
     "crop": "axis:int32 offset:uint32*",
     "detection_output": "num_classes:uint32 share_location:bool background_label_id:int32 keep_top_k:int32 "
     "nms_param:Suppression code_type:BoxCode variance_encoded_in_target:bool confidence_threshold:float "
-    "clip:bool save_output_param:Report visualize:bool visualize_threshold:float save_file:string",
-    "dummy_data": "shape:BlobShape* num:uint32* channels:uint32* height:uint32* width:uint32* "
-    "data_filler:Filler*",
+    "clip:bool visualize:bool visualize_threshold:float save_file:string",
+    "dummy_data": "shape:BlobShape* num:uint32* channels:uint32* height:uint32* width:uint32*",
     "dropout": "dropout_ratio:float scale_train:bool",
     "eltwise": "operation:EltwiseOperation coeff:float* stable_prod_grad:bool",
     "elu": "alpha:float",
@@ -90,41 +90,46 @@ _PARAMETERS = {
     "input": "shape:BlobShape*",
     "interp": "height:int32 width:int32 zoom_factor:int32 shrink_factor:int32 pad_beg:int32 pad_end:int32",
     "log": _EXPONENTIAL,
-    "lrn": "local_size:uint32 alpha:float beta:float k:float norm_region:NormRegion engine:Engine",
+    "lrn": "local_size:uint32 alpha:float beta:float k:float norm_region:NormRegion",
     "memory_data": "batch_size:uint32 channels:uint32 height:uint32 width:uint32",
     "mvn": "normalize_variance:bool across_channels:bool eps:float",
-    "norm": "across_spatial:bool channel_shared:bool eps:float scale_filler:Filler",
+    "norm": "across_spatial:bool channel_shared:bool eps:float",
     "parameter": "shape:BlobShape",
     "permute": "order:uint32*",
     "pooling": f"{_PLANAR} pool:PoolMethod kernel_size:uint32 stride:uint32 pad:uint32 global_pooling:bool "
-    "round_mode:RoundMode ceil_mode:bool engine:Engine",
+    "round_mode:RoundMode ceil_mode:bool",
     "power": "power:float scale:float shift:float",
-    "prelu": "channel_shared:bool filler:Filler",
+    "prelu": "channel_shared:bool",
     "prior_box": "min_size:float* max_size:float* aspect_ratio:float* flip:bool clip:bool variance:float* "
     "img_size:uint32 img_h:uint32 img_w:uint32 step:float step_h:float step_w:float offset:float",
-    "recurrent": "num_output:uint32 expose_hidden:bool debug_info:bool weight_filler:Filler "
-    "bias_filler:Filler",
+    "recurrent": "num_output:uint32 expose_hidden:bool debug_info:bool",
     "reduction": "operation:ReductionOperation axis:int32 coeff:float",
-    "relu": "negative_slope:float engine:Engine",
+    "relu": "negative_slope:float",
     "reshape": "shape:BlobShape axis:int32 num_axes:int32",
     "roi_pooling": "pooled_h:uint32 pooled_w:uint32 spatial_scale:float",
-    "scale": "axis:int32 num_axes:int32 bias_term:bool filler:Filler bias_filler:Filler",
+    "scale": "axis:int32 num_axes:int32 bias_term:bool",
     "shuffle_channel": "group:uint32",
-    "sigmoid": "engine:Engine",
     "slice": "axis:int32 slice_dim:uint32 slice_point:uint32*",
-    "softmax": "axis:int32 engine:Engine",
-    "spp": "pyramid_height:uint32 pool:PoolMethod engine:Engine",
+    "softmax": "axis:int32",
+    "spp": "pyramid_height:uint32 pool:PoolMethod",
     "swish": "beta:float",
-    "tanh": "engine:Engine",
     "threshold": "threshold:float",
     "tile": "axis:int32 tiles:int32",
     "upsample": "scale:float",
 }
 
-WITHOUT_EFFECT = (
-    "weight_filler", "bias_filler", "scale_filler", "filler", "engine", "force_nd_im2col",
-    "moving_average_fraction", "stable_prod_grad", "debug_info", "save_output_param", "save_file",
-    "visualize", "visualize_threshold",
+IGNORED_BLOCKS = (
+    "filler", "weight_filler", "bias_filler", "scale_filler", "data_filler", "save_output_param",
+    "loss_param", "accuracy_param", "contrastive_loss_param", "hinge_loss_param", "infogain_loss_param",
+    "multibox_loss_param", "detection_evaluate_param", "transform_param", "data_param", "image_data_param",
+    "hdf5_data_param", "hdf5_output_param", "window_data_param", "annotated_data_param", "python_param",
+    "sigmoid_param", "tanh_param",
+)  # fmt: skip
+"""Initial values, and blocks that no layer with a rule reads, wherever a deploy file has left them."""
+
+IGNORED_FIELDS = (
+    "force_nd_im2col", "moving_average_fraction", "stable_prod_grad", "debug_info", "save_file", "visualize",
+    "visualize_threshold",
 )  # fmt: skip
 """Fields that only training reads, that choose between implementations, or that ask for reports."""
 
@@ -143,26 +148,19 @@ TextNet = message_classes(
         "State": "phase:Phase level:int32 stage:string*",
         "Rule": "phase:Phase min_level:int32 max_level:int32 stage:string* not_stage:string*",
         "Training": "name:string share_mode:Sharing lr_mult:float decay_mult:float",
-        "Filler": "type:string value:float min:float max:float mean:float std:float sparse:int32 "
-        "variance_norm:Fan",
         "Suppression": "nms_threshold:float top_k:int32 eta:float",
-        "Report": "output_directory:string output_name_prefix:string output_format:string "
-        "label_map_file:string name_size_file:string num_test_image:uint32",
         "BlobShape": _BLOB_SHAPE,
         **_PARAMETERS,
     },
     {
         "BoxCode": "CORNER=1 CENTER_SIZE CORNER_SIZE",
         "EltwiseOperation": "PROD SUM MAX",
-        "Engine": "DEFAULT CAFFE CUDNN MKL2017 MKLDNN",
-        "Fan": "FAN_IN FAN_OUT AVERAGE",
         "NormRegion": "ACROSS_CHANNELS WITHIN_CHANNEL",
         "Phase": "TRAIN TEST",
         "PoolMethod": "MAX AVE STOCHASTIC",
         "ReductionOperation": "SUM=1 ASUM SUMSQ MEAN",
         "RoundMode": "CEIL FLOOR",
         "Sharing": "STRICT PERMISSIVE",
-        # Far from Caffe's own numbers, so that a type given as a number is refused and not misread.
-        "V1Type": " ".join(f"{name}={1000 + number}" for number, name in enumerate(V1_TYPES)),
+        "V1Type": " ".join(["NONE", *V1_TYPES]),
     },
 )["Net"]

@@ -66,7 +66,7 @@ class _Parser:
         self.blocks = [[_Op(op) for op in block.ops] for block in message.blocks]
         self.creations = [_array_creations(block) for block in message.blocks]
         self.unvisited = set(range(len(self.blocks)))
-        self.program = Program()
+        self.program = Program(divmod(message.version.number // 1000, 1000))  # 2.6.2 is 2006002
         self.variables: dict[str, Variable] = {}
         for block in message.blocks:
             for variable in block.variables:
@@ -229,8 +229,6 @@ def _modernise(op: _Op, attributes: dict[str, Any]) -> None:
         attributes["recompute_scale"] = True
     if op.type == "write_to_array":
         op.inputs["Array"] = op.outputs.get("Out", [])
-    if op.type == "round":
-        attributes["ties_away"] = True
 
 
 def _operand(choices: str, inputs: Slots, attributes: dict[str, Any]) -> Operand:

@@ -13,7 +13,6 @@ from .program import Block, Operand, Program, Result, Step, Variable, check_nest
 
 Json = dict[str, Any]
 
-_PADDLE_3_1 = 2  # the format's version
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf.", "3": "custom_op.", "4": "pd_dist."}
 _DTYPES = {
     "0.t_bool": "bool",
@@ -53,8 +52,7 @@ def parse(path: Path) -> Program:
 
 class _Parser:
     def __init__(self, version: int) -> None:
-        self.version = version
-        self.program = Program()
+        self.program = Program((3, max(version - 1, 0)))  # Paddle 3.0 writes version 1, and 3.3 version 4
         self.operands: dict[int, Operand] = {0: None}  # what each id stands for
         self.creations: dict[str, Step] = {}  # of tensor arrays, which learn their dtype from a write
         self.fetches: list[tuple[int, str, str]] = []
@@ -100,8 +98,6 @@ class _Parser:
             step = Step(name.removesuffix("_"), name, operands, [self.result(each) for each in results])
             step.scope = scope_of(attributes.get("struct_name", ""))
             step.attributes = {key: value for key, value in attributes.items() if key not in _BOOKKEEPING}
-            if step.op_type == "round" and self.version < _PADDLE_3_1:
-                step.attributes["ties_away"] = True
             if name.endswith("_") and (position := _OVERWRITTEN.get(name, 0)) is not None and results:
                 self.overwrite(step, results[0]["%"], operands[position])
             for region in op.get("regions", ()):

@@ -80,6 +80,8 @@ class Block:
 class Program:
     """The main block's arguments and yields are the model's inputs and outputs."""
 
+    version: tuple[int, int]
+    """Of the Paddle that wrote it, as far as the file tells. Some kernels have changed their results."""
     main: Block = field(default_factory=Block)
     output_names: list[str] = field(default_factory=list)
     parameters: dict[str, Variable] = field(default_factory=dict)

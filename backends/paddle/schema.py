@@ -8,7 +8,8 @@ from mir.importing.protobuf_schema import message_classes
 # Enums are read as their numbers.
 _CLASSES = message_classes(
     {
-        "Program": "blocks:Block*=1",
+        "Program": "blocks:Block*=1 version:Version=4",
+        "Version": "number:int64=1",
         "Block": "variables:Variable*=3 ops:Op*=4",
         "Variable": "name:string=1 type:VariableType=2 persistable:bool=3",
         "VariableType": "kind:int32=1 dense:DenseTensor=3 array:DenseTensor=4",

@@ -38,7 +38,7 @@ class _Model:
     """What all the blocks share."""
 
     def __init__(self, program: Program, weights: Mapping[str, LazyArray], trusts_shapes: bool) -> None:
-        self.names = program.names
+        self.names, self.version = program.names, program.version
         self.weights = {variable.key: weights[name] for name, variable in program.parameters.items()}
         self.trusts_shapes = trusts_shapes
         self.step_count = 0
@@ -106,7 +106,7 @@ class _Scope:
         captured = {key: self.value(key) for key in step.captured}
         try:
             with self.builder.attempt():
-                return self.lower(step, Node(step, read), operands, captured)
+                return self.lower(step, Node(step, read, self.model.version), operands, captured)
         except (UnsupportedError, UnknownTypeError) as error:
             reason = str(error).rstrip(".")
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:

@@ -41,6 +41,7 @@ def relu(layer: Layer, b: Builder) -> Value:
 
 @lowers("ReLU6", block="relu")
 def relu6(layer: Layer, b: Builder) -> Value:
+    layer.parameters.expect("negative_slope", 0)
     return b.add(ops.Clip(layer.x, min=0, max=6))
 
 

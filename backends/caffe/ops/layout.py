@@ -54,7 +54,7 @@ def reshape(layer: Layer, b: Builder) -> Value:
         raise MirError(f"its axis and num_axes lie outside the {x.rank} dims of its bottom.")
     target: list[Integer] = [
         *[0] * start,
-        *parameters["shape"],
+        *parameters.get("shape", ()),
         *(b.size(x, axis) for axis in range(stop, x.rank)),
     ]
     return b.add(ops.Reshape(x, b.ints(target), zero_copies=True))

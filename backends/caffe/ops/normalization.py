@@ -22,6 +22,7 @@ def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 def batch_norm(layer: Layer, b: Builder) -> Value:
     """The blobs are the running sums of the mean and the variance, and their total weight."""
     x, epsilon = layer.x, layer.parameters.get("eps", 1e-5)
+    layer.parameters.expect("scale_bias", False)  # NVIDIA's fork
     if not layer.parameters.get("use_global_stats", not layer.is_training):
         layer.blobs.ignore(0, 1, 2)
         axes = [axis for axis in range(x.rank) if axis != 1]

@@ -21,11 +21,16 @@ def _per_axis(
     parameters: Attributes, name: str, stem: str, rank: int, default: int | None
 ) -> tuple[int, ...]:
     """A size given once, once for each axis, or as STEM_h and STEM_w."""
-    if f"{stem}_h" in parameters or f"{stem}_w" in parameters:
-        return parameters.get(f"{stem}_h", 0), parameters.get(f"{stem}_w", 0)
-    given = parameters[name] if default is None else parameters.get(name, default)
+    is_planar = f"{stem}_h" in parameters or f"{stem}_w" in parameters
+    given = parameters[name] if default is None and not is_planar else parameters.get(name, default or 0)
     sizes = given if isinstance(given, tuple) else (given,)
-    return sizes * rank if len(sizes) == 1 else sizes
+    sizes = sizes * rank if len(sizes) == 1 else sizes
+    if not is_planar:
+        return sizes
+    planar = parameters.get(f"{stem}_h", 0), parameters.get(f"{stem}_w", 0)
+    if sizes not in (planar, (default or 0,) * rank):
+        raise MirError(f"its {name} contradicts its {stem}_h and {stem}_w. Keep one or the other.")
+    return planar
 
 
 def _geometry(parameters: Attributes, rank: int) -> dict[str, Any]:
@@ -36,11 +41,14 @@ def _geometry(parameters: Attributes, rank: int) -> dict[str, Any]:
 
 def _convolutions(layer: Layer, b: Builder, *, transposed: bool) -> list[Value]:
     parameters, rank = layer.parameters, layer.x.rank - 2
-    parameters.expect("axis", 1)
+    if layer.axis(1) != 1:
+        raise UnsupportedError("a channel axis other than 1 is not supported")
     if rank not in (1, 2, 3):
         raise UnsupportedError(f"a convolution over {rank} axes is not supported")
     window, geometry = _per_axis(parameters, "kernel_size", "kernel", rank, None), _geometry(parameters, rank)
     inputs, outputs, groups = layer.x.dims[1], parameters["num_output"], parameters.get("group", 1)
+    if layer.type == "ConvolutionDepthwise" and groups == 1:  # its fork never reads `group`
+        groups = outputs
     if groups < 1 or outputs % groups:
         raise MirError(f"its {outputs} outputs cannot form {groups} groups.")
     channels = (inputs, outputs // groups) if transposed else (outputs, inputs // groups)
@@ -91,13 +99,15 @@ def _fixed_plane(layer: Layer) -> list[int]:
 @lowers("Pooling")
 def pooling(layer: Layer, b: Builder) -> Value | tuple[Value, ...]:
     parameters = layer.parameters
-    rounds_up = parameters.get("round_mode", "CEIL") == "CEIL" and parameters.get("ceil_mode", True)
+    rounds_up = all([parameters.get("round_mode", "CEIL") == "CEIL", parameters.get("ceil_mode", True)])
     geometry = _geometry(parameters, 2)
     if not parameters.get("global_pooling", False):
         window = _per_axis(parameters, "kernel_size", "kernel", 2, None)
         return _pool(
             layer, b, window_size=window, rounding="ceil_caffe" if rounds_up else "floor", **geometry
         )
+    for name in ("kernel_size", "kernel_h", "kernel_w"):
+        parameters.expect(name, 0)
     if geometry["strides"] != (1, 1) or any(geometry["padding_before"]):
         raise MirError("global_pooling needs a stride of 1 and no padding.")
     return (
@@ -142,16 +152,19 @@ def interp(layer: Layer, b: Builder) -> Value:
         raise MirError("its pad_beg and pad_end must not be positive.")
     if first or last:
         x = b.slice(b.slice(x, 2, first, last or END), 3, first, last or END)
+    shrink, zoom = parameters.get("shrink_factor", 1), parameters.get("zoom_factor", 1)
+    size = parameters.get("height", 0), parameters.get("width", 0)
+    if min(shrink, zoom) < 1:
+        raise MirError("its shrink_factor and zoom_factor must be positive.")
+    if (len(layer.bottoms) > 1) + any(size) + ((shrink, zoom) != (1, 1)) > 1:
+        raise UnsupportedError("it gives its size in several ways, of which forks take different ones")
     if len(layer.bottoms) > 1:
         target = b.ints(b.sizes(layer.image(1))[2:])
-    elif "shrink_factor" in parameters or "zoom_factor" in parameters:
-        shrink, zoom = parameters.get("shrink_factor", 1), parameters.get("zoom_factor", 1)
-        if min(shrink, zoom) < 1:
-            raise MirError("its shrink_factor and zoom_factor must be positive.")
+    elif any(size):
+        target = b.ints([parameters["height"], parameters["width"]])
+    else:
         gaps = b.binary(ops.FloorDiv, b.minus(b.ints(b.sizes(x)[2:]), 1), shrink)
         target = b.plus(b.times(gaps, zoom), 1)
-    else:
-        target = b.ints([parameters["height"], parameters["width"]])
     return b.add(ops.Resize(x, target, axes=(2, 3), mode="linear", coordinates="align_corners"))
 
 

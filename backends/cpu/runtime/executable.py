@@ -104,6 +104,8 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
         constraints.check(dict(symbols))
     except MirError:
         raise FallbackError("the sizes break a constraint of the model") from None
+    if not constraints.assumptions_hold(dict(symbols)):
+        raise FallbackError("a float rounds to another size than the one compiled for")
     return Sizes(dict(symbols))
 
 

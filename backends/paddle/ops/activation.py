@@ -8,7 +8,18 @@ from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, lowers, wrapped
+from .table import (
+    IN_TRAINING_MODE,
+    Node,
+    PaddleBuilder,
+    Scalar,
+    in_float32,
+    lowers,
+    scalar_as_vector,
+    wrapped,
+)
+
+_MAX_LOGIT_SPREAD = 64  # Paddle's CPU kernel raises a logit to at most this far below the largest
 
 
 @lowers("relu6")
@@ -53,6 +64,7 @@ def swiglu(b: PaddleBuilder, node: Node, gate: Value, x: Value | None = None) ->
 
 
 @lowers("prelu")
+@scalar_as_vector
 def prelu(b: PaddleBuilder, node: Node, x: Value, slopes: Value) -> Value:
     mode = node.choice("mode", {name: name for name in ("all", "channel", "element")}, "all")
     is_channels_first = node.data_format() == "NCHW"
@@ -68,11 +80,13 @@ def elu(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("selu")
+@in_float32
 def selu(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return b.times(b.add(ops.Elu(x, alpha=node["alpha"])), node["scale"])
 
 
 @lowers("celu")
+@in_float32
 def celu(b: PaddleBuilder, node: Node, x: Value) -> Value:
     alpha = node.get("alpha", 1.0)
     return b.select(b.binary(ops.Less, x, 0), b.times(b.add(ops.Expm1(b.divide(x, alpha))), alpha), x)
@@ -106,22 +120,25 @@ def _softplus(b: PaddleBuilder, x: Value, beta: float, threshold: float) -> Valu
     scaled = x if beta == 1 else b.times(x, beta)
     smooth = b.add(ops.Softplus(scaled))
     smooth = smooth if beta == 1 else b.divide(smooth, beta)
-    # From 20 up, the curve and the line are the same in float32.
-    return smooth if threshold >= 20 else b.select(b.binary(ops.Greater, scaled, threshold), x, smooth)
+    is_line_there = threshold >= (20 if x.known_dtype.itemsize < 8 else 40)  # within the dtype's precision
+    return smooth if is_line_there else b.select(b.binary(ops.Greater, scaled, threshold), x, smooth)
 
 
 @lowers("softplus")
+@in_float32
 def softplus(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return _softplus(b, x, node.get("beta", 1), node.get("threshold", 20))
 
 
 @lowers("mish")
+@in_float32
 def mish(b: PaddleBuilder, node: Node, x: Value) -> Value:
     threshold = node.get("lambda", node.get("threshold", 20))
     return b.times(x, b.add(ops.Tanh(_softplus(b, x, 1, threshold))))
 
 
 @lowers("stanh")
+@in_float32
 def stanh(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return b.times(b.add(ops.Tanh(b.times(x, node["scale_a"]))), node["scale_b"])
 
@@ -157,11 +174,17 @@ _FORMULAS: dict[str, Callable[[PaddleBuilder, Value], Value]] = {
 
 
 @lowers(*_FORMULAS)
+@in_float32
 def formula(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return _FORMULAS[node.op_type](b, x)
 
 
 @lowers("softmax", "log_softmax")
+@scalar_as_vector
 def softmax(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    op_class = ops.Softmax if node.op_type == "softmax" else ops.LogSoftmax
-    return b.add(op_class(x, axis=node.get("axis", -1)))
+    axis = node.get("axis", -1)
+    if node.op_type == "softmax":
+        return b.add(ops.Softmax(x, axis=axis))
+    result = b.add(ops.LogSoftmax(x, axis=axis))
+    largest = b.add(ops.ReduceMax(result, axes=(axis,), keep_dims=True))
+    return b.binary(ops.Max, result, b.minus(largest, _MAX_LOGIT_SPREAD))

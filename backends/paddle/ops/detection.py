@@ -11,7 +11,7 @@ from mir.core.value import Value
 from mir.graph.builder import END
 from mir.importing.attributes import UnsupportedError
 
-from .table import Node, PaddleBuilder, lowers
+from .table import Node, PaddleBuilder, in_float32, lowers
 
 
 def _extent(b: PaddleBuilder, image: Value, model: Value) -> Value:
@@ -36,6 +36,7 @@ def _halves(b: PaddleBuilder, boxes: Value) -> tuple[Value, ...]:
 
 
 @lowers("yolo_box")
+@in_float32
 def yolo_box(b: PaddleBuilder, node: Node, x: Value, image_sizes: Value) -> tuple[Value, Value]:
     anchors = np.reshape(node["anchors"], (-1, 1, 1, 2))
     count, classes, stretch = len(anchors), node["class_num"], node.get("scale_x_y", 1.0)
@@ -85,6 +86,7 @@ def _prior_sizes(node: Node) -> list[tuple[float, float]]:
 
 
 @lowers("prior_box")
+@in_float32
 def prior_box(b: PaddleBuilder, node: Node, x: Value, image: Value) -> tuple[Value, Value]:
     steps, extent = [node.get("step_w", 0), node.get("step_h", 0)], _extent(b, image, x)
     cell = b.constant(steps, x.known_dtype) if all(steps) else b.divide(extent, _extent(b, x, x))
@@ -130,10 +132,9 @@ def multiclass_nms(
         raise UnsupportedError("it needs boxes of four numbers, which all classes share")
     batch, _, length = b.sizes(scores)
     most = node["keep_top_k"] if node["keep_top_k"] >= 0 else END
-    inclusive = [] if node.get("normalized", True) else [0, 0, 1, 1]  # the far corner is a pixel of the box
     kept = b.add(
         ops.NonMaxSuppression(
-            b.plus(boxes, b.constant(inclusive, boxes.known_dtype)) if inclusive else boxes,
+            _for_suppression(b, boxes, node.get("normalized", True)),
             _candidates(b, node, scores),
             b.scalar(most),
             b.constant(node.get("nms_threshold", 0.3), np.float32),
@@ -147,6 +148,13 @@ def multiclass_nms(
     indices = b.unsqueeze(b.plus(b.times(images, length), places), [1])
     totals = b.add(ops.ReduceSum(_membership(b, images, batch), axes=(1,)))
     return rows, b.cast(indices, np.int32), b.cast(totals, np.int32)
+
+
+def _for_suppression(b: PaddleBuilder, boxes: Value, is_normalized: bool) -> Value:
+    """Boxes that NonMaxSuppression measures as Paddle does: one with swapped corners overlaps nothing."""
+    low, high = _halves(b, boxes)
+    far = high if is_normalized else b.plus(high, 1)  # the far corner is a pixel of the box
+    return b.concat([low, b.select(b.binary(ops.Less, high, low), low, far)], -1)
 
 
 def _candidates(b: PaddleBuilder, node: Node, scores: Value) -> Value:

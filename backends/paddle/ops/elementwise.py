@@ -13,7 +13,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, lowers
+from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, in_float32, lowers
 
 _UNARY: dict[str, type[ops.Unary]] = {
     "abs": ops.Abs,
@@ -59,6 +59,8 @@ _LOGICAL: dict[str, type[ops.Binary]] = {"logical_and": ops.And, "logical_or": o
 
 
 def _real(b: PaddleBuilder, x: Value) -> Value:
+    if x.known_dtype.kind == "c":
+        raise UnsupportedError("it is not supported on complex numbers")
     return x if is_float(x.known_dtype) else b.cast(x, np.float32)
 
 
@@ -79,6 +81,7 @@ def trigonometric(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("log2", "log10")
+@in_float32
 def logarithm(b: PaddleBuilder, node: Node, x: Value) -> Value:
     return b.divide(b.add(ops.Log(_real(b, x))), math.log(int(node.op_type.removeprefix("log"))))
 
@@ -89,17 +92,19 @@ def rounding(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("round")
+@in_float32
 def round_(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    factor, is_away = 10.0 ** node.get("decimals", 0), node.get("ties_away", False)
+    decimals = node.get("decimals", 0)
     if not is_float(x.known_dtype):
         node.expect("decimals", 0)
         return x
-    scaled = x if factor == 1 else b.times(x, factor)
+    factor, (there, back) = 10.0 ** abs(decimals), (b.times, b.divide)[:: 1 if decimals > 0 else -1]
+    scaled = there(x, factor) if decimals else x
     nearest = b.add(ops.Round(scaled))
-    if is_away:
+    if node.version < (3, 1):  # ties went away from zero
         is_tie = b.binary(ops.Equal, b.add(ops.Abs(b.minus(scaled, nearest))), 0.5)
         nearest = b.select(is_tie, b.plus(scaled, b.times(b.add(ops.Sign(scaled)), 0.5)), nearest)
-    return nearest if factor == 1 else b.divide(nearest, factor)
+    return back(nearest, factor) if decimals else nearest
 
 
 @lowers("square")
@@ -182,6 +187,8 @@ def binary(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
     declared = node.declared[0].dtype
     if node.op_type == "divide" and declared is not None and is_float(declared):
         x, y = _real(b, x), _real(b, y)  # older versions divide integers as C does
+    if node.op_type == "atan2" and not is_float(x.known_dtype):
+        x, y = b.cast(x, np.float64), b.cast(y, np.float64)
     return b.add(_BINARY[node.op_type](x, y))
 
 
@@ -229,6 +236,7 @@ def masked_fill(b: PaddleBuilder, node: Node, x: Value, mask: Value, fill: Value
 
 
 @lowers("lerp")
+@in_float32
 def lerp(b: PaddleBuilder, node: Node, x: Value, y: Value, weight: Value) -> Value:
     return b.plus(x, b.times(weight, b.minus(y, x)))
 
@@ -241,6 +249,7 @@ def trunc(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("logit")
+@in_float32
 def logit(b: PaddleBuilder, node: Node, x: Value) -> Value:
     if margin := node.get("eps", 1e-6):
         x = b.add(ops.Clip(x, min=margin, max=1 - margin))

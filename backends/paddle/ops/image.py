@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from mir import ops
+from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.condition import any_of, at_least, equal
 
-from .table import IntArray, Node, PaddleBuilder, lowers
+from .table import IntArray, Node, PaddleBuilder, in_float32, lowers
 from .window import spatial_axes
 
 _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
@@ -33,7 +35,8 @@ def interpolate(
     mode, axes = node.choice("interp_method", _MODES), spatial_axes(x, node.data_format())
     is_aligned, is_asymmetric = node.get("align_corners", True), node.get("align_mode", 1) == 1
     stored_sizes = [node.get(name, -1) for name in ("out_d", "out_h", "out_w")][-len(axes) :]
-    stored_scales = np.ravel(node.get("scale", ())).astype(np.float32)
+    precision = np.dtype(np.float64 if node.version >= (3, 3) else np.float32)
+    stored_scales = np.ravel(node.get("scale", ())).astype(precision)
     if scale is None and stored_scales.size and stored_scales.min() > 0:
         scale = b.constant(stored_scales)
     recomputes = node.get("recompute_scale", False) or is_aligned
@@ -44,36 +47,45 @@ def interpolate(
     elif scale is None:
         target = b.ints(stored_sizes)
     else:
-        target = _scaled_target(b, x, axes, b.cast(scale, np.float32), recomputes)
-    coordinates: Any = "pytorch_half_pixel" if mode == "linear" else "half_pixel"
+        target = _scaled_target(b, x, axes, scale, precision, recomputes)
+    # A lone pixel is sampled at the start of its axis. Paddle 3.3 does that only in two dimensions.
+    is_centred = mode == "cubic" or (node.version >= (3, 3) and len(axes) != 2)
+    coordinates: Any = "half_pixel" if is_centred else "pytorch_half_pixel"
     if is_aligned:
         coordinates = "align_corners"
     elif mode == "nearest" or (mode == "linear" and is_asymmetric):
         coordinates = "asymmetric"
     nearest: Any = "round_prefer_ceil" if is_aligned else "floor"
     result = b.add(ops.Resize(x, target, axes=axes, mode=mode, coordinates=coordinates, nearest=nearest))
-    if mode == "cubic" and not is_aligned and any(result.dims[axis] == 1 != x.dims[axis] for axis in axes):
-        raise UnsupportedError("a bicubic resize to a size of 1 is not supported")
+    for axis in axes if mode == "cubic" and not is_aligned else ():
+        if result.dims[axis] == 1 != x.dims[axis]:
+            raise UnsupportedError("a bicubic resize to a size of 1 is not supported")
+        is_supported = any_of(at_least(result.dims[axis], 2), equal(x.dims[axis], 1))
+        b.graph.constraint_set.add(is_supported, f"bicubic resize of '{x.name}'")
     if mode != "nearest" or _has_exact_ratios(x, result, axes, target, is_aligned):
         return result
     for index, axis in enumerate(axes):
-        factor = b.gather(target, index, 0) if target.dtype == np.float32 else None
+        factor = b.gather(target, index, 0) if is_float(target.known_dtype) else None
         x = b.gather(x, _nearest_indices(b, b.size(x, axis), b.size(result, axis), factor, is_aligned), axis)
     return x
 
 
-def _scaled_target(b: PaddleBuilder, x: Value, axes: range, scale: Value, recomputes: bool) -> Value:
+def _scaled_target(
+    b: PaddleBuilder, x: Value, axes: range, scale: Value, precision: DType, recomputes: bool
+) -> Value:
     """The scales themselves, or the sizes that they give where coordinates follow from those."""
     known = scale.constant
     if known is None:
-        scale = b.broadcast(scale, [len(axes)])
+        scale = b.broadcast(b.cast(scale, precision), [len(axes)])
     else:
+        is_short = not (known * 256 % 1).any()  # then float32, which every runtime has, gives the same sizes
+        known = known.astype(np.float32 if is_short else precision)
         scale = b.constant(np.broadcast_to(known.reshape(-1), len(axes)).copy())
         can_keep_size = known.min() >= 1 and known.max() < 2
         if not (known % 1).any() or not (recomputes or can_keep_size):
             return scale
     sizes = b.ints([b.size(x, axis) for axis in axes])
-    scaled = b.cast(b.times(b.cast(sizes, np.float32), scale), np.int64)
+    scaled = b.cast(b.times(b.cast(sizes, scale.known_dtype), scale), np.int64)
     if recomputes:
         return scaled
     # Where no size changes, Paddle copies its input.
@@ -86,8 +98,8 @@ def _scaled_target(b: PaddleBuilder, x: Value, axes: range, scale: Value, recomp
 
 def _has_exact_ratios(x: Value, result: Value, axes: range, target: Value, is_aligned: bool) -> bool:
     """Paddle finds the nearest pixel in float32, and so can pick the one before Resize's."""
-    scales = target.constant if target.dtype == np.float32 else None
-    if is_aligned or (target.dtype == np.float32 and scales is None):
+    scales = target.constant if is_float(target.known_dtype) else None
+    if is_aligned or (is_float(target.known_dtype) and scales is None):
         return False
     for index, axis in enumerate(axes):
         old, new = x.dims[axis], result.dims[axis]
@@ -107,7 +119,7 @@ def _nearest_indices(
     if is_aligned:
         ratio = b.divide(b.minus(length, 1), b.binary(ops.Max, b.minus(count, 1), 1))
     else:
-        ratio = b.divide(length, count) if scale is None else b.divide(1, scale)
+        ratio = b.divide(length, count) if scale is None else b.cast(b.divide(1, scale), np.float32)
     positions = b.times(b.cast(b.arange(0, new), np.float32), ratio)
     indices = b.cast(b.plus(positions, 0.5) if is_aligned else positions, np.int64)
     return b.binary(ops.Min, indices, b.minus(b.scalar(old), 1))
@@ -122,6 +134,7 @@ def grid_sample(b: PaddleBuilder, node: Node, x: Value, grid: Value) -> Value:
 
 
 @lowers("affine_grid")
+@in_float32
 def affine_grid(b: PaddleBuilder, node: Node, theta: Value, shape: IntArray) -> Value:
     batch, _, *plane = b.items(shape)
     dtype, is_aligned = theta.known_dtype, node.get("align_corners", True)

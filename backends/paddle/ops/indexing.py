@@ -28,9 +28,30 @@ def _sliced(b: PaddleBuilder, x: Value, axes: tuple[int, ...], *bounds: IntArray
     return b.add(ops.Slice(x, *(b.vector(bound) for bound in bounds), axes=axes)) if axes else x
 
 
-def _stop(stop: Integer, step: Integer) -> Integer:
-    """Paddle 2 writes x[::-1] with a stop of -1."""
-    return -END if stop == -1 and isinstance(step, int) and step < 0 else stop
+def _python_bounds(
+    b: PaddleBuilder, node: Node, x: Value, axis: int, start: Integer, stop: Integer, step: Integer
+) -> tuple[Integer, Integer, Integer]:
+    """The bounds that select the same elements in Python. Only Paddle 2's backward slices differ.
+
+    There a stop of -1 means "to the beginning", and a bound before it stands for the first element.
+    """
+    if node.version >= (3, 0) or (isinstance(step, int) and step > 0):
+        return start, stop, step
+
+    def clamped(bound: Integer) -> Integer:
+        if isinstance(bound, int) and bound >= -1:
+            return bound
+        return b.calculate(ops.Max, bound, b.calculate(ops.Sub, 0, b.size(x, axis)))
+
+    # Builds between 2.6 and 3.0 state no version, and write the least int32 for "to the beginning".
+    is_kept = node.op_type != "strided_slice" or (isinstance(stop, int) and stop <= -(2**31))
+    last = stop if is_kept else clamped(stop)
+    if isinstance(stop, int) and isinstance(step, int):
+        return clamped(start), -END if stop == -1 else last, step
+    is_open = b.binary(
+        ops.And, b.binary(ops.Equal, b.scalar(stop), -1), b.binary(ops.Less, b.scalar(step), 0)
+    )
+    return clamped(start), b.select(is_open, -END, b.scalar(last)), step
 
 
 @lowers("slice", "strided_slice")
@@ -44,12 +65,8 @@ def slice_(
     strides = [1] * len(axes) if steps is None else b.items(steps)
     ranges = dict(zip(axes, zip(b.items(starts), b.items(stops), strides, strict=True), strict=True))
     indices = {wrapped(axis, x.rank): ranges.pop(axis)[0] for axis in dropped}  # x[-1] has a stop of 0
-    kept = [axis for axis in range(x.rank) if axis not in indices]
-    declared = dict(zip(kept, node.declared[0].dims or ()))
-    for axis, (start, stop, step) in ranges.items():
-        if declared.get(axis) != 0:  # for Paddle 3, x[2:-1:-1] is Python's empty slice
-            ranges[axis] = (start, _stop(stop, step), step)
-    x = _sliced(b, x, tuple(ranges), *zip(*ranges.values()))
+    bounds = (_python_bounds(b, node, x, axis, *each) for axis, each in ranges.items())
+    x = _sliced(b, x, tuple(ranges), *zip(*bounds))
     for axis in sorted(indices, reverse=True):
         x = b.gather(x, indices[axis], axis)
     return x
@@ -77,11 +94,13 @@ def set_value_with_tensor(
         new = b.constant(values.reshape(node["shape"] if values.size > 1 else ()))
     flat = b.reshape(x, [-1])
     positions = b.reshape(b.arange(0, b.size(flat, 0)), b.shape(x))
-    stops = list(map(_stop, b.items(stops), b.items(steps)))
-    positions = _sliced(b, positions, node["axes"], starts, stops, steps)
+    ranges = zip(node["axes"], b.items(starts), b.items(stops), b.items(steps))
+    positions = _sliced(
+        b, positions, node["axes"], *zip(*(_python_bounds(b, node, x, *each) for each in ranges))
+    )
     positions = b.squeeze(positions, node.get("decrease_axes", ()))
-    if node.get("none_axes", ()):
-        raise UnsupportedError("an index of None is not supported")
+    if node.get("none_axes", ()) and new.rank:
+        raise UnsupportedError("an index of None is supported only where one number is assigned")
     updates = b.reshape(b.broadcast(b.cast(new, x.known_dtype), b.shape(positions)), [-1])
     return b.reshape(b.add(ops.ScatterElements(flat, b.reshape(positions, [-1]), updates)), b.shape(x))
 

@@ -6,7 +6,7 @@ from mir import ops
 from mir.core.value import Value
 
 from .layout import as_matrix
-from .table import Node, PaddleBuilder, lowers
+from .table import Node, PaddleBuilder, in_float32, lowers
 
 
 def _transposed_if(b: PaddleBuilder, x: Value, wanted: bool) -> Value:
@@ -39,11 +39,13 @@ def linear(b: PaddleBuilder, node: Node, x: Value, weight: Value, bias: Value) -
 
 
 @lowers("addmm", "baddbmm")
+@in_float32
 def addmm(b: PaddleBuilder, node: Node, addend: Value, x: Value, y: Value) -> Value:
     return b.plus(matmul(b, node, x, y), _scaled(b, addend, node.get("beta", 1)))
 
 
 @lowers("dot")
+@in_float32
 def dot(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
     return b.add(ops.ReduceSum(b.times(x, y), axes=(-1,)))
 

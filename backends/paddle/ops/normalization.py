@@ -6,7 +6,7 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Integer
 
-from .table import Node, PaddleBuilder, lowers, wrapped
+from .table import Node, PaddleBuilder, in_float32, lowers, wrapped
 
 
 def _affine(b: PaddleBuilder, x: Value, sizes: list[Integer], *given: Value | None) -> list[Value]:
@@ -25,6 +25,7 @@ def _channels(b: PaddleBuilder, node: Node, x: Value) -> list[Integer]:
 
 
 @lowers("batch_norm", "sync_batch_norm")
+@in_float32
 def batch_norm(
     b: PaddleBuilder,
     node: Node,
@@ -50,6 +51,7 @@ def batch_norm(
 
 
 @lowers("group_norm", "instance_norm")
+@in_float32
 def group_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias: Value | None) -> Value:
     node.ignore("momentum")
     return b.add(
@@ -64,6 +66,7 @@ def group_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias
 
 
 @lowers("layer_norm")
+@in_float32
 def layer_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias: Value | None) -> Value:
     axis = wrapped(node.get("begin_norm_axis", 1), x.rank)
     operands = _affine(b, x, b.sizes(x)[axis:], scale, bias)
@@ -71,6 +74,7 @@ def layer_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias
 
 
 @lowers("affine_channel")
+@in_float32
 def affine_channel(b: PaddleBuilder, node: Node, x: Value, scale: Value, bias: Value) -> Value:
     axis = 1 if node.data_format("data_layout") == "NCHW" else -1
     return b.plus(b.times(x, b.along_axis(scale, axis, x.rank)), b.along_axis(bias, axis, x.rank))

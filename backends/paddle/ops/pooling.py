@@ -51,12 +51,13 @@ def pool(b: PaddleBuilder, node: Node, x: Value, size: IntArray | None = None) -
     average = _AVERAGE[len(kernel)](x, include_pad=not is_exclusive, **window)
     if _counts_like_paddle(average):
         return b.add(truncating(average))
-    sums = truncating(_AVERAGE[len(kernel)](x, divisor=1, **window))
+    dtype = np.promote_types(x.known_dtype, np.float32)  # a sum can overflow float16
+    sums = truncating(_AVERAGE[len(kernel)](b.cast(x, dtype), divisor=1, **window))
     result = b.add(sums)
     for index, axis in enumerate(spatial_axes(x, data_format)):
         counts = _cell_counts(b, sums, index, axis, is_exclusive)
-        result = b.divide(result, b.along_axis(b.cast(counts, x.known_dtype), axis, x.rank))
-    return result
+        result = b.divide(result, b.along_axis(b.cast(counts, dtype), axis, x.rank))
+    return b.cast(result, x.known_dtype)
 
 
 def _counts_like_paddle(op: ops.AvgPool) -> bool:

@@ -12,7 +12,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IntArray, Node, PaddleBuilder, lowers
+from .table import IntArray, Node, PaddleBuilder, in_float32, lowers, scalar_as_vector, wrapped
 
 _REDUCTIONS: dict[str, type[ops.Reduce]] = {
     "all": ops.ReduceMin,
@@ -51,6 +51,7 @@ def reduce(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None)
 
 
 @lowers("var", "std")
+@in_float32
 def variance(b: PaddleBuilder, node: Node, x: Value) -> Value:
     node.ignore("unbiased")  # `correction` restates it
     extent = _extent(b, node, x, None)
@@ -64,6 +65,7 @@ def variance(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("p_norm")
+@in_float32
 def p_norm(b: PaddleBuilder, node: Node, x: Value) -> Value:
     node.ignore("epsilon", "axis")  # only the gradient has the first
     order, extent = node.get("porder", 2), _extent(b, node, x, () if node.get("asvector", False) else None)
@@ -78,6 +80,7 @@ def p_norm(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("norm")
+@in_float32
 def l2_normalize(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, Value]:
     node.ignore("is_test")
     squares = b.add(ops.ReduceSum(b.times(x, x), axes=(node["axis"],), keep_dims=True))
@@ -86,6 +89,7 @@ def l2_normalize(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, Value]:
 
 
 @lowers("argmax", "argmin")
+@scalar_as_vector
 def arg_extreme(b: PaddleBuilder, node: Node, x: Value, axis: IntArray) -> Value:
     op_class, keep_dims = ops.ArgMax if node.op_type == "argmax" else ops.ArgMin, node.get("keepdims", False)
     if node.get("flatten", False):
@@ -97,6 +101,7 @@ def arg_extreme(b: PaddleBuilder, node: Node, x: Value, axis: IntArray) -> Value
 
 
 @lowers("cumsum", "cumprod")
+@scalar_as_vector
 def cumulative(b: PaddleBuilder, node: Node, x: Value, axis: IntArray | None = None) -> Value:
     along = node.get("dim", -1) if axis is None else b.axis(axis)
     if node.get("flatten", False):
@@ -110,6 +115,7 @@ def cumulative(b: PaddleBuilder, node: Node, x: Value, axis: IntArray | None = N
 
 
 @lowers("topk")
+@scalar_as_vector
 def topk(b: PaddleBuilder, node: Node, x: Value, k: IntArray) -> tuple[Value, ...]:
     node.ignore("sorted")  # without it any order will do
     count = b.scalar(b.items(k)[0])
@@ -117,6 +123,7 @@ def topk(b: PaddleBuilder, node: Node, x: Value, k: IntArray) -> tuple[Value, ..
 
 
 @lowers("argsort")
+@scalar_as_vector
 def argsort(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
     node.ignore("stable")
     axis = node.get("axis", -1)
@@ -128,6 +135,11 @@ def unique(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
     """The values, where each first occurs, which each element is, and their counts."""
     node.ignore("return_index", "return_inverse", "return_counts")
     node.expect("is_sorted", True)
-    axis = node.get("axis", ())
-    values, *numbers = b.add_all(ops.Unique(x, axis=axis[0]) if axis else ops.Unique(b.reshape(x, [-1])))
+    if axis := node.get("axis", ()):  # Slices are compared with that axis and the first swapped.
+        order = list(range(x.rank))
+        order[0], order[axis[0]] = wrapped(axis[0], x.rank), 0
+    else:
+        x, order = b.reshape(x, [-1]), [0]
+    values, *numbers = b.add_all(ops.Unique(b.transpose(x, order), axis=0))
+    values = b.transpose(values, order)
     return values, *(b.cast(each, node.dtype("int64")) for each in numbers)

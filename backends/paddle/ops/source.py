@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from mir import ops
-from mir.core.types import DType
+from mir.core.types import DType, is_float
 from mir.core.value import Value
+from mir.importing.ranges import float_range
 
 from .table import IntArray, Node, PaddleBuilder, Scalar, converted, lowers
 
@@ -86,10 +87,9 @@ def numel(b: PaddleBuilder, node: Node, x: Value) -> Value:
 @lowers("arange")
 def arange(b: PaddleBuilder, node: Node, start: Value, stop: Value, step: Value) -> Value:
     dtype = node.dtype(start.dtype)
-    # Fractional bounds decide the length before the elements are truncated.
-    working = next((each.dtype for each in (start, stop, step) if each.known_dtype.kind == "f"), None)
-    working = dtype if working is None or dtype.kind == "f" else working
-    return b.cast(b.add(ops.Range(*(b.typed(each, working) for each in (start, stop, step)))), dtype)
+    is_narrow = is_float(dtype) and dtype.itemsize < 4
+    bounds = (b.typed(each, np.dtype(np.float32) if is_narrow else dtype) for each in (start, stop, step))
+    return b.cast(float_range(b, *bounds), dtype)
 
 
 @lowers("linspace")
@@ -98,8 +98,11 @@ def linspace(b: PaddleBuilder, node: Node, start: Value, stop: Value, count: Val
     first, last = (b.cast(b.typed(each, dtype), wide) for each in (start, stop))
     (length,) = b.items(count)
     gaps = b.binary(ops.Max, b.minus(b.typed(length, wide), 1), 1)
-    offsets = b.divide(b.times(b.cast(b.arange(0, length), wide), b.minus(last, first)), gaps)
-    return b.cast(b.plus(first, offsets), dtype)
+    step, indices = b.divide(b.minus(last, first), gaps), b.cast(b.arange(0, length), wide)
+    # The second half is counted from the end, which decides how an integer result is truncated.
+    is_early = b.binary(ops.Less, b.times(indices, 2), gaps)
+    early, late = b.plus(first, b.times(step, indices)), b.minus(last, b.times(step, b.minus(gaps, indices)))
+    return b.cast(b.select(is_early, early, late), dtype)
 
 
 @lowers("eye")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from mir.base.errors import MirError
 from mir.base.limits import MAX_RANK
-from mir.core.types import DType, as_dtype
+from mir.core.types import DType, as_dtype, is_float
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer
 from mir.importing.attributes import Attributes, UnsupportedError
@@ -45,11 +46,43 @@ def lowers(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+def in_float32(rule: Function) -> Function:
+    """Makes a rule's ops compute in float32 on float16 or bfloat16, as Paddle's one kernel does."""
+
+    def is_narrow(operand: object) -> bool:
+        dtype = operand.dtype if isinstance(operand, Value) else None
+        return dtype is not None and is_float(dtype) and dtype.itemsize < 4
+
+    @functools.wraps(rule)
+    def widened(b: PaddleBuilder, node: Node, x: Value, *operands: Any) -> Any:
+        if not is_narrow(x):
+            return rule(b, node, x, *operands)
+        made = rule(b, node, *(b.cast(v, np.float32) if is_narrow(v) else v for v in (x, *operands)))
+        results = made if isinstance(made, tuple) else (made,)
+        return tuple(b.cast(v, x.known_dtype) if v.dtype == np.float32 else v for v in results)
+
+    return cast("Function", widened)
+
+
+def scalar_as_vector(rule: Function) -> Function:
+    """Makes a rule that works along an axis accept a scalar, which Paddle takes as a vector of one."""
+
+    @functools.wraps(rule)
+    def ranked(b: PaddleBuilder, node: Node, x: Value, *operands: Any) -> Any:
+        if x.shape != ():
+            return rule(b, node, x, *operands)
+        made = rule(b, node, b.unsqueeze(x, [0]), *operands)
+        return tuple(b.reshape(each, []) for each in (made if isinstance(made, tuple) else (made,)))
+
+    return cast("Function", ranked)
+
+
 class Node(Attributes):
     """An op's attributes, and what the file says of its results."""
 
-    def __init__(self, step: Step, read_keys: set[str]) -> None:
+    def __init__(self, step: Step, read_keys: set[str], version: tuple[int, int]) -> None:
         super().__init__(step.attributes)
+        self.version = version
         self.op_type = step.op_type
         self._results = step.results
         self._read_keys = read_keys

@@ -62,6 +62,19 @@ BY_FORMULA = [
     ("Upsample", "upsample_param { scale: 2 }", [], [[[[1, 1, -2, -2]] * 2, [[3] * 4] * 2]]),
     ("Interp", "interp_param { zoom_factor: 3 }", [], [[[[1, 0, -1, -2]], [[3] * 4]]]),
     ("Interp", "interp_param { shrink_factor: 2 }", [], [[[[1]], [[3]]]]),
+    ("Interp", "interp_param { height: 0 width: 0 shrink_factor: 2 zoom_factor: 1 }", [], [[[[1]], [[3]]]]),
+    (
+        "Pooling",
+        "pooling_param { kernel_h: 1 kernel_w: 2 pad: 0 pad_h: 0 round_mode: FLOOR ceil_mode: false }",
+        [],
+        [[[[1]], [[3]]]],
+    ),
+    (
+        "ConvolutionDepthwise",
+        "convolution_param { num_output: 2 kernel_size: 1 bias_term: false axis: -3 }",
+        [[[[[2]]], [[[3]]]]],
+        [[[[2, -4]], [[9, 9]]]],
+    ),
     ("Swish", "swish_param { beta: 0 }", [], np.divide(X, 2)),
     ("Reshape", "reshape_param { axis: 1 num_axes: 2 shape { dim: -1 } }", [], [[[1, -2], [3, 3]]]),
 ]
@@ -203,6 +216,35 @@ def test_detections_and_their_absence(tmp_path, scores, is_encoded, expected):
     shapes = {name: array.shape for name, array in feeds.items()}
     graph = mir.load(write_net(tmp_path, shapes, layer("DetectionOutput", fields, bottoms="osp")))
     assert mir.run(graph, feeds)["y"].tolist() == [[expected]]
+
+
+RELU = 'name: "y" type: "ReLU" bottom: "x" top: "y"'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"# by José, 作者\nlayer {{ {RELU} }}".encode("gbk"),
+        f"layer {{ {RELU} }} # last\n;",
+        f'layer {{ name: "a" type: "Split" bottom: "x" top: "x" }}, layer: < {RELU} >',
+        f"layer: [{{ {RELU} }}]",
+        f"layer {{ {RELU} loss_param {{ ignore_label: 255 }}, transform_param {{ a {{ b: '}}' }} }} }}",
+        f'engine: "MKL" layer {{ {RELU} relu_param {{ engine: DEPTHWISE; negative_slope: 0 }} }}',
+        f"layer {{ {RELU.replace('ReLU', 'ReLU6')} relu_param {{ negative_slope: 0 }} }}",
+        'layers { name: "y" type: 18 bottom: "x" top: "y" }',
+    ],
+)
+def test_spellings_that_protobuf_and_caffe_allow(tmp_path, text):
+    path = write_net(tmp_path, (2,), "")
+    path.write_bytes(path.read_bytes() + (text if isinstance(text, bytes) else text.encode()))
+    assert mir.run(mir.load(path), {"x": np.float32([1, -1])})["y"].tolist() == [1, 0]
+
+
+def test_utf16_text_is_refused_with_the_remedy(tmp_path):
+    path = write_net(tmp_path, (2,), layer("ReLU"))
+    path.write_text(path.read_text(), encoding="utf-16")
+    with pytest.raises(mir.MirError, match="saved as UTF-8"):
+        mir.load(path)
 
 
 def test_a_syntax_error_has_its_line(tmp_path):

@@ -568,11 +568,73 @@ case(
     Input((2, 12, 5, 6)),
 )
 
+# Lengths that hang on rounding or on Paddle's version, and edges of the dtypes and ranks
+
+WIDE = Input((1, 2, 10, 90), (0, 2, 3))
+for name, image in (("free", WIDE), ("fixed", WIDE._replace(dynamic=()))):
+    case(
+        f"resize_by_inexact_scales_{name}",
+        lambda p, x: [
+            p.nn.functional.interpolate(x, scale_factor=scale, mode=mode)
+            for mode in ("nearest", "bilinear")
+            for scale in (1.3, 0.7, 1 / 3, p.full([1], 0.7))
+        ],
+        image,
+    )
+case(
+    "resize_to_one_pixel",
+    lambda p, x: [
+        p.nn.functional.interpolate(x[0], [1], mode="linear", data_format="NCW"),
+        p.nn.functional.interpolate(x[None], [1, 1, 7], mode="trilinear", data_format="NCDHW"),
+    ],
+    WIDE,
+)
+case(
+    "fractional_ranges",
+    lambda p, x: [
+        *(
+            p.arange(a / 10, a / 10 + n * c / 100, c / 100)
+            for a in (0, 1, 7)
+            for n in (7, 50)
+            for c in (2, 30)
+        ),
+        p.arange(0, 10000, 0.1),
+        p.arange(5, 1, -0.3),
+        p.arange(0.5, 4.2, 1.5, "int64"),
+        p.arange(0, x, 0.02, "float32"),
+        *(p.linspace(a, b, n, "int32") for a in (0, -7) for b in (10, 33) for n in (1, 4, 7, 34)),
+    ],
+    given([1]),
+)
+case(
+    "backward_slices",
+    lambda p, x: [
+        x[3:-1:-1],
+        x[-9::-1],
+        x[3:-9:-1],
+        p.strided_slice(x, [0], [4], [p.shape(x)[0] - 7], [-1]),
+        p.static.setitem(x + 0, slice(3, -1, -1), 2.0),
+    ],
+    ROWS,
+)
+case("integer_atan2", lambda p, x, y: p.atan2(x, y), *SIGNED)
+case("log_softmax_floor", lambda p, x: p.nn.functional.log_softmax(x), given([[0, -100, -np.inf]]))
+case(
+    "scalar_operands",
+    lambda p, x: [p.cumsum(x, 0), p.argmax(x, 0), *p.topk(x, 1), p.sort(x), p.nn.functional.prelu(x, x)],
+    Input(()),
+)
+case("unique_last_axis", lambda p, i: p.unique(i, True, True, True, -1), ints(2, 2, 9, limit=2))
+case("assign_through_none", lambda p, x: p.static.setitem(x + 0, (slice(None), None, 1), 2.0))
+
 # Detection
 
 
 def multiclass_nms(p, corners, sizes, scores, **given):
-    boxes = p.concat([corners * 3, corners * 3 + sizes.abs() * 4 + 3], -1)
+    return suppressed(p, p.concat([corners * 3, corners * 3 + sizes.abs() * 4 + 3], -1), scores, **given)
+
+
+def suppressed(p, boxes, scores, **given):
     options = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": -1, "nms_threshold": 0.2}
     options |= {"normalized": True, "nms_eta": 1.0, "background_label": -1} | given
     if p.framework.in_pir_mode():
@@ -597,6 +659,12 @@ case(
     Input((3, 30, 2), (0, 1)),
     Input((3, 30, 2), (0, 1)),
     Input((3, 4, 30), (0, 2)),
+)
+case(
+    "multiclass_nms_swapped_corners",
+    suppressed,
+    given([[[0, 0, 3, 3], [3, 0, 0, 3]]]),
+    given([[[0.9, 0.8]]]),
 )
 case(
     "nms",

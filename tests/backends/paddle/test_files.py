@@ -146,3 +146,38 @@ def test_what_cannot_be_lowered_stays_foreign(tmp_path, op_type, edit, reason):
     assert foreign.outputs[0].shape[1] == 4
     with pytest.raises(mir.MirError, match=reason):
         mir.run(graph, recorded(folder)[0])
+
+
+def one_op(tmp_path, x, op_type, **attributes):
+    """The result of a program that has only this op, with x's dtype."""
+    element = {"#": f"0.t_f{8 * x.itemsize}"}
+    tensors = [{"%": key, "TT": {"#": "0.t_dtensor", "D": [element, list(x.shape)]}} for key in (1, 2)]
+
+    def op(kind, inputs, results, **given):
+        listed = [{"N": key, "AT": {"#": "0.a", "D": value}} for key, value in given.items()]
+        return {"#": f"1.{kind}", "I": inputs, "O": results, "A": listed}
+
+    steps = [
+        op("data", [], tensors[:1], name="x"),
+        op(op_type, tensors[:1], tensors[1:], **attributes),
+        op("fetch", tensors[1:], [], name="y", col=0),
+    ]
+    program = {"regions": [{"blocks": [{"args": [], "ops": steps}]}]}
+    document = {"base_code": {"magic": "pir", "version": 4}, "program": program}
+    (tmp_path / "model.json").write_text(json.dumps(document), encoding="utf-8")
+    return mir.run(mir.load(tmp_path), {"x": x})["y"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes", "x", "expected"),
+    [
+        ("norm", {"axis": 0}, [300, 400], [0.6, 0.8]),
+        ("p_norm", {"axis": 1, "porder": 3, "keepdim": True}, [[100]], [[100]]),
+        ("softplus", {"beta": 10, "threshold": 20}, [10000], [10000]),
+        ("round", {"decimals": 2}, [1000], [1000]),
+        ("tanh_shrink", {}, [0.0625], [0.0625 - np.tanh(0.0625)]),
+    ],
+)
+def test_float16_ops_compute_in_float32(tmp_path, op_type, attributes, x, expected):
+    found = one_op(tmp_path, np.float16(x), op_type, **attributes)
+    np.testing.assert_allclose(found, np.float16(expected), rtol=2e-3, strict=True)
