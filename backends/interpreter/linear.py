@@ -48,11 +48,15 @@ class LinearKernels(Visitor[Any]):
         )
         scores = query @ key.mT
         scores *= 1 / math.sqrt(query.shape[-1] or 1) if op.scale is None else op.scale
-        if mask is not None:
-            scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if mask is not None and mask.dtype == bool:
+            scores = np.where(mask, scores, -np.inf)
+        elif mask is not None:
+            scores = np.where(mask <= op.FILL_LIMIT, mask, scores + mask) if op.mask_fills else scores + mask
         if op.causal:
             np.copyto(scores, -np.inf, where=~np.tri(query.shape[2], key.shape[2], dtype=np.bool_))
         weights = softmax(scores, -1)
         if op.zero_masked_rows:
             weights[scores.max(-1, initial=-np.inf) == -np.inf] = 0
+        if op.zero_nan_rows:
+            weights[np.isnan(weights)] = 0
         return weights @ value

@@ -311,16 +311,22 @@ class Graph(Region):
                 self._order.insert(op, user)
 
     def _move_uses(self, old: Value, new: Value, uses: list[Use]) -> None:
+        """If an op downstream refuses the new value, the graph is left as it was."""
         for use in uses:
             self._hoist_constants([new], use.operation)
-            del old._uses[use]
-            new._uses[use] = None
-            use.operation._inputs[use.slot] = new
+        _repoint(uses, old, new)
         became_constant = isinstance(new.producer, ops.Constant) and not isinstance(
             old.producer, ops.Constant
         )
         if became_constant or not old.type.same_knowledge(new.type):
-            self._infer_again([use.operation for use in uses])
+            users, constraints = [use.operation for use in uses], self.constraint_set.copy()
+            try:
+                self._infer_again(users)
+            except MirError:
+                _repoint(uses, new, old)
+                self.constraint_set = constraints
+                self._infer_again(users)
+                raise
 
     def _move_output(self, old: Value, new: Value) -> None:
         if not self.is_subgraph and not self.can_rename(new):
@@ -386,6 +392,13 @@ class Graph(Region):
         return len(a.shape) == len(b.shape) and not any(
             self.constraint_set.prove(equal(x, y)) is False for x, y in zip(a.shape, b.shape, strict=True)
         )
+
+
+def _repoint(uses: list[Use], old: Value, new: Value) -> None:
+    for use in uses:
+        del old._uses[use]
+        new._uses[use] = None
+        use.operation._inputs[use.slot] = new
 
 
 def expect_graph(graph: object) -> None:

@@ -14,6 +14,7 @@ from mir.base.errors import MirError, located
 from mir.base.files import PathLike, as_path
 from mir.base.progress import progress
 from mir.core.types import ShapeLike
+from mir.graph.folded_sizes import check_input_shapes
 from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions, check_model_file
 from mir.shapes.pinning import pinned_symbols
@@ -51,6 +52,8 @@ def load(
                 f"({type(error).__name__}: {error}). Export or download it again."
             ) from error
         options.check_all_used(graph)
+        if shapes:
+            check_input_shapes(graph)
     if shapes:
         for sentence in pinned_symbols(graph):
             logging.getLogger("mir").warning("%s", sentence)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from mir.core.operands import Operand, Operands, OptionalOperand
 from mir.core.operation import Operation
@@ -67,3 +67,9 @@ class Attention(Operation):
     """Whether query i sees only the keys up to i."""
     zero_masked_rows: bool = False
     """Whether a query that may see no key gives zeros (PyTorch), not the NaN of a plain Softmax."""
+    mask_fills: bool = False
+    """Whether a float mask of FILL_LIMIT or less replaces its score, as false does, even if that is NaN."""
+    zero_nan_rows: bool = False
+    """Whether weights that are NaN, for whatever reason, count as zeros."""
+
+    FILL_LIMIT: ClassVar[float] = -1e30

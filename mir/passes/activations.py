@@ -13,7 +13,6 @@ from mir.core.value import Value
 from mir.passes.matching import (
     is_near,
     is_wide_float,
-    keep_last_place,
     made_by,
     made_only_for_this_use,
     single_number,
@@ -22,7 +21,6 @@ from mir.passes.matching import (
 )
 from mir.rewrite import Rewriter, rule
 
-_TANH_SLOPE = math.sqrt(2 / math.pi)
 _DEEPEST_POLYNOMIAL = 6
 
 
@@ -59,7 +57,12 @@ def _gated(x: Value, gate: Value) -> tuple[Operation, float] | None:
     op = gate.producer
     if isinstance(op, ops.Sigmoid) and op.x is x:
         return ops.Silu(x), 1
-    if isinstance(op, ops.HardSigmoid) and op.x is x and is_near(op.alpha, 1 / 6) and op.beta == 0.5:
+    if (
+        isinstance(op, ops.HardSigmoid)
+        and op.x is x
+        and is_near(op.alpha, type(op).alpha)
+        and op.beta == type(op).beta
+    ):
         return ops.HardSwish(x), 1
     if not isinstance(op, ops.Add) or (parts := with_number(op)) is None:
         return None
@@ -69,13 +72,13 @@ def _gated(x: Value, gate: Value) -> tuple[Operation, float] | None:
     if (erf := made_by(curve, ops.Erf)) and _is_polynomial(erf.x, x, 0, math.sqrt(0.5)):
         return ops.Gelu(x), 2 * factor
     if (tanh := made_by(curve, ops.Tanh)) and _is_polynomial(
-        tanh.x, x, 0, _TANH_SLOPE, 0, _TANH_SLOPE * 0.044715
+        tanh.x, x, 0, ops.Gelu.TANH_SCALE, 0, ops.Gelu.TANH_SCALE * ops.Gelu.TANH_CUBIC
     ):
         return ops.Gelu(x, approximate=True), 2 * factor
     return None
 
 
-@rule(ops.Mul)
+@rule(ops.Mul, exact=False)
 def raise_gated_activation(op: ops.Mul, rewriter: Rewriter) -> None:
     """Silu, HardSwish and Gelu are each x times a gate of x. A factor left over merges with the next."""
     if not is_wide_float(op):
@@ -88,13 +91,12 @@ def raise_gated_activation(op: ops.Mul, rewriter: Rewriter) -> None:
             return rewriter.replace(op, y if is_near(factor, 1) else rewriter.times(y, factor))
 
 
-@rule(ops.Clip)
+@rule(ops.Clip, exact=False)
 def raise_hard_sigmoid(op: ops.Clip, rewriter: Rewriter) -> None:
     """clip(x + 3, 0, 6) is six times HardSigmoid."""
     add = made_only_for_this_use(op.x, ops.Add)
     parts = None if add is None else with_number(add)
     if (op.min, op.max) == (0, 6) and parts is not None and parts[1] == 3 and is_wide_float(op):
-        keep_last_place(op, rewriter)
         rewriter.replace(op, rewriter.times(rewriter.add(ops.HardSigmoid(parts[0])), 6))
 
 

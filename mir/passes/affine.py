@@ -13,11 +13,11 @@ from mir.core.types import Array
 from mir.core.value import Value
 from mir.passes.matching import (
     is_wide_float,
-    keep_last_place,
     made_only_for_this_use,
     same_type,
     with_constant,
 )
+from mir.passes.sensitivity import LARGE_OFFSET
 from mir.rewrite import Rewriter, rule
 from mir.symbolic.dim import all_static
 
@@ -110,10 +110,15 @@ def _shifted_bias(
 ) -> list[Value]:
     if bias is None and not shift.any():
         return []
-    return [rewriter.constant(shift if bias is None else _array(bias, rewriter) * scale + shift, like.dtype)]
+    if bias is None:
+        return [rewriter.constant(shift, like.dtype)]
+    scaled = _array(bias, rewriter) * scale
+    if np.any((np.abs(scaled) >= LARGE_OFFSET) & (np.abs(scaled + shift) * LARGE_OFFSET < np.abs(scaled))):
+        rewriter.decline("the shift cancels a large bias, which may be meant to round the result")
+    return [rewriter.constant(scaled + shift, like.dtype)]
 
 
-@rule(ops.BatchNorm, ops.Add, ops.Sub, ops.Mul, ops.Div)
+@rule(ops.BatchNorm, ops.Add, ops.Sub, ops.Mul, ops.Div, exact=False)
 def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
     layers = [value.producer for value in op.inputs[:2]]
     kinds = ops.Convolution | ops.FullyConnected | ops.BatchNorm | ops.GroupNorm
@@ -127,8 +132,6 @@ def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
     scale, shift = (_along(array, affine.x, _channel_axis(layer)) for array in affine[1:])
     if scale is None or shift is None:
         rewriter.decline("the constant varies along more than the channels")
-    if isinstance(op, ops.Mul | ops.Div):
-        keep_last_place(op, rewriter)
     if isinstance(layer, ops.BatchNorm | ops.GroupNorm):
         weight = rewriter.constant(_array(layer.scale, rewriter) * scale, layer.scale.dtype)
     else:
@@ -137,7 +140,7 @@ def fold_into_previous_layer(op: Operation, rewriter: Rewriter) -> None:
     rewriter.replace(op, layer.copy_with_inputs([layer.x, weight, *bias, *layer.inputs[3:]]))
 
 
-@rule(ops.Mul, ops.Div, ops.Add, ops.Sub)
+@rule(ops.Mul, ops.Div, ops.Add, ops.Sub, exact=False)
 def fold_into_previous_norm(op: ops.Binary, rewriter: Rewriter) -> None:
     norms = (made_only_for_this_use(value, ops.TrailingNorm) for value in op.inputs)
     norm = next(filter(None, norms), None)
@@ -155,7 +158,7 @@ def fold_into_previous_norm(op: ops.Binary, rewriter: Rewriter) -> None:
     rewriter.replace(op, norm.copy_with_inputs([norm.x, gain, *bias]))
 
 
-@rule(ops.Convolution, ops.FullyConnected)
+@rule(ops.Convolution, ops.FullyConnected, exact=False)
 def fold_scale_into_next_layer(layer: Layer, rewriter: Rewriter) -> None:
     """A shift stays: the padding would not be shifted."""
     op = layer.x.producer
@@ -164,12 +167,11 @@ def fold_scale_into_next_layer(layer: Layer, rewriter: Rewriter) -> None:
     if (affine := _as_affine(op)) and (
         scale := _along(affine.scale, layer.x, _channel_axis(layer))
     ) is not None:
-        keep_last_place(layer, rewriter)
         weight = _scaled_weight(layer, scale, rewriter, of_outputs=False)
         rewriter.replace(layer, layer.copy_with_inputs([affine.x, weight, *layer.inputs[2:]]))
 
 
-@rule(ops.MatMul)
+@rule(ops.MatMul, exact=False)
 def make_fully_connected(op: ops.MatMul, rewriter: Rewriter) -> None:
     """A product with a constant matrix is a layer, which can then take a bias."""
     if is_wide_float(op) and op.b.rank == 2 and op.b.use_count == 1 and (matrix := op.b.constant) is not None:

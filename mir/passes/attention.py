@@ -21,13 +21,13 @@ from mir.passes.transposes import permuted
 from mir.rewrite import Rewriter, rule
 
 _MOST_MASKS = 2
-_ABSORBS_ANY_SCORE = -1e30  # adding a number below this is the same as filling with it
 
 
 class _Scores(NamedTuple):
     product: ops.MatMul
     scale: float
     mask: Value | None
+    mask_fills: bool = False
 
 
 def _without_nan_guard(weights: Value) -> Value | None:
@@ -49,7 +49,7 @@ def _scores(value: Value, rewriter: Rewriter, masks_left: int = _MOST_MASKS) -> 
         return None
     sides = op.inputs[-2:]
     for inner, other in (sides, sides[::-1]):
-        if isinstance(op, ops.Select) and not (single_number(other) or 0) < _ABSORBS_ANY_SCORE:
+        if isinstance(op, ops.Select) and not (single_number(other) or 0) <= ops.Attention.FILL_LIMIT:
             continue
         if inner.dims != value.dims or (scores := _scores(inner, rewriter, masks_left - 1)) is None:
             continue
@@ -63,11 +63,11 @@ def _scores(value: Value, rewriter: Rewriter, masks_left: int = _MOST_MASKS) -> 
         else:
             seen = rewriter.like(0, value) if mask is None else mask
             mask = rewriter.select(op.condition, *((seen, other) if inner is op.if_true else (other, seen)))
-        return scores._replace(mask=mask)
+        return scores._replace(mask=mask, mask_fills=scores.mask_fills or isinstance(op, ops.Select))
     return None
 
 
-@rule(ops.MatMul)
+@rule(ops.MatMul, exact=False)
 def raise_attention(op: ops.MatMul, rewriter: Rewriter) -> None:
     guarded = _without_nan_guard(op.a)
     softmax = made_only_for_this_use(op.a, ops.Softmax) if guarded is None else made_by(guarded, ops.Softmax)
@@ -90,7 +90,9 @@ def raise_attention(op: ops.MatMul, rewriter: Rewriter) -> None:
     if rank == 3:
         operands = [rewriter.unsqueeze(x, [1]) if x.rank == 3 else x for x in operands]
     scale = scores.scale * query_scale * key_scale
-    y = rewriter.add(ops.Attention(*operands, scale=scale, zero_masked_rows=guarded is not None))
+    y = rewriter.add(
+        ops.Attention(*operands, scale=scale, mask_fills=scores.mask_fills, zero_nan_rows=guarded is not None)
+    )
     rewriter.replace(op, rewriter.squeeze(y, [1]) if rank == 3 else y)
 
 
@@ -110,6 +112,7 @@ def share_grouped_heads(op: ops.Attention, rewriter: Rewriter) -> None:
     """Exporters repeat the heads of key and value, where Attention lets one serve several."""
     key, value = _before_repeating_heads(op.key), _before_repeating_heads(op.value)
     if key is not None and value is not None and key.dims[1] == value.dims[1] and not is_quantized(op):
+        rewriter.rely_on_sizes()
         shared = [rewriter.squeeze(x, [2]) for x in (key, value)]
         rewriter.replace(op, op.copy_with_inputs([op.query, *shared, *op.inputs[3:]]))
 

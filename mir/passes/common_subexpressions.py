@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Hashable
 
 from mir import ops
+from mir.base.errors import MirError
 from mir.core.attributes import hashable
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.graph.folded_sizes import record_input_shapes
 from mir.graph.graph import Graph
 
 _SAMPLED_ELEMENTS = 16
@@ -28,8 +31,9 @@ def merge_common_subexpressions(graph: Graph) -> bool:
             continue
         earlier = first.setdefault(_key(op), op)
         if earlier is not op and not any(result.is_output for result in op.outputs):
-            _merge(graph, op, earlier)
-            changed = True
+            with contextlib.suppress(MirError):
+                _merge(graph, op, earlier)
+                changed = True
     return changed
 
 
@@ -47,8 +51,11 @@ def merge_equal_sizes(graph: Graph) -> bool:
             sizes = tuple(graph.constraint_set.simplify(size) for size in contents if size is not None)
             earlier = first.setdefault((value.type, sizes), value)
             if earlier is not value and value.use_count and earlier.producer is not op:
-                graph.replace_all_uses(value, earlier)
-                changed = True
+                with contextlib.suppress(MirError):  # a user may need what is known of this very value
+                    graph.replace_all_uses(value, earlier)
+                    changed = True
+    if changed and not graph.is_subgraph:
+        record_input_shapes(graph)
     return changed
 
 

@@ -20,10 +20,6 @@ from mir.rewrite import Rewriter, rule
 GROWTH_BUDGET_BYTES = 1 << 16
 """How much one fold may add to the weights."""
 _DEEPEST_COMPUTATION = 8
-_FUNCTIONS = (
-    *(ops.Exp, ops.Expm1, ops.Log, ops.Log1p, ops.Erf, ops.Trigonometric),
-    *(ops.Sigmoid, ops.Tanh, ops.Softplus),
-)
 
 
 def _evaluate(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
@@ -52,14 +48,15 @@ def computed(value: Value, depth: int = _DEEPEST_COMPUTATION) -> Array | None:
 
 @rule(Operation, priority=10)
 def fold_constant(op: Operation, rewriter: Rewriter) -> None:
-    if not isinstance(op, _FUNCTIONS):
+    if not op.is_transcendental:
         _fold(op, rewriter)
 
 
-@rule(*_FUNCTIONS, priority=10)
+@rule(Operation, priority=10, exact=False)
 def fold_function(op: Operation, rewriter: Rewriter) -> None:
     """A rule apart, since each engine rounds these in its own way."""
-    _fold(op, rewriter)
+    if op.is_transcendental:
+        _fold(op, rewriter)
 
 
 def _fold(op: Operation, rewriter: Rewriter) -> None:
@@ -111,7 +108,7 @@ def _most_elements(value: Value) -> float:
 
 @rule(ops.If)
 def inline_known_branch(op: ops.If, rewriter: Rewriter) -> None:
-    flag = rewriter.known_ints(op.condition)
+    flag = rewriter.inferred_ints(op.condition)
     if flag is None:
         return
     branch = op.then_branch if flag[0] else op.else_branch
@@ -134,6 +131,7 @@ def select_known_side(op: ops.Select, rewriter: Rewriter) -> None:
     if condition is not None and (np.all(condition) or not np.any(condition)):
         chosen = op.if_true if np.all(condition) else op.if_false
         if same_type(chosen, op.output):
+            rewriter.rely_on_sizes()
             rewriter.replace(op, chosen)
 
 

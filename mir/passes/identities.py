@@ -6,16 +6,18 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
+from mir.core.types import is_float
 from mir.core.value import Value
 from mir.integer.fixed_point import scaling_of
 from mir.ops.activation import bounds_of
 from mir.passes.matching import (
+    is_mild_factor,
     is_quantized,
     is_wide_float,
-    keep_last_place,
     made_by,
     made_only_for_this_use,
     same_type,
+    single_number,
     unscaled,
     with_constant,
     with_number,
@@ -23,6 +25,8 @@ from mir.passes.matching import (
 from mir.rewrite import Rewriter, rule
 
 _NEUTRAL_ELEMENTS: dict[type[Operation], int] = {ops.Add: 0, ops.Sub: 0, ops.Mul: 1, ops.Div: 1, ops.Pow: 1}
+_READS_THE_SIGN_OF_ZERO = (ops.Reciprocal, ops.Rsqrt, ops.Atan2, ops.Bitcast, ops.FloorDiv)
+_MOST_VALUES_SEARCHED = 256
 
 
 @rule(ops.Identity, priority=5)
@@ -31,10 +35,17 @@ def remove_identity(op: ops.Identity, rewriter: Rewriter) -> None:
         rewriter.replace(op, op.x)
 
 
-@rule(ops.View, ops.Cast, ops.Bitcast, ops.Broadcast, ops.Tile, ops.Split, ops.Requantize, priority=5)
-def remove_op_that_keeps_the_type(op: Operation, rewriter: Rewriter) -> None:
-    """These ops can only change a tensor by changing its type."""
-    if len(op.outputs) == 1 and same_type(op.inputs[0], op.output) and not _saturates(op):
+@rule(ops.Cast, ops.Bitcast, ops.Requantize, priority=5)
+def remove_op_that_keeps_the_dtype(op: Operation, rewriter: Rewriter) -> None:
+    if same_type(op.inputs[0], op.output) and not _saturates(op):
+        rewriter.replace(op, op.inputs[0])
+
+
+@rule(ops.View, ops.Broadcast, ops.Tile, ops.Split, priority=5)
+def remove_op_that_keeps_the_shape(op: Operation, rewriter: Rewriter) -> None:
+    """These ops can only change a tensor by changing its shape."""
+    if len(op.outputs) == 1 and not isinstance(op, ops.Identity) and same_type(op.inputs[0], op.output):
+        rewriter.rely_on_sizes()
         rewriter.replace(op, op.inputs[0])
 
 
@@ -44,14 +55,15 @@ def _saturates(op: Operation) -> bool:
 
 @rule(ops.Slice, priority=5)
 def remove_whole_slice(op: ops.Slice, rewriter: Rewriter) -> None:
-    steps = rewriter.known_ints(op.steps)
+    steps = rewriter.inferred_ints(op.steps)
     if steps is not None and min(steps, default=1) > 0 and same_type(op.x, op.output):
+        rewriter.rely_on_sizes()
         rewriter.replace(op, op.x)
 
 
 @rule(ops.Pad, priority=5)
 def remove_empty_pad(op: ops.Pad, rewriter: Rewriter) -> None:
-    sides = [rewriter.known_ints(side) for side in (op.before, op.after)]
+    sides = [rewriter.inferred_ints(side) for side in (op.before, op.after)]
     if all(side is not None and not any(side) for side in sides) and same_type(op.x, op.output):
         rewriter.replace(op, op.x)
 
@@ -61,7 +73,33 @@ def remove_neutral_element(op: ops.Binary, rewriter: Rewriter) -> None:
     if (parts := with_constant(op)) is not None and not is_quantized(op):
         x, array = parts
         if same_type(x, op.output) and np.all(array == _NEUTRAL_ELEMENTS[type(op)]):
+            if isinstance(op, ops.Add | ops.Sub) and _sign_of_zero_may_matter(op.output):
+                rewriter.decline("adding 0 turns -0 into 0, which a later op can tell apart")
+            if array.size != 1:
+                rewriter.rely_on_sizes()  # a smaller x would be broadcast
             rewriter.replace(op, x)
+
+
+def _sign_of_zero_may_matter(value: Value) -> bool:
+    """As it does in 1 / x. True as well where a short search cannot tell."""
+    pending, seen = [value], {value}
+    while pending:
+        value = pending.pop()
+        if not is_float(value.known_dtype):
+            continue
+        if len(seen) > _MOST_VALUES_SEARCHED or (value.is_output and value.graph.is_subgraph):
+            return True
+        for user, slot in value.uses:
+            if isinstance(user, _READS_THE_SIGN_OF_ZERO) or (isinstance(user, ops.Div) and slot == 1):
+                return True
+            if isinstance(user, ops.Pow) and slot == 0 and not (single_number(user.b) or 0) > 0:
+                return True
+            if user.subgraphs or not user.is_pure or not user.is_builtin:
+                return True
+            if not user.sums_products and not isinstance(user, ops.Softmax | ops.LayerNorm):
+                pending += (result for result in user.outputs if result not in seen)
+                seen.update(user.outputs)
+    return False
 
 
 @rule(ops.Neg, ops.Not)
@@ -99,14 +137,13 @@ def skip_lossless_cast(op: ops.Cast, rewriter: Rewriter) -> None:
         rewriter.replace(op, op.copy_with_inputs([inner.x]))
 
 
-@rule(ops.Mul, ops.Div)
+@rule(ops.Mul, ops.Div, exact=False)
 def merge_scales(op: ops.Binary, rewriter: Rewriter) -> None:
-    if not is_wide_float(op) or (parts := with_number(op)) is None or parts[1] == 0:
+    if not is_wide_float(op) or (parts := with_number(op)) is None or not is_mild_factor(parts[1]):
         return
     x, factor = unscaled(parts[0])
     factor = factor * parts[1] if isinstance(op, ops.Mul) else factor / parts[1]
-    if x is not parts[0] and 1e-20 < abs(factor) < 1e20:
-        keep_last_place(op, rewriter)
+    if x is not parts[0] and is_mild_factor(factor):
         is_one = abs(factor - 1) <= np.finfo(x.known_dtype).eps
         rewriter.replace(op, x if is_one else rewriter.times(x, factor))
 
@@ -119,10 +156,14 @@ def simplify_concat(op: ops.Concat, rewriter: Rewriter) -> None:
     parts: list[Value] = []
     for value in op.values:
         inner = made_only_for_this_use(value, ops.Concat)
-        if inner is not None and inner.axis == op.axis and len(inner.values) <= 8:  # or chains turn quadratic
+        if (
+            inner is not None and inner.axis == op.axis and not is_quantized(inner) and len(inner.values) <= 8
+        ):  # or chains turn quadratic
             parts.extend(inner.values)
         elif value.dims[op.axis] != 0:
             parts.append(value)
+        elif not made_by(value, ops.Constant):
+            rewriter.rely_on_sizes()
     if parts and (len(parts) == 1 or tuple(parts) != op.values):
         rewriter.replace(op, rewriter.concat(parts, op.axis))
 
@@ -148,6 +189,7 @@ def leave_broadcast_to_its_user(op: Operation, rewriter: Rewriter) -> None:
         others = op.inputs[:slot] + op.inputs[slot + 1 :]
         if broadcast is not None and not is_quantized(op) and any(x.dims == op.output.dims for x in others):
             operands = [*op.inputs[:slot], broadcast.x, *op.inputs[slot + 1 :]]
+            rewriter.rely_on_sizes()
             return rewriter.replace(op, op.copy_with_inputs(operands))
 
 
@@ -159,7 +201,8 @@ def drop_unused_indices(op: ops.MaxPool | ops.AdaptiveMaxPool, rewriter: Rewrite
 
 RULES = (
     remove_identity,
-    remove_op_that_keeps_the_type,
+    remove_op_that_keeps_the_dtype,
+    remove_op_that_keeps_the_shape,
     remove_whole_slice,
     remove_empty_pad,
     remove_neutral_element,

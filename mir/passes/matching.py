@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from typing import TypeVar
 
 import numpy as np
@@ -12,15 +11,11 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array, is_float
 from mir.core.value import Value
-from mir.rewrite import Rewriter
 
 Op = TypeVar("Op", bound=Operation)
 
-_STEPS = (ops.Floor, ops.Ceil, ops.Round, ops.FloorDiv, ops.Mod, ops.Comparison, ops.Range)
-QUANTIZERS = (ops.Quantize, ops.DynamicQuantize, ops.HybridFullyConnected, ops.HybridMatMul)
-_PASSES_ON = (ops.Elementwise, ops.View, ops.Concat, ops.Transpose, ops.Slice, ops.Gather)
-_CURVES = (ops.Sigmoid, ops.Tanh, ops.Exp, ops.Erf, ops.Gelu, ops.Silu)  # these leave no whole numbers
-_FARTHEST_ROUNDING = 16
+_MILD_FACTORS = (1e-12, 1e12)
+"""Beyond these, a product may overflow or underflow on purpose, which merging it with the next would undo."""
 
 
 def made_by(value: Value, op_class: type[Op]) -> Op | None:
@@ -87,23 +82,17 @@ def unscaled(value: Value) -> tuple[Value, float]:
     factor = 1.0
     while value.use_count == 1 and isinstance(op := value.producer, ops.Mul | ops.Div):
         parts = with_number(op)
-        if parts is None or parts[1] == 0 or not math.isfinite(parts[1]):
+        if parts is None or not is_mild_factor(parts[1]):
             break
-        value, number = parts
-        factor = factor * number if isinstance(op, ops.Mul) else factor / number
+        product = factor * parts[1] if isinstance(op, ops.Mul) else factor / parts[1]
+        if not is_mild_factor(product):
+            break
+        value, factor = parts[0], product
     return value, factor
 
 
-def keep_last_place(op: Operation, rewriter: Rewriter) -> None:
-    """Declines if a step follows within a few ops, which makes an error in the last place a whole one."""
-    pending = deque([op.output])
-    for _ in range(_FARTHEST_ROUNDING):
-        for user, slot in pending.popleft().uses if pending else ():
-            truncates = isinstance(user, ops.Cast) and not is_float(user.dtype)
-            if truncates or isinstance(user, _STEPS + QUANTIZERS) or (isinstance(user, ops.Resize) and slot):
-                rewriter.decline("the result is rounded, so its last place matters")
-            if isinstance(user, _PASSES_ON) and not isinstance(user, _CURVES):
-                pending.append(user.output)
+def is_mild_factor(number: float) -> bool:
+    return _MILD_FACTORS[0] < abs(number) < _MILD_FACTORS[1]
 
 
 def is_near(number: float, exact: float) -> bool:

@@ -42,7 +42,7 @@ def _trailing_mean(value: Value) -> tuple[Value, int] | None:
     return (mean.x, axes[0]) if axes and axes == list(range(axes[0], mean.x.rank)) else None
 
 
-@rule(ops.Div, ops.Mul)
+@rule(ops.Div, ops.Mul, exact=False)
 def raise_norm(op: ops.Binary, rewriter: Rewriter) -> None:
     if not is_wide_float(op):
         return

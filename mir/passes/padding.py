@@ -19,7 +19,7 @@ def fold_pad_into_window(op: ops.Window, rewriter: Rewriter) -> None:
         rewriter.decline("SAME padding depends on the padded size")
     changes: dict[str, Any] = {}
     for name, side in (("padding_before", pad.before), ("padding_after", pad.after)):
-        counts = rewriter.known_ints(side)
+        counts = rewriter.inferred_ints(side)
         if counts is None or min(counts) < 0 or any(op.split_dims(counts)[:2]):
             rewriter.decline("the Pad does more than add a fixed border")
         changes[name] = [a + b for a, b in zip(getattr(op, name), op.split_dims(counts)[2], strict=True)]

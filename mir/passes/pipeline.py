@@ -22,49 +22,33 @@ from mir.passes.common_subexpressions import merge_common_subexpressions, merge_
 from mir.passes.data_format import convert_data_format
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import dequantize
-from mir.passes.fragility import is_fragile
+from mir.passes.policy import Policy
 from mir.rewrite import Rule, apply_rules
 
 Edit = Callable[[Graph], bool]
 """Changes a graph in place, and says whether it did."""
-Step = Rule | Edit
 Observer = Callable[[str], None]
 """Is told after each change what made it."""
 
-_CLEANING: dict[str, Sequence[Step]] = {
+_CLEANING: dict[str, Sequence[Rule | Edit]] = {
     "dead_code": [remove_dead_code],
     "shapes": [merge_equal_sizes, *shapes.RULES],
     "constants": constants.RULES,
     "identities": identities.RULES,
     "common_subexpressions": [merge_common_subexpressions],
 }
-_RAISING: dict[str, Sequence[Step]] = {
+_RAISING: dict[str, Sequence[Rule | Edit]] = {
     "activations": activations.RULES,
     "norms": norms.RULES,
     "attention": attention.RULES,
 }
-_FUSING: dict[str, Sequence[Step]] = {
+_FUSING: dict[str, Sequence[Rule | Edit]] = {
     "affine": affine.RULES,
     "padding": padding.RULES,
     "reshapes": reshapes.RULES,
     "transposes": transposes.RULES,
 }
 STANDARD = _CLEANING | _RAISING | _FUSING
-_REORDERING = (*_RAISING, "affine")
-_INEXACT_RULES = (constants.fold_function, identities.merge_scales)
-"""The rules of the other passes that can change a last place."""
-
-
-def default_passes(graph: Graph) -> list[str | Rule]:
-    if not is_fragile(graph):
-        return list(STANDARD)
-    chosen: list[str | Rule] = []
-    for name, steps in STANDARD.items():
-        if any(step in _INEXACT_RULES for step in steps):
-            chosen += [step for step in steps if isinstance(step, Rule) and step not in _INEXACT_RULES]
-        elif name not in _REORDERING:
-            chosen.append(name)
-    return chosen
 
 
 def to_nchw(graph: Graph) -> bool:
@@ -79,9 +63,14 @@ _CONVERSIONS: dict[str, Edit] = {"to_nchw": to_nchw, "to_nhwc": to_nhwc, "dequan
 _MOST_ROUNDS = 20
 
 
-def run_passes(graph: Graph, passes: Iterable[str | Rule], observe: Observer) -> None:
-    """Conversions run first and once. The rest run together until none changes anything."""
-    chosen = list(passes)
+def run_passes(
+    graph: Graph, passes: Iterable[str | Rule] | None, observe: Observer, *, strict: bool = False
+) -> None:
+    """Conversions run first and once. The rest run together until none changes anything.
+
+    None stands for the standard passes, which are always `strict`: see Policy.
+    """
+    chosen = list(STANDARD if passes is None else passes)
     for each in chosen:
         if not isinstance(each, Rule) and each not in STANDARD and each not in _CONVERSIONS:
             raise MirError(
@@ -89,24 +78,28 @@ def run_passes(graph: Graph, passes: Iterable[str | Rule], observe: Observer) ->
             )
         if isinstance(each, str) and each in _CONVERSIONS and _CONVERSIONS[each](graph):
             observe(f"pass '{each}'")
-    steps: list[Step] = [each for each in chosen if isinstance(each, Rule)]
+    policy = Policy(graph, strict=strict or passes is None)
+    rules = [policy.guarded(each, is_optional=False) for each in chosen if isinstance(each, Rule)]
+    edits: list[Edit] = []
     # Fusing waits for raising, since it would take the first op of an idiom away from the rest.
     for stage in (_CLEANING, _RAISING, _FUSING):
-        added = [step for name in stage if name in chosen for step in stage[name]]
-        steps += added
+        added = [part for name in stage if name in chosen for part in stage[name]]
+        rules += [policy.guarded(part, is_optional=True) for part in added if isinstance(part, Rule)]
+        edits += [part for part in added if not isinstance(part, Rule)]
         if added or stage is _CLEANING:
-            _settle(graph, steps, observe)
+            _run_to_fixpoint(graph, rules, edits, policy, observe)
 
 
-def _settle(graph: Graph, steps: Sequence[Step], observe: Observer) -> None:
-    rules = [step for step in steps if isinstance(step, Rule)]
-    edits = [step for step in steps if not isinstance(step, Rule)]
+def _run_to_fixpoint(
+    graph: Graph, rules: Sequence[Rule], edits: Sequence[Edit], policy: Policy, observe: Observer
+) -> None:
     for round_number in range(_MOST_ROUNDS):
         edited = False
         for edit in edits:
             if edit(graph):
                 edited = True
                 observe(f"pass '{edit.__name__}'")
-        if round_number and not edited:
+        if round_number and not edited and not policy.has_waiting_rules:
             return  # the rules had settled, and nothing has changed since
+        policy.start_round()
         apply_rules(graph, rules, on_rewrite=lambda rule, op: observe(f"rule '{rule}' at {op.label}"))

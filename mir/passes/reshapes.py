@@ -32,6 +32,7 @@ def merge_views(op: Operation, rewriter: Rewriter) -> None:
     source = None if middle is None else as_view(middle)
     if source is None:
         return
+    rewriter.rely_on_sizes()
     if same_type(source, op.output):
         rewriter.replace(op, source)
     elif (target := constant_target(source, op.output.dims)) is not None:
@@ -53,6 +54,7 @@ def cancel_views_around_unary(op: ops.View, rewriter: Rewriter) -> None:
     unary = made_only_for_this_use(op.x, ops.Unary)
     source = None if unary is None else as_view(unary.x)
     if unary is not None and source is not None and source.dims == op.output.dims and not is_quantized(op):
+        rewriter.rely_on_sizes()
         rewriter.replace(op, unary.copy_with_inputs([source]))
 
 
@@ -66,6 +68,7 @@ def skip_flattening_of_rows(op: ops.FullyConnected, rewriter: Rewriter) -> None:
     if not isinstance(restored, ops.View) or as_view(restored.output) is not op.output:
         return
     if source.dims[-1] == op.x.dims[-1] and restored.output.dims == (*source.dims[:-1], op.output.dims[-1]):
+        rewriter.rely_on_sizes()
         rewriter.replace(restored, op.copy_with_inputs([source, *op.inputs[1:]]))
 
 
@@ -89,6 +92,7 @@ def skip_flattening_around_transpose(op: ops.View, rewriter: Rewriter) -> None:
         if not is_freed or (target := constant_target(source, unswapped)) is None:
             return
         source = reshaped(rewriter, source, target, source)
+    rewriter.rely_on_sizes()
     rewriter.replace(op, rewriter.transpose(source, _last_two_swapped(source.rank)))
 
 

@@ -18,7 +18,7 @@ from mir.symbolic.dim import Size, all_static
 
 @rule(Operation, priority=20)
 def fold_known_contents(op: Operation, rewriter: Rewriter) -> None:
-    if isinstance(op, ops.Constant):
+    if isinstance(op, ops.Constant) or not op.is_pure:
         return
     for result in op.outputs:
         contents = result.type.contents
@@ -28,6 +28,7 @@ def fold_known_contents(op: Operation, rewriter: Rewriter) -> None:
         numbers = all_static([None if size is None else simplify(size) for size in contents])
         if numbers is not None and (shape := all_static(result.dims)) is not None:
             array = np.array(numbers, result.dtype).reshape(shape)
+            rewriter.rely_on_sizes()
             rewriter.replace_all_uses(result, rewriter.constant(array))
 
 
@@ -58,6 +59,7 @@ def make_reshape_target_constant(op: ops.Reshape, rewriter: Rewriter) -> None:
     if made_by(op.shape, ops.Constant) is None and _is_inferred_from_sizes(op):
         if (target := constant_target(op.x, op.output.dims)) is None:
             rewriter.decline("more than one of its sizes has to be computed")
+        rewriter.rely_on_sizes()
         rewriter.replace(op, reshaped(rewriter, op.x, target, op.output))
 
 
@@ -69,7 +71,7 @@ def _is_inferred_from_sizes(op: Operation) -> bool:
 @rule(ops.Slice)
 def make_slice_stop_constant(op: ops.Slice, rewriter: Rewriter) -> None:
     """A slice that stops a fixed distance from the end needs no size."""
-    contents, steps = op.stops.type.contents, rewriter.known_ints(op.steps)
+    contents, steps = op.stops.type.contents, rewriter.inferred_ints(op.steps)
     if made_by(op.stops, ops.Constant) or contents is None or steps is None or min(steps, default=1) < 1:
         return
     constraints = rewriter.graph.constraint_set
@@ -85,6 +87,7 @@ def make_slice_stop_constant(op: ops.Slice, rewriter: Rewriter) -> None:
                 return
             stop = END if distance >= 0 else distance
         stops.append(stop)
+    rewriter.rely_on_sizes()
     rewriter.replace(op, op.copy_with_inputs([op.x, op.starts, rewriter.ints(stops), op.steps]))
 
 

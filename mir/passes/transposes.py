@@ -8,6 +8,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
+from mir.core.types import is_float
 from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.passes.matching import made_by, made_only_for_this_use
@@ -17,37 +18,20 @@ from mir.symbolic.dim import all_static
 
 Permutation = tuple[int, ...]
 
-_EVERY_OPERAND_IS_DATA = (ops.Elementwise, ops.Concat)
-_FIRST_OPERAND_IS_DATA = (
-    ops.Identity,
-    ops.Pad,
-    ops.Slice,
-    ops.Split,
-    ops.Gather,
-    ops.Reduce,
-    ops.Softmax,
-    ops.LogSoftmax,
-    ops.Resize,
-    ops.LinearQuantization,
-    ops.Requantize,
-)
-ORDER_BLIND = _EVERY_OPERAND_IS_DATA + _FIRST_OPERAND_IS_DATA
-"""Ops that can work on their axes in any order."""
-
 
 def inverse(permutation: Sequence[int]) -> Permutation:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
 def data_operands(op: Operation) -> tuple[Value, ...]:
-    return op.inputs if isinstance(op, _EVERY_OPERAND_IS_DATA) else op.inputs[:1]
+    return op.inputs if isinstance(op, ops.Elementwise | ops.Concat) else op.inputs[:1]
 
 
 def can_pass(op: Operation, permutation: Permutation) -> bool:
     """Whether a Transpose on the op's operands can go behind it instead."""
     values = (*data_operands(op), *op.outputs)
     return (
-        isinstance(op, ORDER_BLIND)
+        op.takes_any_axis_order
         and all(value.shape is not None for value in values)
         and max(value.rank for value in data_operands(op)) == len(permutation)
         and not any(value.quantization and value.quantization.axis is not None for value in values)
@@ -60,7 +44,7 @@ def can_pass(op: Operation, permutation: Permutation) -> bool:
 def permuted(builder: Builder, x: Value, permutation: Permutation) -> Value:
     """x transposed, through any Transpose that made it. One of lower rank first gets its leading 1s."""
     if x.rank < len(permutation):
-        if all(size == 1 for size in x.dims):
+        if x.rank == 0 or (made_by(x, ops.Constant) and all(size == 1 for size in x.dims)):
             return x
         x = builder.unsqueeze(x, range(len(permutation) - x.rank))
     if (inner := made_by(x, ops.Transpose)) is not None and inner.x.quantization == x.quantization:
@@ -98,8 +82,26 @@ def merge_transposes(op: ops.Transpose, rewriter: Rewriter) -> None:
         rewriter.replace(op, permuted(rewriter, op.x, op.permutation))
 
 
-@rule(*ORDER_BLIND, priority=-1)
+@rule(Operation, priority=-1)
 def sink_transpose(op: Operation, rewriter: Rewriter) -> None:
+    if op.takes_any_axis_order and not _sums_floats(op):
+        _sink(op, rewriter)
+
+
+@rule(ops.Reduce, ops.Softmax, ops.LogSoftmax, priority=-1, exact=False)
+def sink_transpose_through_sum(op: Operation, rewriter: Rewriter) -> None:
+    """The order of the terms follows the layout."""
+    if _sums_floats(op):
+        _sink(op, rewriter)
+
+
+def _sums_floats(op: Operation) -> bool:
+    if op.only_compares:
+        return False
+    return isinstance(op, ops.Reduce | ops.Softmax | ops.LogSoftmax) and is_float(op.x.known_dtype)
+
+
+def _sink(op: Operation, rewriter: Rewriter) -> None:
     """Only where that leaves no more transposes than there were."""
     variables = {x for x in data_operands(op) if made_by(x, ops.Constant) is None}
     transposes = [transpose for x in variables if (transpose := made_by(x, ops.Transpose))]
@@ -123,7 +125,7 @@ def sink_transpose(op: Operation, rewriter: Rewriter) -> None:
         rewriter.replace(op, with_transpose_behind(rewriter, op, permutation))
 
 
-@rule(ops.FullyConnected)
+@rule(ops.FullyConnected, exact=False)
 def fold_transpose_into_weight(op: ops.FullyConnected, rewriter: Rewriter) -> None:
     """A layer on a flattened, transposed tensor can reorder its weight's columns instead."""
     image = as_view(op.x) if op.x.use_count == 1 else None
@@ -140,9 +142,10 @@ def fold_transpose_into_weight(op: ops.FullyConnected, rewriter: Rewriter) -> No
     if np.prod(features) != weight.shape[1] or transpose.x.quantization != op.x.quantization:
         return
     reordered = weight.reshape(-1, *features).transpose(inverse(transpose.permutation)).reshape(weight.shape)
+    rewriter.rely_on_sizes()
     x = rewriter.add(ops.Flatten(transpose.x, first=1))
     new_weight = rewriter.constant(reordered, quantization=op.weight.quantization)
     rewriter.replace(op, op.copy_with_inputs([x, new_weight, *op.inputs[2:]]))
 
 
-RULES = (merge_transposes, sink_transpose, fold_transpose_into_weight)
+RULES = (merge_transposes, sink_transpose, sink_transpose_through_sum, fold_transpose_into_weight)

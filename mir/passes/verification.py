@@ -25,10 +25,12 @@ class _Stop(Exception):  # noqa: N818  (no error: it ends a replay early)
     pass
 
 
-def verify_passes(graph: Graph, passes: Sequence[str | Rule], feeds: Mapping[str, Array] | None) -> None:
+def verify_passes(
+    graph: Graph, passes: Sequence[str | Rule] | None, feeds: Mapping[str, Array] | None
+) -> None:
     graph = graph.copy()
     _seed_random_draws(graph)
-    if "dequantize" in passes:  # it is meant to change results, so the others are held to its
+    if "dequantize" in (passes or ()):  # it is meant to change results, so the others are held to its
         run_passes(graph, ["dequantize"], lambda change: None)
     inputs = random_inputs(graph) if feeds is None else feeds
     expected = run(graph, inputs)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from mir.base.errors import MirError, UnknownTypeError, located
 from mir.core.operation import Operation
+from mir.graph.folded_sizes import record_input_shapes
 from mir.graph.graph import Graph
 from mir.rewrite.report import Refusal, Report
 from mir.rewrite.rewriter import Declined, Rewriter
@@ -29,11 +30,13 @@ def apply_rules(
     """
     if limit is None:
         limit = _BASE_LIMIT + _LIMIT_PER_OP * sum(1 for _ in graph.walk())
-    return _Driver(RuleIndex(rules), on_rewrite, limit).run(graph)
+    return _Driver(graph, RuleIndex(rules), on_rewrite, limit).run()
 
 
 class _Driver:
-    def __init__(self, index: RuleIndex, on_rewrite: Observer | None, limit: int) -> None:
+    def __init__(self, graph: Graph, index: RuleIndex, on_rewrite: Observer | None, limit: int) -> None:
+        self._graph = graph
+        self._has_recorded_shapes = False
         self._index = index
         self._on_rewrite = on_rewrite
         self._limit = limit
@@ -41,14 +44,14 @@ class _Driver:
         self._count = 0
         self._latest: deque[str] = deque(maxlen=_REMEMBERED_FIRINGS)
 
-    def run(self, graph: Graph) -> Report:
+    def run(self) -> Report:
         # A rule may look farther than the neighbours that the worklist revisits,
         # so only a sweep in which nothing fires shows that the work is done.
         count = None
         while count != self._count:
             count = self._count
             self._report.declined.clear()
-            self._sweep(graph)
+            self._sweep(self._graph)
         return self._report
 
     def _sweep(self, graph: Graph) -> None:
@@ -82,6 +85,9 @@ class _Driver:
                     raise
             touched = rewriter._finish()
             if rewriter.changed:
+                if rewriter.relies_on_sizes and not self._has_recorded_shapes:
+                    record_input_shapes(self._graph)
+                    self._has_recorded_shapes = True
                 self._record(rule, op)
                 return touched if op.graph is None else [*touched, op]
         return []

@@ -71,6 +71,7 @@ class Pattern(Rule):
         compute: Callable[[Match], Mapping[str, Any]] | None = None,
         priority: int = 0,
         name: str = "",
+        exact: bool = True,
     ) -> None:
         title = f"pattern '{name}'" if name else "a pattern"
         for role, function in (("guard", guard), ("compute", compute)):
@@ -88,6 +89,7 @@ class Pattern(Rule):
         self._compute = compute
         self.roots = (self._match.plan[0].kind,)
         self.priority = priority
+        self.exact = exact
         self.name = name or self._match.summary
 
     def match_and_rewrite(self, op: Operation, rewriter: Rewriter) -> None:

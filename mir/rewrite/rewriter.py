@@ -29,6 +29,7 @@ class Rewriter(Builder):
         super().__init__(graph, before=root, origin=root.origin)
         self.root = root
         self.changed = False
+        self.relies_on_sizes = False
         self._touched: list[Operation] = []
         self._orphans: list[Value] = []  # values that lost a use
         self._saved_constraints: ConstraintSet | None = None
@@ -36,6 +37,17 @@ class Rewriter(Builder):
     def decline(self, reason: str) -> NoReturn:
         """End the attempt, with the reason for the report."""
         raise Declined(reason)
+
+    def rely_on_sizes(self) -> None:
+        """Declare that the rewrite holds only for the present sizes, so `shapes=` may not change them."""
+        self.relies_on_sizes = True
+
+    def inferred_ints(self, value: Value) -> list[int] | None:
+        """`known_ints`, for a rewrite that builds on them: unless constant, they come from sizes."""
+        numbers = self.known_ints(value)
+        if numbers is not None and not isinstance(value.producer, ops.Constant):
+            self.rely_on_sizes()
+        return numbers
 
     def add_all(self, op: Operation) -> tuple[Value, ...]:
         if self._saved_constraints is None and op.inputs:

@@ -19,6 +19,8 @@ class Rule:
     roots: tuple[Root, ...] = ()
     priority: int = 0
     """Of the rules for one op, higher priorities are tried first, and equal ones in the order given."""
+    exact: bool = True
+    """False if the replacement may round differently. `mir.optimize` then skips it where that matters."""
     name: str = ""
     """For reports and errors. By default, the name of the class."""
 
@@ -34,7 +36,10 @@ class Rule:
 
 
 class _FunctionRule(Rule):
-    def __init__(self, function: Callable[..., object], roots: tuple[Root, ...], priority: int, name: str):
+    def __init__(
+        self, function: Callable[..., object], roots: tuple[Root, ...], priority: int, name: str, exact: bool
+    ) -> None:
+        self.exact = exact
         self._function = function
         self.roots = roots
         self.priority = priority
@@ -45,10 +50,12 @@ class _FunctionRule(Rule):
         return self._function(op, rewriter)
 
 
-def rule(*roots: Root, priority: int = 0, name: str = "") -> Callable[[Callable[..., object]], Rule]:
+def rule(
+    *roots: Root, priority: int = 0, name: str = "", exact: bool = True
+) -> Callable[[Callable[..., object]], Rule]:
     """Make a Rule of a function `(op, rewriter)`."""
     _check_roots(name or "a rule", roots)
-    return lambda function: _FunctionRule(function, roots, priority, name)
+    return lambda function: _FunctionRule(function, roots, priority, name, exact)
 
 
 class RuleIndex:

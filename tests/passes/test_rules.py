@@ -1,36 +1,18 @@
 """Each rule, text in and text out, and by running the graph before and after."""
 
-import re
-
 import numpy as np
 import pytest
 
 import mir
+from mir.passes.pipeline import STANDARD
 from mir.runtime.samples import random_inputs
 from tests.support.checks import assert_close
+
+from .support import build, op_types
 
 IMAGE = "%x: float32[N, 4, H, W]"
 ROWS = "%x: float32[B, S, 8]"
 HEADS = "%q: float32[B, 2, S, 4], %k: float32[B, 2, T, 4], %v: float32[B, 2, T, 6]"
-
-
-def build(inputs, body):
-    """As an operand, `float32[2, 3]` stands for seeded weights, and `float32[]{2}` for a constant."""
-    rng, constants = np.random.default_rng(0), []
-
-    def hoist(match):
-        dtype, dims, elements = match.groups()
-        shape = [int(size) for size in re.findall(r"\d+", dims)]
-        elements = elements or "{" + ", ".join(f"{n:.3f}" for n in rng.uniform(0.5, 2, shape).flat) + "}"
-        constants.append(f"%c{len(constants)} = Constant(data={dtype}[{dims}]{elements})")
-        return f"%c{len(constants) - 1}"
-
-    body = re.sub(r"(float\d+|int\d+|bool)\[([\d, ]*)\](\{.*?\})?", hoist, body).replace(";", "\n")
-    return mir.parse(f"graph ({inputs}) {{\n" + "\n".join([*constants, body]) + "\nreturn %y\n}")
-
-
-def op_types(graph):
-    return " ".join(re.findall(r"= (?!Constant)(\w+)\(", str(graph)))
 
 
 def check(passes, inputs, body, expected):
@@ -416,6 +398,14 @@ def test_rule(name):
 
 
 @pytest.mark.parametrize("name", CASES)
+def test_the_exact_rules_keep_every_bit(name):
+    graph = build(*CASES[name][1:3])
+    exact = [each for rules in STANDARD.values() for each in rules if getattr(each, "exact", False)]
+    feeds = random_inputs(graph)
+    np.testing.assert_array_equal(mir.run(mir.optimize(graph, exact), feeds)["y"], mir.run(graph, feeds)["y"])
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_near_misses_keep_their_results(name):
     """The same graph in float16, and with each inner value as a further output."""
     passes, inputs, body, _ = CASES[name]
@@ -455,57 +445,6 @@ def test_a_quantized_relu_goes_if_the_range_does_its_work(zero_point, remaining)
     relu = graph.add(mir.ops.Relu(x, quantization=x.quantization))
     graph.output(graph.add(mir.ops.Tile(relu, graph.constant([2]))), "y")
     assert op_types(mir.optimize(graph, verify=True)) == f"{remaining} Tile".strip()
-
-
-def test_arithmetic_before_a_quantizer_is_reordered_only_on_request():
-    graph = build(ROWS, "%s = Sigmoid(%x); %m = Mul(%s, %x); %y, %scale, %zero = DynamicQuantize(%m)")
-    assert op_types(mir.optimize(graph)) == "Sigmoid Mul DynamicQuantize"
-    assert op_types(mir.optimize(graph, ["activations"])) == "Silu DynamicQuantize"
-
-
-PREDICTION = "%s = Sigmoid(%x); %m = Mul(%s, %x); %p = FullyConnected(%m, float32[3, 8]); %e = Exp(%p)"
-WHOLE = "%n = Cast(%r, dtype=int64)"
-COUNT_UP = "%t = ReduceSum(%n, axes=(0, 1, 2)); %y = Range(int64[]{0}, %t, int64[]{1})"
-
-
-@pytest.mark.parametrize(
-    "tail",
-    [
-        f"%r = Ceil(%e); {WHOLE}; {COUNT_UP}",
-        f"%n = Cast(%e, dtype=int64); {COUNT_UP}",
-        "%n = Round(%e); %t = ReduceMax(%n, axes=(0, 1, 2)); %y = Range(float32[]{0}, %t, float32[]{1})",
-        f"%r = Floor(%e); {WHOLE}; %t = ReduceMax(%n, axes=(0, 1)); %y = Tile(%x, %t)",
-    ],
-)
-def test_arithmetic_before_a_predicted_size_is_reordered_only_on_request(tail):
-    graph = build(ROWS, f"{PREDICTION}; {tail}")
-    assert op_types(mir.optimize(graph)).startswith("Sigmoid Mul FullyConnected")
-    assert op_types(mir.optimize(graph, ["activations"])).startswith("Silu FullyConnected")
-
-
-@pytest.mark.parametrize(
-    "tail",
-    [
-        f"%r = Floor(%e); {WHOLE}; %g = Gather(%e, %n, axis=2); %y = NonZero(%g)",
-        "%r = Round(%e); %g = Greater(%r, float32[]{2}); %y = NonZero(%g)",
-        "%r = Round(%e); %y = NonZero(%r)",
-        f"%d = Shape(%e); %f = Cast(%d, dtype=float32); %r = Sqrt(%f);{WHOLE}; %y = Tile(%e, %n)",
-    ],
-    ids=["an index", "a threshold", "data", "a size from a shape"],
-)
-def test_other_rounding_leaves_arithmetic_free(tail):
-    assert op_types(mir.optimize(build(ROWS, f"{PREDICTION}; {tail}"))).startswith("Silu FullyConnected")
-
-
-def test_functions_and_scales_before_a_predicted_size_stay():
-    body = (
-        "%g = Exp(float32[8]); %h = Neg(float32[8]); %a = Mul(%x, float32[]{3}); %b = Div(%a, float32[]{7});"
-        "%c = Add(%b, %g); %d = Add(%c, %h); %e = MatMul(%d, float32[8, 3]); %n = Cast(%e, dtype=int64);"
-        f"{COUNT_UP}"
-    )
-    graph = build(ROWS, body)
-    assert op_types(mir.optimize(graph)).startswith("Exp Mul Div Add Add MatMul")
-    assert op_types(mir.optimize(graph, ["constants", "identities"])).startswith("Mul Add Add MatMul")
 
 
 def test_zeros_do_not_fold_into_max_pooling():

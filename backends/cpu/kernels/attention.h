@@ -16,8 +16,9 @@ struct attention {
     index_t queries, keys, depth, value_depth;
     struct heads query, key, value, mask;
     float scale;
-    int masked, causal, zero_masked_rows;
-    int boolean_mask; /* its -infinity replaces the score, which may be NaN */
+    int masked, causal, zero_masked_rows, zero_nan_rows;
+    int mask_fills;
+    float fill_limit; /* with mask_fills, a mask of this or less replaces its score */
     int tile_rows, key_width, value_width;
     index_t block_rows; /* queries in a task, a multiple of tile_rows */
 };
@@ -31,14 +32,16 @@ KERNEL float attention_weights(struct attention s, float *scores, const float *m
     const index_t seen = s.causal ? smaller(query + 1, s.keys) : s.keys;
     if (s.masked)
         FOR_VECTORS(at, lanes, seen, {
-            const vf score = v_load(scores + at), bias = v_read(mask + at * s.mask.column, s.mask.column, lanes);
-            v_store(scores + at, s.boolean_mask ? v_select(bias == 0.0f, score, bias) : score + bias);
+            const vf added = v_read(mask + at * s.mask.column, s.mask.column, lanes);
+            const vf sum = v_load(scores + at) + added;
+            v_store(scores + at, s.mask_fills ? v_select(added <= v_splat(s.fill_limit), added, sum) : sum);
         });
     float largest = row_largest(scores, seen);
     if (s.zero_masked_rows && largest == -INFINITY) largest = 0.0f;
     const float sum = row_exponentials(scores, seen, largest, scores, 0);
-    for (index_t at = seen; at < s.keys; at++) scores[at] = 0.0f;
-    return s.zero_masked_rows && sum == 0.0f ? 0.0f : 1.0f / sum;
+    const int dropped = s.zero_nan_rows && sum != sum;
+    for (index_t at = dropped ? 0 : seen; at < s.keys; at++) scores[at] = 0.0f;
+    return dropped || (s.zero_masked_rows && sum == 0.0f) ? 0.0f : 1.0f / sum;
 }
 
 /* Tasks count (batch, head, block of queries). Scratch holds the head's packed keys and values,

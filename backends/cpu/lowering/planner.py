@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-import mir
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.passes import optimize_for_backend
 from mir.symbolic.dim import Dim, Size, evaluate, product
 
 from ..ir.fusion import fuse
@@ -39,7 +39,7 @@ def prepare(graph: Graph) -> Graph:
 
     Nothing is folded into weights: that would copy them, and fusion applies it for free.
     """
-    return mir.optimize(graph, passes=[*_PASSES, raise_group_norm])
+    return optimize_for_backend(graph, [*_PASSES, raise_group_norm])
 
 
 def make_plan(

@@ -21,4 +21,5 @@ def raise_group_norm(op: ops.Reshape, rewriter: Rewriter) -> None:
     batch, channels, *_ = shape
     if batch == norm.x.shape[0] and isinstance(channels, int) and channels % scale.size == 0:
         spread = (rewriter.constant(each.repeat(channels // scale.size)) for each in (scale, bias))
+        rewriter.rely_on_sizes()
         rewriter.replace(op, ops.GroupNorm(split.x, *spread, groups=scale.size, epsilon=norm.epsilon))

@@ -32,6 +32,8 @@ class AttentionRules(LayoutRules):
         return super().visit_Squeeze(op, x)
 
     def _is_native(self, op: ops.Attention) -> bool:
+        if op.mask_fills or op.zero_nan_rows:  # ONNX's op adds every mask, and passes a NaN on
+            return False
         same_batch = op.query.dims[0] == op.key.dims[0] == op.value.dims[0]
         same_heads = op.key.dims[1] == op.value.dims[1]
         return same_batch and same_heads and (op.scale is None or op.scale > 0) and self.since(23)
@@ -116,6 +118,9 @@ class AttentionRules(LayoutRules):
             scores = (
                 self.node("Where", mask, scores, hidden) if is_boolean else self.node("Add", scores, mask)
             )
+            if op.mask_fills and not is_boolean:
+                fills = self.node("LessOrEqual", mask, self.number(op.FILL_LIMIT, op))
+                scores = self.node("Where", fills, mask, scores)
         if op.causal:
             rows = self.unsqueeze(self.arange(self.dims(query, 2)), [1])
             is_past = self.node("LessOrEqual", self.arange(self.dims(key, 2)), rows)
@@ -124,4 +129,6 @@ class AttentionRules(LayoutRules):
         if op.zero_masked_rows and op.mask is not None:
             sees_nothing = self.node("Equal", self.reduce("ReduceMax", scores, [-1]), hidden)
             weights = self.node("Where", sees_nothing, self.number(0, op), weights)
+        if op.zero_nan_rows:
+            weights = self.node("Where", self.node("IsNaN", weights), self.number(0, op), weights)
         return self.node("MatMul", weights, value)

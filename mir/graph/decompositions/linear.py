@@ -30,8 +30,12 @@ class LinearDecompositions(Decompositions):
             scores = b.scaled(scores, max(depth, 1) ** -0.5)
         else:
             scores = b.divide(scores, b.add(ops.Sqrt(b.cast(depth, scores.known_dtype))))
-        if mask is not None:
-            scores = b.select(mask, scores, -math.inf) if mask.dtype == np.bool_ else b.plus(scores, mask)
+        if mask is not None and mask.dtype == np.bool_:
+            scores = b.select(mask, scores, -math.inf)
+        elif mask is not None:
+            scores = b.plus(scores, mask)
+            if op.mask_fills:
+                scores = b.select(b.binary(ops.LessEqual, mask, op.FILL_LIMIT), mask, scores)
         if op.causal:
             rows = b.unsqueeze(b.arange(0, b.size(query, 2)), [1])
             scores = b.select(b.binary(ops.LessEqual, b.arange(0, b.size(key, 2)), rows), scores, -math.inf)
@@ -39,6 +43,8 @@ class LinearDecompositions(Decompositions):
         if op.zero_masked_rows:
             peak = b.add(ops.ReduceMax(scores, axes=(3,), keep_dims=True))
             weights = b.select(b.binary(ops.Equal, peak, -math.inf), 0, weights)
+        if op.zero_nan_rows:
+            weights = b.select(b.add(ops.IsNaN(weights)), 0, weights)
         return b.add(ops.MatMul(weights, value))
 
     def _for_every_head(self, shared: Value, query: Value) -> Value:
