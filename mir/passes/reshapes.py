@@ -8,7 +8,7 @@ from mir.core.value import Value
 from mir.passes.matching import is_quantized, made_by, made_only_for_this_use, same_type
 from mir.passes.shapes import constant_target, reshaped
 from mir.rewrite import Rewriter, rule
-from mir.symbolic.condition import at_least
+from mir.symbolic.condition import at_least, prove
 
 
 def as_view(value: Value) -> Value | None:
@@ -42,10 +42,10 @@ def merge_views(op: Operation, rewriter: Rewriter) -> None:
 
 
 def _may_copy_a_dim(op: ops.Reshape) -> bool:
-    sizes, constraints = op.shape.type.contents, op.x.graph.constraint_set
+    sizes = op.shape.type.contents
     return op.zero_copies and not (
         sizes is not None
-        and all(size is not None and (size == -1 or constraints.prove(at_least(size, 1))) for size in sizes)
+        and all(size is not None and (size == -1 or prove(at_least(size, 1))) for size in sizes)
     )
 
 

@@ -12,7 +12,7 @@ from mir.core.value import Value
 from mir.graph.builder import END
 from mir.passes.matching import made_by
 from mir.rewrite import Rewriter, rule
-from mir.symbolic.condition import at_least
+from mir.symbolic.condition import at_least, prove
 from mir.symbolic.dim import Size, all_static
 
 
@@ -43,8 +43,9 @@ def constant_target(x: Value, shape: Sequence[Size]) -> list[int] | None:
     if 0 in shape or target.count(-1) > 1:
         return None
     copied = [size for size, number in zip(shape, target, strict=True) if number == 0]
-    if -1 in target and not all(constraints.prove(at_least(size, 1)) for size in copied):
-        return None  # what is left of nothing is undefined
+    # What is left of nothing is undefined. Constraints are no proof here: an empty input skips them.
+    if -1 in target and not all(prove(at_least(size, 1)) for size in copied):
+        return None
     return target
 
 

@@ -64,14 +64,14 @@ def test_an_empty_input_gives_what_it_gave(body):
     [
         "%s = Shape(%x); %n = Cast(%s, dtype=float32); %y = Div(%x, %n)",
         "%s = Slice(%x, int64[1]{0}, int64[1]{4}, int64[1]{1}, axes=(0,)); %y = Abs(%s)",
-        "%r = Reshape(%x, int64[2]{2, -1}); %y = Unsqueeze(%r, axes=(0,))",
+        "%b = Broadcast(%x, int64[1]{4}); %y = Abs(%b)",
     ],
 )
 def test_a_folded_size_cannot_be_changed(body, suffix, tmp_path):
     mir.save(mir.optimize(build("%x: float32[4]", body)), path := tmp_path / f"m{suffix}")
     mir.load(path, shapes={"x": (4,)})
-    for size in (8, "N"):
-        with pytest.raises(mir.MirError, match="optimised for|Reshape"):
+    for size in (1, "N"):
+        with pytest.raises(mir.MirError, match="optimised for"):
             mir.load(path, shapes={"x": (size,)})
 
 

@@ -107,7 +107,8 @@ def test_idioms_that_look_idle_stay(body):
 
 
 NETWORK = (
-    "%c = Conv2D(%x, float32[4, 4, 3, 3]); %n = BatchNorm(%c, float32[4], float32[4], float32[4], float32[4]);"
+    "%c = Conv2D(%x, float32[4, 4, 3, 3]);"
+    "%n = BatchNorm(%c, float32[4], float32[4], float32[4], float32[4]);"
     "%s = Sigmoid(%n); %m = Mul(%s, %n); %d = Conv2D(%m, float32[4, 4, 1, 1]); %h = Mul(%d, float32[4, 1, 1])"
 )
 
@@ -118,8 +119,10 @@ NETWORK = (
         "%y = ArgMax(%h, axis=1)",
         "%p = Softmax(%h, axis=1); %v, %y = TopK(%p, int64[]{2}, axis=1)",
         "%p = Sigmoid(%h); %g = Greater(%p, float32[]{0.5}); %y = NonZero(%g)",
-        "%r = Reshape(%h, int64[3]{1, 4, 4}); %e = Exp(%r); %y = NonMaxSuppression(%e, %r, int64[]{3}, float32[]{0.5})",
-        "%z = Shape(%h); %f = Cast(%z, dtype=float32); %r = Sqrt(%f); %w = Cast(%r, dtype=int64); %y = Tile(%h, %w)",
+        "%r = Reshape(%h, int64[3]{1, 4, 4}); %e = Exp(%r);"
+        "%y = NonMaxSuppression(%e, %r, int64[]{3}, float32[]{0.5})",
+        "%z = Shape(%h); %f = Cast(%z, dtype=float32); %r = Sqrt(%f);"
+        "%w = Cast(%r, dtype=int64); %y = Tile(%h, %w)",
     ],
     ids=["classifier", "top k", "threshold", "detector", "a size from a shape"],
 )
