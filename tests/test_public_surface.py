@@ -36,7 +36,8 @@ MEMBERS = {
     mir.rewrite.Pattern: "__init__",
     mir.rewrite.Match: "constant decline",
     mir.rewrite.Rule: "roots priority exact name match_and_rewrite",
-    mir.rewrite.Rewriter: "add add_all constant replace replace_all_uses replace_input erase decline rely_on_sizes",
+    mir.rewrite.Rewriter: "add add_all constant replace replace_all_uses replace_input erase decline "
+    "rely_on_sizes",
     mir.rewrite.Report: "fired declined",
     Origin: "op_type name scope",
     Constraint: "condition op",
