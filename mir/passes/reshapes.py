@@ -35,7 +35,7 @@ def merge_views(op: Operation, rewriter: Rewriter) -> None:
     rewriter.rely_on_sizes()
     if same_type(source, op.output):
         rewriter.replace(op, source)
-    elif (target := constant_target(source, op.output.dims)) is not None:
+    elif (target := constant_target(source, op.output.dims, op)) is not None:
         rewriter.replace(op, reshaped(rewriter, source, target, op.output))
     elif isinstance(op, ops.Reshape) and not _may_copy_a_dim(op):
         rewriter.replace(op, op.copy_with_inputs([source, op.shape]))

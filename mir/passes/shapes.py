@@ -32,8 +32,11 @@ def fold_known_contents(op: Operation, rewriter: Rewriter) -> None:
             rewriter.replace_all_uses(result, rewriter.constant(array))
 
 
-def constant_target(x: Value, shape: Sequence[Size]) -> list[int] | None:
-    """Numbers that reshape x to `shape` at every size: 0 copies a dim, and -1 takes what is left."""
+def constant_target(x: Value, shape: Sequence[Size], replaced: Operation | None = None) -> list[int] | None:
+    """Numbers that reshape x to `shape` at every size: 0 copies a dim, and -1 takes what is left.
+
+    If the `replaced` op is a Reshape with a -1, they may fail on an empty x as it does.
+    """
     constraints = x.graph.constraint_set
     source, shape = list(map(constraints.simplify, x.dims)), list(map(constraints.simplify, shape))
     target = [
@@ -42,6 +45,9 @@ def constant_target(x: Value, shape: Sequence[Size]) -> list[int] | None:
     ]
     if 0 in shape or target.count(-1) > 1:
         return None
+    given = replaced.shape.type.contents if isinstance(replaced, ops.Reshape) else None
+    if -1 in target and given and given[target.index(-1)] == -1:
+        return target
     copied = [size for size, number in zip(shape, target, strict=True) if number == 0]
     # What is left of nothing is undefined. Constraints are no proof here: an empty input skips them.
     if -1 in target and not all(prove(at_least(size, 1)) for size in copied):
@@ -58,7 +64,7 @@ def reshaped(rewriter: Rewriter, x: Value, target: list[int], like: Value) -> Va
 @rule(ops.Reshape)
 def make_reshape_target_constant(op: ops.Reshape, rewriter: Rewriter) -> None:
     if made_by(op.shape, ops.Constant) is None and _is_inferred_from_sizes(op):
-        if (target := constant_target(op.x, op.output.dims)) is None:
+        if (target := constant_target(op.x, op.output.dims, op)) is None:
             rewriter.decline("more than one of its sizes has to be computed")
         rewriter.rely_on_sizes()
         rewriter.replace(op, reshaped(rewriter, op.x, target, op.output))
