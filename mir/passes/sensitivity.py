@@ -141,7 +141,7 @@ def _layer_results(operations: list[Operation]) -> set[Value]:
     found: set[Value] = set()
     for op in operations:
         if op.moves_elements:
-            is_result = found.issuperset(filter(_may_be_float, op.inputs))
+            is_result = all(x in found for x in op.inputs if _may_be_float(x))
         else:
             is_result = (op.sums_products or isinstance(op, _AFFINE)) and not found.isdisjoint(op.inputs)
         if is_result or _is_trained_layer(op):
