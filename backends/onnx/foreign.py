@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
 from mir import ops
 
-from .structure import Step
+from .structure import Body, FunctionKey, Step
 
 DOMAIN = "onnx.domain"
 OPSET = "onnx.opset"
@@ -26,6 +26,10 @@ ABSENT_OUTPUTS = "onnx.absent_outputs"
 """The positions that the node leaves empty. The op has no operands and results for those."""
 CAPTURED = "onnx.captured"
 """The names under which the node's subgraphs read the op's last operands."""
+FUNCTIONS = "onnx.functions"
+"""The bytes of each FunctionProto that the node or its subgraphs call, at any depth."""
+INNER_OPSETS = "onnx.inner_opsets"
+"""(domain, version) for the other domains that its subgraphs and those functions use."""
 
 
 def wiring(step: Step, given_inputs: Sequence[bool], opsets: Mapping[str, int]) -> dict[str, Any]:
@@ -41,9 +45,31 @@ def wiring(step: Step, given_inputs: Sequence[bool], opsets: Mapping[str, int]) 
     return {key: value for key, value in properties.items() if value}
 
 
+def dependencies(
+    step: Step, opsets: Mapping[str, int], functions: Mapping[FunctionKey, Body]
+) -> dict[str, Any]:
+    """The properties that let the node run, and be written, apart from its model."""
+    steps = [step, *(inner for body in step.bodies.values() for inner in body.walk())]
+    called: dict[FunctionKey, Body] = {}
+    for each in steps:
+        if each.callee in functions and each.callee not in called:
+            called[each.callee] = functions[each.callee]
+            steps += called[each.callee].walk()
+    domains = sorted({each.callee[0] for each in steps} - {"", step.callee[0]})
+    properties = {
+        FUNCTIONS: tuple(body.proto.SerializeToString() for body in called.values()),
+        INNER_OPSETS: tuple((domain, opsets.get(domain, 1)) for domain in domains),
+    }
+    return {key: value for key, value in properties.items() if value}
+
+
+def functions_for(op: ops.Foreign) -> list[FunctionProto]:
+    return [FunctionProto.FromString(data) for data in op.properties.get(FUNCTIONS, ())]
+
+
 def opsets_for(op: ops.Foreign) -> dict[str, int]:
     """The version of each domain that the op was written for."""
-    opsets = {op.properties.get(DOMAIN, ""): op.properties[OPSET]}
+    opsets = dict(op.properties.get(INNER_OPSETS, ())) | {op.properties.get(DOMAIN, ""): op.properties[OPSET]}
     if DEFAULT_OPSET in op.properties:
         opsets[""] = op.properties[DEFAULT_OPSET]
     return opsets

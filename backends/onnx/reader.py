@@ -16,7 +16,7 @@ from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions
 from mir.shapes.pinning import check_given_shapes
 
-from . import foreign
+from . import foreign, source_fields
 from .external import DIGEST_KEY, ExternalData
 from .ops import LOWERINGS
 from .ops.schemas import check_opset, ops_with_bodies
@@ -71,6 +71,7 @@ def _import(proto: onnx.ModelProto, body: Body, path: Path | None, options: Read
     for result in Scope(model, Builder(graph), opsets_of(proto.opset_import)).run(body, inputs):
         graph.output(result)
     model.erase_leftovers(graph)
+    source_fields.record(proto, graph, options)
     return graph
 
 
@@ -79,8 +80,10 @@ def lower(builder: Builder, op: ops.Foreign, operands: Sequence[Value]) -> Seque
     captured = op.properties.get(foreign.CAPTURED, ())
     names = [f"{op.name}:operand {index}" for index in range(len(operands) - len(captured))] + [*captured]
     results = [f"{op.name}:result {index}" for index in range(len(op.result_types))]
-    scope = Scope(Model(ExternalData(None)), builder, foreign.opsets_for(op), keeps_names=False)
-    return scope.lower_now(Step(foreign.node_for(op, names, results)), dict(zip(names, operands)))
+    node = foreign.node_for(op, names, results)
+    functions = local_functions(foreign.functions_for(op), Body(onnx.GraphProto(node=[node])))
+    scope = Scope(Model(ExternalData(None), functions), builder, foreign.opsets_for(op), keeps_names=False)
+    return scope.lower_now(Step(node), dict(zip(names, operands)))
 
 
 def supported_ops() -> list[str]:

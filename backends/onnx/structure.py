@@ -23,6 +23,10 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry): entry.version for entry in imports}
 
 
+def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
+
+
 def text(name: str | bytes) -> str:
     if isinstance(name, bytes):  # as protobuf gives what is not UTF-8
         raise MirError(f"the name {name!r} is not UTF-8. Download the model again, or rename that part.")

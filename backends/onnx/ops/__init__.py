@@ -13,6 +13,7 @@ from . import (  # noqa: F401  (each records its lowerings)
     linear,
     microsoft,
     microsoft_attention,
+    microsoft_grouped_attention,
     microsoft_quantization,
     microsoft_recurrent,
     microsoft_weights,

@@ -8,7 +8,8 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer, present
 
-from .node import Lowered, Node, lowers, static_dim
+from .node import Lowered, Node, expand, lowers, static_dim
+from .precision import in_float32, is_half, widened
 
 
 def split_heads(b: Builder, x: Value, heads: int) -> Value:
@@ -46,14 +47,16 @@ def attention(b: Builder, node: Node) -> Lowered:
     query, key, value, mask = node[0], node[1], node[2], node.optional(3)
     dtype = query.known_dtype
     is_plain = (
-        dtype == value.known_dtype == np.float32
+        dtype == value.known_dtype
+        and (dtype == np.float32 or is_half(query))
         and (mask is None or mask.known_dtype in (dtype, np.bool_))
         and node.get("softmax_precision", 1) == 1
         and node.get("left_window_size", -1) == node.get("right_window_size", -1) == -1
         and not (node.get("softcap") or node.wants(3) or node.optional(6))
     )
     if not is_plain:
-        return node.scope.expand(node)
+        is_exact_in_float32 = dtype == value.known_dtype and node.get("softmax_precision", 1) == 1
+        return in_float32(expand)(b, node) if is_exact_in_float32 else expand(b, node)
     node.attributes.ignore("qk_matmul_output_mode", "q_num_heads", "kv_num_heads")
     if query.rank == 3:
         query = split_heads(b, query, node.attributes["q_num_heads"])
@@ -75,7 +78,8 @@ def attention(b: Builder, node: Node) -> Lowered:
 def rotate(b: Builder, x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
     """Turns the leading pairs of (batch, heads, length, depth) by angles of (batch, length, pairs)."""
     pairs = static_dim(cosines, -1)
-    cosines, sines = b.unsqueeze(cosines, [1]), b.unsqueeze(sines, [1])
+    dtype, x = x.known_dtype, widened(b, x)
+    cosines, sines = (b.unsqueeze(widened(b, each), [1]) for each in (cosines, sines))
     if interleaved:
         real, imaginary = (b.slice(x, 3, start, 2 * pairs, 2) for start in (0, 1))
     else:
@@ -86,4 +90,4 @@ def rotate(b: Builder, x: Value, cosines: Value, sines: Value, interleaved: bool
     ]
     if interleaved:
         parts = [b.add(ops.Flatten(b.stack(parts, 4), first=3))]
-    return b.concat(parts if x.dims[3] == 2 * pairs else [*parts, b.slice(x, 3, 2 * pairs)], 3)
+    return b.cast(b.concat(parts if x.dims[3] == 2 * pairs else [*parts, b.slice(x, 3, 2 * pairs)], 3), dtype)

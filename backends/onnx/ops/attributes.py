@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, helper
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from mir.base.errors import MirError
 from mir.core.weights import MissingArray, loaded
 
 from ..external import ExternalData
-from ..structure import Body, Step
+from ..structure import Body, Step, graphs_in
 from ..tensors import read_sparse_tensor, read_tensor
 
 
@@ -56,7 +56,9 @@ def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def as_property(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
+def as_property(
+    attribute: AttributeProto, step: Step, files: ExternalData, arguments: Mapping[str, AttributeProto]
+) -> Any:
     """A plain value where that loses nothing, else the attribute's bytes."""
     match attribute.type:
         case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
@@ -70,4 +72,29 @@ def as_property(attribute: AttributeProto, step: Step, files: ExternalData) -> A
         case AttributeProto.TENSOR if attribute.t.data_type != TensorProto.STRING:
             if not isinstance(data := read_tensor(attribute.t, files), MissingArray):
                 return loaded(data)
-    return attribute.SerializeToString()
+    copy = AttributeProto.FromString(attribute.SerializeToString())
+    _make_self_contained(copy, files, arguments)
+    return copy.SerializeToString()
+
+
+def _make_self_contained(
+    attribute: AttributeProto, files: ExternalData, arguments: Mapping[str, AttributeProto]
+) -> None:
+    """Writes external weights, and the arguments of the enclosing function, into a graph attribute."""
+    graphs = graphs_in(attribute)
+    tensors = [attribute.t, *attribute.tensors, *(each for graph in graphs for each in graph.initializer)]
+    for tensor in tensors:
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if is_external and not isinstance(data := read_tensor(tensor, files), MissingArray):
+            tensor.CopyFrom(numpy_helper.from_array(loaded(data), tensor.name))
+    for node in (node for graph in graphs for node in graph.node):
+        for inner in list(node.attribute):
+            if not (reference := inner.ref_attr_name):
+                _make_self_contained(inner, files, arguments)
+            elif reference in arguments:
+                name = inner.name
+                inner.CopyFrom(arguments[reference])
+                inner.name = name
+                _make_self_contained(inner, files, {})
+            else:
+                node.attribute.remove(inner)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx import ValueInfoProto
+
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.types import BOOL, INT64, TensorType
@@ -42,6 +44,13 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
     graph = node.scope.builder.graph.subgraph(body.name)
     b = Builder(graph)
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
+    if node.op_type == "Loop":
+        # ONNX Runtime passes the counter and the condition as vectors to a body that declares them so.
+        b.origin = node.scope.builder.origin
+        for declared in body.proto.input[:2]:
+            assert isinstance(declared, ValueInfoProto)
+            if len(declared.type.tensor_type.shape.dim) == 1:
+                inputs[declared.name] = b.unsqueeze(inputs[declared.name], [0])
     for name, outer in _captured(node).items():
         if name in body.captured:
             inputs[name] = graph.typed_input(name, outer.type)

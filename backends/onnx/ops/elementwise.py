@@ -13,6 +13,7 @@ from mir.graph.builder import Builder
 
 from ..tensors import dtype_of
 from .node import Lowered, Node, lowers
+from .precision import in_float32
 
 _SAME_NAME = "Abs Ceil Erf Exp Expm1 Floor IsNaN Log Log1p Neg Not Reciprocal Round Sign Sqrt"
 _UNARY = {name: getattr(ops, name) for name in _SAME_NAME.split()} | {"BitwiseNot": ops.Not}
@@ -54,6 +55,11 @@ def binary(b: Builder, node: Node) -> Lowered:
 
 @lowers(*_VARIADIC)
 def variadic(b: Builder, node: Node) -> Lowered:
+    is_one_op = node.op_type in ("Max", "Min") or (node.op_type == "Sum" and len(node.inputs) <= 2)
+    return _combine(b, node) if is_one_op else in_float32(_combine)(b, node)
+
+
+def _combine(b: Builder, node: Node) -> Value:
     total = functools.reduce(functools.partial(b.binary, _VARIADIC[node.op_type]), node.operands(1), node[0])
     return b.divide(total, len(node.operands())) if node.op_type == "Mean" else total
 

@@ -10,6 +10,7 @@ from mir.core.weights import LazyArray
 from mir.graph.builder import Builder
 
 from .node import Lowered, Node, lowers
+from .precision import in_float32
 
 
 @lowers("MatMul")
@@ -18,6 +19,11 @@ def matmul(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("Gemm")
+def scaled_gemm(b: Builder, node: Node) -> Lowered:
+    is_scaled = node.get("alpha", 1.0) != 1 or node.get("beta", 1.0) not in (0, 1)
+    return in_float32(gemm)(b, node) if is_scaled else gemm(b, node)
+
+
 def gemm(b: Builder, node: Node) -> Value:
     x, weight, bias = node[0], node[1], node.optional(2)
     alpha, beta = node.get("alpha", 1.0), node.get("beta", 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
+from mir.core.types import finite_range
 from mir.core.value import Value
 from mir.graph.builder import Builder, present
 from mir.importing.attributes import UnsupportedError
@@ -19,14 +20,25 @@ from .node import MICROSOFT, Lowered, Node, as_scalar, lowers, static_dim
 
 
 def _visible_keys(b: Builder, mask: Value, query: Value, key: Value) -> Value:
-    """A mask holds ones and zeros, or each sample's number of keys."""
+    """A mask holds ones and zeros, or is a vector that begins with where each sample's keys end.
+
+    In a vector of 2 * batch, where they start follows. One of 3 * batch + 2 holds offsets for the GPU.
+    """
     if mask.rank in (2, 3):
         return b.unsqueeze(b.binary(ops.Greater, mask, 0), [1, 2] if mask.rank == 2 else [1])
-    is_static = mask.rank == 1 and isinstance(mask.dims[0], int) and isinstance(query.dims[0], int)
-    if mask.rank != 1 or (is_static and mask.dims[0] != query.dims[0]):
+    if mask.rank != 1:
         raise UnsupportedError(f"a mask of shape {mask.dims} is not supported")
-    lengths = b.reshape(b.cast(mask, np.int64), [b.size(query, 0), 1, 1, 1])
-    return b.binary(ops.Less, b.arange(0, b.size(key, 2)), lengths)
+    batch, count = b.size(query, 0), b.size(mask, 0)
+    if isinstance(batch, int) and isinstance(count, int) and count not in (batch, 2 * batch, 3 * batch + 2):
+        raise MirError(f"its mask holds {count} numbers for a batch of {batch}. Export the model again.")
+    mask, keys, shape = b.cast(mask, np.int64), b.arange(0, b.size(key, 2)), [batch, 1, 1, 1]
+    if mask.dims[0] == query.dims[0]:
+        return b.binary(ops.Less, keys, b.reshape(mask, shape))
+    double = b.calculate(ops.Mul, batch, 2)
+    has_starts = b.binary(ops.Equal, b.scalar(count), double)
+    starts = b.select(has_starts, b.slice(b.pad(mask, [0], [batch]), 0, batch, double), 0)
+    before_end = b.binary(ops.Less, keys, b.reshape(b.slice(mask, 0, 0, batch), shape))
+    return b.binary(ops.And, before_end, b.binary(ops.GreaterEqual, keys, b.reshape(starts, shape)))
 
 
 def _attend(
@@ -34,14 +46,15 @@ def _attend(
 ) -> Value:
     """Attends with the query, key and value in `heads`. Masked keys get a finite penalty."""
     query, key, value = heads
-    penalty = node.get("mask_filter_value", -10000.0)
+    penalty = max(node.get("mask_filter_value", -10000.0), finite_range(query.known_dtype)[0])
     if mask is not None:
         bias = plus_optional(b, b.select(_visible_keys(b, mask, query, key), b.like(0, query), penalty), bias)
     if node.flag("unidirectional"):
-        offset = 0 if past is None else b.size(past, 2)
+        offset, length = 0 if past is None else b.size(past, 2), b.scalar(b.size(query, 2))
         is_earlier = b.binary(ops.GreaterEqual, lookback(b, query, key, offset), 0)
-        is_alone = b.binary(ops.Equal, b.scalar(b.size(query, 2)), 1)  # and then sees every key
-        bias = restrict(b, bias, b.binary(ops.Or, is_earlier, is_alone))
+        # ONNX Runtime hides no key from the last query, even where there are more keys than queries.
+        is_last = b.binary(ops.Equal, b.unsqueeze(b.arange(1, b.plus(length, 1)), [1]), length)
+        bias = restrict(b, bias, b.binary(ops.Or, is_earlier, is_last))
     operands = present(query, key, value, bias)
     return merge_heads(b, b.add(ops.Attention(*operands, scale=node.get("scale") or None)))
 
@@ -78,14 +91,15 @@ def multi_head_attention(b: Builder, node: Node) -> Lowered:
     if node.optional(2) is None:
         raise UnsupportedError("packed queries, keys and values are not supported")
     query, key, value, bias = node[0], node[1], node[2], node.optional(3)
-    heads, width = node.attributes["num_heads"], static_dim(query, 2)
+    heads, width = node.attributes["num_heads"], b.size(query, 2)
+    double = b.calculate(ops.Mul, width, 2)
     if bias is not None:
         query = b.plus(query, b.slice(bias, 0, 0, width))
     query = split_heads(b, query, heads)
     if key.rank == 3:  # else they come from a cache, with their bias added and their heads apart
         if bias is not None:
-            key = b.plus(key, b.slice(bias, 0, width, 2 * width))
-            value = b.plus(value, b.slice(bias, 0, 2 * width))
+            key = b.plus(key, b.slice(bias, 0, width, double))
+            value = b.plus(value, b.slice(bias, 0, double))
         key, value = split_heads(b, key, heads), split_heads(b, value, heads)
     key, value = after_past(b, node.optional(6), key), after_past(b, node.optional(7), value)
     result = _attend(b, node, (query, key, value), node.optional(6), node.optional(4), node.optional(5))
@@ -108,53 +122,3 @@ def rotary_embedding(b: Builder, node: Node) -> Lowered:
         b, x, b.gather(node[2], positions, 0), b.gather(node[3], positions, 0), node.flag("interleaved")
     )
     return merge_heads(b, turned) if node[0].rank == 3 else turned
-
-
-def _cached(b: Builder, past: Value | None, new: Value, offsets: Value, total: Value) -> Value:
-    """A cache of at least `total` positions: each sample's past, then its new entries, then zeros."""
-    if past is None:
-        return new
-    growth = b.binary(ops.Max, b.minus(total, b.size(past, 2)), 0)
-    room = b.pad(past, [0] * 4, [0, 0, growth, 0])
-    kept = b.select(b.binary(ops.Less, b.unsqueeze(b.arange(0, b.size(room, 2)), [1]), offsets), room, 0)
-    places = b.plus(b.unsqueeze(b.arange(0, b.size(new, 2)), [1]), offsets)
-    return b.add(ops.ScatterElements(kept, b.broadcast(places, b.shape(new)), new, axis=2))
-
-
-@lowers("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(b: Builder, node: Node) -> Lowered:
-    node.attributes.expect("softcap", 0.0)
-    node.attributes.expect("qk_output", 0)
-    if node.get("smooth_softmax") == 1:
-        raise UnsupportedError("smooth_softmax is not supported")
-    heads, shared = node.attributes["num_heads"], node.attributes["kv_num_heads"]
-    if node.optional(1) is None:
-        packed = split_heads(b, node[0], heads + 2 * shared)
-        query, key, value = b.add_all(ops.Split(packed, b.ints([heads, shared, shared]), axis=1))
-    else:
-        query, key, value = (
-            split_heads(b, node[i], count) for i, count in enumerate((heads, shared, shared))
-        )
-    length, total = b.scalar(b.size(query, 2)), b.cast(as_scalar(b, node[6]), np.int64)
-    ends = b.reshape(b.plus(b.cast(node[5], np.int64), 1), [-1, 1, 1, 1])
-    offsets = b.select(b.binary(ops.Equal, length, total), 0, b.minus(ends, length))  # A prompt starts at 0.
-    cosines, sines, positions = node.optional(7), node.optional(8), node.optional(9)
-    interleaved = node.flag("rotary_interleaved")
-    if node.flag("do_rotary"):
-        if cosines is None or sines is None:
-            raise MirError("do_rotary needs the caches of cosines and sines. Export the model again.")
-        positions = positions or b.plus(b.squeeze(offsets, [2, 3]), b.arange(0, length))
-        angles = b.gather(cosines, positions, 0), b.gather(sines, positions, 0)
-        query, key = rotate(b, query, *angles, interleaved), rotate(b, key, *angles, interleaved)
-    key = _cached(b, node.optional(3), key, offsets, total)
-    value = _cached(b, node.optional(4), value, offsets, total)
-    distances = lookback(b, query, key, offsets)
-    is_earlier = b.binary(ops.GreaterEqual, distances, 0)
-    mask = restrict(b, is_earlier, b.binary(ops.Less, b.arange(0, b.size(key, 2)), ends))
-    if (window := node.get("local_window_size", -1)) >= 0:
-        mask = restrict(b, mask, b.binary(ops.Less, distances, window))
-    mask = restrict(b, node.optional(10), mask)
-    result = b.add(
-        ops.Attention(query, key, value, mask, scale=node.get("scale") or None, zero_masked_rows=True)
-    )
-    return [merge_heads(b, result), key, value]

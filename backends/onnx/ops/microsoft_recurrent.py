@@ -8,18 +8,23 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.loops import scan
+from mir.importing.attributes import UnsupportedError
 
 from .microsoft_quantization import dynamic_product
 from .node import MICROSOFT, Lowered, Node, lowers, static_dim
 
 _GOES_BACK = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_USUAL_ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
 @lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(b: Builder, node: Node) -> Lowered:
     """A Scan for each direction, because the hidden state is quantized afresh at every step."""
     node.attributes.expect("input_forget", 0)
-    node.attributes.ignore("hidden_size")
+    node.attributes.ignore("hidden_size", "activation_alpha", "activation_beta")
+    activations = [name.lower() for name in node.get("activations", ())]
+    if activations not in ([], _USUAL_ACTIVATIONS, 2 * _USUAL_ACTIVATIONS):
+        raise UnsupportedError(f"activations={activations} is not supported")
     x, bias, size = node[0], node.optional(3), static_dim(node[2], 1)
     results = []
     for index, goes_back in enumerate(node.attributes.choice("direction", _GOES_BACK, "forward")):

@@ -95,6 +95,11 @@ class Node:
         return [] if axes.shape == (0,) else [int(axis) for axis in self.array(index).reshape(-1)]
 
 
+def expand(b: Builder, node: Node) -> Lowered:
+    """The rule for an op that has no other: inline the function body that the spec defines it by."""
+    return node.scope.expand(node)
+
+
 def wrap_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise MirError(f"it names axis {axis} of a tensor of rank {rank}.")

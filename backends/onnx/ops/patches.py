@@ -8,6 +8,7 @@ from mir.importing import pooling
 from mir.importing.patches import Geometry, deformable_conv, tap_positions
 
 from .node import Lowered, Node, lowers, static_dim
+from .precision import in_float32
 
 
 def _geometry(node: Node, rank: int) -> Geometry:
@@ -17,6 +18,7 @@ def _geometry(node: Node, rank: int) -> Geometry:
 
 
 @lowers("Col2Im")
+@in_float32
 def col2im(b: Builder, node: Node) -> Lowered:
     columns, rank = node[0], static_dim(node[1], 0)
     sizes, window = ([b.gather(node[index], axis, 0) for axis in range(rank)] for index in (1, 2))
@@ -40,6 +42,7 @@ def col2im(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("DeformConv")
+@in_float32
 def deform_conv(b: Builder, node: Node) -> Lowered:
     x, weight, offsets, bias, mask = node[0], node[1], node[2], node.optional(3), node.optional(4)
     node.attributes.expect("kernel_shape", tuple(static_dim(weight, axis) for axis in range(2, weight.rank)))
@@ -49,6 +52,7 @@ def deform_conv(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("MaxRoiPool")
+@in_float32
 def max_roi_pool(b: Builder, node: Node) -> Lowered:
     bins, scale = node.attributes["pooled_shape"], node.get("spatial_scale", 1.0)
     return pooling.max_roi_pool(b, node[0], node[1], bins, scale)

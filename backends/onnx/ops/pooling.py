@@ -12,6 +12,7 @@ from mir.graph.builder import Builder
 from mir.importing.pooling import truncating
 
 from .node import MICROSOFT, Lowered, Node, lowers
+from .precision import in_float32
 from .window import for_rank, geometry
 
 _AVERAGE_POOLS = (ops.AvgPool1D, ops.AvgPool2D, ops.AvgPool3D)
@@ -61,6 +62,7 @@ def global_max_pool(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("LpPool", "GlobalLpPool")
+@in_float32
 def lp_pool(b: Builder, node: Node) -> Lowered:
     p = node.get("p", 2)
     powers = b.binary(ops.Pow, b.add(ops.Abs(node[0])), p)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.core.value import Value
 from mir.graph.builder import Builder
 
 from .node import Lowered, Node, as_scalar, lowers
+from .precision import in_float32
 
 _REDUCTIONS = {
     "ReduceSum": ops.ReduceSum,
@@ -18,26 +20,33 @@ _REDUCTIONS = {
     "ReduceLogSumExp": ops.ReduceLogSumExp,
     "ReduceL2": ops.FrobeniusNorm,
     "ReduceL1": ops.ReduceSum,
-    "ReduceSumSquare": ops.ReduceSum,
-    "ReduceLogSum": ops.ReduceSum,
 }
+
+
+def _reduced(b: Builder, node: Node, op_class: type[ops.Reduce], x: Value) -> Value:
+    axes = node.axes(1, since=13 if node.op_type == "ReduceSum" else 18) or []
+    reduce_all = not node.flag("noop_with_empty_axes") and not axes
+    return b.add(op_class(x, axes=axes, keep_dims=node.flag("keepdims", True), reduce_all=reduce_all))
 
 
 @lowers(*_REDUCTIONS)
 def reduce(b: Builder, node: Node) -> Lowered:
-    x = node[0]
-    axes = node.axes(1, since=13 if node.op_type == "ReduceSum" else 18) or []
-    reduce_all = not node.flag("noop_with_empty_axes") and not axes
-    if node.op_type == "ReduceL1":
-        x = b.add(ops.Abs(x))
-    elif node.op_type == "ReduceSumSquare":
-        x = b.times(x, x)
-    op = _REDUCTIONS[node.op_type](x, axes=axes, keep_dims=node.flag("keepdims", True), reduce_all=reduce_all)
-    if node.op_type != "ReduceLogSum":
-        return op
-    if x.known_dtype.kind in "iu":
-        return b.cast(b.add(ops.Log(b.cast(b.add(op), np.float64))), x.known_dtype)
-    return ops.Log(b.add(op))
+    x = b.add(ops.Abs(node[0])) if node.op_type == "ReduceL1" else node[0]
+    return _reduced(b, node, _REDUCTIONS[node.op_type], x)
+
+
+@lowers("ReduceSumSquare")
+@in_float32
+def sum_of_squares(b: Builder, node: Node) -> Lowered:
+    return _reduced(b, node, ops.ReduceSum, b.times(node[0], node[0]))
+
+
+@lowers("ReduceLogSum")
+@in_float32
+def log_of_sum(b: Builder, node: Node) -> Lowered:
+    dtype = node[0].known_dtype
+    x = b.cast(node[0], np.float64) if dtype.kind in "iu" else node[0]
+    return b.cast(b.add(ops.Log(_reduced(b, node, ops.ReduceSum, x))), dtype)
 
 
 @lowers("ArgMax", "ArgMin")

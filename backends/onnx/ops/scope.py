@@ -27,11 +27,26 @@ from ..structure import Body, FunctionKey, Step, domain_of, opsets_of
 from ..tensors import DerivedWeights, dtype_of, read_sparse_tensor, read_tensor
 from . import attributes, schemas
 from .folding import Folder
-from .node import LOWERINGS, Lowered, Node
+from .node import LOWERINGS, Lowered, Node, expand
 from .origins import module_path
+from .precision import in_float32
 
 MAX_DEPTH = 2 * MAX_NESTING
 """Of subgraphs and function calls together."""
+_BODIES_IN_FLOAT32 = frozenset(
+    [
+        "CausalConvWithState",
+        "GeGLU",
+        "GroupedMatMul",
+        "LogCumSumExp",
+        "Mish",
+        "NegativeLogLikelihoodLoss",
+        "RotaryEmbedding",
+        "SoftmaxCrossEntropyLoss",
+        "SwiGLU",
+    ]
+)
+"""The ops whose body in the spec would round a 16-bit float at each of its steps."""
 
 
 @dataclass
@@ -204,17 +219,20 @@ class Scope:
         given = attributes.resolve(step, self.arguments)
         inputs = [self.values.get(name) for name in step.inputs]
         lowering = LOWERINGS.get((domain, op_type))
-        if key in self.model.functions and (domain or lowering is None):
+        schema = schemas.schema_for(domain, op_type, opset)
+        if key in self.model.functions and (domain or lowering is None or schema is None):
             node = Node(self, step, inputs, {}, opset)
             return self._results(node, self._call(self.model.functions[key], node, given, False))
-        if (schema := schemas.schema_for(domain, op_type, opset)) is not None:
+        if lowering is None:
+            lowering = in_float32(expand) if not domain and op_type in _BODIES_IN_FLOAT32 else expand
+        if schema is not None:
             attributes.check_kinds(given, schema)
         if not domain:
             schemas.check_version(op_type, opset)
         decoded = {name: attributes.decode(each, step, self.model.files) for name, each in given.items()}
         node = Node(self, step, inputs, decoded, opset)
         try:
-            lowered = self.expand(node) if lowering is None else lowering(self.builder, node)
+            lowered = lowering(self.builder, node)
         except (ArithmeticError, LookupError, TypeError, ValueError, InferenceError) as error:
             raise MirError(
                 f"its operands and attributes do not fit together ({type(error).__name__}: {error}). "
@@ -249,8 +267,9 @@ class Scope:
         inputs = [self.values.get(name) for name in step.inputs]
         given = attributes.resolve(step, self.arguments)
         properties = {
-            name: attributes.as_property(each, step, self.model.files) for name, each in given.items()
-        }
+            name: attributes.as_property(each, step, self.model.files, self.arguments)
+            for name, each in given.items()
+        } | foreign.dependencies(step, self.opsets, self.model.functions)
         op = ops.Foreign(
             *(value for value in inputs if value is not None),
             *(self.value(name) for name in step.captured),

@@ -13,6 +13,7 @@ from mir.graph.builder import Builder
 
 from ..tensors import dtype_of
 from .node import Lowered, Node, as_scalar, lowers
+from .precision import in_float32
 
 
 @lowers("DFT")
@@ -32,6 +33,7 @@ def dft(b: Builder, node: Node) -> Lowered:
 
 
 @lowers("STFT")
+@in_float32
 def stft(b: Builder, node: Node) -> Lowered:
     signal, window, length = node[0], node.optional(2), node.optional(3)
     if signal.rank == 2:  # PyTorch leaves out the axis that tells real from complex.

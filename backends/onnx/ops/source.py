@@ -13,6 +13,7 @@ from mir.importing.attributes import UnsupportedError
 
 from ..tensors import dtype_of
 from .node import Lowered, Node, as_scalar, lowers
+from .precision import widened
 
 _CONSTANT_DTYPES = {
     "value": None,
@@ -54,7 +55,7 @@ def size(b: Builder, node: Node) -> Lowered:
 @lowers("Range")
 def arange(b: Builder, node: Node) -> Lowered:
     bounds = [as_scalar(b, node[index]) for index in range(3)]
-    dtype, stash = node[0].known_dtype, dtype_of(node.get("stash_type", 1))
+    dtype, stash = node[0].known_dtype, dtype_of(node.get("stash_type") or 1)
     if dtype.name in ("float16", "bfloat16"):
         bounds = [b.cast(bound, stash) for bound in bounds]
     return b.cast(b.add(ops.Range(*bounds)), dtype)
@@ -94,8 +95,10 @@ def random(b: Builder, node: Node) -> Lowered:
         distribution, offset = "uniform", node.get("low", 0.0)
         scale = node.get("high", 1.0) - offset
     draws = _draw(b, node, dims, distribution, _result_dtype(node))
-    scaled = b.scaled(draws, scale)
-    return scaled if offset == 0 else b.plus(scaled, offset)
+    if (scale, offset) == (1, 0):
+        return draws
+    scaled = b.scaled(widened(b, draws), scale)
+    return b.cast(scaled if offset == 0 else b.plus(scaled, offset), draws.known_dtype)
 
 
 @lowers("Bernoulli")

@@ -11,10 +11,13 @@ from mir import Graph, MirError
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import expand_integer_ops
 
+from .. import source_fields
+from ..ops.schemas import OLDEST_OPSET
 from .data_file import DataFile, check_companion
-from .emitter import OLDEST_OPSET
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter
+from .nodes import Body
+from .old_opsets import BASE_OPSET, check_types
 from .serialise import Serialiser
 
 __all__ = ["check_companion", "write"]
@@ -23,31 +26,63 @@ _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 
 
 def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: bool | None = None) -> None:
-    """By default at the lowest opset that needs no op decomposed, and with large weights in `path`.data."""
+    """Writes the model. By default, large weights go to `path`.data."""
     refuse_other_formats(graph)
     graph = graph.copy()
     expand_integer_ops(graph)
     remove_dead_code(graph)  # which must not call for a newer opset
-    newest = onnx.defs.onnx_opset_version()
-    if opset is not None and not OLDEST_OPSET <= opset <= newest:
-        raise MirError(f"mir writes opsets {OLDEST_OPSET} to {newest}, not {opset}.")
-    if opset is None:
-        trial = OnnxWriter(newest, is_trial=True)
-        trial.write_main(graph)
-        opset = pinned_opset(graph, trial.default_opset)
-    writer = OnnxWriter(opset)
-    serialiser = Serialiser(writer.write_main(graph))
-    imports = [
-        helper.make_opsetid(domain, version) for domain, version in {"": opset, **writer.domains}.items()
-    ]
-    ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
-    model = onnx.ModelProto(producer_name="mir", ir_version=ir_version, opset_import=imports)
-    helper.set_model_props(model, graph.metadata)
+    model, body = _lower_at_default_opset(graph) if opset is None else _lower(graph, OnnxWriter(opset))
+    serialiser = Serialiser(body)
     if external_data is None:
         external_data = serialiser.weight_bytes > _LARGEST_EMBEDDED_BYTES
     elif not external_data and serialiser.weight_bytes > onnx.checker.MAXIMUM_PROTOBUF:
         raise MirError("an ONNX file holds 2 GB at most. Leave `external_data` out, or set it to True.")
     data_file = DataFile(path.with_name(f"{path.name}.data"))
     serialiser.fill(model.graph, graph.name or "main", data_file if external_data else None)
+    source_fields.restore(graph, model)
     data_file.seal(model)
     path.write_bytes(model.SerializeToString())
+
+
+def _lower_at_default_opset(graph: Graph) -> tuple[onnx.ModelProto, Body]:
+    """The nearest to an ONNX source's that holds the graph, else the lowest that decomposes no op."""
+    source = source_fields.source_opset(graph)
+    if source is not None and (lowered := _try_opset(graph, source)) is not None:
+        return lowered
+    trial = OnnxWriter(onnx.defs.onnx_opset_version(), is_trial=True)
+    trial.write_main(graph)
+    if source is not None:
+        nearest = max(trial.required_opset, min(source, trial.advisable_opset))
+        if (lowered := _try_opset(graph, pinned_opset(graph, nearest))) is not None:
+            return lowered
+    return _lower(graph, OnnxWriter(pinned_opset(graph, trial.default_opset)))
+
+
+def _try_opset(graph: Graph, opset: int) -> tuple[onnx.ModelProto, Body] | None:
+    writer = OnnxWriter(opset)
+    try:
+        lowered = _lower(graph, writer)
+    except MirError:
+        return None
+    return lowered if writer.runs_in_onnxruntime else None
+
+
+def _lower(graph: Graph, writer: OnnxWriter) -> tuple[onnx.ModelProto, Body]:
+    """A model that lacks only its graph, and that graph's nodes."""
+    opset, newest = writer.opset, onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opset <= newest:
+        raise MirError(f"mir writes opsets {OLDEST_OPSET} to {newest}, not {opset}.")
+    body = writer.write_main(graph)
+    imports = [helper.make_opsetid(*entry) for entry in {"": opset, **writer.domains}.items()]
+    # Before IR version 4 every weight had to be an input too, and before 8 a model had no functions.
+    ir_version = max(
+        helper.find_min_ir_version_for(imports, ignore_unknown=True), 8 if writer.functions else 4
+    )
+    model = onnx.ModelProto(
+        producer_name="mir", ir_version=ir_version, opset_import=imports, functions=writer.functions.values()
+    )
+    if opset < BASE_OPSET:
+        check_types(
+            onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph=Serialiser(body).outline())
+        )
+    return model, body

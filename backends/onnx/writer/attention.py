@@ -8,6 +8,7 @@ import numpy as np
 from mir import Value, ops
 from mir.passes.matching import is_quantized, made_by
 
+from .emitter import came_from
 from .layout import LayoutRules
 from .nodes import Tensor
 
@@ -36,6 +37,9 @@ class AttentionRules(LayoutRules):
             return False
         same_batch = op.query.dims[0] == op.key.dims[0] == op.value.dims[0]
         same_heads = op.key.dims[1] == op.value.dims[1]
+        self.prefer_before(25)
+        if self.opset >= 25 and not (self.is_trial or came_from(op, "Attention")):
+            return False  # ONNX Runtime has no kernel for that version
         return same_batch and same_heads and (op.scale is None or op.scale > 0) and self.since(23)
 
     def _native_attention(

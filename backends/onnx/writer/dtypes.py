@@ -19,6 +19,7 @@ from .emitter import Emitter, element_type
 from .nodes import Node, Tensor
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_HALVES = {np.dtype(np.float16), _BFLOAT16}
 # ONNX allows these ops on more integer types than ONNX Runtime has kernels for.
 _MISSING_KERNELS = {
     op_type: dtypes.split()
@@ -42,6 +43,7 @@ _EXACT_IN_FLOATS = (
     ops.IsNaN,
     ops.MaxPool,
     ops.PixelRearrange,
+    ops.ReduceLogSumExp,
     ops.Round,
 )
 # Written out, these would compute in integers where they need fractions.
@@ -50,7 +52,6 @@ _ONLY_ON_FLOATS = (
     ops.Atan2,
     ops.Gelu,
     ops.Log1p,
-    ops.ReduceLogSumExp,
     ops.TrailingNorm,
 )
 # Their weights may have another dtype than x, which ONNX mostly forbids.
@@ -87,6 +88,8 @@ class Widening(Emitter):
         """Nodes of an attempt that is given up go unused, and are pruned."""
         if isinstance(op, _ONLY_ON_FLOATS) and not self.may_be_real(op.inputs[0]):
             self.refuse(f"this op on {op.inputs[0].dtype}", "Cast its operands first.")
+        if isinstance(op, ops.Scatter) and op.combine != "replace" and op.x.dtype in _HALVES:
+            return self._attempt_as(op, operands, _HALVES, np.dtype(np.float32)).results
         if isinstance(op, _NORMS) and len(dtypes := self._plain_dtypes(op)) > 1:
             common = np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
             return self._attempt_as(op, operands, dtypes, common).results

@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper
+from onnx import FunctionProto, helper
 
 from mir import MirError, Operation, Value, Visitor, ops
 from mir.core.attributes import hashable
 from mir.core.types import Array, DType, is_float
 
+from ..structure import FunctionKey
 from .nodes import Body, Node, Tensor
+from .old_opsets import BASE_OPSET, downgrade
 
-OLDEST_OPSET = 13
 Written = Tensor | Sequence[Tensor]
 _SHARED_CONSTANT_BYTES = 256
 
@@ -35,10 +36,12 @@ class Emitter(Visitor[Written]):
     def __init__(self, opset: int, *, is_trial: bool = False) -> None:
         self.is_trial = is_trial  # only run to learn `default_opset`
         self.opset = opset
-        self._wanted_opset = OLDEST_OPSET  # the lowest at which nothing so far is decomposed
-        self._required_opset = OLDEST_OPSET
-        self._advisable_opset = opset
+        self._wanted_opset = BASE_OPSET  # the lowest at which nothing so far is decomposed
+        self.required_opset = BASE_OPSET
+        self.advisable_opset = opset
+        self.runs_in_onnxruntime = True
         self.domains: dict[str, int] = {}
+        self.functions: dict[FunctionKey, FunctionProto] = {}  # that Foreign ops call
         self.body = Body()
         self.node_name = ""
         self.tensors: dict[Value, Tensor] = {}  # lets a rule write several ops as one node
@@ -48,11 +51,18 @@ class Emitter(Visitor[Written]):
 
     @property
     def default_opset(self) -> int:
-        return max(self._required_opset, min(self._wanted_opset, self._advisable_opset))
+        return max(self.required_opset, min(self._wanted_opset, self.advisable_opset))
 
     def prefer_before(self, opset: int) -> None:
         """By default, decompose ops sooner than reach `opset`."""
-        self._advisable_opset = min(self._advisable_opset, opset - 1)
+        self.advisable_opset = min(self.advisable_opset, opset - 1)
+
+    def needs_kernel(self, *, since: int = 0, before: int | None = None) -> None:
+        """ONNX Runtime has the node's kernel only in these opsets, which the default one then is among."""
+        self.required_opset = max(self.required_opset, since)
+        if before is not None:
+            self.prefer_before(before)
+        self.runs_in_onnxruntime &= since <= self.opset and (before is None or self.opset < before)
 
     def since(self, opset: int) -> bool:
         """Whether a form that came with `opset` can be used. Asking makes it count for the default."""
@@ -60,7 +70,7 @@ class Emitter(Visitor[Written]):
         return self.opset >= opset
 
     def require(self, opset: int, what: str = "it") -> None:
-        self._required_opset = max(self._required_opset, opset)
+        self.required_opset = max(self.required_opset, opset)
         if not self.since(opset):
             raise MirError(f"ONNX has no form for {what} before opset {opset}. Choose that opset, or none.")
 
@@ -72,7 +82,8 @@ class Emitter(Visitor[Written]):
     def nodes(self, op_type: str, count: int, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
         outputs = [Tensor() for _ in range(count)]
         given = {name: value for name, value in attributes.items() if value is not None}
-        self.body.nodes.append(Node(op_type, inputs, outputs, given, self.node_name))
+        node = Node(op_type, inputs, outputs, given, self.node_name)
+        self.body.nodes += [node] if self.opset >= BASE_OPSET else downgrade(node, self.opset)
         return outputs
 
     def node(self, op_type: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
@@ -87,7 +98,8 @@ class Emitter(Visitor[Written]):
     # Constants
 
     def constant(self, data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        array: Array = np.asarray(data, dtype)
+        with np.errstate(over="ignore"):  # a bound past float16's range is an infinity
+            array: Array = np.asarray(data, dtype)
         if array.nbytes > _SHARED_CONSTANT_BYTES:
             return Tensor(array=array)
         return self._small_constants.setdefault(hashable(array), Tensor(array=array))

@@ -6,10 +6,11 @@ import onnx
 
 from mir import Graph, MirError, ops
 
-from ..foreign import CAPTURED, OPSET, node_for, opsets_for
-from .emitter import OLDEST_OPSET, Emitter, Written
+from ..foreign import CAPTURED, OPSET, functions_for, node_for, opsets_for
+from ..ops.schemas import OLDEST_OPSET
+from ..structure import domain_of, graphs_in
+from .emitter import Emitter, Written
 from .nodes import Node, Tensor
-from .serialise import graphs_in
 
 
 def refuse_other_formats(graph: Graph) -> None:
@@ -30,8 +31,8 @@ def pinned_opset(graph: Graph, wanted: int) -> int:
 
 
 def _nodes_of(op: ops.Foreign) -> list[onnx.NodeProto]:
-    """The op's own node, and those of its subgraphs at any depth."""
-    nodes = [node_for(op, [], [])]
+    """The op's own node, and those of its subgraphs and functions at any depth."""
+    nodes = [node_for(op, [], []), *(node for function in functions_for(op) for node in function.node)]
     for node in nodes:
         nodes += [
             inner for attribute in node.attribute for graph in graphs_in(attribute) for inner in graph.node
@@ -63,6 +64,7 @@ class ForeignRules(Emitter):
                 f"it was written for opset {opsets['']}, and means something else in opset {self.opset}."
             )
         self.domains.update((domain, version) for domain, version in opsets.items() if domain)
+        self.functions.update(((domain_of(f), f.name, f.overload), f) for f in functions_for(op))
         results = [Tensor() for _ in op.outputs]
         tensors = {str(number): tensor for number, tensor in enumerate([*operands, *results])}
         proto = node_for(op, list(tensors)[: len(operands)], list(tensors)[len(operands) :])

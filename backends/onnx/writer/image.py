@@ -10,10 +10,13 @@ import numpy as np
 from mir import ops
 from mir.core.types import is_float
 from mir.passes.transposes import inverse
-from mir.symbolic.dim import Size
+from mir.symbolic.dim import Size, all_static
 
 from .emitter import Emitter
 from .nodes import Tensor
+
+_EXACT_DENOMINATOR = 16  # a multiple of 1/16 times a size is exact in float32, for results up to 2^20
+_MARGIN = 2**-22  # above the two float32 roundings, of the scale and of its product with the size
 
 
 def _interpolation_order(op: ops.Resize) -> list[int]:
@@ -62,7 +65,7 @@ class ImageRules(Emitter):
             attributes |= {"antialias": op.antialias, "keep_aspect_ratio_policy": op.aspect_ratio}
         by_scales = is_float(op.target.known_dtype)
         if by_scales and op.target.dtype != np.float32:
-            target = self._narrowed_scales(op, target)
+            target = self._float32_scales(op, x, target)
         order = _interpolation_order(op)
         x, axes = self.transpose(x, order), [order.index(axis) for axis in op.axes]
         if axes != list(range(op.x.rank)):
@@ -84,14 +87,31 @@ class ImageRules(Emitter):
         y = self.node("Resize", x, region, *((target,) if by_scales else (None, target)), **attributes)
         return self.transpose(y, inverse(order))
 
-    def _narrowed_scales(self, op: ops.Resize, scales: Tensor) -> Tensor:
-        """As float32, rounded up where rounding down would lose the output a cell."""
-        if scales.array is None:
+    def _float32_scales(self, op: ops.Resize, x: Tensor, scales: Tensor) -> Tensor:
+        """The nearest float32 scales that give the sizes which the op's own scales give.
+
+        floor(360 * 0.7) is 251 in float64 and 252 in float32, so each scale is kept a few float32 roundings
+        away from those that give the next size up or down.
+        """
+        known = scales.array
+        if known is not None and not (known * _EXACT_DENOMINATOR % 1).any():
+            return self.constant(known, np.float32)
+        if op.target.dtype != np.float64:
             return self.cast(scales, np.float32)
-        narrow = scales.array.astype(np.float32)
-        return self.constant(
-            np.where(narrow < scales.array, np.nextafter(narrow, np.float32(np.inf)), narrow)
+        if known is not None and (static := all_static([op.x.dims[axis] for axis in op.axes])) is not None:
+            sizes, divisors = np.floor(static * known), np.maximum(static, 1)
+            bounded = np.clip(known, sizes / divisors * (1 + _MARGIN), (sizes + 1) / divisors * (1 - _MARGIN))
+            return self.constant(np.where(known % 1, bounded, known), np.float32)
+        one = self.constant(1, np.float64)
+        lengths = self.node("Max", self.cast(self.dims(x, op.axes), np.float64), one)
+        below = self.node("Floor", self.node("Mul", lengths, scales))
+        lowest, highest = (
+            self.node("Mul", self.node("Div", size, lengths), self.constant(factor, np.float64))
+            for size, factor in ((below, 1 + _MARGIN), (self.node("Add", below, one), 1 - _MARGIN))
         )
+        nudged = self.node("Min", self.node("Max", scales, lowest), highest)
+        is_whole = self.node("Equal", self.node("Floor", scales), scales)
+        return self.node("Where", is_whole, self.cast(scales, np.float32), self.cast(nudged, np.float32))
 
     def _for_every_axis(
         self, x: Tensor, dims: Sequence[Size], axes: list[int], target: Tensor, by_scales: bool
@@ -111,13 +131,14 @@ class ImageRules(Emitter):
     def visit_GridSample(self, op: ops.GridSample, x: Tensor, grid: Tensor) -> Tensor:
         self.require(16 if op.x.rank == 4 else 20)
         if op.x.dtype == np.float64:
-            self.since(20)  # before it, ONNX Runtime samples float32 only
+            self.needs_kernel(since=20)
         mode = op.mode if self.opset >= 20 or op.mode == "nearest" else f"bi{op.mode}"
         return self.node(
             "GridSample", x, grid, mode=mode, padding_mode=op.padding, align_corners=op.align_corners
         )
 
     def visit_RoiAlign(self, op: ops.RoiAlign, *operands: Tensor) -> Tensor:
+        self.prefer_before(22)  # for which ONNX Runtime has no kernel
         if op.half_pixel:
             self.require(16, "half-pixel boxes")
         coordinates = "half_pixel" if op.half_pixel else "output_half_pixel"

@@ -31,6 +31,10 @@ class LayoutRules(Emitter):
         return self.node("Range", *operands)
 
     def visit_Random(self, op: ops.Random, shape: Tensor) -> Tensor:
+        if op.origin is not None and op.origin.op_type.startswith("Random"):
+            self.prefer_before(22)  # An ONNX source with this node keeps its opset.
+        else:
+            self.needs_kernel(before=22)
         seed = None if op.seed is None else float(op.seed % _SEED_MODULUS)
         op_type = f"Random{op.distribution.capitalize()}Like"
         return self.node(
@@ -42,12 +46,22 @@ class LayoutRules(Emitter):
         if op.zero_copies or (sizes is not None and all(isinstance(size, int) and size for size in sizes)):
             return self.node("Reshape", x, shape)
         # Without allowzero, a computed 0 would copy a dim.
-        if sizes is not None and 0 in sizes:
-            self.require(14, "a Reshape to an empty tensor")
         is_ranked = op.x.shape is not None and op.output.shape is not None and not op.fresh_symbols
         if self.opset < 14 and is_ranked and (target := constant_target(op.x, op.output.dims)) is not None:
             return self.reshape(x, target)
-        return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
+        return self._reshape_with_zeros(op, x, shape)
+
+    def _reshape_with_zeros(self, op: ops.View, x: Tensor, shape: Tensor) -> Tensor:
+        """A Reshape in which a computed 0 is a size of 0."""
+        if self.since(14):
+            return self.node("Reshape", x, shape, allowzero=1)
+        if op.output.shape is None:
+            self.require(14, "a Reshape to an unknown rank")
+        if any(bounds(size)[0] <= 0 for size in op.output.dims):
+            # A 0 copies the operand's dim, so give an empty operand a dim of 0 wherever the target has one.
+            column = self.reshape(x, [-1, *[1] * (op.output.rank - 1)])
+            x = self.node("Expand", column, self.cast(self.cast(shape, np.bool_), np.int64))
+        return self.node("Reshape", x, shape)
 
     def visit_Flatten(self, op: ops.Flatten, x: Tensor) -> Tensor:
         trailing = op.x.dims[op.last + 1 :]
@@ -60,7 +74,7 @@ class LayoutRules(Emitter):
         shape = self.concat(
             [self.dims(x, range(op.first)), merged, self.dims(x, range(op.last + 1, op.x.rank))]
         )
-        return self.node("Reshape", x, shape, allowzero=1 if self.since(14) else None)
+        return self._reshape_with_zeros(op, x, shape)
 
     def visit_Squeeze(self, op: ops.Squeeze | ops.Unsqueeze, x: Tensor) -> Tensor:
         return self.node(op.type_name, x, self.ints(op.axes)) if op.axes else x

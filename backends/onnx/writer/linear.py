@@ -27,6 +27,8 @@ class LinearRules(Emitter):
         if transpose is not None and is_transposed:
             weight = self.tensors[transpose.x]
         if op.x.shape is not None and op.x.rank == 2 and self.dtype_of(op.x).kind == "f":
+            if bias is None and self.opset < 11:  # it was required
+                bias = self.number(0, op)
             return self.node("Gemm", x, weight, bias, transB=None if is_transposed else 1)
         y = self.node(
             "MatMul", x, weight if is_transposed else self.transpose_operand(op.weight, weight, [1, 0])

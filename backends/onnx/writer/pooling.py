@@ -66,9 +66,10 @@ class PoolingRules(WindowRules):
     def visit_AvgPool(self, op: ops.AvgPool, x: Tensor) -> Tensor:
         x, padding = self.to_channels_first(op, x), fixed_padding(op, op.window_size)
         native = self._native_padding(op, padding)
-        if op.divisor is not None and _may_be_shorter_than_a_window(op) and not came_from(op, "AveragePool"):
+        if op.divisor is not None and _may_be_shorter_than_a_window(op):
             self.prefer_before(19)
-            if max(op.dilations) > 1 or (self.opset >= 19 and not self.is_trial):
+            is_too_new = max(op.dilations) > 1 or (self.opset >= 19 and not self.is_trial)
+            if is_too_new and not came_from(op, "AveragePool"):
                 self.refuse("a divisor for a window that may overhang, from opset 19 on")
         overhangs = (padding is not None and any(padding.overhang)) or _may_be_shorter_than_a_window(op)
         counts_all = op.divisor is not None or (op.include_pad and not overhangs)

@@ -41,7 +41,12 @@ class ReductionRules(Emitter):
         return self.nodes("TopK", 2, x, k, axis=op.axis, largest=op.largest)
 
     def visit_Softmax(self, op: ops.Softmax | ops.LogSoftmax, x: Tensor) -> Tensor:
-        return self.node(op.type_name, x, axis=op.axis)
+        if self.opset >= 13 or all(size == 1 for size in op.x.dims[op.axis + 1 :]):
+            return self.node(op.type_name, x, axis=op.axis)
+        # Before opset 13, the axis and all after it count as one.
+        last = op.x.rank - 1
+        swap = [{op.axis: last, last: op.axis}.get(axis, axis) for axis in range(op.x.rank)]
+        return self.transpose(self.node(op.type_name, self.transpose(x, swap), axis=last), swap)
 
     visit_LogSoftmax = visit_Softmax
 

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from mir.core.types import TensorType
 
+from ..structure import graphs_in
 from .data_file import DataFile
 from .emitter import element_type
 from .nodes import Body, Node, Tensor
@@ -29,10 +30,6 @@ def type_proto(type: TensorType) -> onnx.TypeProto:
         wrap = helper.make_sequence_type_proto if container == "sequence" else helper.make_optional_type_proto
         proto = wrap(proto)
     return proto
-
-
-def graphs_in(attribute: onnx.AttributeProto) -> list[onnx.GraphProto]:
-    return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
 class _Namer:
@@ -72,6 +69,15 @@ class Serialiser:
             if data_file is not None and array.nbytes > _INLINE_BYTES:
                 proto = data_file.move_out(proto)
             graph.initializer.append(proto)
+
+    def outline(self) -> onnx.GraphProto:
+        """The graph with an input in place of each weight, for checks that need only types."""
+        graph = self._fill_body(onnx.GraphProto(), self._main, "outline")
+        graph.input.extend(
+            helper.make_tensor_value_info(self._name(tensor), element_type(array.dtype), array.shape)
+            for tensor, array in self._initializers.items()
+        )
+        return graph
 
     def _name(self, tensor: Tensor | None) -> str:
         if tensor is None:

@@ -70,7 +70,7 @@ ROUNDING = {
     # It expects the rounding errors of a float32 transform, where the true value is 0.
     **dict.fromkeys(["dft_inverse", "dft_inverse_opset19"], 1e-6),
     # Two of its 192 float16 values are off by two units in the last place.
-    **dict.fromkeys(_with_expansions("attention_4d_causal_fp16"), 1e-3),
+    "attention_4d_causal_fp16_expanded": 1e-3,
     # They spell out log(sum(exp)) in the input's dtype, but expect what only LogSoftmax itself can give.
     **{
         f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}": error

@@ -244,3 +244,14 @@ def test_a_branch_for_an_empty_input_is_kept(question, length):
         y = If (c) <then_branch = a () => (t) {{ t = Neg (x) }}, else_branch = b () => (u) {{ u = Abs (x) }}>
     }}""")
     check_model(model, {"past": np.ones(length, np.float32), "x": f32(3)})
+
+
+def test_a_loop_counter_declared_as_a_vector_is_one():
+    model = parse("""
+        g (int64[1] n, bool[1] go) => (int64[A, 1] js, bool[A, 1] fs) {
+            js, fs = Loop(n, go)<body = step (int64[1] i, bool[1] c) => (bool[1] d, int64[1] j, bool[1] f) {
+                d = Identity(c)  j = Identity(i)  f = Identity(c)
+            }>
+        }
+    """)
+    check_model(model, {"n": np.int64([3]), "go": np.array([True])})

@@ -8,6 +8,7 @@ import mir
 from mir import ops
 from tests.support.checks import assert_close, run_onnxruntime
 
+from ..models import parse
 from .support import graph_of
 
 
@@ -54,10 +55,39 @@ def test_subgraphs_read_the_outer_tensors_under_their_new_names(exported, prepar
         assert_close(run_onnxruntime(written, feeds), run_onnxruntime(model, feeds))
 
 
-@pytest.mark.parametrize(
-    ("opset", "body", "message"),
-    [(12, "u = Softmax(x)", "written for opset 12"), (15, "u = other.Blur(x)", "version of other")],
-)
-def test_subgraphs_whose_meaning_would_change_are_refused(exported, opset, body, message):
-    with pytest.raises(mir.MirError, match=message):
-        exported(mir.load(model_with_an_unknown_if(opset, body)))
+def test_subgraphs_whose_meaning_would_change_are_refused(exported):
+    with pytest.raises(mir.MirError, match="written for opset 12"):
+        exported(mir.load(model_with_an_unknown_if(12, "u = Softmax(x)")), opset=13)
+
+
+def test_subgraphs_keep_the_versions_of_their_domains(exported):
+    written = onnx.load(exported(mir.load(model_with_an_unknown_if(15, "u = other.Blur(x)"))))
+    assert onnx.helper.make_opsetid("other", 3) in written.opset_import
+
+
+def test_a_node_that_waits_for_the_run_keeps_its_functions_weights_and_arguments(tmp_path):
+    """Squeeze hides the rank, so the Scan stays a Foreign op."""
+    model = parse("""
+        g (float[A, B, C] x) => (float[A, C] y) { y = local.Rows<slope = 0.25>(x) }
+        <domain: "local", opset_import: ["": 21, "local": 1]> Rows <slope> (p) => (q) {
+            flat = Squeeze(p)
+            q = Scan<num_scan_inputs = 1, body = step (float[3] r) => (float[3] o) <float[3] w = {1, 2, 3}> {
+                s = Add(r, w)  t = local.Minus(s)  o = LeakyRelu<alpha: float = @slope>(t)
+            }>(flat)
+        }
+        <domain: "local", opset_import: ["": 21]> Minus (p) => (q) { q = Neg(p) }
+    """)
+    feeds = {"x": np.ones((2, 1, 3), np.float32)}
+    expected = {"y": np.float32([[-0.5, -0.75, -1]] * 2)}
+    weight = model.functions[0].node[1].attribute[1].g.initializer[0]
+    (tmp_path / "w.bin").write_bytes(np.float32([1, 2, 3]).tobytes())
+    weight.ClearField("float_data")
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="w.bin")
+    (tmp_path / "source.onnx").write_bytes(model.SerializeToString())
+    mir.save(mir.load(tmp_path / "source.onnx"), tmp_path / "m.mir")
+    (tmp_path / "w.bin").unlink()
+    graph = mir.load(tmp_path / "m.mir")
+    assert_close(mir.run(graph, feeds), expected)
+    mir.save(graph, tmp_path / "m.onnx")
+    assert_close(run_onnxruntime(tmp_path / "m.onnx", feeds), expected)
