@@ -130,7 +130,7 @@ def mean_variance_norm(b: Builder, node: Node) -> Lowered:
         axes = [0, *range(1 if node.flag("across_channels") else 2, x.rank)]
         divides = node.flag("normalize_variance", True)
     else:
-        axes = node.get("axes", (0, 2, 3)) or range(x.rank)
+        axes = list(node.get("axes", (0, 2, 3)) or range(x.rank))
     mean, variance = moments(b, x, axes)
     centred, deviation = b.minus(x, mean), b.plus(b.add(ops.Sqrt(variance)), node.get("epsilon", 1e-9))
     return b.divide(centred, deviation) if divides else centred

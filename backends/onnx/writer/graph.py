@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mir import Graph, MirError, Operation, Value, ops
 from mir.base.errors import located
-from mir.core.types import TensorType
+from mir.core.types import BOOL, INT64, TensorType
 
 from .attention import AttentionRules
 from .container import ContainerRules
@@ -22,6 +22,7 @@ from .pooling import PoolingRules
 from .quantization import computes_on_real_numbers
 from .reduction import ReductionRules
 
+_TRUTH = TensorType(BOOL, ())
 # The opset that brought each family of dtypes; the first prefix that fits counts.
 _DTYPE_OPSETS = {
     "float8_e8m0": 24,
@@ -134,8 +135,29 @@ class OnnxWriter(
     def visit_Scan(self, op: ops.Scan, *operands: Tensor) -> Written:
         count = op.carried_count + op.scanned_count
         body = self._write_body(op.body, operands[count:])
+        if any(value.shape is None for value in op.body.outputs):
+            return self._scan_as_loop(
+                op, body, operands[: op.carried_count], operands[op.carried_count : count]
+            )
         return self.nodes(
             "Scan", len(op.outputs), *operands[:count], body=body, num_scan_inputs=op.scanned_count
+        )
+
+    def _scan_as_loop(
+        self, op: ops.Scan, body: Body, carried: Sequence[Tensor], scanned: Sequence[Tensor]
+    ) -> Written:
+        """ONNX Runtime's Scan needs the rank of every result of its body, and its Loop does not."""
+        counter, condition = Tensor(), Tensor()
+        with self.inside(Body()) as start:
+            for (row, _), x in zip(body.inputs[len(carried) :], scanned, strict=True):
+                self.node("Gather", x, counter)
+                start.nodes[-1].outputs = [row]
+            goes_on = self.node("Identity", condition)
+        body.nodes[:0] = start.nodes
+        body.inputs = [(counter, TensorType(INT64, ())), (condition, _TRUTH), *body.inputs[: len(carried)]]
+        body.outputs.insert(0, (goes_on, _TRUTH))
+        return self.nodes(
+            "Loop", len(op.outputs), self.dims(scanned[0], 0), self.constant(True), *carried, body=body
         )
 
     def visit_Operation(self, op: Operation, *operands: Tensor) -> Written:

@@ -65,8 +65,9 @@ def test_subgraphs_keep_the_versions_of_their_domains(exported):
     assert onnx.helper.make_opsetid("other", 3) in written.opset_import
 
 
-def test_a_node_that_waits_for_the_run_keeps_its_functions_weights_and_arguments(tmp_path):
-    """Squeeze hides the rank, so the Scan stays a Foreign op."""
+@pytest.mark.parametrize("axis", [0, -2])
+def test_a_scan_of_unknown_rank_keeps_its_functions_weights_and_arguments(tmp_path, axis):
+    """Squeeze hides the rank, so with a negative axis the Scan stays a Foreign op until it runs."""
     model = parse("""
         g (float[A, B, C] x) => (float[A, C] y) { y = local.Rows<slope = 0.25>(x) }
         <domain: "local", opset_import: ["": 21, "local": 1]> Rows <slope> (p) => (q) {
@@ -77,6 +78,7 @@ def test_a_node_that_waits_for_the_run_keeps_its_functions_weights_and_arguments
         }
         <domain: "local", opset_import: ["": 21]> Minus (p) => (q) { q = Neg(p) }
     """)
+    model.functions[0].node[1].attribute.append(onnx.helper.make_attribute("scan_input_axes", [axis]))
     feeds = {"x": np.ones((2, 1, 3), np.float32)}
     expected = {"y": np.float32([[-0.5, -0.75, -1]] * 2)}
     weight = model.functions[0].node[1].attribute[1].g.initializer[0]

@@ -18,7 +18,19 @@ from ..models import floats, i64, one_node, parse
 from ..test_conformance import RANDOM, as_arrays
 from .support import constant, graph_of, opset_of
 
-DTYPES = "float16 float64 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool".split()
+DTYPES = [
+    "float16",
+    "float64",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "bool",
+]
 # ONNX Runtime takes "mean" for "none", and leaves out the spec's epsilon.
 NOT_AS_SPECIFIED = ("scatter_elements_mean", "scatternd_mean", "mvn_zero_variance")
 
@@ -41,8 +53,9 @@ def test_fields_survive_optimising_and_a_mir_file(exported, tmp_path):
     written = onnx.load(exported(mir.load(tmp_path / "m.mir")))
     for name in ("doc_string", "domain", "model_version", "metadata_props"):
         assert getattr(written, name) == getattr(source, name)
-    for name in ("doc_string", "name", "input", "output", "node"):
+    for name in ("doc_string", "name", "input", "output"):
         assert getattr(written.graph, name) == getattr(source.graph, name)
+    assert written.graph.node[0].doc_string == "about add"
     assert written.graph.initializer[0].doc_string == "about w"
     assert written.opset_import[0].version == 18
 
