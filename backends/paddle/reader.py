@@ -8,12 +8,12 @@ from mir.base.errors import MirError, located
 from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions, check_model_file
 
-from . import legacy, pir
-from .legacy_ops import SIGNATURES
-from .ops import LOWERINGS
-from .program import Variable, damaged
-from .translator import translate
-from .weights import read_weights
+from .file import legacy, pir
+from .file.legacy_ops import SIGNATURES
+from .file.program import Variable, damaged
+from .file.weights import read_weights
+from .importer import add_program
+from .ops import RULES
 
 _GRAPH_SUFFIXES = (".json", ".pdmodel")  # by preference
 _PADDLE_1_NAMES = {"__model__": "__params__", "model": "params"}
@@ -34,12 +34,12 @@ def read(source: Path, options: ReadOptions) -> Graph:
         if variable.dtype is None:
             damaged(f"the input '{name}' is no tensor of numbers")
         graph.input(name, variable.dtype, options.input_shape(name, _declared_shape(variable, position)))
-    translate(program, weights, graph, trusts_shapes=not options.has_shapes)
+    add_program(program, weights, graph, is_resized=options.has_shapes)
     return graph
 
 
 def supported_ops() -> list[str]:
-    return sorted({*LOWERINGS, *SIGNATURES, "if", "while", "conditional_block", "select_input"})
+    return sorted({*RULES, *SIGNATURES, "if", "while", "conditional_block", "select_input"})
 
 
 def _graph_file(source: Path) -> Path:

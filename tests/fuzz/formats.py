@@ -13,8 +13,8 @@ import onnx
 
 import mir
 from mir import demo
-from mir.backends.caffe.schema import StoredNet
-from mir.backends.paddle.schema import ProgramMessage
+from mir.backends.caffe.file.schema import StoredNet
+from mir.backends.paddle.file.schema import ProgramMessage
 from tests.backends.caffe import recorded
 from tests.backends.caffe import test_against_opencv as caffe
 from tests.backends.caffe.nets import write_net

@@ -12,16 +12,17 @@ from mir.graph.builder import END, Builder, Integer
 from mir.importing.attributes import Attributes, UnsupportedError
 from mir.importing.boxes import halves, moved_anchors
 
-from ..layer import Layer, lowers
+from .node import CaffeNode, lowers
 
 _MOST_PRIORS_PER_CELL = 1024
 
 
-@lowers("PriorBox", block="prior_box")
-def prior_box(layer: Layer, b: Builder) -> Value:
+@lowers("PriorBox")
+def prior_box(b: Builder, node: CaffeNode) -> Value:
     """(1, 2, 4 * boxes): the boxes around each cell of the first bottom, then their variances."""
-    parameters, (rows, columns) = layer.parameters, b.sizes(layer.image(0))[2:]
-    image = _given_pair(parameters, b, "img_size", "img") or _pair(b, b.sizes(layer.image(1))[2:])
+    parameters, (rows, columns) = node.attributes, b.sizes(node.image(0))[2:]
+    node.ignore_inputs(1)  # where `img_size` takes its place
+    image = _given_pair(parameters, b, "img_size", "img") or _pair(b, b.sizes(node.image(1))[2:])
     step = _given_pair(parameters, b, "step", "step") or b.divide(image, _pair(b, [rows, columns]))
     places = b.along_axis(b.arange(0, columns), 1, 3), b.along_axis(b.arange(0, rows), 0, 3)
     cells = b.cast(b.stack([b.broadcast(each, [rows, columns, 1]) for each in places], 3), np.float32)
@@ -79,20 +80,20 @@ def _clipped(parameters: Attributes, b: Builder, boxes: Value) -> Value:
     return b.add(ops.Clip(boxes, min=0, max=1)) if parameters.get("clip", False) else boxes
 
 
-@lowers("DetectionOutput", block="detection_output")
-def detection_output(layer: Layer, b: Builder) -> Value:
+@lowers("DetectionOutput")
+def detection_output(b: Builder, node: CaffeNode) -> Value:
     """(1, 1, detections, 7): image, class, score and box, in the order of image, class and falling score."""
-    parameters, batch = layer.parameters, b.size(layer.x, 0)
-    if len(layer.bottoms) > 3:
+    parameters, batch = node.attributes, b.size(node.x, 0)
+    if len(node.inputs) > 3:
         raise UnsupportedError("only the form with offsets, scores and priors as its bottoms is supported")
     classes, suppression = parameters["num_classes"], Attributes(parameters.get("nms_param", {}))
     suppression.expect("eta", 1)
-    priors = b.reshape(b.gather(layer.bottom(2), 0, 0), [2, -1, 4])
+    priors = b.reshape(b.gather(node[2], 0, 0), [2, -1, 4])
     count = b.size(priors, 1)
 
     # From here on the axes are image, class and candidate.
-    scores = b.transpose(b.reshape(layer.bottom(1), [batch, count, classes]), (0, 2, 1))
-    offsets = b.reshape(layer.x, [batch, count, 1 if parameters.get("share_location", True) else classes, 4])
+    scores = b.transpose(b.reshape(node[1], [batch, count, classes]), (0, 2, 1))
+    offsets = b.reshape(node.x, [batch, count, 1 if parameters.get("share_location", True) else classes, 4])
     boxes = _clipped(parameters, b, _decoded(parameters, b, b.transpose(offsets, (0, 2, 1, 3)), priors))
     scores, places = _best(b, scores, suppression.get("top_k", -1))
     boxes = b.add(ops.Gather(b.broadcast(boxes, [batch, classes, count, 4]), places, axis=2, batch_dims=2))

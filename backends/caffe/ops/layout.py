@@ -11,42 +11,42 @@ from mir import MirError, Value, ops
 from mir.graph.builder import Builder, Integer
 from mir.symbolic.condition import at_least
 
-from ..layer import Layer, lowers
+from .node import CaffeNode, lowers
 
 
 @lowers("Split", "Silence")
-def copies(layer: Layer, b: Builder) -> list[Value]:
-    return [layer.x] * layer.top_count
+def copies(b: Builder, node: CaffeNode) -> list[Value]:
+    return node.operands()[:1] * len(node.outputs)
 
 
 @lowers("Concat")
-def concat(layer: Layer, b: Builder) -> Value:
-    axis = layer.axis(1, "concat_dim" if "concat_dim" in layer.parameters else "axis")
-    return b.concat(layer.bottoms, axis)
+def concat(b: Builder, node: CaffeNode) -> Value:
+    axis = node.axis(1, "concat_dim" if "concat_dim" in node.attributes else "axis")
+    return b.concat(node.operands(), axis)
 
 
 @lowers("Slice")
-def slice_layer(layer: Layer, b: Builder) -> Sequence[Value]:
-    axis = layer.axis(1, "slice_dim" if "slice_dim" in layer.parameters else "axis")
-    length, points = b.size(layer.x, axis), (0, *layer.parameters.get("slice_point", ()))
+def slice_layer(b: Builder, node: CaffeNode) -> Sequence[Value]:
+    axis = node.axis(1, "slice_dim" if "slice_dim" in node.attributes else "axis")
+    length, points = b.size(node.x, axis), (0, *node.get("slice_point", ()))
     if len(points) > 1:
         rest = b.calculate(ops.Sub, length, points[-1])
         sizes = [*(stop - start for start, stop in itertools.pairwise(points)), rest]
     else:
-        count = max(layer.top_count, 1)
+        count = max(len(node.outputs), 1)
         sizes = [length // count if isinstance(length, int) else b.divide(length, count)] * count
-    return b.add_all(ops.Split(layer.x, b.ints(sizes), axis=axis))
+    return b.add_all(ops.Split(node.x, b.ints(sizes), axis=axis))
 
 
 @lowers("Flatten")
-def flatten(layer: Layer, b: Builder) -> Value:
-    return b.add(ops.Flatten(layer.x, first=layer.axis(1), last=layer.axis(-1, "end_axis")))
+def flatten(b: Builder, node: CaffeNode) -> Value:
+    return b.add(ops.Flatten(node.x, first=node.axis(1), last=node.axis(-1, "end_axis")))
 
 
 @lowers("Reshape")
-def reshape(layer: Layer, b: Builder) -> Value:
+def reshape(b: Builder, node: CaffeNode) -> Value:
     """The shape replaces `num_axes` axes from `axis` on, and a 0 in it copies a dim."""
-    x, parameters = layer.x, layer.parameters
+    x, parameters = node.x, node.attributes
     start, count = parameters.get("axis", 0), parameters.get("num_axes", -1)
     start += x.rank + 1 if start < 0 else 0
     stop = x.rank if count == -1 else start + count
@@ -61,47 +61,49 @@ def reshape(layer: Layer, b: Builder) -> Value:
 
 
 @lowers("Permute")
-def permute(layer: Layer, b: Builder) -> Value:
-    order = layer.parameters.get("order", ())
-    return b.transpose(layer.x, [*order, *(axis for axis in range(layer.x.rank) if axis not in order)])
+def permute(b: Builder, node: CaffeNode) -> Value:
+    order = node.get("order", ())
+    return b.transpose(node.x, [*order, *(axis for axis in range(node.x.rank) if axis not in order)])
 
 
 @lowers("Tile")
-def tile(layer: Layer, b: Builder) -> Value:
-    tiled, count = layer.axis(1), layer.parameters["tiles"]
-    return b.add(ops.Tile(layer.x, b.ints([count if axis == tiled else 1 for axis in range(layer.x.rank)])))
+def tile(b: Builder, node: CaffeNode) -> Value:
+    tiled, count = node.axis(1), node.attributes["tiles"]
+    return b.add(ops.Tile(node.x, b.ints([count if axis == tiled else 1 for axis in range(node.x.rank)])))
 
 
 @lowers("Crop")
-def crop(layer: Layer, b: Builder) -> Value:
-    x, model, axes = layer.x, layer.bottom(1), range(layer.axis(2), layer.x.rank)
-    offsets = layer.parameters.get("offset", (0,))
+def crop(b: Builder, node: CaffeNode) -> Value:
+    x, model, axes = node.x, node[1], range(node.axis(2), node.x.rank)
+    offsets = node.get("offset", (0,))
     offsets = offsets * len(axes) if len(offsets) == 1 else offsets
     if len(offsets) != len(axes) or model.rank != x.rank:
         raise MirError("it needs bottoms of one rank, and one offset, or one for each cropped axis.")
     stops: list[Integer] = []
     for axis, offset in zip(axes, offsets, strict=True):
         # A Slice would stop at the end, where Caffe refuses.
-        b.graph.constraint_set.add(at_least(x.dims[axis], offset + model.dims[axis]), f"Crop '{layer.name}'")
+        b.graph.constraint_set.add(
+            at_least(x.dims[axis], offset + model.dims[axis]), f"Crop '{node.origin.name}'"
+        )
         stops.append(b.calculate(ops.Add, b.size(model, axis), offset))
     return b.add(ops.Slice(x, b.ints(offsets), b.ints(stops), b.ints([1] * len(axes)), axes=axes))
 
 
 @lowers("BatchReindex")
-def batch_reindex(layer: Layer, b: Builder) -> Value:
-    return b.gather(layer.x, b.cast(layer.bottom(1), np.int64), 0)
+def batch_reindex(b: Builder, node: CaffeNode) -> Value:
+    return b.gather(node.x, b.cast(node[1], np.int64), 0)
 
 
 @lowers("Filter")
-def filter_samples(layer: Layer, b: Builder) -> list[Value]:
+def filter_samples(b: Builder, node: CaffeNode) -> list[Value]:
     """The last bottom says which samples of the others stay."""
-    selector = b.reshape(layer.bottom(max(len(layer.bottoms) - 1, 1)), [b.size(layer.x, 0)])
+    selector = b.reshape(node[max(len(node.inputs) - 1, 1)], [b.size(node.x, 0)])
     kept = b.squeeze(b.add(ops.NonZero(selector)), [0])
-    return [b.gather(x, kept, 0) for x in layer.bottoms[:-1]]
+    return [b.gather(x, kept, 0) for x in node.operands()[:-1]]
 
 
-@lowers("ShuffleChannel", block="shuffle_channel")
-def shuffle_channel(layer: Layer, b: Builder) -> Value:
-    x = layer.x
-    grouped = b.reshape(x, [b.size(x, 0), layer.parameters.get("group", 1), -1, *b.sizes(x)[2:]])
+@lowers("ShuffleChannel")
+def shuffle_channel(b: Builder, node: CaffeNode) -> Value:
+    x = node.x
+    grouped = b.reshape(x, [b.size(x, 0), node.get("group", 1), -1, *b.sizes(x)[2:]])
     return b.add(ops.Flatten(b.move_axis(grouped, 1, 2), first=1, last=2))

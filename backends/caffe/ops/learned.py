@@ -9,69 +9,69 @@ from mir.core.types import Shape
 from mir.graph.builder import Builder
 from mir.symbolic.dim import product
 
-from ..layer import Layer, lowers
+from .node import CaffeNode, lowers
 
 
 @lowers("Parameter")
-def parameter(layer: Layer, b: Builder) -> Value:
-    return layer.weight(0, layer.parameters.get("shape", ()))
+def parameter(b: Builder, node: CaffeNode) -> Value:
+    return node.weight(b, 0, node.get("shape", ()))
 
 
-@lowers("InnerProduct", block="inner_product")
-def inner_product(layer: Layer, b: Builder) -> Value:
-    axis, outputs = layer.axis(1), layer.parameters["num_output"]
-    inputs = product(layer.x.dims[axis:])
-    x = layer.x if axis == layer.x.rank - 1 else b.add(ops.Flatten(layer.x, first=axis))
-    if layer.parameters.get("transpose", False):
-        weights = [b.transpose(layer.weight(0, (inputs, outputs)), [1, 0])]
+@lowers("InnerProduct")
+def inner_product(b: Builder, node: CaffeNode) -> Value:
+    axis, outputs = node.axis(1), node.attributes["num_output"]
+    inputs = product(node.x.dims[axis:])
+    x = node.x if axis == node.x.rank - 1 else b.add(ops.Flatten(node.x, first=axis))
+    if node.get("transpose", False):
+        weights = [b.transpose(node.weight(b, 0, (inputs, outputs)), [1, 0])]
     else:
-        weights = [layer.weight(0, (outputs, inputs))]
-    if layer.parameters.get("bias_term", True):
-        weights.append(layer.weight(1, [outputs]))
+        weights = [node.weight(b, 0, (outputs, inputs))]
+    if node.get("bias_term", True):
+        weights.append(node.weight(b, 1, [outputs]))
     return b.add(ops.FullyConnected(x, *weights))
 
 
 @lowers("Embed")
-def embed(layer: Layer, b: Builder) -> Value:
-    outputs = layer.parameters["num_output"]
-    y = b.gather(layer.weight(0, (layer.parameters["input_dim"], outputs)), b.cast(layer.x, np.int64), 0)
-    return b.plus(y, layer.weight(1, [outputs])) if layer.parameters.get("bias_term", True) else y
+def embed(b: Builder, node: CaffeNode) -> Value:
+    outputs = node.attributes["num_output"]
+    y = b.gather(node.weight(b, 0, (node.attributes["input_dim"], outputs)), b.cast(node.x, np.int64), 0)
+    return b.plus(y, node.weight(b, 1, [outputs])) if node.get("bias_term", True) else y
 
 
-def _aligned(layer: Layer, index: int, shape: Shape, axis: int) -> Value:
+def _aligned(b: Builder, node: CaffeNode, index: int, shape: Shape, axis: int) -> Value:
     """A blob whose dims are those of the bottom from `axis` on, ready to broadcast."""
-    return layer.weight(index, (*shape, *[1] * (layer.x.rank - axis - len(shape) if shape else 0)))
+    return node.weight(b, index, (*shape, *[1] * (node.x.rank - axis - len(shape) if shape else 0)))
 
 
-def _term(layer: Layer, b: Builder) -> tuple[Value, Shape, int]:
+def _term(b: Builder, node: CaffeNode) -> tuple[Value, Shape, int]:
     """What Scale and Bias apply: a second bottom or a blob. With its own dims, and where they start."""
-    axis, count = layer.axis(1), layer.parameters.get("num_axes", 1)
-    if len(layer.bottoms) == 1:
-        shape = layer.x.dims[axis:] if count == -1 else layer.x.dims[axis : axis + count]
-        return _aligned(layer, 0, shape, axis), shape, axis
-    term = layer.bottoms[1]
-    return b.unsqueeze(term, range(term.rank, layer.x.rank - axis if term.rank else 0)), term.dims, axis
+    axis, count = node.axis(1), node.get("num_axes", 1)
+    if len(node.inputs) == 1:
+        shape = node.x.dims[axis:] if count == -1 else node.x.dims[axis : axis + count]
+        return _aligned(b, node, 0, shape, axis), shape, axis
+    term = node[1]
+    return b.unsqueeze(term, range(term.rank, node.x.rank - axis if term.rank else 0)), term.dims, axis
 
 
 @lowers("Scale")
-def scale(layer: Layer, b: Builder) -> Value:
-    factor, shape, axis = _term(layer, b)
-    y = b.times(layer.x, factor)
-    if layer.parameters.get("bias_term", False):
-        y = b.plus(y, _aligned(layer, int(len(layer.bottoms) == 1), shape, axis))
+def scale(b: Builder, node: CaffeNode) -> Value:
+    factor, shape, axis = _term(b, node)
+    y = b.times(node.x, factor)
+    if node.get("bias_term", False):
+        y = b.plus(y, _aligned(b, node, int(len(node.inputs) == 1), shape, axis))
     return y
 
 
 @lowers("Bias")
-def bias(layer: Layer, b: Builder) -> Value:
-    return b.plus(layer.x, _term(layer, b)[0])
+def bias(b: Builder, node: CaffeNode) -> Value:
+    return b.plus(node.x, _term(b, node)[0])
 
 
-def by_channel(layer: Layer, *, shared_by_default: bool) -> Value:
-    is_shared = layer.parameters.get("channel_shared", shared_by_default)
-    return _aligned(layer, 0, () if is_shared else layer.x.dims[1:2], 1)
+def by_channel(b: Builder, node: CaffeNode, *, shared_by_default: bool) -> Value:
+    is_shared = node.get("channel_shared", shared_by_default)
+    return _aligned(b, node, 0, () if is_shared else node.x.dims[1:2], 1)
 
 
 @lowers("PReLU")
-def prelu(layer: Layer, b: Builder) -> Value:
-    return b.add(ops.PRelu(layer.x, by_channel(layer, shared_by_default=False)))
+def prelu(b: Builder, node: CaffeNode) -> Value:
+    return b.add(ops.PRelu(node.x, by_channel(b, node, shared_by_default=False)))

@@ -10,27 +10,27 @@ from mir import MirError, Value, ops
 from mir.core.weights import MissingArray
 from mir.graph.builder import Builder
 
-from ..layer import Layer, lowers
 from .learned import by_channel
+from .node import CaffeNode, lowers
 
 
 def _mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     return b.add(ops.ReduceMean(x, axes=axes, keep_dims=True))
 
 
-@lowers("BatchNorm", block="batch_norm")
-def batch_norm(layer: Layer, b: Builder) -> Value:
+@lowers("BatchNorm")
+def batch_norm(b: Builder, node: CaffeNode) -> Value:
     """The blobs are the running sums of the mean and the variance, and their total weight."""
-    x, epsilon = layer.x, layer.parameters.get("eps", 1e-5)
-    layer.parameters.expect("scale_bias", False)  # NVIDIA's fork
-    if not layer.parameters.get("use_global_stats", not layer.is_training):
-        layer.blobs.ignore(0, 1, 2)
+    x, epsilon = node.x, node.get("eps", 1e-5)
+    node.attributes.expect("scale_bias", False)  # NVIDIA's fork
+    if not node.get("use_global_stats", not node.layer.is_training):
+        node.blobs.ignore(0, 1, 2)
         axes = [axis for axis in range(x.rank) if axis != 1]
         centered = b.minus(x, _mean(b, x, axes))
         return b.divide(
             centered, b.add(ops.Sqrt(b.plus(_mean(b, b.times(centered, centered), axes), epsilon)))
         )
-    sums, total = [layer.blobs.take(index, x.dims[1:2]) for index in (0, 1)], layer.blobs.take(2, [1])
+    sums, total = [node.blobs.take(index, x.dims[1:2]) for index in (0, 1)], node.blobs.take(2, [1])
     if isinstance(total, MissingArray):
         sums = [MissingArray(total.dtype, each.shape, total.reason) for each in sums]
     else:
@@ -40,18 +40,18 @@ def batch_norm(layer: Layer, b: Builder) -> Value:
     return b.add(ops.BatchNorm(x, *map(b.constant, (gain, shift, *sums)), epsilon=epsilon))
 
 
-@lowers("Normalize", block="norm")
-def normalize(layer: Layer, b: Builder) -> Value:
-    x = layer.x
-    axes = range(1, x.rank if layer.parameters.get("across_spatial", True) else 2)
+@lowers("Normalize")
+def normalize(b: Builder, node: CaffeNode) -> Value:
+    x = node.x
+    axes = range(1, x.rank if node.get("across_spatial", True) else 2)
     squares = b.add(ops.ReduceSum(b.times(x, x), axes=axes, keep_dims=True))
-    length = b.add(ops.Sqrt(b.plus(squares, layer.parameters.get("eps", 1e-10))))
-    return b.times(b.divide(x, length), by_channel(layer, shared_by_default=True))
+    length = b.add(ops.Sqrt(b.plus(squares, node.get("eps", 1e-10))))
+    return b.times(b.divide(x, length), by_channel(b, node, shared_by_default=True))
 
 
 @lowers("LRN")
-def local_response_norm(layer: Layer, b: Builder) -> Value:
-    parameters, x = layer.parameters, layer.x
+def local_response_norm(b: Builder, node: CaffeNode) -> Value:
+    parameters, x = node.attributes, node.x
     size, alpha, beta, k = (
         parameters.get(*each) for each in (("local_size", 5), ("alpha", 1.0), ("beta", 0.75), ("k", 1.0))
     )
@@ -69,12 +69,12 @@ def local_response_norm(layer: Layer, b: Builder) -> Value:
 
 
 @lowers("MVN")
-def mean_variance_norm(layer: Layer, b: Builder) -> Value:
-    x = b.unsqueeze(layer.x, range(layer.x.rank, 4))
-    axes = range(1 if layer.parameters.get("across_channels", False) else 2, x.rank)
+def mean_variance_norm(b: Builder, node: CaffeNode) -> Value:
+    x = b.unsqueeze(node.x, range(node.x.rank, 4))
+    axes = range(1 if node.get("across_channels", False) else 2, x.rank)
     centered = b.minus(x, _mean(b, x, axes))
-    epsilon = layer.parameters.get("eps", 1e-9)
-    if not layer.parameters.get("normalize_variance", True):
+    epsilon = node.get("eps", 1e-9)
+    if not node.get("normalize_variance", True):
         return centered
     variance = _mean(b, b.times(centered, centered), axes)
     return b.divide(centered, b.plus(b.add(ops.Sqrt(variance)), epsilon))

@@ -12,7 +12,7 @@ from mir.importing.attributes import Attributes, UnsupportedError
 from mir.importing.pooling import max_roi_pool
 from mir.symbolic.dim import all_static
 
-from ..layer import Layer, lowers
+from .node import CaffeNode, lowers
 
 _POOLS = {"MAX": ops.MaxPool2D, "AVE": ops.AvgPool2D}
 
@@ -39,89 +39,85 @@ def _geometry(parameters: Attributes, rank: int) -> dict[str, Any]:
     return {"strides": strides, "padding_before": padding, "padding_after": padding}
 
 
-def _convolutions(layer: Layer, b: Builder, *, transposed: bool) -> list[Value]:
-    parameters, rank = layer.parameters, layer.x.rank - 2
-    if layer.axis(1) != 1:
+def _convolutions(b: Builder, node: CaffeNode, *, transposed: bool) -> list[Value]:
+    parameters, rank = node.attributes, node.x.rank - 2
+    if node.axis(1) != 1:
         raise UnsupportedError("a channel axis other than 1 is not supported")
     if rank not in (1, 2, 3):
         raise UnsupportedError(f"a convolution over {rank} axes is not supported")
     window, geometry = _per_axis(parameters, "kernel_size", "kernel", rank, None), _geometry(parameters, rank)
-    inputs, outputs, groups = layer.x.dims[1], parameters["num_output"], parameters.get("group", 1)
-    if layer.type == "ConvolutionDepthwise" and groups == 1:  # its fork never reads `group`
+    inputs, outputs, groups = node.x.dims[1], parameters["num_output"], parameters.get("group", 1)
+    if node.op_type == "ConvolutionDepthwise" and groups == 1:  # its fork never reads `group`
         groups = outputs
     if groups < 1 or outputs % groups:
         raise MirError(f"its {outputs} outputs cannot form {groups} groups.")
     channels = (inputs, outputs // groups) if transposed else (outputs, inputs // groups)
-    weights = [layer.weight(0, (*channels, *window))]
+    weights = [node.weight(b, 0, (*channels, *window))]
     if parameters.get("bias_term", True):
-        weights.append(layer.weight(1, [outputs]))
+        weights.append(node.weight(b, 1, [outputs]))
     classes = (
         (ops.DeConv1D, ops.DeConv2D, ops.DeConv3D) if transposed else (ops.Conv1D, ops.Conv2D, ops.Conv3D)
     )
     dilations = _per_axis(parameters, "dilation", "dilation", rank, 1)
     return [
         b.add(classes[rank - 1](x, *weights, groups=groups, dilations=dilations, **geometry))
-        for x in layer.bottoms
+        for x in node.operands()
     ]
 
 
-@lowers("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", block="convolution")
-def convolution(layer: Layer, b: Builder) -> list[Value]:
-    return _convolutions(layer, b, transposed=False)
+@lowers("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution")
+def convolution(b: Builder, node: CaffeNode) -> list[Value]:
+    return _convolutions(b, node, transposed=False)
 
 
-@lowers("Deconvolution", block="convolution")
-def deconvolution(layer: Layer, b: Builder) -> list[Value]:
-    return _convolutions(layer, b, transposed=True)
+@lowers("Deconvolution")
+def deconvolution(b: Builder, node: CaffeNode) -> list[Value]:
+    return _convolutions(b, node, transposed=True)
 
 
-def _pool(layer: Layer, b: Builder, **attributes: Any) -> tuple[Value, ...]:
-    op_class = layer.parameters.choice("pool", _POOLS, "MAX")
+def _pool(b: Builder, node: CaffeNode, **attributes: Any) -> tuple[Value, ...]:
+    op_class = node.attributes.choice("pool", _POOLS, "MAX")
     if op_class is ops.AvgPool2D:
-        return b.add_all(ops.AvgPool2D(layer.x, include_pad=True, **attributes))
-    if layer.top_count == 1:
-        return b.add_all(ops.MaxPool2D(layer.x, **attributes))
-    maxima, mask = b.add_all(ops.MaxPool2D(layer.x, indices="plane", **attributes))
+        return b.add_all(ops.AvgPool2D(node.x, include_pad=True, **attributes))
+    if len(node.outputs) == 1:
+        return b.add_all(ops.MaxPool2D(node.x, **attributes))
+    maxima, mask = b.add_all(ops.MaxPool2D(node.x, indices="plane", **attributes))
     return maxima, b.cast(mask, np.float32)
 
 
-def _global_pool(layer: Layer, b: Builder) -> Value:
-    is_max = layer.parameters.choice("pool", _POOLS, "MAX") is ops.MaxPool2D
-    return b.add(ops.GlobalMaxPool(layer.x) if is_max else ops.GlobalAvgPool(layer.x))
+def _global_pool(b: Builder, node: CaffeNode) -> Value:
+    is_max = node.attributes.choice("pool", _POOLS, "MAX") is ops.MaxPool2D
+    return b.add(ops.GlobalMaxPool(node.x) if is_max else ops.GlobalAvgPool(node.x))
 
 
-def _fixed_plane(layer: Layer) -> list[int]:
-    if (plane := all_static(layer.image(0).dims[2:])) is None:
+def _fixed_plane(node: CaffeNode) -> list[int]:
+    if (plane := all_static(node.image(0).dims[2:])) is None:
         raise UnsupportedError("its window depends on the height and the width, which must be fixed")
     return plane
 
 
 @lowers("Pooling")
-def pooling(layer: Layer, b: Builder) -> Value | tuple[Value, ...]:
-    parameters = layer.parameters
+def pooling(b: Builder, node: CaffeNode) -> Value | tuple[Value, ...]:
+    parameters = node.attributes
     rounds_up = all([parameters.get("round_mode", "CEIL") == "CEIL", parameters.get("ceil_mode", True)])
     geometry = _geometry(parameters, 2)
     if not parameters.get("global_pooling", False):
         window = _per_axis(parameters, "kernel_size", "kernel", 2, None)
-        return _pool(
-            layer, b, window_size=window, rounding="ceil_caffe" if rounds_up else "floor", **geometry
-        )
+        return _pool(b, node, window_size=window, rounding="ceil_caffe" if rounds_up else "floor", **geometry)
     for name in ("kernel_size", "kernel_h", "kernel_w"):
         parameters.expect(name, 0)
     if geometry["strides"] != (1, 1) or any(geometry["padding_before"]):
         raise MirError("global_pooling needs a stride of 1 and no padding.")
-    return (
-        _global_pool(layer, b) if layer.top_count == 1 else _pool(layer, b, window_size=_fixed_plane(layer))
-    )
+    return _global_pool(b, node) if len(node.outputs) == 1 else _pool(b, node, window_size=_fixed_plane(node))
 
 
 @lowers("SPP")
-def spatial_pyramid(layer: Layer, b: Builder) -> Value:
+def spatial_pyramid(b: Builder, node: CaffeNode) -> Value:
     """Level n has 2 ** n equal bins a side, over a plane that is padded to fit them."""
-    height = layer.parameters["pyramid_height"]
+    height = node.attributes["pyramid_height"]
     if height == 1:
-        return _global_pool(layer, b)
-    plane, levels = _fixed_plane(layer), []
+        return _global_pool(b, node)
+    plane, levels = _fixed_plane(node), []
     for level in range(height):
         bins = 2**level
         window = [-(-size // bins) for size in plane]
@@ -131,22 +127,22 @@ def spatial_pyramid(layer: Layer, b: Builder) -> Value:
                 f"its bottom of {plane[0]} x {plane[1]} cells is too small for {bins} bins a side."
             )
         geometry = {"strides": window, "padding_before": padding, "padding_after": padding}
-        pooled = _pool(layer, b, window_size=window, rounding="ceil_caffe", **geometry)[0]
+        pooled = _pool(b, node, window_size=window, rounding="ceil_caffe", **geometry)[0]
         levels.append(b.add(ops.Flatten(pooled, first=1)))
     return b.concat(levels, 1)
 
 
-@lowers("ROIPooling", block="roi_pooling")
-def roi_pooling(layer: Layer, b: Builder) -> Value:
-    parameters, boxes = layer.parameters, b.reshape(layer.bottom(1), [-1, 5])
+@lowers("ROIPooling")
+def roi_pooling(b: Builder, node: CaffeNode) -> Value:
+    parameters, boxes = node.attributes, b.reshape(node[1], [-1, 5])
     bins = parameters["pooled_h"], parameters["pooled_w"]
-    return max_roi_pool(b, layer.image(0), boxes, bins, parameters.get("spatial_scale", 1))
+    return max_roi_pool(b, node.image(0), boxes, bins, parameters.get("spatial_scale", 1))
 
 
 @lowers("Interp")
-def interp(layer: Layer, b: Builder) -> Value:
+def interp(b: Builder, node: CaffeNode) -> Value:
     """DeepLab's bilinear resize. Its factors apply to the gaps between pixels, and its padding only crops."""
-    parameters, x = layer.parameters, layer.image(0)
+    parameters, x = node.attributes, node.image(0)
     first, last = -parameters.get("pad_beg", 0), parameters.get("pad_end", 0)
     if first < 0 or last > 0:
         raise MirError("its pad_beg and pad_end must not be positive.")
@@ -156,10 +152,10 @@ def interp(layer: Layer, b: Builder) -> Value:
     size = parameters.get("height", 0), parameters.get("width", 0)
     if min(shrink, zoom) < 1:
         raise MirError("its shrink_factor and zoom_factor must be positive.")
-    if (len(layer.bottoms) > 1) + any(size) + ((shrink, zoom) != (1, 1)) > 1:
+    if (len(node.inputs) > 1) + any(size) + ((shrink, zoom) != (1, 1)) > 1:
         raise UnsupportedError("it gives its size in several ways, of which forks take different ones")
-    if len(layer.bottoms) > 1:
-        target = b.ints(b.sizes(layer.image(1))[2:])
+    if len(node.inputs) > 1:
+        target = b.ints(b.sizes(node.image(1))[2:])
     elif any(size):
         target = b.ints([parameters["height"], parameters["width"]])
     else:
@@ -169,11 +165,11 @@ def interp(layer: Layer, b: Builder) -> Value:
 
 
 @lowers("Upsample")
-def upsample(layer: Layer, b: Builder) -> Value:
+def upsample(b: Builder, node: CaffeNode) -> Value:
     """That of the Darknet converters, which repeats pixels. SegNet's has the same name, and a mask."""
-    scale = layer.parameters.get("scale", 0)
-    if len(layer.bottoms) > 1 or scale < 1 or scale % 1:
+    scale = node.get("scale", 0)
+    if len(node.inputs) > 1 or scale < 1 or scale % 1:
         raise UnsupportedError("only the form with one bottom and a whole scale is supported")
-    x = layer.image(0)
+    x = node.image(0)
     target = b.times(b.ints(b.sizes(x)[2:]), min(int(scale), END))
     return b.add(ops.Resize(x, target, axes=(2, 3), coordinates="asymmetric", nearest="floor"))

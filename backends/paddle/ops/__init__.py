@@ -1,4 +1,4 @@
-"""What Paddle's ops compute, in mir's ops. Each lowering takes its operands in PIR's order."""
+"""What Paddle's ops compute, in mir's ops. Each rule takes its operands in PIR's order."""
 
 from . import (  # noqa: F401  (they fill the table)
     activation,
@@ -16,6 +16,6 @@ from . import (  # noqa: F401  (they fill the table)
     reduction,
     source,
 )
-from .table import LOWERINGS, Node, PaddleBuilder
+from .node import RULES
 
-__all__ = ["LOWERINGS", "Node", "PaddleBuilder"]
+__all__ = ["RULES"]

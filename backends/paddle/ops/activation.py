@@ -7,33 +7,26 @@ from collections.abc import Callable
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+from mir.importing.node import wrap_axis
 
-from .table import (
-    IN_TRAINING_MODE,
-    Node,
-    PaddleBuilder,
-    Scalar,
-    in_float32,
-    lowers,
-    scalar_as_vector,
-    wrapped,
-)
+from .builder import PaddleBuilder, Scalar
+from .node import IN_TRAINING_MODE, PaddleNode, in_float32, lowers, scalar_as_vector
 
 _MAX_LOGIT_SPREAD = 64  # Paddle's CPU kernel raises a logit to at most this far below the largest
 
 
 @lowers("relu6")
-def relu6(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def relu6(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Clip(x, min=0, max=node.get("threshold", 6)))
 
 
 @lowers("hardtanh")
-def hardtanh(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def hardtanh(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Clip(x, min=node.get("t_min", 0), max=node.get("t_max", 24)))
 
 
 @lowers("clip")
-def clip(b: PaddleBuilder, node: Node, x: Value, low: Scalar, high: Scalar) -> Value:
+def clip(b: PaddleBuilder, node: PaddleNode, x: Value, low: Scalar, high: Scalar) -> Value:
     low, high, dtype = b.number(low), b.number(high), x.known_dtype
     if isinstance(low, Value) or isinstance(high, Value):
         return b.add(ops.Min(b.add(ops.Max(x, b.typed(low, dtype))), b.typed(high, dtype)))
@@ -44,19 +37,19 @@ def clip(b: PaddleBuilder, node: Node, x: Value, low: Scalar, high: Scalar) -> V
 
 
 @lowers("leaky_relu")
-def leaky_relu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def leaky_relu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.LeakyRelu(x, alpha=node.get("negative_slope", 0.02)))
 
 
 @lowers("rrelu")
-def rrelu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def rrelu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     if not node.get("is_test", False):
         raise UnsupportedError(IN_TRAINING_MODE)
-    return b.add(ops.LeakyRelu(x, alpha=(node["lower"] + node["upper"]) / 2))
+    return b.add(ops.LeakyRelu(x, alpha=(node.attributes["lower"] + node.attributes["upper"]) / 2))
 
 
 @lowers("swiglu")
-def swiglu(b: PaddleBuilder, node: Node, gate: Value, x: Value | None = None) -> Value:
+def swiglu(b: PaddleBuilder, node: PaddleNode, gate: Value, x: Value | None = None) -> Value:
     if x is None:
         half = b.binary(ops.FloorDiv, b.scalar(b.size(gate, -1)), 2)
         gate, x = b.add_all(ops.Split(gate, b.ints([half, half]), axis=-1))
@@ -65,8 +58,8 @@ def swiglu(b: PaddleBuilder, node: Node, gate: Value, x: Value | None = None) ->
 
 @lowers("prelu")
 @scalar_as_vector
-def prelu(b: PaddleBuilder, node: Node, x: Value, slopes: Value) -> Value:
-    mode = node.choice("mode", {name: name for name in ("all", "channel", "element")}, "all")
+def prelu(b: PaddleBuilder, node: PaddleNode, x: Value, slopes: Value) -> Value:
+    mode = node.attributes.choice("mode", {name: name for name in ("all", "channel", "element")}, "all")
     is_channels_first = node.data_format() == "NCHW"
     if mode != "element":
         slopes = slopes if slopes.rank == 1 else b.reshape(slopes, [-1])
@@ -75,35 +68,35 @@ def prelu(b: PaddleBuilder, node: Node, x: Value, slopes: Value) -> Value:
 
 
 @lowers("elu")
-def elu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def elu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Elu(x, alpha=node.get("alpha", 1.0)))
 
 
 @lowers("selu")
 @in_float32
-def selu(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    return b.times(b.add(ops.Elu(x, alpha=node["alpha"])), node["scale"])
+def selu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    return b.times(b.add(ops.Elu(x, alpha=node.attributes["alpha"])), node.attributes["scale"])
 
 
 @lowers("celu")
 @in_float32
-def celu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def celu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     alpha = node.get("alpha", 1.0)
     return b.select(b.binary(ops.Less, x, 0), b.times(b.add(ops.Expm1(b.divide(x, alpha))), alpha), x)
 
 
 @lowers("gelu")
-def gelu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def gelu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Gelu(x, approximate=node.get("approximate", False)))
 
 
 @lowers("hardsigmoid")
-def hardsigmoid(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def hardsigmoid(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.HardSigmoid(x, alpha=node.get("slope", 0.2), beta=node.get("offset", 0.5)))
 
 
 @lowers("hardswish")
-def hardswish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def hardswish(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     offset, threshold, scale = node.get("offset", 3), node.get("threshold", 6), node.get("scale", 6)
     if (offset, threshold, scale) == (3, 6, 6):
         return b.add(ops.HardSwish(x))
@@ -111,7 +104,7 @@ def hardswish(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("swish")
-def swish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def swish(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     beta = node.get("beta", 1)
     return b.add(ops.Silu(x)) if beta == 1 else b.times(x, b.add(ops.Sigmoid(b.times(x, beta))))
 
@@ -126,42 +119,42 @@ def _softplus(b: PaddleBuilder, x: Value, beta: float, threshold: float) -> Valu
 
 @lowers("softplus")
 @in_float32
-def softplus(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def softplus(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return _softplus(b, x, node.get("beta", 1), node.get("threshold", 20))
 
 
 @lowers("mish")
 @in_float32
-def mish(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def mish(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     threshold = node.get("lambda", node.get("threshold", 20))
     return b.times(x, b.add(ops.Tanh(_softplus(b, x, 1, threshold))))
 
 
 @lowers("stanh")
 @in_float32
-def stanh(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    return b.times(b.add(ops.Tanh(b.times(x, node["scale_a"]))), node["scale_b"])
+def stanh(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    return b.times(b.add(ops.Tanh(b.times(x, node.attributes["scale_a"]))), node.attributes["scale_b"])
 
 
 @lowers("thresholded_relu")
-def thresholded_relu(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def thresholded_relu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.select(b.binary(ops.Greater, x, node.get("threshold", 1)), x, node.get("value", 0))
 
 
 @lowers("hardshrink")
-def hardshrink(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def hardshrink(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.select(b.binary(ops.LessEqual, b.add(ops.Abs(x)), node.get("threshold", 0.5)), 0, x)
 
 
 @lowers("softshrink")
-def softshrink(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def softshrink(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     threshold = node.get("threshold", 0.5)
     return b.minus(x, b.add(ops.Clip(x, min=-threshold, max=threshold)))
 
 
 @lowers("maxout")
-def maxout(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    axis, sizes, groups = wrapped(node.get("axis", 1), x.rank), b.sizes(x), node["groups"]
+def maxout(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    axis, sizes, groups = wrap_axis(node.get("axis", 1), x.rank), b.sizes(x), node.attributes["groups"]
     grouped = b.reshape(x, [*sizes[:axis], -1, groups, *sizes[axis + 1 :]])
     return b.add(ops.ReduceMax(grouped, axes=(axis + 1,)))
 
@@ -175,13 +168,13 @@ _FORMULAS: dict[str, Callable[[PaddleBuilder, Value], Value]] = {
 
 @lowers(*_FORMULAS)
 @in_float32
-def formula(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def formula(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return _FORMULAS[node.op_type](b, x)
 
 
 @lowers("softmax", "log_softmax")
 @scalar_as_vector
-def softmax(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def softmax(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     axis = node.get("axis", -1)
     if node.op_type == "softmax":
         return b.add(ops.Softmax(x, axis=axis))

@@ -9,30 +9,31 @@ from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IntArray, Node, PaddleBuilder, lowers
+from .builder import IntArray, PaddleBuilder
+from .node import PaddleNode, lowers
 
 ON_ARRAYS = ("array_length", "array_read", "array_to_tensor", "array_write", "assign", "slice_array_dense")
 """The ops whose first operand may be an array."""
 
 
 @lowers("create_array")
-def create_array(b: PaddleBuilder, node: Node) -> Value:
+def create_array(b: PaddleBuilder, node: PaddleNode) -> Value:
     return b.add(ops.SequenceConstruct(dtype=node.dtype()))
 
 
 @lowers("array_length")
-def array_length(b: PaddleBuilder, node: Node, array: Value) -> Value:
+def array_length(b: PaddleBuilder, node: PaddleNode, array: Value) -> Value:
     return b.add(ops.SequenceLength(array))
 
 
 @lowers("array_read", "slice_array_dense")
-def array_read(b: PaddleBuilder, node: Node, array: Value, index: IntArray) -> Value:
+def array_read(b: PaddleBuilder, node: PaddleNode, array: Value, index: IntArray) -> Value:
     (position,) = b.items(index)
     return b.add(ops.SequenceAt(array, b.scalar(position)))
 
 
 @lowers("array_write")
-def array_write(b: PaddleBuilder, node: Node, array: Value, x: Value, index: Value) -> Value:
+def array_write(b: PaddleBuilder, node: PaddleNode, array: Value, x: Value, index: Value) -> Value:
     """It replaces the tensor at the index, or appends one."""
     if array.dtype != x.dtype:
         raise UnsupportedError(f"it puts {x.type} in {array.type}")
@@ -63,5 +64,5 @@ def _is_length_of(index: Value, array: Value) -> bool:
 
 
 @lowers("array_to_tensor")
-def array_to_tensor(b: PaddleBuilder, node: Node, array: Value) -> Value:
+def array_to_tensor(b: PaddleBuilder, node: PaddleNode, array: Value) -> Value:
     return b.add(ops.ConcatSequence(array, axis=node.get("axis", 0), stack=node.get("use_stack", False)))

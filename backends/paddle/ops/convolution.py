@@ -14,27 +14,28 @@ from mir.graph.builder import END
 from mir.importing.attributes import UnsupportedError
 from mir.importing.patches import Geometry, deformable_conv
 
-from .table import IntArray, Node, PaddleBuilder, lowers
+from .builder import IntArray, PaddleBuilder
+from .node import PaddleNode, lowers
 from .window import spatial_axes, window_of, with_explicit_padding
 
 _MAX_UNFOLD_TAPS = 4096
 
 
-def _convolution_of(node: Node, rank: int) -> dict[str, Any]:
+def _convolution_of(node: PaddleNode, rank: int) -> dict[str, Any]:
     window, dilations = window_of(node, rank), node.get("dilations", ())
     is_same = "padding" in window  # which makes Paddle drop the dilation
     return window | {"dilations": () if is_same else dilations, "groups": node.get("groups", 1)}
 
 
 @lowers("conv2d", "depthwise_conv2d", "conv3d")
-def conv(b: PaddleBuilder, node: Node, x: Value, weight: Value) -> Value:
+def conv(b: PaddleBuilder, node: PaddleNode, x: Value, weight: Value) -> Value:
     op_class = ops.Conv3D if node.op_type == "conv3d" else ops.Conv2D
     return b.add(op_class(x, weight, **_convolution_of(node, op_class.spatial_rank)))
 
 
 @lowers("conv2d_transpose", "depthwise_conv2d_transpose", "conv3d_transpose")
 def conv_transpose(
-    b: PaddleBuilder, node: Node, x: Value, weight: Value, size: IntArray | None = None
+    b: PaddleBuilder, node: PaddleNode, x: Value, weight: Value, size: IntArray | None = None
 ) -> Value:
     op_class = ops.DeConv3D if node.op_type == "conv3d_transpose" else ops.DeConv2D
     window, extra = _convolution_of(node, op_class.spatial_rank), node.get("output_padding", ())
@@ -60,22 +61,28 @@ def conv_transpose(
 
 @lowers("deformable_conv")
 def deformable(
-    b: PaddleBuilder, node: Node, x: Value, offsets: Value, weight: Value, mask: Value | None = None
+    b: PaddleBuilder, node: PaddleNode, x: Value, offsets: Value, weight: Value, mask: Value | None = None
 ) -> Value:
-    node.ignore("im2col_step")
-    geometry = Geometry(node["strides"], node["dilations"], node["paddings"] * 2)
-    groups = {"groups": node["groups"], "offset_groups": node["deformable_groups"]}
+    node.attributes.ignore("im2col_step")
+    geometry = Geometry(
+        node.attributes["strides"], node.attributes["dilations"], node.attributes["paddings"] * 2
+    )
+    groups = {"groups": node.attributes["groups"], "offset_groups": node.attributes["deformable_groups"]}
     precision = np.promote_types(x.known_dtype, np.float32)  # ONNX Runtime cannot sample in float64
     return deformable_conv(b, x, weight, offsets, mask, geometry=geometry, precision=precision, **groups)
 
 
 @lowers("unfold")
-def unfold(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def unfold(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     """(N, C * taps, windows), from one strided slice for each tap."""
-    kernel, dilations, (top, left, bottom, right) = node["kernel_sizes"], node["dilations"], node["paddings"]
+    kernel, dilations, (top, left, bottom, right) = (
+        node.attributes["kernel_sizes"],
+        node.attributes["dilations"],
+        node.attributes["paddings"],
+    )
     if not 0 < math.prod(kernel) <= _MAX_UNFOLD_TAPS or min(kernel) < 1:
         raise UnsupportedError(f"its kernel must have from 1 to {_MAX_UNFOLD_TAPS} cells")
-    padded, strides = b.pad(x, [0, 0, top, left], [0, 0, bottom, right]), b.ints(node["strides"])
+    padded, strides = b.pad(x, [0, 0, top, left], [0, 0, bottom, right]), b.ints(node.attributes["strides"])
     taps = []
     for tap in itertools.product(*map(range, kernel)):
         starts = [index * dilation for index, dilation in zip(tap, dilations)]

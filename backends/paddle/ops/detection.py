@@ -11,7 +11,8 @@ from mir.core.value import Value
 from mir.graph.builder import END
 from mir.importing.attributes import UnsupportedError
 
-from .table import Node, PaddleBuilder, in_float32, lowers
+from .builder import PaddleBuilder
+from .node import PaddleNode, in_float32, lowers
 
 
 def _extent(b: PaddleBuilder, image: Value, model: Value) -> Value:
@@ -37,9 +38,9 @@ def _halves(b: PaddleBuilder, boxes: Value) -> tuple[Value, ...]:
 
 @lowers("yolo_box")
 @in_float32
-def yolo_box(b: PaddleBuilder, node: Node, x: Value, image_sizes: Value) -> tuple[Value, Value]:
-    anchors = np.reshape(node["anchors"], (-1, 1, 1, 2))
-    count, classes, stretch = len(anchors), node["class_num"], node.get("scale_x_y", 1.0)
+def yolo_box(b: PaddleBuilder, node: PaddleNode, x: Value, image_sizes: Value) -> tuple[Value, Value]:
+    anchors = np.reshape(node.attributes["anchors"], (-1, 1, 1, 2))
+    count, classes, stretch = len(anchors), node.attributes["class_num"], node.get("scale_x_y", 1.0)
     is_iou_aware, iou_share = node.get("iou_aware", False), node.get("iou_aware_factor", 0.5)
 
     # Everything is (batch, anchor, height, width, ...).
@@ -56,12 +57,14 @@ def yolo_box(b: PaddleBuilder, node: Node, x: Value, image_sizes: Value) -> tupl
     image = b.unsqueeze(b.cast(b.slice(image_sizes, 1, -1, -END, -1), x.known_dtype), [1, 2, 3])
     cell = b.divide(image, _extent(b, x, x))
     centres = b.plus(_cells(b, x), b.minus(b.times(shifts, stretch), (stretch - 1) / 2))
-    sizes = b.times(b.add(ops.Exp(growths)), b.constant(anchors / node["downsample_ratio"], x.known_dtype))
+    sizes = b.times(
+        b.add(ops.Exp(growths)), b.constant(anchors / node.attributes["downsample_ratio"], x.known_dtype)
+    )
     low, high = _corners(b, b.times(centres, cell), b.times(sizes, cell))
     if node.get("clip_bbox", True):
         low, high = b.binary(ops.Max, low, 0), b.binary(ops.Min, high, b.minus(image, 1))
 
-    is_dropped = b.binary(ops.Less, confidence, node["conf_thresh"])
+    is_dropped = b.binary(ops.Less, confidence, node.attributes["conf_thresh"])
     boxes, scores = (
         b.add(ops.Flatten(b.select(is_dropped, 0, each), first=1, last=3))
         for each in (b.concat([low, high], -1), b.times(shares, confidence))
@@ -69,14 +72,14 @@ def yolo_box(b: PaddleBuilder, node: Node, x: Value, image_sizes: Value) -> tupl
     return boxes, scores
 
 
-def _prior_sizes(node: Node) -> list[tuple[float, float]]:
+def _prior_sizes(node: PaddleNode) -> list[tuple[float, float]]:
     ratios, is_flipped = [1.0], node.get("flip", True)
     for ratio in node.get("aspect_ratios", ()):
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
             ratios += [ratio, 1 / ratio] if is_flipped else [ratio]
     largest, is_square_first = node.get("max_sizes", ()), node.get("min_max_aspect_ratios_order", False)
     sizes = []
-    for index, side in enumerate(node["min_sizes"]):
+    for index, side in enumerate(node.attributes["min_sizes"]):
         boxes = [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios]
         if largest:
             between = math.sqrt(side * largest[index])
@@ -87,7 +90,7 @@ def _prior_sizes(node: Node) -> list[tuple[float, float]]:
 
 @lowers("prior_box")
 @in_float32
-def prior_box(b: PaddleBuilder, node: Node, x: Value, image: Value) -> tuple[Value, Value]:
+def prior_box(b: PaddleBuilder, node: PaddleNode, x: Value, image: Value) -> tuple[Value, Value]:
     steps, extent = [node.get("step_w", 0), node.get("step_h", 0)], _extent(b, image, x)
     cell = b.constant(steps, x.known_dtype) if all(steps) else b.divide(extent, _extent(b, x, x))
     centres = b.unsqueeze(b.times(b.plus(_cells(b, x), node.get("offset", 0.5)), cell), [2])
@@ -95,12 +98,14 @@ def prior_box(b: PaddleBuilder, node: Node, x: Value, image: Value) -> tuple[Val
     boxes = b.concat([b.divide(corner, extent) for corner in corners], -1)
     if node.get("clip", True):
         boxes = b.add(ops.Clip(boxes, min=0, max=1))
-    return boxes, b.broadcast(b.constant(node["variances"], x.known_dtype), b.shape(boxes))
+    return boxes, b.broadcast(b.constant(node.attributes["variances"], x.known_dtype), b.shape(boxes))
 
 
 @lowers("box_coder")
-def box_coder(b: PaddleBuilder, node: Node, priors: Value, variances: Value | None, codes: Value) -> Value:
-    node.choice("code_type", {"decode_center_size": None})  # only training encodes
+def box_coder(
+    b: PaddleBuilder, node: PaddleNode, priors: Value, variances: Value | None, codes: Value
+) -> Value:
+    node.attributes.choice("code_type", {"decode_center_size": None})  # only training encodes
     stored, pixel = node.get("variance") or (1, 1, 1, 1), 0 if node.get("box_normalized", True) else 1
     across = [1] if node.get("axis", 0) else []
     scales = b.constant(stored, codes.known_dtype) if variances is None else b.unsqueeze(variances, across)
@@ -113,7 +118,7 @@ def box_coder(b: PaddleBuilder, node: Node, priors: Value, variances: Value | No
 
 
 @lowers("nms")
-def nms(b: PaddleBuilder, node: Node, boxes: Value) -> Value:
+def nms(b: PaddleBuilder, node: PaddleNode, boxes: Value) -> Value:
     """The indices of the boxes kept. An earlier box counts as a better one."""
     scores = b.full([1, 1, b.size(boxes, 0)], 1, boxes.known_dtype)
     threshold = b.constant(node.get("threshold", 1.0), np.float32)
@@ -124,21 +129,21 @@ def nms(b: PaddleBuilder, node: Node, boxes: Value) -> Value:
 
 @lowers("multiclass_nms3")
 def multiclass_nms(
-    b: PaddleBuilder, node: Node, boxes: Value, scores: Value, counts: Value | None = None
+    b: PaddleBuilder, node: PaddleNode, boxes: Value, scores: Value, counts: Value | None = None
 ) -> tuple[Value, Value, Value]:
     """Rows of (class, score, box) by image, class and falling score; their boxes' indices; their counts."""
-    node.expect("nms_eta", 1)
+    node.attributes.expect("nms_eta", 1)
     if scores.rank != 3 or boxes.dims[-1] != 4:
         raise UnsupportedError("it needs boxes of four numbers, which all classes share")
     batch, _, length = b.sizes(scores)
-    most = node["keep_top_k"] if node["keep_top_k"] >= 0 else END
+    most = node.attributes["keep_top_k"] if node.attributes["keep_top_k"] >= 0 else END
     kept = b.add(
         ops.NonMaxSuppression(
             _for_suppression(b, boxes, node.get("normalized", True)),
             _candidates(b, node, scores),
             b.scalar(most),
             b.constant(node.get("nms_threshold", 0.3), np.float32),
-            b.constant(node["score_threshold"], np.float32),
+            b.constant(node.attributes["score_threshold"], np.float32),
         )
     )
     kept = _best_of_each_image(b, kept, scores, most)
@@ -157,9 +162,9 @@ def _for_suppression(b: PaddleBuilder, boxes: Value, is_normalized: bool) -> Val
     return b.concat([low, b.select(b.binary(ops.Less, high, low), low, far)], -1)
 
 
-def _candidates(b: PaddleBuilder, node: Node, scores: Value) -> Value:
+def _candidates(b: PaddleBuilder, node: PaddleNode, scores: Value) -> Value:
     """The scores, with minus infinity for the background, and for all but the best few of each class."""
-    if (count := node["nms_top_k"]) >= 0:
+    if (count := node.attributes["nms_top_k"]) >= 0:
         best, places = b.add_all(
             ops.TopK(scores, b.binary(ops.Min, b.scalar(b.size(scores, 2)), count), axis=2)
         )

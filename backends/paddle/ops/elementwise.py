@@ -13,7 +13,8 @@ from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IN_TRAINING_MODE, Node, PaddleBuilder, Scalar, in_float32, lowers
+from .builder import PaddleBuilder, Scalar
+from .node import IN_TRAINING_MODE, PaddleNode, in_float32, lowers
 
 _UNARY: dict[str, type[ops.Unary]] = {
     "abs": ops.Abs,
@@ -65,38 +66,38 @@ def _real(b: PaddleBuilder, x: Value) -> Value:
 
 
 @lowers(*_UNARY)
-def unary(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def unary(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(_UNARY[node.op_type](x))
 
 
 @lowers(*_REAL)
-def real_function(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def real_function(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(_REAL[node.op_type](_real(b, x)))
 
 
 @lowers(*get_args(get_type_hints(ops.Trigonometric)["function"]))
-def trigonometric(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def trigonometric(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     function: Any = node.op_type
     return b.add(ops.Trigonometric(_real(b, x), function=function))
 
 
 @lowers("log2", "log10")
 @in_float32
-def logarithm(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def logarithm(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.divide(b.add(ops.Log(_real(b, x))), math.log(int(node.op_type.removeprefix("log"))))
 
 
 @lowers(*_ROUNDING)
-def rounding(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def rounding(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(_ROUNDING[node.op_type](x)) if is_float(x.known_dtype) else x
 
 
 @lowers("round")
 @in_float32
-def round_(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def round_(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     decimals = node.get("decimals", 0)
     if not is_float(x.known_dtype):
-        node.expect("decimals", 0)
+        node.attributes.expect("decimals", 0)
         return x
     factor, (there, back) = 10.0 ** abs(decimals), (b.times, b.divide)[:: 1 if decimals > 0 else -1]
     scaled = there(x, factor) if decimals else x
@@ -108,45 +109,47 @@ def round_(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 
 @lowers("square")
-def square(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def square(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.times(x, x)
 
 
 @lowers("isnan")
-def isnan(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def isnan(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.IsNaN(_real(b, x)))
 
 
 @lowers("isinf", "isfinite")
-def against_infinity(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def against_infinity(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.binary(ops.Equal if node.op_type == "isinf" else ops.Less, b.add(ops.Abs(_real(b, x))), math.inf)
 
 
 @lowers("cast")
-def cast(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def cast(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.cast(x, node.dtype(None))
 
 
 @lowers("assign", "assign_out", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")
-def copy(b: PaddleBuilder, node: Node, x: Value, target: Value | None = None) -> Value:
-    node.ignore("dst_place_type")
+def copy(b: PaddleBuilder, node: PaddleNode, x: Value, target: Value | None = None) -> Value:
+    node.attributes.ignore("dst_place_type")
     return x
 
 
 @lowers("dropout")
-def dropout(b: PaddleBuilder, node: Node, x: Value, seed: Value | None = None, rate: Any = None) -> Value:
-    node.ignore("seed", "fix_seed")
+def dropout(
+    b: PaddleBuilder, node: PaddleNode, x: Value, seed: Value | None = None, rate: Any = None
+) -> Value:
+    node.attributes.ignore("seed", "fix_seed")
     rate = b.number(node.get("p", 0.5) if rate is None else rate)
     if not node.get("is_test", False) and rate != 0:
         raise UnsupportedError(IN_TRAINING_MODE)
     modes = {"upscale_in_train": False, "downgrade_in_infer": True, "downscale_in_infer": True}
-    if not node.choice("mode", modes, "downgrade_in_infer"):
+    if not node.attributes.choice("mode", modes, "downgrade_in_infer"):
         return x
     return b.times(x, b.typed(b.minus(1, rate) if isinstance(rate, Value) else 1 - rate, x.known_dtype))
 
 
 @lowers("scale")
-def scale(b: PaddleBuilder, node: Node, x: Value, factor: Scalar) -> Value:
+def scale(b: PaddleBuilder, node: PaddleNode, x: Value, factor: Scalar) -> Value:
     factor, bias, dtype = b.number(factor), node.get("bias", 0), x.known_dtype
     steps = [(ops.Mul, factor, 1), (ops.Add, bias, 0)]
     for op_class, number, neutral in steps if node.get("bias_after_scale", True) else steps[::-1]:
@@ -156,16 +159,16 @@ def scale(b: PaddleBuilder, node: Node, x: Value, factor: Scalar) -> Value:
 
 
 @lowers("increment")
-def increment(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def increment(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.plus(x, b.typed(node.get("value", node.get("step", 1)), x.known_dtype))
 
 
 @lowers("pow")
-def power(b: PaddleBuilder, node: Node, x: Value, exponent: Scalar | None = None) -> Value:
-    return b.add(ops.Pow(x, b.typed(node["y"] if exponent is None else exponent, x.known_dtype)))
+def power(b: PaddleBuilder, node: PaddleNode, x: Value, exponent: Scalar | None = None) -> Value:
+    return b.add(ops.Pow(x, b.typed(node.attributes["y"] if exponent is None else exponent, x.known_dtype)))
 
 
-def _aligned(b: PaddleBuilder, node: Node, x: Value, y: Value) -> tuple[Value, Value]:
+def _aligned(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> tuple[Value, Value]:
     """A legacy `axis` says where the dims of the shorter operand start among the other's."""
     if (axis := node.get("axis", -1)) != -1 and x.rank != y.rank:
         missing = abs(x.rank - y.rank) - axis
@@ -182,7 +185,7 @@ def _aligned(b: PaddleBuilder, node: Node, x: Value, y: Value) -> tuple[Value, V
 
 
 @lowers(*_BINARY)
-def binary(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def binary(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     x, y = _aligned(b, node, x, y)
     declared = node.declared[0].dtype
     if node.op_type == "divide" and declared is not None and is_float(declared):
@@ -193,56 +196,56 @@ def binary(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
 
 
 @lowers("fmax", "fmin")
-def extreme_of_numbers(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def extreme_of_numbers(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     x, y = _aligned(b, node, x, y)
     numbers = (b.select(isnan(b, node, own), other, own) for own, other in ((x, y), (y, x)))
     return b.binary(ops.Max if node.op_type == "fmax" else ops.Min, *numbers)
 
 
 @lowers("bitwise_left_shift", "bitwise_right_shift")
-def shift(b: PaddleBuilder, node: Node, x: Value, places: Value) -> Value:
-    node.expect("is_arithmetic", True)
+def shift(b: PaddleBuilder, node: PaddleNode, x: Value, places: Value) -> Value:
+    node.attributes.expect("is_arithmetic", True)
     return b.add(ops.Shift(x, places, direction="left" if "left" in node.op_type else "right"))
 
 
 @lowers("not_equal")
-def not_equal(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def not_equal(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     return b.add(ops.Not(b.add(ops.Equal(*_aligned(b, node, x, y)))))
 
 
 @lowers(*_LOGICAL)
-def logical(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def logical(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     return b.add(_LOGICAL[node.op_type](b.cast(x, bool), b.cast(y, bool)))
 
 
 @lowers("logical_not")
-def logical_not(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def logical_not(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Not(b.cast(x, bool)))
 
 
 @lowers("add_n")
-def add_n(b: PaddleBuilder, node: Node, terms: list[Value]) -> Value:
+def add_n(b: PaddleBuilder, node: PaddleNode, terms: list[Value]) -> Value:
     return functools.reduce(b.plus, terms)
 
 
 @lowers("where")
-def where(b: PaddleBuilder, node: Node, condition: Value, x: Value, y: Value) -> Value:
+def where(b: PaddleBuilder, node: PaddleNode, condition: Value, x: Value, y: Value) -> Value:
     return b.select(condition, x, y)
 
 
 @lowers("masked_fill")
-def masked_fill(b: PaddleBuilder, node: Node, x: Value, mask: Value, fill: Value) -> Value:
+def masked_fill(b: PaddleBuilder, node: PaddleNode, x: Value, mask: Value, fill: Value) -> Value:
     return b.select(mask, b.cast(fill, x.known_dtype), x)
 
 
 @lowers("lerp")
 @in_float32
-def lerp(b: PaddleBuilder, node: Node, x: Value, y: Value, weight: Value) -> Value:
+def lerp(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value, weight: Value) -> Value:
     return b.plus(x, b.times(weight, b.minus(y, x)))
 
 
 @lowers("trunc")
-def trunc(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def trunc(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     if not is_float(x.known_dtype):
         return x
     return b.select(b.binary(ops.Less, x, 0), b.add(ops.Ceil(x)), b.add(ops.Floor(x)))
@@ -250,7 +253,7 @@ def trunc(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 @lowers("logit")
 @in_float32
-def logit(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def logit(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     if margin := node.get("eps", 1e-6):
         x = b.add(ops.Clip(x, min=margin, max=1 - margin))
     return b.add(ops.Log(b.divide(x, b.minus(1, x))))

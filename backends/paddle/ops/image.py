@@ -14,7 +14,8 @@ from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.condition import any_of, at_least, equal
 
-from .table import IntArray, Node, PaddleBuilder, in_float32, lowers
+from .builder import IntArray, PaddleBuilder
+from .node import PaddleNode, in_float32, lowers
 from .window import spatial_axes
 
 _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
@@ -30,9 +31,14 @@ _EXACT_SCALES = [scale for scale in range(1, 33) if float(np.float32(1 / scale))
 
 @lowers(*(f"{method}_interp" for method in _MODES))
 def interpolate(
-    b: PaddleBuilder, node: Node, x: Value, size: Value | None, sizes: list[Value] | None, scale: Value | None
+    b: PaddleBuilder,
+    node: PaddleNode,
+    x: Value,
+    size: Value | None,
+    sizes: list[Value] | None,
+    scale: Value | None,
 ) -> Value:
-    mode, axes = node.choice("interp_method", _MODES), spatial_axes(x, node.data_format())
+    mode, axes = node.attributes.choice("interp_method", _MODES), spatial_axes(x, node.data_format())
     is_aligned, is_asymmetric = node.get("align_corners", True), node.get("align_mode", 1) == 1
     stored_sizes = [node.get(name, -1) for name in ("out_d", "out_h", "out_w")][-len(axes) :]
     precision = np.dtype(np.float64 if node.version >= (3, 3) else np.float32)
@@ -126,8 +132,8 @@ def _nearest_indices(
 
 
 @lowers("grid_sample")
-def grid_sample(b: PaddleBuilder, node: Node, x: Value, grid: Value) -> Value:
-    mode, padding = node.choice("mode", _MODES, "bilinear"), node.get("padding_mode", "zeros")
+def grid_sample(b: PaddleBuilder, node: PaddleNode, x: Value, grid: Value) -> Value:
+    mode, padding = node.attributes.choice("mode", _MODES, "bilinear"), node.get("padding_mode", "zeros")
     return b.add(
         ops.GridSample(x, grid, mode=mode, padding=padding, align_corners=node.get("align_corners", True))
     )
@@ -135,7 +141,7 @@ def grid_sample(b: PaddleBuilder, node: Node, x: Value, grid: Value) -> Value:
 
 @lowers("affine_grid")
 @in_float32
-def affine_grid(b: PaddleBuilder, node: Node, theta: Value, shape: IntArray) -> Value:
+def affine_grid(b: PaddleBuilder, node: PaddleNode, theta: Value, shape: IntArray) -> Value:
     batch, _, *plane = b.items(shape)
     dtype, is_aligned = theta.known_dtype, node.get("align_corners", True)
     coordinates = [b.full(plane, 1, dtype)]
@@ -149,7 +155,9 @@ def affine_grid(b: PaddleBuilder, node: Node, theta: Value, shape: IntArray) -> 
 
 
 @lowers("roi_align")
-def roi_align(b: PaddleBuilder, node: Node, x: Value, boxes: Value, counts: Value | None = None) -> Value:
+def roi_align(
+    b: PaddleBuilder, node: PaddleNode, x: Value, boxes: Value, counts: Value | None = None
+) -> Value:
     if counts is None:
         raise UnsupportedError("it takes the number of boxes in each image from sequence offsets")
     ends = b.add(ops.Cumulative(b.cast(counts, np.int64), axis=0))
@@ -159,7 +167,7 @@ def roi_align(b: PaddleBuilder, node: Node, x: Value, boxes: Value, counts: Valu
             x,
             boxes,
             b.add(ops.ReduceSum(b.cast(is_past, np.int64), axes=(1,))),
-            output_size=(node["pooled_height"], node["pooled_width"]),
+            output_size=(node.attributes["pooled_height"], node.attributes["pooled_width"]),
             sampling_ratio=max(node.get("sampling_ratio", -1), 0),
             spatial_scale=node.get("spatial_scale", 1.0),
             half_pixel=node.get("aligned", False),

@@ -10,9 +10,11 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import END, Integer
 from mir.importing.attributes import UnsupportedError
+from mir.importing.node import wrap_axis
 
+from .builder import IntArray, PaddleBuilder, converted
 from .layout import broadcast_tensors
-from .table import IntArray, Node, PaddleBuilder, converted, lowers, wrapped
+from .node import PaddleNode, lowers
 
 _COMBINE: dict[str, Literal["replace", "add", "mul", "max", "min"]] = {
     "assign": "replace",
@@ -29,7 +31,7 @@ def _sliced(b: PaddleBuilder, x: Value, axes: tuple[int, ...], *bounds: IntArray
 
 
 def _python_bounds(
-    b: PaddleBuilder, node: Node, x: Value, axis: int, start: Integer, stop: Integer, step: Integer
+    b: PaddleBuilder, node: PaddleNode, x: Value, axis: int, start: Integer, stop: Integer, step: Integer
 ) -> tuple[Integer, Integer, Integer]:
     """The bounds that select the same elements in Python. Only Paddle 2's backward slices differ.
 
@@ -56,15 +58,20 @@ def _python_bounds(
 
 @lowers("slice", "strided_slice")
 def slice_(
-    b: PaddleBuilder, node: Node, x: Value, starts: IntArray, stops: IntArray, steps: IntArray | None = None
+    b: PaddleBuilder,
+    node: PaddleNode,
+    x: Value,
+    starts: IntArray,
+    stops: IntArray,
+    steps: IntArray | None = None,
 ) -> Value:
-    node.ignore("infer_flags")
-    axes, dropped = node["axes"], node.get("decrease_axis", ())
+    node.attributes.ignore("infer_flags")
+    axes, dropped = node.attributes["axes"], node.get("decrease_axis", ())
     if steps is None and not dropped:
         return _sliced(b, x, axes, starts, stops, [1] * len(axes))
     strides = [1] * len(axes) if steps is None else b.items(steps)
     ranges = dict(zip(axes, zip(b.items(starts), b.items(stops), strides, strict=True), strict=True))
-    indices = {wrapped(axis, x.rank): ranges.pop(axis)[0] for axis in dropped}  # x[-1] has a stop of 0
+    indices = {wrap_axis(axis, x.rank): ranges.pop(axis)[0] for axis in dropped}  # x[-1] has a stop of 0
     bounds = (_python_bounds(b, node, x, axis, *each) for axis, each in ranges.items())
     x = _sliced(b, x, tuple(ranges), *zip(*bounds))
     for axis in sorted(indices, reverse=True):
@@ -73,14 +80,16 @@ def slice_(
 
 
 @lowers("set_value")
-def set_value(b: PaddleBuilder, node: Node, x: Value, *bounds: IntArray) -> Value:
-    return set_value_with_tensor(b, node, x, None, *bounds)
+def set_value(
+    b: PaddleBuilder, node: PaddleNode, x: Value, starts: IntArray, stops: IntArray, steps: IntArray
+) -> Value:
+    return set_value_with_tensor(b, node, x, None, starts, stops, steps)
 
 
 @lowers("set_value_with_tensor")
 def set_value_with_tensor(
     b: PaddleBuilder,
-    node: Node,
+    node: PaddleNode,
     x: Value,
     new: Value | None,
     starts: IntArray,
@@ -88,15 +97,15 @@ def set_value_with_tensor(
     steps: IntArray,
 ) -> Value:
     """Slices the positions of x's elements, to find where the new ones go."""
-    node.ignore("dtype", "shape", "values")
+    node.attributes.ignore("dtype", "shape", "values")
     if new is None:
-        values = converted(node["values"], x.known_dtype)
-        new = b.constant(values.reshape(node["shape"] if values.size > 1 else ()))
+        values = converted(node.attributes["values"], x.known_dtype)
+        new = b.constant(values.reshape(node.attributes["shape"] if values.size > 1 else ()))
     flat = b.reshape(x, [-1])
     positions = b.reshape(b.arange(0, b.size(flat, 0)), b.shape(x))
-    ranges = zip(node["axes"], b.items(starts), b.items(stops), b.items(steps))
+    ranges = zip(node.attributes["axes"], b.items(starts), b.items(stops), b.items(steps))
     positions = _sliced(
-        b, positions, node["axes"], *zip(*(_python_bounds(b, node, x, *each) for each in ranges))
+        b, positions, node.attributes["axes"], *zip(*(_python_bounds(b, node, x, *each) for each in ranges))
     )
     positions = b.squeeze(positions, node.get("decrease_axes", ()))
     if node.get("none_axes", ()) and new.rank:
@@ -106,7 +115,7 @@ def set_value_with_tensor(
 
 
 @lowers("crop")
-def crop(b: PaddleBuilder, node: Node, x: Value, sizes: IntArray, offsets: IntArray) -> Value:
+def crop(b: PaddleBuilder, node: PaddleNode, x: Value, sizes: IntArray, offsets: IntArray) -> Value:
     starts, lengths = b.vector(offsets), b.vector(sizes)
     stops = b.select(b.binary(ops.Less, lengths, 0), END, b.plus(starts, lengths))
     return _sliced(b, x, tuple(range(x.rank)), starts, stops, [1] * x.rank)
@@ -117,18 +126,20 @@ def _index_vector(b: PaddleBuilder, indices: Value) -> Value:
 
 
 @lowers("gather")
-def gather(b: PaddleBuilder, node: Node, x: Value, indices: Value, axis: IntArray | None = None) -> Value:
+def gather(
+    b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, axis: IntArray | None = None
+) -> Value:
     return b.gather(x, _index_vector(b, indices), 0 if axis is None else b.axis(axis))
 
 
 @lowers("index_select")
-def index_select(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+def index_select(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value) -> Value:
     return b.gather(x, _index_vector(b, indices) if indices.rank else b.ints(indices), node.get("axis", 0))
 
 
 @lowers("embedding")
-def embedding(b: PaddleBuilder, node: Node, ids: Value, table: Value) -> Value:
-    node.ignore("sparse")
+def embedding(b: PaddleBuilder, node: PaddleNode, ids: Value, table: Value) -> Value:
+    node.attributes.ignore("sparse")
     rows, padding = b.gather(table, ids, 0), node.get("padding_idx", -1)
     if padding == -1:
         return rows
@@ -136,26 +147,28 @@ def embedding(b: PaddleBuilder, node: Node, ids: Value, table: Value) -> Value:
 
 
 @lowers("gather_nd")
-def gather_nd(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+def gather_nd(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value) -> Value:
     return b.add(ops.GatherND(x, indices))
 
 
 @lowers("take_along_axis", "index_sample")
-def take_along_axis(b: PaddleBuilder, node: Node, x: Value, indices: Value) -> Value:
+def take_along_axis(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value) -> Value:
     return b.add(ops.GatherElements(x, indices, axis=node.get("axis", 1)))
 
 
 @lowers("put_along_axis")
-def put_along_axis(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    node.expect("include_self", True)
-    combine = node.choice("reduce", _COMBINE, "assign")
+def put_along_axis(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, updates: Value) -> Value:
+    node.attributes.expect("include_self", True)
+    combine = node.attributes.choice("reduce", _COMBINE, "assign")
     return b.add(
-        ops.ScatterElements(x, indices, updates, axis=wrapped(node["axis"], x.rank), combine=combine)
+        ops.ScatterElements(
+            x, indices, updates, axis=wrap_axis(node.attributes["axis"], x.rank), combine=combine
+        )
     )
 
 
 @lowers("scatter")
-def scatter(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+def scatter(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, updates: Value) -> Value:
     rows = b.unsqueeze(_index_vector(b, indices), [-1])
     if node.get("overwrite", True):
         return b.add(ops.ScatterND(x, rows, updates))
@@ -164,37 +177,37 @@ def scatter(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Val
 
 
 @lowers("scatter_nd_add")
-def scatter_nd_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
+def scatter_nd_add(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, updates: Value) -> Value:
     return b.add(ops.ScatterND(x, indices, updates, combine="add"))
 
 
 @lowers("index_add")
-def index_add(b: PaddleBuilder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    axis = wrapped(node.get("axis", 0), x.rank)
+def index_add(b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, updates: Value) -> Value:
+    axis = wrap_axis(node.get("axis", 0), x.rank)
     places = b.broadcast(b.along_axis(indices, axis, x.rank), b.shape(updates))
     return b.add(ops.ScatterElements(x, places, updates, axis=axis, combine="add"))
 
 
 @lowers("nonzero")
-def nonzero(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def nonzero(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.transpose(b.add(ops.NonZero(x)), (1, 0))
 
 
 @lowers("masked_select")
-def masked_select(b: PaddleBuilder, node: Node, x: Value, mask: Value) -> Value:
+def masked_select(b: PaddleBuilder, node: PaddleNode, x: Value, mask: Value) -> Value:
     if x.shape != mask.shape:
         x, mask = b.broadcast(x, b.shape(mask)), b.broadcast(mask, b.shape(x))
     return b.add(ops.GatherND(x, nonzero(b, node, b.cast(mask, np.bool_))))
 
 
 @lowers("lookup_table")
-def lookup_table(b: PaddleBuilder, node: Node, ids: Value, table: Value) -> Value:
-    node.ignore("entry", "entry_config", "table_class")
+def lookup_table(b: PaddleBuilder, node: PaddleNode, ids: Value, table: Value) -> Value:
+    node.attributes.ignore("entry", "entry_config", "table_class")
     return embedding(b, node, b.squeeze(ids, [-1]), table)
 
 
 @lowers("index_put")
-def index_put(b: PaddleBuilder, node: Node, x: Value, indices: list[Value], new: Value) -> Value:
+def index_put(b: PaddleBuilder, node: PaddleNode, x: Value, indices: list[Value], new: Value) -> Value:
     columns: list[Value] = []
     for index in indices:
         if index.dtype == np.bool_:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from mir import ops
 from mir.core.value import Value
 
+from .builder import PaddleBuilder
 from .layout import as_matrix
-from .table import Node, PaddleBuilder, in_float32, lowers
+from .node import PaddleNode, in_float32, lowers
 
 
 def _transposed_if(b: PaddleBuilder, x: Value, wanted: bool) -> Value:
@@ -18,15 +19,15 @@ def _scaled(b: PaddleBuilder, x: Value, factor: float) -> Value:
 
 
 @lowers("matmul", "bmm", "mv")
-def matmul(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
-    node.expect("head_number", 1)
+def matmul(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
+    node.attributes.expect("head_number", 1)
     x = _transposed_if(b, x, node.get("transpose_x", False))
     y = _transposed_if(b, y, node.get("transpose_y", False))
     return _scaled(b, b.add(ops.MatMul(x, y)), node.get("alpha", 1))
 
 
 @lowers("matmul_with_flatten")
-def matmul_with_flatten(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def matmul_with_flatten(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     rows, depth = node.get("x_num_col_dims", 1), node.get("y_num_col_dims", 1)
     product = b.add(ops.MatMul(as_matrix(b, x, rows), as_matrix(b, y, depth)))
     sizes = [*b.sizes(x)[:rows], *b.sizes(y)[depth:]]
@@ -34,27 +35,27 @@ def matmul_with_flatten(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Val
 
 
 @lowers("linear_v2")
-def linear(b: PaddleBuilder, node: Node, x: Value, weight: Value, bias: Value) -> Value:
+def linear(b: PaddleBuilder, node: PaddleNode, x: Value, weight: Value, bias: Value) -> Value:
     return b.plus(b.add(ops.MatMul(x, _transposed_if(b, weight, node.get("transpose_weight", False)))), bias)
 
 
 @lowers("addmm", "baddbmm")
 @in_float32
-def addmm(b: PaddleBuilder, node: Node, addend: Value, x: Value, y: Value) -> Value:
+def addmm(b: PaddleBuilder, node: PaddleNode, addend: Value, x: Value, y: Value) -> Value:
     return b.plus(matmul(b, node, x, y), _scaled(b, addend, node.get("beta", 1)))
 
 
 @lowers("dot")
 @in_float32
-def dot(b: PaddleBuilder, node: Node, x: Value, y: Value) -> Value:
+def dot(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
     return b.add(ops.ReduceSum(b.times(x, y), axes=(-1,)))
 
 
 @lowers("einsum")
-def einsum(b: PaddleBuilder, node: Node, operands: list[Value]) -> Value:
-    return b.add(ops.Einsum(*operands, equation=node["equation"]))
+def einsum(b: PaddleBuilder, node: PaddleNode, operands: list[Value]) -> Value:
+    return b.add(ops.Einsum(*operands, equation=node.attributes["equation"]))
 
 
 @lowers("det")
-def determinant(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def determinant(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Determinant(x))

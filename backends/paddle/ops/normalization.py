@@ -5,8 +5,10 @@ from __future__ import annotations
 from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Integer
+from mir.importing.node import wrap_axis
 
-from .table import Node, PaddleBuilder, in_float32, lowers, wrapped
+from .builder import PaddleBuilder
+from .node import PaddleNode, in_float32, lowers
 
 
 def _affine(b: PaddleBuilder, x: Value, sizes: list[Integer], *given: Value | None) -> list[Value]:
@@ -20,7 +22,7 @@ def _affine(b: PaddleBuilder, x: Value, sizes: list[Integer], *given: Value | No
     ]
 
 
-def _channels(b: PaddleBuilder, node: Node, x: Value) -> list[Integer]:
+def _channels(b: PaddleBuilder, node: PaddleNode, x: Value) -> list[Integer]:
     return [b.size(x, 1 if node.data_format() == "NCHW" else -1)]
 
 
@@ -28,14 +30,14 @@ def _channels(b: PaddleBuilder, node: Node, x: Value) -> list[Integer]:
 @in_float32
 def batch_norm(
     b: PaddleBuilder,
-    node: Node,
+    node: PaddleNode,
     x: Value,
     mean: Value,
     variance: Value,
     scale: Value | None,
     bias: Value | None,
 ) -> Value:
-    node.ignore("momentum", "is_test", "trainable_statistics")
+    node.attributes.ignore("momentum", "is_test", "trainable_statistics")
     is_frozen = node.get("is_test", False) and not node.get("trainable_statistics", False)
     if not (node.get("use_global_stats", False) or is_frozen):
         channel = 1 if node.data_format() == "NCHW" else x.rank - 1
@@ -52,13 +54,15 @@ def batch_norm(
 
 @lowers("group_norm", "instance_norm")
 @in_float32
-def group_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias: Value | None) -> Value:
-    node.ignore("momentum")
+def group_norm(
+    b: PaddleBuilder, node: PaddleNode, x: Value, scale: Value | None, bias: Value | None
+) -> Value:
+    node.attributes.ignore("momentum")
     return b.add(
         ops.GroupNorm(
             x,
             *_affine(b, x, _channels(b, node, x), scale, bias),
-            groups=node["groups"] if node.op_type == "group_norm" else None,
+            groups=node.attributes["groups"] if node.op_type == "group_norm" else None,
             epsilon=node.get("epsilon", 1e-5),
             data_format=node.data_format(),
         )
@@ -67,21 +71,23 @@ def group_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias
 
 @lowers("layer_norm")
 @in_float32
-def layer_norm(b: PaddleBuilder, node: Node, x: Value, scale: Value | None, bias: Value | None) -> Value:
-    axis = wrapped(node.get("begin_norm_axis", 1), x.rank)
+def layer_norm(
+    b: PaddleBuilder, node: PaddleNode, x: Value, scale: Value | None, bias: Value | None
+) -> Value:
+    axis = wrap_axis(node.get("begin_norm_axis", 1), x.rank)
     operands = _affine(b, x, b.sizes(x)[axis:], scale, bias)
     return b.add(ops.LayerNorm(x, *operands, axis=axis, epsilon=node.get("epsilon", 1e-5)))
 
 
 @lowers("affine_channel")
 @in_float32
-def affine_channel(b: PaddleBuilder, node: Node, x: Value, scale: Value, bias: Value) -> Value:
+def affine_channel(b: PaddleBuilder, node: PaddleNode, x: Value, scale: Value, bias: Value) -> Value:
     axis = 1 if node.data_format("data_layout") == "NCHW" else -1
     return b.plus(b.times(x, b.along_axis(scale, axis, x.rank)), b.along_axis(bias, axis, x.rank))
 
 
 @lowers("lrn")
-def lrn(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def lrn(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     size = node.get("n", 5)  # Paddle does not divide alpha by it
     options = {
         "alpha": node.get("alpha", 1e-4) * size,

@@ -11,14 +11,15 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.pooling import truncating
 
-from .table import IntArray, Node, PaddleBuilder, lowers
+from .builder import IntArray, PaddleBuilder
+from .node import PaddleNode, lowers
 from .window import spatial_axes, window_of, with_explicit_padding
 
 _AVERAGE = {2: ops.AvgPool2D, 3: ops.AvgPool3D}
 _MAXIMUM = {2: ops.MaxPool2D, 3: ops.MaxPool3D}
 
 
-def _pool_window(node: Node, x: Value, kernel: list[int]) -> dict[str, Any]:
+def _pool_window(node: PaddleNode, x: Value, kernel: list[int]) -> dict[str, Any]:
     window, is_ceil = window_of(node, len(kernel)), node.get("ceil_mode", False)
     if "padding" in window:
         if not is_ceil or all(size >= stride for size, stride in zip(kernel, window["strides"])):
@@ -28,13 +29,13 @@ def _pool_window(node: Node, x: Value, kernel: list[int]) -> dict[str, Any]:
 
 
 @lowers("pool2d", "pool3d")
-def pool(b: PaddleBuilder, node: Node, x: Value, size: IntArray | None = None) -> Value:
-    is_average = node.choice("pooling_type", {"avg": True, "max": False})
+def pool(b: PaddleBuilder, node: PaddleNode, x: Value, size: IntArray | None = None) -> Value:
+    is_average = node.attributes.choice("pooling_type", {"avg": True, "max": False})
     is_adaptive, is_global = node.get("adaptive", False), node.get("global_pooling", False)
     is_exclusive, data_format = node.get("exclusive", True), node.data_format()
-    kernel = b.fixed_ints(node["kernel_size"] if size is None else size, "kernel size")
+    kernel = b.fixed_ints(node.attributes["kernel_size"] if size is None else size, "kernel size")
     if is_adaptive or is_global:
-        node.ignore("strides", "paddings", "padding_algorithm", "ceil_mode")
+        node.attributes.ignore("strides", "paddings", "padding_algorithm", "ceil_mode")
     if is_adaptive and not is_average:
         raise UnsupportedError(
             "Paddle's CPU kernel ignores `adaptive` for a maximum; use adaptive_max_pool2d"
@@ -87,15 +88,15 @@ def _cell_counts(b: PaddleBuilder, sums: ops.WindowPool, index: int, axis: int, 
 
 
 @lowers("max_pool2d_with_index", "max_pool3d_with_index")
-def max_pool_with_index(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
-    kernel, indices = list(node["kernel_size"]), "plane" if node.is_read(1) else None
+def max_pool_with_index(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[Value, ...]:
+    kernel, indices = list(node.attributes["kernel_size"]), "plane" if node.wants(1) else None
     is_adaptive, is_global = node.get("adaptive", False), node.get("global_pooling", False)
     options: dict[str, Any] = {"indices": indices}
     op: ops.Pool
     if is_adaptive and is_global:
         raise UnsupportedError("it is both adaptive and global")
     if is_adaptive or is_global:
-        node.ignore("strides", "paddings", "ceil_mode", "dilations")
+        node.attributes.ignore("strides", "paddings", "ceil_mode", "dilations")
         op = ops.AdaptiveMaxPool(x, output_size=kernel if is_adaptive else [1] * len(kernel), **options)
     else:
         op = truncating(_MAXIMUM[len(kernel)](x, **_pool_window(node, x, kernel), **options))

@@ -11,7 +11,8 @@ from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import IN_TRAINING_MODE, Node, PaddleBuilder, lowers
+from .builder import PaddleBuilder
+from .node import IN_TRAINING_MODE, PaddleNode, lowers
 
 # The op, and where each of its gates lies among Paddle's.
 _CELLS: dict[str, tuple[type[ops.Recurrent], tuple[int, ...]]] = {
@@ -25,7 +26,7 @@ _CELLS: dict[str, tuple[type[ops.Recurrent], tuple[int, ...]]] = {
 @lowers("rnn")
 def rnn(
     b: PaddleBuilder,
-    node: Node,
+    node: PaddleNode,
     x: Value,
     states: list[Value],
     weights: list[Value],
@@ -33,9 +34,13 @@ def rnn(
     dropout_state: Value | None = None,
 ) -> tuple[Value, None, list[Value]]:
     """`weights` has the input and the hidden matrix of each layer and direction, then the biases likewise."""
-    node.ignore("input_size", "seed", "is_test")
-    op_class, gate_order = node.choice("mode", _CELLS)
-    layers, directions, hidden = node["num_layers"], 2 if node["is_bidirec"] else 1, node["hidden_size"]
+    node.attributes.ignore("input_size", "seed", "is_test")
+    op_class, gate_order = node.attributes.choice("mode", _CELLS)
+    layers, directions, hidden = (
+        node.attributes["num_layers"],
+        2 if node.attributes["is_bidirec"] else 1,
+        node.attributes["hidden_size"],
+    )
     if node.get("dropout_prob", 0) and layers > 1 and not node.get("is_test", False):
         raise UnsupportedError(IN_TRAINING_MODE)
     if len(weights) != 4 * layers * directions:
@@ -43,7 +48,7 @@ def rnn(
     options: dict[str, Any] = {"direction": "bidirectional" if directions == 2 else "forward"}
     if op_class is ops.GRU:
         options["linear_before_reset"] = True
-    if node["mode"] == "RNN_RELU":
+    if node.attributes["mode"] == "RNN_RELU":
         options["activations"] = ("relu",) * directions
 
     def stacked(first: int) -> Value:

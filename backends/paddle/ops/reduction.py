@@ -11,8 +11,10 @@ from mir import ops
 from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+from mir.importing.node import wrap_axis
 
-from .table import IntArray, Node, PaddleBuilder, in_float32, lowers, scalar_as_vector, wrapped
+from .builder import IntArray, PaddleBuilder
+from .node import PaddleNode, in_float32, lowers, scalar_as_vector
 
 _REDUCTIONS: dict[str, type[ops.Reduce]] = {
     "all": ops.ReduceMin,
@@ -30,7 +32,7 @@ _REDUCTIONS: dict[str, type[ops.Reduce]] = {
 }
 
 
-def _extent(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None) -> dict[str, Any]:
+def _extent(b: PaddleBuilder, node: PaddleNode, x: Value, axes: IntArray | None) -> dict[str, Any]:
     """A Reduce's attributes. No axes mean all of them."""
     listed = b.fixed_ints(node.get("axis") if axes is None else axes, "axis")
     is_whole = node.get("reduce_all", False) or not listed or x.shape == ()
@@ -39,7 +41,7 @@ def _extent(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None) -> di
 
 
 @lowers(*_REDUCTIONS)
-def reduce(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None) -> Value:
+def reduce(b: PaddleBuilder, node: PaddleNode, x: Value, axes: IntArray | None = None) -> Value:
     dtype = x.known_dtype
     if node.op_type in ("all", "any"):
         dtype = np.dtype(bool)
@@ -52,22 +54,22 @@ def reduce(b: PaddleBuilder, node: Node, x: Value, axes: IntArray | None = None)
 
 @lowers("var", "std")
 @in_float32
-def variance(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    node.ignore("unbiased")  # `correction` restates it
+def variance(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    node.attributes.ignore("unbiased")  # `correction` restates it
     extent = _extent(b, node, x, None)
     axes = extent["axes"] or range(x.rank)
     deviation = b.minus(x, b.add(ops.ReduceMean(x, axes=axes, keep_dims=True)))
     total = b.add(ops.ReduceSum(b.times(deviation, deviation), **extent))
     sizes = b.ints([b.size(x, axis) for axis in axes])
     count = b.cast(b.add(ops.ReduceProd(sizes, axes=(0,))), x.known_dtype)
-    result = b.divide(total, b.minus(count, node["correction"]))
+    result = b.divide(total, b.minus(count, node.attributes["correction"]))
     return result if node.op_type == "var" else b.add(ops.Sqrt(result))
 
 
 @lowers("p_norm")
 @in_float32
-def p_norm(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    node.ignore("epsilon", "axis")  # only the gradient has the first
+def p_norm(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    node.attributes.ignore("epsilon", "axis")  # only the gradient has the first
     order, extent = node.get("porder", 2), _extent(b, node, x, () if node.get("asvector", False) else None)
     if order == 2:
         return b.add(ops.FrobeniusNorm(x, **extent))
@@ -81,16 +83,16 @@ def p_norm(b: PaddleBuilder, node: Node, x: Value) -> Value:
 
 @lowers("norm")
 @in_float32
-def l2_normalize(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, Value]:
-    node.ignore("is_test")
-    squares = b.add(ops.ReduceSum(b.times(x, x), axes=(node["axis"],), keep_dims=True))
+def l2_normalize(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[Value, Value]:
+    node.attributes.ignore("is_test")
+    squares = b.add(ops.ReduceSum(b.times(x, x), axes=(node.attributes["axis"],), keep_dims=True))
     length = b.add(ops.Sqrt(b.plus(squares, node.get("epsilon", 1e-10))))
     return b.divide(x, length), length
 
 
 @lowers("argmax", "argmin")
 @scalar_as_vector
-def arg_extreme(b: PaddleBuilder, node: Node, x: Value, axis: IntArray) -> Value:
+def arg_extreme(b: PaddleBuilder, node: PaddleNode, x: Value, axis: IntArray) -> Value:
     op_class, keep_dims = ops.ArgMax if node.op_type == "argmax" else ops.ArgMin, node.get("keepdims", False)
     if node.get("flatten", False):
         position = b.add(op_class(b.reshape(x, [-1]), axis=0))
@@ -102,7 +104,7 @@ def arg_extreme(b: PaddleBuilder, node: Node, x: Value, axis: IntArray) -> Value
 
 @lowers("cumsum", "cumprod")
 @scalar_as_vector
-def cumulative(b: PaddleBuilder, node: Node, x: Value, axis: IntArray | None = None) -> Value:
+def cumulative(b: PaddleBuilder, node: PaddleNode, x: Value, axis: IntArray | None = None) -> Value:
     along = node.get("dim", -1) if axis is None else b.axis(axis)
     if node.get("flatten", False):
         x, along = b.reshape(x, [-1]), 0
@@ -116,28 +118,28 @@ def cumulative(b: PaddleBuilder, node: Node, x: Value, axis: IntArray | None = N
 
 @lowers("topk")
 @scalar_as_vector
-def topk(b: PaddleBuilder, node: Node, x: Value, k: IntArray) -> tuple[Value, ...]:
-    node.ignore("sorted")  # without it any order will do
+def topk(b: PaddleBuilder, node: PaddleNode, x: Value, k: IntArray) -> tuple[Value, ...]:
+    node.attributes.ignore("sorted")  # without it any order will do
     count = b.scalar(b.items(k)[0])
     return b.add_all(ops.TopK(x, count, axis=node.get("axis", -1), largest=node.get("largest", True)))
 
 
 @lowers("argsort")
 @scalar_as_vector
-def argsort(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
-    node.ignore("stable")
+def argsort(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[Value, ...]:
+    node.attributes.ignore("stable")
     axis = node.get("axis", -1)
     return b.add_all(ops.TopK(x, b.scalar(b.size(x, axis)), axis=axis, largest=node.get("descending", False)))
 
 
 @lowers("unique")
-def unique(b: PaddleBuilder, node: Node, x: Value) -> tuple[Value, ...]:
+def unique(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[Value, ...]:
     """The values, where each first occurs, which each element is, and their counts."""
-    node.ignore("return_index", "return_inverse", "return_counts")
-    node.expect("is_sorted", True)
+    node.attributes.ignore("return_index", "return_inverse", "return_counts")
+    node.attributes.expect("is_sorted", True)
     if axis := node.get("axis", ()):  # Slices are compared with that axis and the first swapped.
         order = list(range(x.rank))
-        order[0], order[axis[0]] = wrapped(axis[0], x.rank), 0
+        order[0], order[axis[0]] = wrap_axis(axis[0], x.rank), 0
     else:
         x, order = b.reshape(x, [-1]), [0]
     values, *numbers = b.add_all(ops.Unique(b.transpose(x, order), axis=0))

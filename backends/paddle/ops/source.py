@@ -11,7 +11,8 @@ from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.importing.ranges import float_range
 
-from .table import IntArray, Node, PaddleBuilder, Scalar, converted, lowers
+from .builder import IntArray, PaddleBuilder, Scalar, converted
+from .node import PaddleNode, lowers
 
 _SMALL = 64
 """Up to this many equal elements make a Constant, which can serve as an attribute."""
@@ -29,40 +30,40 @@ def _filled(b: PaddleBuilder, shape: IntArray, fill: Scalar, dtype: DType) -> Va
 
 
 @lowers("full")
-def full(b: PaddleBuilder, node: Node, target: Value | None = None) -> Value:
-    return _filled(b, node["shape"], node["value"], node.dtype())
+def full(b: PaddleBuilder, node: PaddleNode, target: Value | None = None) -> Value:
+    return _filled(b, node.attributes["shape"], node.attributes["value"], node.dtype())
 
 
 @lowers("full_with_tensor")
-def full_with_tensor(b: PaddleBuilder, node: Node, fill: Scalar, shape: IntArray) -> Value:
+def full_with_tensor(b: PaddleBuilder, node: PaddleNode, fill: Scalar, shape: IntArray) -> Value:
     return _filled(b, shape, fill, node.dtype())
 
 
 @lowers("full_like")
-def full_like(b: PaddleBuilder, node: Node, x: Value, fill: Scalar = 0) -> Value:
+def full_like(b: PaddleBuilder, node: PaddleNode, x: Value, fill: Scalar = 0) -> Value:
     return b.broadcast(b.typed(fill, node.dtype(x.dtype)), b.shape(x))
 
 
 @lowers("full_batch_size_like")
-def full_batch_size_like(b: PaddleBuilder, node: Node, x: Value) -> Value:
-    sizes = list(node["shape"])
+def full_batch_size_like(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    sizes = list(node.attributes["shape"])
     sizes[node.get("output_dim_idx", 0)] = b.size(x, node.get("input_dim_idx", 0))
     return _filled(b, sizes, node.get("value", 0), node.dtype())
 
 
 @lowers("empty")
-def empty(b: PaddleBuilder, node: Node, shape: IntArray) -> Value:
+def empty(b: PaddleBuilder, node: PaddleNode, shape: IntArray) -> Value:
     return _filled(b, shape, 0, node.dtype())
 
 
 @lowers("full_int_array")
-def full_int_array(b: PaddleBuilder, node: Node) -> Value:
-    return b.constant(converted(node["value"], node.dtype("int64")))
+def full_int_array(b: PaddleBuilder, node: PaddleNode) -> Value:
+    return b.constant(converted(node.attributes["value"], node.dtype("int64")))
 
 
 @lowers("assign_value")
-def assign_value(b: PaddleBuilder, node: Node, target: Value | None = None) -> Value:
-    values = converted(node.get("values", ()), node.dtype()).reshape(node["shape"])
+def assign_value(b: PaddleBuilder, node: PaddleNode, target: Value | None = None) -> Value:
+    values = converted(node.get("values", ()), node.dtype()).reshape(node.attributes["shape"])
     _, dtype, dims = node.declared[0]
     if (
         values.size == 1
@@ -75,17 +76,17 @@ def assign_value(b: PaddleBuilder, node: Node, target: Value | None = None) -> V
 
 
 @lowers("shape", "shape64")
-def shape(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def shape(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.cast(b.shape(x), np.int32 if node.op_type == "shape" else np.int64)
 
 
 @lowers("numel")
-def numel(b: PaddleBuilder, node: Node, x: Value) -> Value:
+def numel(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.ReduceProd(b.shape(x), axes=(0,)))
 
 
 @lowers("arange")
-def arange(b: PaddleBuilder, node: Node, start: Value, stop: Value, step: Value) -> Value:
+def arange(b: PaddleBuilder, node: PaddleNode, start: Value, stop: Value, step: Value) -> Value:
     dtype = node.dtype(start.dtype)
     is_narrow = is_float(dtype) and dtype.itemsize < 4
     bounds = (b.typed(each, np.dtype(np.float32) if is_narrow else dtype) for each in (start, stop, step))
@@ -93,7 +94,7 @@ def arange(b: PaddleBuilder, node: Node, start: Value, stop: Value, step: Value)
 
 
 @lowers("linspace")
-def linspace(b: PaddleBuilder, node: Node, start: Value, stop: Value, count: Value) -> Value:
+def linspace(b: PaddleBuilder, node: PaddleNode, start: Value, stop: Value, count: Value) -> Value:
     dtype, wide = node.dtype(), np.dtype(np.float64)
     first, last = (b.cast(b.typed(each, dtype), wide) for each in (start, stop))
     (length,) = b.items(count)
@@ -106,21 +107,21 @@ def linspace(b: PaddleBuilder, node: Node, start: Value, stop: Value, count: Val
 
 
 @lowers("eye")
-def eye(b: PaddleBuilder, node: Node, rows: IntArray, columns: IntArray) -> Value:
+def eye(b: PaddleBuilder, node: PaddleNode, rows: IntArray, columns: IntArray) -> Value:
     (height,), (width,) = b.items(rows), b.items(columns)
     across = b.arange(0, height if width == -1 else width)
     return b.cast(b.add(ops.Equal(b.unsqueeze(b.arange(0, height), [1]), across)), node.dtype())
 
 
 @lowers("one_hot")
-def one_hot(b: PaddleBuilder, node: Node, x: Value, depth: IntArray) -> Value:
-    node.expect("allow_out_of_range", False)
+def one_hot(b: PaddleBuilder, node: PaddleNode, x: Value, depth: IntArray) -> Value:
+    node.attributes.expect("allow_out_of_range", False)
     (count,) = b.items(depth)
     return b.cast(b.add(ops.Equal(b.unsqueeze(b.cast(x, np.int64), [-1]), b.arange(0, count))), node.dtype())
 
 
 @lowers("sequence_mask")
-def sequence_mask(b: PaddleBuilder, node: Node, lengths: Value, most: IntArray) -> Value:
+def sequence_mask(b: PaddleBuilder, node: PaddleNode, lengths: Value, most: IntArray) -> Value:
     lengths, (width,) = b.cast(lengths, np.int64), b.items(most)
     if isinstance(width, int) and width < 0:
         width = b.add(ops.ReduceMax(lengths, reduce_all=True))
@@ -129,7 +130,7 @@ def sequence_mask(b: PaddleBuilder, node: Node, lengths: Value, most: IntArray) 
 
 
 @lowers("uniform")
-def uniform(b: PaddleBuilder, node: Node, shape: IntArray, low: Scalar, high: Scalar) -> Value:
+def uniform(b: PaddleBuilder, node: PaddleNode, shape: IntArray, low: Scalar, high: Scalar) -> Value:
     dtype = node.dtype()
     draws = b.add(
         ops.Random(b.vector(shape), distribution="uniform", dtype=dtype, seed=node.get("seed") or None)
@@ -139,7 +140,7 @@ def uniform(b: PaddleBuilder, node: Node, shape: IntArray, low: Scalar, high: Sc
 
 
 @lowers("gaussian")
-def gaussian(b: PaddleBuilder, node: Node, shape: IntArray) -> Value:
+def gaussian(b: PaddleBuilder, node: PaddleNode, shape: IntArray) -> Value:
     draws = ops.Random(
         b.vector(shape), distribution="normal", dtype=node.dtype(), seed=node.get("seed") or None
     )

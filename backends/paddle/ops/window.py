@@ -9,13 +9,13 @@ from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .table import Node
+from .node import PaddleNode
 
 
-def window_of(node: Node, rank: int) -> dict[str, Any]:
+def window_of(node: PaddleNode, rank: int) -> dict[str, Any]:
     """The attributes of a Window. `paddings` has a number for each axis, or its before and after in turn."""
     window = {"strides": tuple(node.get("strides", (1,) * rank)), "data_format": node.data_format()}
-    algorithm = node.choice(
+    algorithm = node.attributes.choice(
         "padding_algorithm", {name: name for name in ("EXPLICIT", "SAME", "VALID")}, "EXPLICIT"
     )
     paddings = tuple(node.get("paddings", (0,) * rank))

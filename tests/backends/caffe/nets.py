@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mir.backends.caffe.schema import StoredNet
+from mir.backends.caffe.file.schema import StoredNet
 
 
 def write_net(folder, shapes, layers, blobs=None, legacy=False):

@@ -92,6 +92,18 @@ def test_axpy_scales_each_channel(tmp_path):
     assert result(tmp_path, X, text).tolist() == [[[[0, 0]], [[21, 21]]]]
 
 
+def test_a_stream_carries_an_lstm_over_as_one_long_call_would(tmp_path):
+    rng = np.random.default_rng(0)
+    blobs = {"y": [rng.normal(size=shape) for shape in ((8, 3), (8,), (8, 2))]}
+    text = layer("LSTM", "recurrent_param { num_output: 2 }", bottoms="xc")
+    path = write_net(tmp_path, {"x": (4, 1, 3), "c": (4, 1)}, text, blobs)
+    graph = mir.load(path, shapes={"x": ("T", "N", 3), "c": ("T", "N")})
+    x, goes_on = rng.normal(size=(4, 2, 3)).astype(np.float32), np.ones((4, 2), np.float32)
+    stream = mir.compile(graph).stream()
+    halves = [stream({"x": x[part], "c": goes_on[part]})["y"] for part in (slice(2), slice(2, 4))]
+    assert_close(np.concatenate(halves), mir.run(graph, {"x": x, "c": goes_on})["y"])
+
+
 def test_embed(tmp_path):
     text = layer("Embed", "embed_param { input_dim: 3 num_output: 1 }")
     assert result(tmp_path, [2, 0], text, {"y": [[[5], [6], [7]], [1]]}).tolist() == [[8], [6]]
@@ -124,7 +136,7 @@ def test_only_the_test_phase_is_read(tmp_path):
     assert [op.type_name for op in mir.load(write_net(tmp_path, (2,), text)).operations] == ["Relu"]
 
 
-def test_a_field_of_a_fork_spoils_only_its_layer(tmp_path):
+def test_a_field_of_a_fork_affects_only_its_layer(tmp_path):
     text = layer("ReLU", tops=["a"], name="a") + layer("ReLU", "relu_param { threshold: 6 }", bottoms=["a"])
     graph = mir.load(write_net(tmp_path, (2,), text))
     assert [type(op).__name__ for op in graph.operations] == ["Relu", "Foreign"]

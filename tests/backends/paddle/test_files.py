@@ -134,7 +134,7 @@ def test_other_json(tmp_path):
 @pytest.mark.parametrize(
     ("op_type", "edit", "reason"),
     [
-        ("1.conv2d", lambda op: op.update({"#": "3.my_conv"}), "no lowering"),
+        ("1.conv2d", lambda op: op.update({"#": "3.my_conv"}), "does not know this op"),
         ("1.conv2d", set_attribute("novel", "yes"), "unknown attributes: novel"),
         ("1.conv2d", set_attribute("padding_algorithm", "FULL"), "FULL' is not supported"),
     ],

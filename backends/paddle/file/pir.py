@@ -9,7 +9,7 @@ from typing import Any
 from mir.base.errors import MirError
 from mir.core.types import as_dtype
 
-from .program import Block, Operand, Program, Result, Step, Variable, check_nesting, damaged, scope_of
+from .program import Block, OpDesc, Operand, Program, Result, Variable, check_nesting, damaged, scope_of
 
 Json = dict[str, Any]
 
@@ -54,7 +54,7 @@ class _Parser:
     def __init__(self, version: int) -> None:
         self.program = Program((3, max(version - 1, 0)))  # Paddle 3.0 writes version 1, and 3.3 version 4
         self.operands: dict[int, Operand] = {0: None}  # what each id stands for
-        self.creations: dict[str, Step] = {}  # of tensor arrays, which learn their dtype from a write
+        self.creations: dict[str, OpDesc] = {}  # of tensor arrays, which learn their dtype from a write
         self.fetches: list[tuple[int, str, str]] = []
 
     def parse(self, main: Json) -> Program:
@@ -95,18 +95,18 @@ class _Parser:
             keys = keys if name == "builtin.split" else [keys[attributes["index"]]]
             self.operands.update(zip((result["%"] for result in results), keys, strict=True))
         elif name != "builtin.shadow_output":
-            step = Step(name.removesuffix("_"), name, operands, [self.result(each) for each in results])
-            step.scope = scope_of(attributes.get("struct_name", ""))
-            step.attributes = {key: value for key, value in attributes.items() if key not in _BOOKKEEPING}
+            desc = OpDesc(name.removesuffix("_"), name, operands, [self.result(each) for each in results])
+            desc.scope = scope_of(attributes.get("struct_name", ""))
+            desc.attributes = {key: value for key, value in attributes.items() if key not in _BOOKKEEPING}
             if name.endswith("_") and (position := _OVERWRITTEN.get(name, 0)) is not None and results:
-                self.overwrite(step, results[0]["%"], operands[position])
+                self.overwrite(desc, results[0]["%"], operands[position])
             for region in op.get("regions", ()):
-                step.blocks += (self.read_block(each, Block(), depth + 1) for each in region["blocks"])
-            _carry_outer_writes(step)
-            block.steps.append(step)
+                desc.blocks += (self.read_block(each, Block(), depth + 1) for each in region["blocks"])
+            _carry_outer_writes(desc)
+            block.ops.append(desc)
             if name == "create_array":
-                self.creations[step.writes[0].key] = step
-            elif name == "array_write_" and (creation := self.creations.get(step.writes[0].key)):
+                self.creations[desc.writes[0].key] = desc
+            elif name == "array_write_" and (creation := self.creations.get(desc.writes[0].key)):
                 creation.attributes["dtype"] = _DTYPES.get(results[0]["TT"]["D"][0]["#"])
 
     def operand(self, number: int, reader: str) -> Operand:
@@ -114,9 +114,9 @@ class _Parser:
             damaged(f"{reader} reads %{number}, which nothing before it makes")
         return self.operands[number]
 
-    def overwrite(self, step: Step, number: int, target: Operand) -> None:
-        if isinstance(target, str) and isinstance(result := step.results[0], Variable):
-            step.results[0] = result._replace(key=target)
+    def overwrite(self, desc: OpDesc, number: int, target: Operand) -> None:
+        if isinstance(target, str) and isinstance(result := desc.results[0], Variable):
+            desc.results[0] = result._replace(key=target)
             self.operands[number] = target
 
     def result(self, source: Json) -> Result:
@@ -147,20 +147,20 @@ class _Parser:
             self.program.parameters[name] = self.named(name, source)
 
 
-def _carry_outer_writes(step: Step) -> None:
+def _carry_outer_writes(desc: OpDesc) -> None:
     """What a block changes in place around it becomes one more of its results."""
     changed = {
         variable.key: variable
-        for block in step.blocks
-        for inner in block.steps
+        for block in desc.blocks
+        for inner in block.ops
         for variable in inner.writes
         if variable.key in block.captured
     }
-    step.results += changed.values()
-    arguments = list(changed.values()) if step.op_type == "while" else []
-    step.operands += (variable.key for variable in arguments)
-    step.blocks = [
-        Block(block.arguments + arguments, block.steps, [*block.yields, *changed]) for block in step.blocks
+    desc.results += changed.values()
+    arguments = list(changed.values()) if desc.op_type == "while" else []
+    desc.operands += (variable.key for variable in arguments)
+    desc.blocks = [
+        Block(block.arguments + arguments, block.ops, [*block.yields, *changed]) for block in desc.blocks
     ]
 
 

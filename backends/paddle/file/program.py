@@ -1,4 +1,4 @@
-"""What both kinds of graph file are read into: steps in PIR's vocabulary, over variables named by keys."""
+"""What both kinds of graph file are read into: ops in PIR's vocabulary, over variables named by keys."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ Result = Variable | list[Variable] | None
 
 
 @dataclass
-class Step:
-    """One op. It may write a variable that has a value already."""
+class OpDesc:
+    """One op of the file. It may write a variable that has a value already."""
 
     op_type: str
     """PIR's name for it."""
@@ -61,7 +61,7 @@ class Step:
 @dataclass
 class Block:
     arguments: list[Variable] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    ops: list[OpDesc] = field(default_factory=list)
     yields: list[str] = field(default_factory=list)
 
     @cached_property
@@ -69,9 +69,9 @@ class Block:
         """The keys that it reads from the blocks around it."""
         own = {argument.key for argument in self.arguments}
         outer: list[str] = []
-        for step in self.steps:
-            outer += (key for key in step.reads if key not in own)
-            own.update(variable.key for variable in step.writes)
+        for desc in self.ops:
+            outer += (key for key in desc.reads if key not in own)
+            own.update(variable.key for variable in desc.writes)
         outer += (key for key in self.yields if key not in own)
         return list(dict.fromkeys(outer))
 

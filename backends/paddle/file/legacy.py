@@ -15,10 +15,10 @@ from .legacy_ops import FUSIONS, HINTS, SIGNATURES, UNREAD, Signature
 from .program import (
     Block,
     Immediate,
+    OpDesc,
     Operand,
     Program,
     Result,
-    Step,
     Variable,
     check_nesting,
     damaged,
@@ -102,29 +102,29 @@ class _Parser:
         inputs = [self.variable(op.only(op.outputs, "Out")) for op in ends("feed")]
         self.defined.update(variable.key for variable in inputs)
         self.program.output_names = [op.only(op.inputs, "X") for op in ends("fetch")]
-        self.program.main = Block(inputs, self.steps(0, 0), list(self.program.output_names))
+        self.program.main = Block(inputs, self.read_block(0, 0), list(self.program.output_names))
         return self.program
 
-    def steps(self, index: object, depth: int) -> list[Step]:
+    def read_block(self, index: object, depth: int) -> list[OpDesc]:
         check_nesting(depth)
         if not isinstance(index, int) or index not in self.unvisited:
             damaged(f"the block {index} is missing or used twice")
         self.unvisited.remove(index)
-        steps = self.creations[index]
-        self.defined.update(step.writes[0].key for step in steps)
-        branches: dict[str, list[Step]] = {}  # for each variable that a select_input will read
+        ops = self.creations[index]
+        self.defined.update(desc.writes[0].key for desc in ops)
+        branches: dict[str, list[OpDesc]] = {}  # for each variable that a select_input will read
         for op in self.blocks[index]:
             if op.type == "conditional_block" and self.is_branch(op):
-                branch = self.steps(op.attributes.get("sub_block"), depth + 1)
+                branch = self.read_block(op.attributes.get("sub_block"), depth + 1)
                 branches.update(dict.fromkeys(op.outputs.get("Out", ()), branch))
             elif op.type == "select_input" and len(op.inputs.get("X", ())) == 2:
-                self.add_selection(op, branches, steps)
+                self.add_selection(op, branches, ops)
             elif op.type == "while":
-                steps.append(self.loop(op, depth))
+                ops.append(self.loop(op, depth))
             elif op.type not in ("feed", "fetch"):
-                steps.append(self.step(op))
+                ops.append(self.read_op(op))
             self.defined.update(key for keys in op.outputs.values() for key in keys)
-        return steps
+        return ops
 
     def is_branch(self, op: _Op) -> bool:
         """Whether the block's only effect is through select_input, as `cond` writes it."""
@@ -134,30 +134,30 @@ class _Parser:
         inside = Counter(key for each in self.blocks[index] for keys in each.inputs.values() for key in keys)
         return all(self.plain_reads[key] <= inside[key] for key in op.outputs.get("Out", ()))
 
-    def add_selection(self, op: _Op, branches: dict[str, list[Step]], steps: list[Step]) -> None:
+    def add_selection(self, op: _Op, branches: dict[str, list[OpDesc]], ops: list[OpDesc]) -> None:
         """The select_inputs that follow two conditional blocks make one `if`."""
         mask, keys = op.only(op.inputs, "Mask"), op.inputs["X"][::-1]
         bodies = [branches.get(key, []) for key in keys]
-        last = steps[-1] if steps else None
+        last = ops[-1] if ops else None
         if not (
             last
             and (last.source_type, last.operands) == (op.type, [mask])
-            and all(block.steps is body or not body for block, body in zip(last.blocks, bodies))
+            and all(block.ops is body or not body for block, body in zip(last.blocks, bodies))
         ):
-            steps.append(Step("if", op.type, [mask], [], blocks=[Block(steps=body) for body in bodies]))
-        steps[-1].results.append(self.variable(op.only(op.outputs, "Out")))
-        for block, key in zip(steps[-1].blocks, keys):
+            ops.append(OpDesc("if", op.type, [mask], [], blocks=[Block(ops=body) for body in bodies]))
+        ops[-1].results.append(self.variable(op.only(op.outputs, "Out")))
+        for block, key in zip(ops[-1].blocks, keys):
             block.yields.append(key)
 
-    def loop(self, op: _Op, depth: int) -> Step:
+    def loop(self, op: _Op, depth: int) -> OpDesc:
         condition = op.only(op.inputs, "Condition")
         keys = [key for key in op.outputs.get("Out", ()) if key in self.defined]
         carried = [self.variable(key) for key in dict.fromkeys([condition, *keys])]
         keys = [variable.key for variable in carried]
-        body = Block(carried, self.steps(op.attributes.get("sub_block"), depth + 1), [condition, *keys])
-        return Step("while", op.type, [condition, *keys], [*carried], blocks=[body])
+        body = Block(carried, self.read_block(op.attributes.get("sub_block"), depth + 1), [condition, *keys])
+        return OpDesc("while", op.type, [condition, *keys], [*carried], blocks=[body])
 
-    def step(self, op: _Op) -> Step:
+    def read_op(self, op: _Op) -> OpDesc:
         scope = scope_of(str(op.attributes.get("struct_name") or op.attributes.get("op_namescope", "")))
         attributes = {
             name: value
@@ -165,29 +165,29 @@ class _Parser:
             if name not in HINTS and name not in UNREAD.get(op.type, ()) and (value or name not in FUSIONS)
         }
         signature = SIGNATURES.get(op.type)
-        step = Step(op.type, op.type, [], [], attributes, scope=scope)
+        desc = OpDesc(op.type, op.type, [], [], attributes, scope=scope)
         if signature is None:
-            step.problem = "mir has no lowering for it"
+            desc.problem = "mir does not know this op"
         else:
-            self.restate(op, signature, step)
+            self.restate(op, signature, desc)
         if signature and op.inputs:
-            step.problem = f"its input {', '.join(op.inputs)} is not supported"
-        step.operands += op.inputs.values()
+            desc.problem = f"its input {', '.join(op.inputs)} is not supported"
+        desc.operands += op.inputs.values()
         # The other results are statistics and masks for training, some under the name of an operand.
-        listed = {*step.reads, *(variable.key for variable in step.writes)} if signature else set()
-        step.results += (
+        listed = {*desc.reads, *(variable.key for variable in desc.writes)} if signature else set()
+        desc.results += (
             self.variable(key) for keys in op.outputs.values() for key in keys if key not in listed
         )
-        return step
+        return desc
 
-    def restate(self, op: _Op, signature: Signature, step: Step) -> None:
-        """Fill in `step`, and take the inputs that it uses out of `op`."""
-        attributes = step.attributes
+    def restate(self, op: _Op, signature: Signature, desc: OpDesc) -> None:
+        """Fill in `desc`, and take the inputs that it uses out of `op`."""
+        attributes = desc.attributes
         _modernise(op, attributes)
-        step.op_type = signature.op_type
-        step.operands = [_operand(choices, op.inputs, attributes) for choices in signature.operands.split()]
-        step.results = [self.result(slot, op.outputs) for slot in signature.results.split()]
-        step.attributes = {
+        desc.op_type = signature.op_type
+        desc.operands = [_operand(choices, op.inputs, attributes) for choices in signature.operands.split()]
+        desc.results = [self.result(slot, op.outputs) for slot in signature.results.split()]
+        desc.attributes = {
             (signature.renamed or {}).get(name, name): item for name, item in attributes.items()
         }
 
@@ -196,10 +196,10 @@ class _Parser:
         return variables if slot.endswith("[]") else next(iter(variables), None)
 
 
-def _array_creations(block: Any) -> list[Step]:
+def _array_creations(block: Any) -> list[OpDesc]:
     """No op makes a tensor array: it is empty where its block begins."""
     return [
-        Step(
+        OpDesc(
             "create_array",
             "create_array",
             [],

@@ -1,0 +1,1 @@
+"""Parsers for the .prototxt and the .caffemodel."""
