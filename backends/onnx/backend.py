@@ -13,7 +13,7 @@ from onnx.backend import base
 import mir
 from mir.base.errors import MirError
 
-from .structure import domain_of
+from .file.graphs import domain_of
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -22,7 +22,7 @@ def register(op_type: str, domain: str = "") -> Callable[[Maker], Maker]:
 
     def record(maker: Maker) -> Maker:
         @lowers(op_type, domain="" if domain == "ai.onnx" else domain)
-        def lowering(b: Builder, node: Node) -> Lowered:
+        def rule(b: Builder, node: Node) -> Lowered:
             inputs = [node.optional(index) for index in range(len(node.inputs))]
             while inputs and inputs[-1] is None:
                 inputs.pop()

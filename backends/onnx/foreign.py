@@ -14,7 +14,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
 from mir import ops
 
-from .structure import Body, FunctionKey, Step
+from .file.graphs import Body, FileNode, FunctionKey
 
 DOMAIN = "onnx.domain"
 OPSET = "onnx.opset"
@@ -32,30 +32,31 @@ INNER_OPSETS = "onnx.inner_opsets"
 """(domain, version) for the other domains that its subgraphs and those functions use."""
 
 
-def wiring(step: Step, given_inputs: Sequence[bool], opsets: Mapping[str, int]) -> dict[str, Any]:
-    domain = step.callee[0]
+def connections(source: FileNode, given_inputs: Sequence[bool], opsets: Mapping[str, int]) -> dict[str, Any]:
+    """The properties that hold the node's domain and opset, and how its operands and results are placed."""
+    domain = source.callee[0]
     properties = {
         DOMAIN: domain,
         OPSET: opsets.get(domain, 1),
-        DEFAULT_OPSET: opsets.get("") if domain and step.bodies else None,
+        DEFAULT_OPSET: opsets.get("") if domain and source.bodies else None,
         ABSENT_INPUTS: tuple(index for index, is_given in enumerate(given_inputs) if not is_given),
-        ABSENT_OUTPUTS: tuple(index for index, name in enumerate(step.outputs) if not name),
-        CAPTURED: tuple(step.captured),
+        ABSENT_OUTPUTS: tuple(index for index, name in enumerate(source.outputs) if not name),
+        CAPTURED: tuple(source.captured),
     }
     return {key: value for key, value in properties.items() if value}
 
 
 def dependencies(
-    step: Step, opsets: Mapping[str, int], functions: Mapping[FunctionKey, Body]
+    source: FileNode, opsets: Mapping[str, int], functions: Mapping[FunctionKey, Body]
 ) -> dict[str, Any]:
     """The properties that let the node run, and be written, apart from its model."""
-    steps = [step, *(inner for body in step.bodies.values() for inner in body.walk())]
+    sources = [source, *(inner for body in source.bodies.values() for inner in body.walk())]
     called: dict[FunctionKey, Body] = {}
-    for each in steps:
+    for each in sources:
         if each.callee in functions and each.callee not in called:
             called[each.callee] = functions[each.callee]
-            steps += called[each.callee].walk()
-    domains = sorted({each.callee[0] for each in steps} - {"", step.callee[0]})
+            sources += called[each.callee].walk()
+    domains = sorted({each.callee[0] for each in sources} - {"", source.callee[0]})
     properties = {
         FUNCTIONS: tuple(body.proto.SerializeToString() for body in called.values()),
         INNER_OPSETS: tuple((domain, opsets.get(domain, 1)) for domain in domains),

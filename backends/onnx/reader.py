@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from mir import ops
 from mir.base.errors import MirError
@@ -18,15 +17,16 @@ from mir.shapes.pinning import check_given_shapes
 
 from . import foreign, source_fields
 from .external import DIGEST_KEY, ExternalData
-from .ops import LOWERINGS
-from .ops.schemas import check_opset, ops_with_bodies
-from .ops.scope import Model, Scope
-from .signature import input_types
-from .structure import Body, Step, local_functions, opsets_of
+from .file.graphs import Body, FileNode, local_functions, opsets_of
+from .file.model import parse_model
+from .file.schemas import check_opset, ops_with_bodies
+from .file.signature import input_types
+from .importer import Model, OnnxImporter
+from .ops import RULES
 
 
 def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
-    path, proto = (source, _parse(source)) if isinstance(source, Path) else (None, source)
+    path, proto = (source, parse_model(source)) if isinstance(source, Path) else (None, source)
     if not proto.graph.output:
         raise MirError(
             "this is no whole ONNX model: it has no graph with outputs. Export or download it again."
@@ -38,14 +38,14 @@ def read(source: Path | onnx.ModelProto, options: ReadOptions) -> Graph:
         return _import(proto, body, path, options)
     except MirError:
         if options.has_shapes:
-            _check_against_own_shapes(proto, body, path, options)
+            _explain_given_shapes(proto, body, path, options)
         raise
 
 
-def _check_against_own_shapes(
+def _explain_given_shapes(
     proto: onnx.ModelProto, body: Body, path: Path | None, options: ReadOptions
 ) -> None:
-    """With its sizes left open, the model can tell which would do in place of the user's."""
+    """Imports the model with its own shapes, to raise an error that says which sizes it accepts."""
     try:
         graph = _import(proto, body, path, ReadOptions({}))
     except MirError:
@@ -65,12 +65,15 @@ def _import(proto: onnx.ModelProto, body: Body, path: Path | None, options: Read
     model = Model(
         ExternalData(path, graph.metadata.pop(DIGEST_KEY, None)),
         local_functions(proto.functions, body),
-        None if options.has_shapes else symbols,
+        {} if options.has_shapes else symbols,
     )
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
-    for result in Scope(model, Builder(graph), opsets_of(proto.opset_import)).run(body, inputs):
+    importer = OnnxImporter(
+        model, Builder(graph), opsets_of(proto.opset_import), is_resized=options.has_shapes
+    )
+    for result in importer.run(body, inputs):
         graph.output(result)
-    model.erase_leftovers(graph)
+    model.remove_unused(graph)
     source_fields.record(proto, graph, options)
     return graph
 
@@ -82,22 +85,9 @@ def lower(builder: Builder, op: ops.Foreign, operands: Sequence[Value]) -> Seque
     results = [f"{op.name}:result {index}" for index in range(len(op.result_types))]
     node = foreign.node_for(op, names, results)
     functions = local_functions(foreign.functions_for(op), Body(onnx.GraphProto(node=[node])))
-    scope = Scope(Model(ExternalData(None), functions), builder, foreign.opsets_for(op), keeps_names=False)
-    return scope.lower_now(Step(node), dict(zip(names, operands)))
+    importer = OnnxImporter(Model(ExternalData(None), functions), builder, foreign.opsets_for(op))
+    return importer.lower_deferred(FileNode(node), dict(zip(names, operands)))
 
 
 def supported_ops() -> list[str]:
-    lowered = {f"{domain}.{op_type}" if domain else op_type for domain, op_type in LOWERINGS}
-    return sorted(lowered | ops_with_bodies())
-
-
-def _parse(path: Path) -> onnx.ModelProto:
-    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
-        raise MirError("an ONNX file cannot be larger than 2 GB. Export it with external data.")
-    try:
-        return onnx.ModelProto.FromString(path.read_bytes())
-    except DecodeError:
-        raise MirError(
-            "this is no ONNX model, or it is cut short, damaged or nested too deep. "
-            "Export or download it again."
-        ) from None
+    return sorted(RULES.keys() | ops_with_bodies())

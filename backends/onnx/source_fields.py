@@ -15,8 +15,8 @@ from mir.base.errors import MirError
 from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions
 
-from .signature import stored_type
-from .structure import graphs_in, opsets_of
+from .file.graphs import graphs_in, opsets_of
+from .file.signature import stored_type
 
 KEY = "mir.onnx_source"
 _MODEL_FIELDS = ("doc_string", "domain", "model_version")

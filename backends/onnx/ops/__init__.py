@@ -1,6 +1,6 @@
 """Lowers ONNX's ops to ours: one short function an op, one file a family."""
 
-from . import (  # noqa: F401  (each records its lowerings)
+from . import (  # noqa: F401  (each records its rules)
     activation,
     attention,
     container,
@@ -28,6 +28,6 @@ from . import (  # noqa: F401  (each records its lowerings)
     source,
     text,
 )
-from .node import LOWERINGS
+from .node import RULES
 
-__all__ = ["LOWERINGS"]
+__all__ = ["RULES"]

@@ -11,7 +11,7 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
-from .node import Lowered, Node, as_scalar, lowers
+from .node import Lowered, Node, as_scalar, expand, lowers
 from .precision import in_float32
 
 
@@ -108,7 +108,7 @@ def celu(b: Builder, node: Node) -> Lowered:
     """The spec's body agrees with its formula only for a positive alpha."""
     x, alpha = node[0], node.get("alpha", 1.0)
     if alpha > 0:
-        return node.scope.expand(node)
+        return expand(b, node)
     curve = b.times(b.add(ops.Expm1(b.divide(x, alpha))), alpha)
     return b.select(b.binary(ops.Greater, x, 0), x, curve)
 

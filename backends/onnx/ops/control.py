@@ -18,7 +18,7 @@ from mir.shapes.contents import without_elements
 from mir.shapes.emptiness import may_change_when_empty
 from mir.shapes.repetition import subgraph_pass
 
-from ..structure import Body
+from ..file.graphs import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis
 
 _INDEX = TensorType(INT64, ())
@@ -27,7 +27,7 @@ _TRUTH = TensorType(BOOL, ())
 
 def _captured(node: Node) -> dict[str, Value]:
     """The outer values that become operands. Constants do not: each subgraph gets its own."""
-    values = {name: node.scope.values[name] for name in node.step.captured}
+    values = {name: node.importer.values[name] for name in node.source.captured}
     return {
         name: value
         for name, value in values.items()
@@ -41,12 +41,12 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
         raise MirError(
             f"it passes {len(types)} values to a body of {len(body.inputs)} inputs. Export it again."
         )
-    graph = node.scope.builder.graph.subgraph(body.name)
+    graph = node.importer.builder.graph.subgraph(body.name)
     b = Builder(graph)
     inputs = {name: graph.typed_input(name, type) for name, type in zip(body.inputs, types)}
     if node.op_type == "Loop":
         # ONNX Runtime passes the counter and the condition as vectors to a body that declares them so.
-        b.origin = node.scope.builder.origin
+        b.origin = node.importer.builder.origin
         for declared in body.proto.input[:2]:
             assert isinstance(declared, ValueInfoProto)
             if len(declared.type.tensor_type.shape.dim) == 1:
@@ -57,18 +57,18 @@ def _build(node: Node, body: Body, types: Sequence[TensorType]) -> tuple[Builder
         else:
             graph.typed_input(None, outer.type)
     for name in body.captured:
-        constant = node.scope.values[name]
+        constant = node.importer.values[name]
         if constant is not None and isinstance(constant.producer, ops.Constant):
             inputs[name] = b.named(b.constant(constant.producer.data), name)
-    results = node.scope.inner(b).run(body, inputs)
-    b.origin = node.scope.builder.origin
+    results = node.importer.inner(b).run(body, inputs)
+    b.origin = node.importer.builder.origin
     return b, results
 
 
 def _finish(node: Node, b: Builder, results: Sequence[Value]) -> Graph:
     for result in results:
         b.graph.output(result)
-    node.scope.model.erase_leftovers(b.graph)
+    node.model.remove_unused(b.graph)
     return b.graph
 
 
@@ -77,7 +77,7 @@ def _build_loop_body(
 ) -> tuple[Builder, list[Value]]:
     """Builds it again with wider types, until it gives back what it takes."""
     body, number = node.attributes["body"], 1
-    symbols = node.scope.builder.graph.symbol_sources
+    symbols = node.importer.builder.graph.symbol_sources
     types = [without_elements(type) for type in carried]
     first_result = 1 if before else 0  # A Loop's body gives its condition first.
     while True:
@@ -87,7 +87,7 @@ def _build_loop_body(
         if len(results) < first_result + len(types):
             raise MirError("its body gives fewer values than it carries. Export the model again.")
         wider = [
-            widened(type, result.type, f"carried {node.scope.depth}.{index}")
+            widened(type, result.type, f"carried {node.importer.depth}.{index}")
             for index, (type, result) in enumerate(zip(types, results[first_result:]))
         ]
         if wider == types:
@@ -103,7 +103,7 @@ def if_(b: Builder, node: Node) -> Lowered:
     if (known := node.known(node[0])) is not None and not may_change_when_empty(node[0]):
         # Exporters branch on ranks and static dims. The other branch may not even fit these shapes.
         taken = branches[0 if known.item() else 1]
-        return node.scope.inner().run(taken, {name: node.scope.values[name] for name in taken.captured})
+        return node.importer.inner().run(taken, {name: node.importer.values[name] for name in taken.captured})
     yes, no = (_finish(node, *_build(node, body, [])) for body in branches)
     return ops.If(as_scalar(b, node[0]), *_captured(node).values(), then_branch=yes, else_branch=no)
 

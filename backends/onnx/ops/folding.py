@@ -16,8 +16,8 @@ from mir.symbolic.dim import all_static
 MAX_ELEMENTS = 1024
 
 
-class Folder:
-    """Computes on demand, remembers, and leaves the graph as it is."""
+class ConstantFolder:
+    """Returns a value's array, or None if it is not constant. It caches, and does not change the graph."""
 
     def __init__(self) -> None:
         self._arrays: dict[Value, Array | None] = {}

@@ -83,7 +83,7 @@ def concat(b: Builder, node: Node) -> Lowered:
 
 @lowers("Split")
 def split(b: Builder, node: Node) -> Lowered:
-    x, axis, count = node[0], node.get("axis", 0), len(node.step.outputs)
+    x, axis, count = node[0], node.get("axis", 0), len(node.outputs)
     sizes = node.get("split") if node.opset < 13 else node.optional(1)
     if isinstance(sizes, Value) and sizes.shape not in ((count,), (0,)):
         sizes = b.reshape(sizes, [count])
@@ -158,7 +158,7 @@ def _require_one_reflection(b: Builder, node: Node, x: Value, *sides: Value) -> 
             if isinstance(size, Dim) and cells is not None:
                 fits = any_of(at_least(size, cells + 1), at_least(0, cells))
                 if b.graph.constraint_set.prove(fits) is None:
-                    b.graph.constraint_set.add(fits, node.step.label)
+                    b.graph.constraint_set.add(fits, node.label)
 
 
 def _places(axes: list[int], rank: int) -> list[int]:

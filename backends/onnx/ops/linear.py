@@ -54,9 +54,9 @@ def _transposed(b: Builder, node: Node, weight: Value) -> Value:
     """A view of a Constant's array, which takes its place."""
     assert isinstance(weight.producer, ops.Constant)
     data = weight.producer.data
-    node.scope.model.replaced_weights.add(weight)
+    node.model.replaced_weights.add(weight)
     if isinstance(data, LazyArray):
-        return b.constant(node.scope.model.derive(data, data.dtype, data.shape[::-1], np.transpose))
+        return b.constant(node.model.derive(data, data.dtype, data.shape[::-1], np.transpose))
     return b.constant(data.T)
 
 

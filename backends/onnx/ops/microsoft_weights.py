@@ -41,8 +41,8 @@ def _unpacked(
         numbers = packed[..., None] >> shifts & 2**bits - 1
         return np.ascontiguousarray(numbers.reshape(rows)[..., : shape[-1]]).view(dtype)
 
-    node.scope.model.replaced_weights.add(operand)
-    return b.constant(node.scope.model.derive(data, dtype, tuple(shape), unpack))
+    node.model.replaced_weights.add(operand)
+    return b.constant(node.model.derive(data, dtype, tuple(shape), unpack))
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)

@@ -1,83 +1,53 @@
-"""What a lowering is, and what it is given."""
+"""The table of rules, and the node that a rule is given."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from mir.base.errors import MirError, UnknownTypeError
-from mir.core.operation import Operation
+from onnx import AttributeProto
+
+from mir.base.errors import UnknownTypeError
+from mir.core.operation import Origin
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.builder import Builder
-from mir.importing.attributes import Attributes
+from mir.importing import node as shared
+from mir.importing.importer import Lowered as Lowered
+from mir.importing.importer import Rules, SomeRule
+from mir.importing.node import Output
+from mir.importing.node import wrap_axis as wrap_axis
 
-from ..structure import Step
+from ..file.graphs import FileNode
+from ..file.schemas import schema_for
 
 if TYPE_CHECKING:
-    from .scope import Scope
-
-Lowered = Operation | Value | Sequence[Value | None]
-"""An op that is yet to be added, or the node's results; None for one that the node leaves out."""
-Lowering = Callable[[Builder, "Node"], Lowered]
-SomeLowering = TypeVar("SomeLowering", bound=Lowering)
+    from ..importer import OnnxImporter
 
 MICROSOFT = "com.microsoft"
 
-LOWERINGS: dict[tuple[str, str], Lowering] = {}
-"""By domain and op type. An op that is not here is expanded from its function body."""
 
-
-def lowers(*op_types: str, domain: str = "") -> Callable[[SomeLowering], SomeLowering]:
-    def record(lowering: SomeLowering) -> SomeLowering:
-        LOWERINGS.update({(domain, op_type): lowering for op_type in op_types})
-        return lowering
-
-    return record
-
-
-class Node:
-    """A node with its operands at hand. An operand or attribute that nobody read stops its import."""
+class Node(shared.Node):
+    """Its `op_type` is without the domain. The importer decodes `attributes` from `protos`."""
 
     def __init__(
-        self, scope: Scope, step: Step, inputs: list[Value | None], attributes: dict[str, Any], opset: int
+        self, importer: OnnxImporter, source: FileNode, origin: Origin, protos: dict[str, AttributeProto]
     ) -> None:
-        self.scope = scope
-        self.step = step
-        self.op_type = step.proto.op_type
-        self.opset = opset
-        self.attributes = Attributes(attributes)
-        self.inputs = inputs
-        self.unread = {index for index, value in enumerate(inputs) if value is not None}
-
-    def __getitem__(self, index: int) -> Value:
-        value = self.optional(index)
-        if value is None:
-            raise MirError(f"its input {index} is missing. Export the model again.")
-        return value
-
-    def optional(self, index: int) -> Value | None:
-        self.unread.discard(index)
-        return self.inputs[index] if index < len(self.inputs) else None
-
-    def operands(self, start: int = 0) -> list[Value]:
-        """The inputs from `start` on, up to the last that is given."""
-        stop = max((index + 1 for index, value in enumerate(self.inputs) if value is not None), default=0)
-        return [self[index] for index in range(start, stop)]
-
-    def wants(self, index: int) -> bool:
-        """Whether the node has that output."""
-        return index < len(self.step.outputs) and bool(self.step.outputs[index])
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.get(name, default))
+        self.domain, op_type, _ = source.callee
+        inputs = [importer.values.get(name) for name in source.inputs]
+        super().__init__(
+            op_type, origin, inputs, {}, [Output(name) if name else None for name in source.outputs]
+        )
+        self.importer = importer
+        self.model = importer.model
+        self.source = source
+        self.protos = protos
+        self.opset = importer.opsets.get(self.domain, 1)
+        self.schema = schema_for(self.domain, op_type, self.opset)
 
     def known(self, value: Value) -> Array | None:
         """The array, where it is the same in every run."""
-        return self.scope.model.fold(value)
+        return self.model.fold(value)
 
     def array(self, index: int) -> Array:
         """An operand that is really an attribute. Where it is not known yet, the node has to wait."""
@@ -95,15 +65,23 @@ class Node:
         return [] if axes.shape == (0,) else [int(axis) for axis in self.array(index).reshape(-1)]
 
 
+Rule = Callable[[Builder, Node], Lowered]
+
+RULES = Rules[Builder, Node]()
+"""By `rule_name`. An op that is not here is expanded from its function body."""
+
+
+def rule_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
+
+
+def lowers(*op_types: str, domain: str = "") -> Callable[[SomeRule], SomeRule]:
+    return RULES.lowers(*(rule_name(domain, op_type) for op_type in op_types))
+
+
 def expand(b: Builder, node: Node) -> Lowered:
     """The rule for an op that has no other: inline the function body that the spec defines it by."""
-    return node.scope.expand(node)
-
-
-def wrap_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise MirError(f"it names axis {axis} of a tensor of rank {rank}.")
-    return axis % rank
+    return node.importer.expand(node)
 
 
 def static_dim(x: Value, axis: int) -> int:

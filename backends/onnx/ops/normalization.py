@@ -12,7 +12,7 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 
-from ..tensors import dtype_of
+from ..file.tensors import dtype_of
 from .node import Lowered, Node, lowers, wrap_axis
 from .precision import in_float32, widened
 

@@ -11,7 +11,7 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
-from ..tensors import dtype_of
+from ..file.tensors import dtype_of
 from .node import Lowered, Node, lowers
 
 _BLOCK = 32

@@ -11,7 +11,7 @@ from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
-from .node import Lowered, Lowering, Node
+from .node import Lowered, Node, Rule, expand, lowers
 
 
 def is_half(x: Value) -> bool:
@@ -23,7 +23,7 @@ def widened(b: Builder, x: Value) -> Value:
     return b.cast(x, np.float32) if is_half(x) else x
 
 
-def in_float32(rule: Lowering, float32_outputs: Container[int] = ()) -> Lowering:
+def in_float32(rule: Rule, float32_outputs: Container[int] = ()) -> Rule:
     """Wraps a rule so that it sees float32 where the node's first input is a 16-bit float.
 
     Float results are rounded back to that type, except those at the positions `float32_outputs`.
@@ -44,3 +44,10 @@ def in_float32(rule: Lowering, float32_outputs: Container[int] = ()) -> Lowering
         ]
 
     return wrapped
+
+
+# The spec's bodies of these ops would round at each of their steps.
+lowers("Mish", "GeGLU", "SwiGLU", "LogCumSumExp", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")(
+    in_float32(expand)
+)
+lowers("CausalConvWithState", "GroupedMatMul", "RotaryEmbedding")(in_float32(expand))

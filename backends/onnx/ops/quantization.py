@@ -11,7 +11,7 @@ from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
-from ..tensors import dtype_of
+from ..file.tensors import dtype_of
 from .convolution import convolve
 from .node import MICROSOFT, Lowered, Node, as_scalar, lowers
 from .window import data_format

@@ -11,7 +11,7 @@ from mir.core.value import Value
 from mir.graph.builder import END, Builder
 from mir.importing.attributes import UnsupportedError
 
-from ..tensors import dtype_of
+from ..file.tensors import dtype_of
 from .node import Lowered, Node, as_scalar, lowers
 from .precision import widened
 

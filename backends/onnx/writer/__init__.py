@@ -12,7 +12,7 @@ from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import expand_integer_ops
 
 from .. import source_fields
-from ..ops.schemas import OLDEST_OPSET
+from ..file.schemas import OLDEST_OPSET
 from .data_file import DataFile, check_companion
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter

@@ -14,7 +14,7 @@ from mir import MirError, Operation, Value, Visitor, ops
 from mir.core.attributes import hashable
 from mir.core.types import Array, DType, is_float
 
-from ..structure import FunctionKey
+from ..file.graphs import FunctionKey
 from .nodes import Body, Node, Tensor
 from .old_opsets import BASE_OPSET, downgrade
 

@@ -6,9 +6,9 @@ import onnx
 
 from mir import Graph, MirError, ops
 
+from ..file.graphs import domain_of, graphs_in
+from ..file.schemas import OLDEST_OPSET
 from ..foreign import CAPTURED, OPSET, functions_for, node_for, opsets_for
-from ..ops.schemas import OLDEST_OPSET
-from ..structure import domain_of, graphs_in
 from .emitter import Emitter, Written
 from .nodes import Node, Tensor
 

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from mir.core.types import TensorType
 
-from ..structure import graphs_in
+from ..file.graphs import graphs_in
 from .data_file import DataFile
 from .emitter import element_type
 from .nodes import Body, Node, Tensor

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import mir
 from mir import ops
 from mir.backends.onnx import backend, foreign, register
-from mir.backends.onnx.ops import LOWERINGS
+from mir.backends.onnx.ops import RULES
 
 from .models import check_model, f32, floats, i64, one_node, parse, run_node
 from .test_control import BRANCHES, FUNCTIONS  # noqa: F401  (the fuzzer starts from these too)
@@ -159,8 +159,8 @@ def test_operands_computed_from_constants_become_attributes():
 
 
 def test_a_missing_op_can_be_supplied(monkeypatch):
-    for key in (("local", "Scale"), ("local", "Twice")):
-        monkeypatch.setitem(LOWERINGS, key, None)  # so that they are removed afterwards
+    for key in ("local.Scale", "local.Twice"):
+        monkeypatch.setitem(RULES, key, None)  # so that they are removed afterwards
 
     @register("Scale", domain="local")
     class ScaleBy(ops.Custom):

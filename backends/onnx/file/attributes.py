@@ -12,14 +12,14 @@ from mir.base.errors import MirError
 from mir.core.weights import MissingArray, loaded
 
 from ..external import ExternalData
-from ..structure import Body, Step, graphs_in
-from ..tensors import read_sparse_tensor, read_tensor
+from .graphs import Body, FileNode, graphs_in
+from .tensors import read_sparse_tensor, read_tensor
 
 
-def resolve(step: Step, arguments: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
+def resolve(source: FileNode, arguments: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
     """Inside a function, an attribute may stand for one of the caller's, and is absent if that one is."""
     resolved = {}
-    for attribute in step.proto.attribute:
+    for attribute in source.proto.attribute:
         if not attribute.ref_attr_name:
             resolved[attribute.name] = attribute
         elif attribute.ref_attr_name in arguments:
@@ -36,7 +36,7 @@ def check_kinds(attributes: Mapping[str, AttributeProto], schema: OpSchema) -> N
             )
 
 
-def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
+def decode(attribute: AttributeProto, source: FileNode, files: ExternalData) -> Any:
     match attribute.type:
         case AttributeProto.STRING:
             return attribute.s.decode(errors="replace")
@@ -47,7 +47,7 @@ def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
         case AttributeProto.SPARSE_TENSOR:
             return read_sparse_tensor(attribute.sparse_tensor, files)
         case AttributeProto.GRAPH:
-            body = next((body for body in step.bodies.values() if body.proto is attribute.g), None)
+            body = next((body for body in source.bodies.values() if body.proto is attribute.g), None)
             if body is None:
                 body = Body(attribute.g, 1)  # a function's argument
                 body.check_closed()
@@ -57,17 +57,17 @@ def decode(attribute: AttributeProto, step: Step, files: ExternalData) -> Any:
 
 
 def as_property(
-    attribute: AttributeProto, step: Step, files: ExternalData, arguments: Mapping[str, AttributeProto]
+    attribute: AttributeProto, source: FileNode, files: ExternalData, arguments: Mapping[str, AttributeProto]
 ) -> Any:
     """A plain value where that loses nothing, else the attribute's bytes."""
     match attribute.type:
         case AttributeProto.INT | AttributeProto.FLOAT | AttributeProto.INTS | AttributeProto.FLOATS:
-            if (value := decode(attribute, step, files)) != ():
+            if (value := decode(attribute, source, files)) != ():
                 return value
         case AttributeProto.STRING | AttributeProto.STRINGS:
-            if (value := decode(attribute, step, files)) != () and "\N{REPLACEMENT CHARACTER}" not in "".join(
-                value
-            ):
+            if (
+                value := decode(attribute, source, files)
+            ) != () and "\N{REPLACEMENT CHARACTER}" not in "".join(value):
                 return value
         case AttributeProto.TENSOR if attribute.t.data_type != TensorProto.STRING:
             if not isinstance(data := read_tensor(attribute.t, files), MissingArray):

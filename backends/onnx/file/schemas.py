@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import FunctionProto, NodeProto, TypeProto, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
 from mir.base.errors import MirError
 from mir.core.types import INT64, UNKNOWN, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+
+from .graphs import FileNode
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -57,7 +59,13 @@ def ops_with_bodies() -> set[str]:
     return {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain and _has_body(schema)}
 
 
-def function_body(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Value | None]) -> FunctionProto:
+def function_body(
+    schema: Any,
+    opset: int,
+    source: FileNode,
+    attributes: Mapping[str, AttributeProto],
+    inputs: Sequence[Value | None],
+) -> FunctionProto:
     """The spec's definition of an op in terms of others. OpSchema's type stubs lack these methods."""
 
     def nearest(versions: Sequence[int]) -> int:
@@ -65,9 +73,16 @@ def function_body(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Val
 
     if versions := schema.context_dependent_function_opset_versions:
         types = [_type_proto(value).SerializeToString() for value in inputs]
-        data = schema.get_context_dependent_function_with_opset_version(
-            nearest(versions), node.SerializeToString(), types
-        )
+        node = NodeProto(op_type=schema.name, output=source.outputs, attribute=attributes.values())
+        node.input.extend("" if value is None else name for name, value in zip(source.inputs, inputs))
+        for attribute, name in zip(node.attribute, attributes):
+            attribute.name = name  # A function's argument has the caller's name for it.
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(
+                nearest(versions), node.SerializeToString(), types
+            )
+        except onnx.shape_inference.InferenceError as error:
+            raise ValueError(error) from error  # which the importer reports as a malformed node
     elif versions := schema.function_opset_versions:
         data = schema.get_function_with_opset_version(nearest(versions))
     else:

@@ -16,7 +16,7 @@ from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import Dim, Size, symbol
 from mir.symbolic.text import RESERVED_WORDS
 
-from .structure import text
+from .graphs import text
 from .tensors import dtype_of
 
 StoredDim = int | str | None

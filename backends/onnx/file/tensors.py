@@ -16,7 +16,7 @@ from mir.core.types import Array, DType, as_shape
 from mir.core.weights import LazyArray, MissingArray, loaded
 from mir.importing.attributes import UnsupportedError
 
-from .external import AbsentFileError, ExternalData
+from ..external import AbsentFileError, ExternalData
 
 _PACKED_BITS = {
     "int2": 2,
@@ -78,7 +78,7 @@ def read_sparse_tensor(tensor: SparseTensorProto, files: ExternalData) -> LazyAr
 
 
 class DerivedWeights:
-    """Weights in another form, made once somebody needs them. The subgraphs that read one share it."""
+    """A cache of lazily converted weights, such as transposed ones, so that subgraphs share each."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, tuple[object, LazyArray]] = {}

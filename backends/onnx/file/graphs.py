@@ -1,4 +1,4 @@
-"""The wiring of graphs and functions: their nodes in an order that runs, and what they read from outside."""
+"""Graphs and functions: their nodes in topological order, and the outer values that they capture."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def text(name: str | bytes) -> str:
     return name
 
 
-class Step:
+class FileNode:
     """One node, with the bodies of its graph attributes."""
 
     __slots__ = ("bodies", "captured", "inputs", "outputs", "proto")
@@ -84,73 +84,73 @@ class Body:
             self.outputs = [value.name for value in proto.output]
         else:
             self.inputs, self.outputs = list(proto.input), list(proto.output)
-        steps = [Step(node, depth) for node in proto.node]
-        makers = _makers(steps, [*self.inputs, *stored])
-        self.steps = _in_running_order(steps, makers)
+        nodes = [FileNode(each, depth) for each in proto.node]
+        producers = _producers(nodes, [*self.inputs, *stored])
+        self.nodes = _topological_order(nodes, producers)
         self.captured: dict[str, str] = {}  # name from outside -> who reads it first
-        for step in self.steps:
-            for name in step.inputs + step.captured:
-                if name and name not in makers:
-                    self.captured.setdefault(name, step.label)
+        for node in self.nodes:
+            for name in node.inputs + node.captured:
+                if name and name not in producers:
+                    self.captured.setdefault(name, node.label)
         for name in self.outputs:
-            if name not in makers:
+            if name not in producers:
                 self.captured.setdefault(name, "the list of outputs")
 
     def check_closed(self) -> None:
         for name, reader in self.captured.items():
             raise MirError(f"{reader} reads '{name}', which nothing makes. Export the model again.")
 
-    def walk(self) -> Iterator[Step]:
-        for step in self.steps:
-            yield step
-            for body in step.bodies.values():
+    def walk(self) -> Iterator[FileNode]:
+        for node in self.nodes:
+            yield node
+            for body in node.bodies.values():
                 yield from body.walk()
 
 
-def _makers(steps: list[Step], given: list[str]) -> dict[str, int | None]:
-    """For each name, the position of the step that makes it; None for inputs and weights."""
-    makers: dict[str, int | None] = {}
-    made = ((name, index) for index, step in enumerate(steps) for name in step.outputs if name)
+def _producers(nodes: list[FileNode], given: list[str]) -> dict[str, int | None]:
+    """For each name, the position of the node that makes it; None for inputs and weights."""
+    producers: dict[str, int | None] = {}
+    made = ((name, index) for index, node in enumerate(nodes) for name in node.outputs if name)
     for name, index in (*((name, None) for name in given), *made):
-        if name in makers:
+        if name in producers:
             raise MirError(f"two tensors are named '{name}'. Export the model again.")
-        makers[text(name)] = index
-    return makers
+        producers[text(name)] = index
+    return producers
 
 
-def _in_running_order(steps: list[Step], makers: Mapping[str, int | None]) -> list[Step]:
-    """The file's order, as far as it runs."""
+def _topological_order(nodes: list[FileNode], producers: Mapping[str, int | None]) -> list[FileNode]:
+    """The file's order, changed only where a node comes before one that it reads."""
     readers = defaultdict(list)
-    waiting = [0] * len(steps)
-    for index, step in enumerate(steps):
-        for name in step.inputs + step.captured:
-            if (maker := makers.get(name)) is not None:
-                readers[maker].append(index)
+    waiting = [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        for name in node.inputs + node.captured:
+            if (producer := producers.get(name)) is not None:
+                readers[producer].append(index)
                 waiting[index] += 1
     ready = [index for index, count in enumerate(waiting) if not count]
     ordered = []
     while ready:
         index = heapq.heappop(ready)
-        ordered.append(steps[index])
+        ordered.append(nodes[index])
         for reader in readers.pop(index, ()):
             waiting[reader] -= 1
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
-    if len(ordered) < len(steps):
-        stuck = next(step for step, count in zip(steps, waiting) if count)
+    if len(ordered) < len(nodes):
+        stuck = next(node for node, count in zip(nodes, waiting) if count)
         raise MirError(f"{stuck.label} waits for a cycle of nodes that feed each other. Export it again.")
     return ordered
 
 
 def local_functions(protos: Iterable[FunctionProto], main: Body) -> dict[FunctionKey, Body]:
-    """A model's own functions, once it is certain that expanding them ends soon."""
+    """A model's own functions. Raises a MirError if they recurse, or expand past the limits."""
     functions = {(domain_of(proto), proto.name, proto.overload): Body(proto) for proto in protos}
     sizes: dict[FunctionKey, int] = {}
 
     def added_nodes(body: Body, callers: tuple[FunctionKey, ...]) -> int:
         total = 0
-        for step in body.walk():
-            if (key := step.callee) not in functions:
+        for node in body.walk():
+            if (key := node.callee) not in functions:
                 continue
             if key in callers:
                 raise MirError(f"the function '{key[1]}' calls itself, which ONNX forbids. Use a Loop.")

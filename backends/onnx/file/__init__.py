@@ -1,0 +1,1 @@
+"""Parsing an ONNX file: its graphs, tensors, attributes and declared types."""
