@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.base.errors import MirError
 from mir.core.quantization import Arithmetic, Quantization
+from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.graph.builder import Builder
 
@@ -35,3 +37,30 @@ def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> 
         return x
     dtype = x.known_dtype if quantization is None else quantization.dtype
     return builder.add(ops.Bitcast(x, dtype=dtype, quantization=quantization))
+
+
+def quantization_from(
+    stored: TensorType,
+    scale: Array | None,
+    zero_point: Array | None,
+    axis: int | None = None,
+    block_size: int | None = None,
+) -> Quantization | None:
+    """A tensor's scales as a type, if they are known and a type can hold them. One scale needs no axis."""
+    if scale is None or zero_point is None or stored.dtype is None or stored.shape is None:
+        return None
+    if scale.size == 1:
+        axis = block_size = None
+    elif block_size is None and scale.ndim != 1:
+        return None
+    try:
+        scheme = Quantization(
+            stored.dtype,
+            scale,
+            zero_point.reshape(()) if zero_point.size == 1 else zero_point,
+            axis,
+            block_size,
+        )
+    except MirError:
+        return None
+    return scheme if scheme.fits(stored.shape) else None

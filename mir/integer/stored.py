@@ -6,7 +6,10 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
-from mir.core.quantization import Quantization
+from mir.core.quantization import Arithmetic, Quantization
+from mir.core.types import finite_range
+from mir.integer.fixed_point import Scaling
+from mir.ops.activation import bounds_of
 
 
 def works_on_stored_integers(op: Operation) -> bool:
@@ -34,3 +37,19 @@ def _have_same_numbers(a: Quantization, b: Quantization) -> bool:
     """An op that moves elements may give its scales another axis."""
     pairs = (a.scales, b.scales), (a.zero_points, b.zero_points)
     return a == b or all(np.array_equal(ours.reshape(-1), theirs.reshape(-1)) for ours, theirs in pairs)
+
+
+def clip_bounds(
+    scheme: Quantization, low: float | None, high: float | None, arithmetic: Arithmetic
+) -> tuple[int, int]:
+    """The stored integers between which a Relu or Clip keeps a tensor that has one scale."""
+    if arithmetic == "litert" and scheme.dtype.kind in "iu":
+        return Scaling(scheme.dtype, np.float32(scheme.scale[0]), scheme.zero_point[0]).clip_bounds(low, high)
+    reals = np.array([-np.inf if low is None else low, np.inf if high is None else high], scheme.real_dtype)
+    first, last = scheme.quantize(reals, reciprocal=arithmetic == "pytorch").astype(np.int64).tolist()
+    return first, last
+
+
+def clip_is_idle(op: ops.Relu | ops.Clip, scheme: Quantization, arithmetic: Arithmetic) -> bool:
+    """Whether the range of the stored integers already keeps to the op's bounds."""
+    return clip_bounds(scheme, *bounds_of(op), arithmetic) == finite_range(scheme.dtype)

@@ -8,8 +8,7 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import is_float
 from mir.core.value import Value
-from mir.integer.fixed_point import scaling_of
-from mir.ops.activation import bounds_of
+from mir.integer.stored import clip_is_idle
 from mir.passes.matching import (
     is_mild_factor,
     is_quantized,
@@ -117,11 +116,11 @@ def remove_repeat(op: ops.Unary, rewriter: Rewriter) -> None:
 @rule(ops.Relu, ops.Clip)
 def remove_clip_outside_the_range(op: ops.Relu | ops.Clip, rewriter: Rewriter) -> None:
     """Converters choose a quantized tensor's range so that it does the work of a fused activation."""
-    quantization = op.x.quantization
-    if quantization is not None and quantization.axis is None and same_type(op.x, op.output):
-        scaling = scaling_of(op.x)
-        if scaling.clip_bounds(*bounds_of(op)) == (scaling.lowest, scaling.highest):
-            rewriter.replace(op, op.x)
+    scheme = op.x.quantization
+    if scheme is None or not scheme.is_per_tensor:
+        return
+    if same_type(op.x, op.output) and clip_is_idle(op, scheme, op.arithmetic):
+        rewriter.replace(op, op.x)
 
 
 @rule(ops.Cast)

@@ -23,6 +23,7 @@ from mir.passes.data_format import convert_data_format
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.dequantize import dequantize
 from mir.passes.policy import Policy
+from mir.passes.raise_quantization import raise_quantization
 from mir.rewrite import Rule, apply_rules
 
 Edit = Callable[[Graph], bool]
@@ -32,6 +33,7 @@ Observer = Callable[[str], None]
 
 _CLEANING: dict[str, Sequence[Rule | Edit]] = {
     "dead_code": [remove_dead_code],
+    "quantization": [raise_quantization],
     "shapes": [merge_equal_sizes, *shapes.RULES],
     "constants": constants.RULES,
     "identities": identities.RULES,

@@ -13,7 +13,7 @@ from mir import ops
 from mir.base.errors import MirError
 from mir.core.types import Array, is_float
 from mir.graph.graph import Graph
-from mir.passes.pipeline import run_passes
+from mir.passes.pipeline import STANDARD, run_passes
 from mir.rewrite import Rule
 from mir.runtime.run import run
 from mir.runtime.samples import random_inputs
@@ -30,8 +30,11 @@ def verify_passes(
 ) -> None:
     graph = graph.copy()
     _seed_random_draws(graph)
-    if "dequantize" in (passes or ()):  # it is meant to change results, so the others are held to its
-        run_passes(graph, ["dequantize"], lambda change: None)
+    # One is meant to change results, and one decides ties as engines do. The others are held to theirs.
+    chosen = STANDARD if passes is None else passes
+    run_passes(
+        graph, [name for name in ("dequantize", "quantization") if name in chosen], lambda change: None
+    )
     inputs = random_inputs(graph) if feeds is None else feeds
     expected = run(graph, inputs)
     changes: list[str] = []

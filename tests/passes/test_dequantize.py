@@ -7,7 +7,8 @@ import pytest
 
 import mir
 from mir import ops
-from mir.passes.dequantize import dequantize, expand_integer_ops
+from mir.passes.dequantize import dequantize
+from mir.passes.lower_quantization import lower_quantization
 from tests.backends.tflite.cases import CASES, build_case
 from tests.backends.tflite.models import RELU6, Model, Spec
 from tests.backends.tflite.oracle import random_feeds
@@ -94,7 +95,7 @@ def test_integer_ops_expand_between_dequantize_and_quantize(name, tmp_path):
     model = build_case(name)
     graph = mir.load(model.save(tmp_path))
     (expected,) = mir.run(graph, model.main.feeds).values()
-    expand_integer_ops(graph)
+    lower_quantization(graph)
     assert not any(op.type_name.startswith("Integer") for op in graph.walk())
     (actual,) = mir.run(graph, model.main.feeds).values()
     assert np.abs(actual.astype(int) - expected).max() <= 1

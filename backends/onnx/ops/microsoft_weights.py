@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
+from mir.core.quantization import Quantization
 from mir.core.types import Array, as_dtype, is_float
 from mir.core.value import Value
+from mir.core.weights import LazyArray, MissingArray, PackedArray, loaded, pack, unpack
 from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 
@@ -26,45 +27,134 @@ _NF4_LEVELS = [
 ]
 
 
-def _unpacked(
-    b: Builder, node: Node, index: int, shape: Sequence[int], bits: int, high_first: bool = False
-) -> Value:
-    """A weight of narrow integers in place of an operand's bytes. Each of its rows starts on a byte."""
-    operand = node[index]
-    data = operand.producer.data if isinstance(operand.producer, ops.Constant) else node.array(index)
-    rows, dtype = (*shape[:-1], -1), as_dtype(f"uint{bits}")
-    if data.dtype != np.uint8 or math.prod(data.shape) * 8 < math.prod(shape) * bits:
-        raise MirError(f"'{operand.name}' is {operand.type}, which cannot hold {tuple(shape)} of {dtype}.")
+def _weight_behind(node: Node, index: int) -> Array | LazyArray:
+    """An operand's elements, in any shape: a tied embedding is a Reshape of the output layer's weight."""
+    value = node[index]
+    while isinstance(view := value.producer, ops.View):
+        value = view.x
+    if isinstance(value.producer, ops.Constant):
+        node.model.replaced_weights.update((node[index], value))
+        return value.producer.data
+    return node.array(index)
 
-    def unpack(packed: Array) -> Array:
-        shifts = np.array(sorted(range(0, 8, bits), reverse=high_first), np.uint8)
-        numbers = packed[..., None] >> shifts & 2**bits - 1
-        return np.ascontiguousarray(numbers.reshape(rows)[..., : shape[-1]]).view(dtype)
 
-    node.model.replaced_weights.add(operand)
-    return b.constant(node.model.derive(data, dtype, tuple(shape), unpack))
+def _narrow(node: Node, index: int, shape: tuple[int, ...], bits: int) -> Array | LazyArray:
+    """An operand's bytes as narrow integers. Each row starts on a byte, and may end in spare ones."""
+    data, dtype = _weight_behind(node, index), as_dtype(f"uint{bits}")
+    size, rows = math.prod(data.shape), math.prod(shape[:-1])
+    if data.dtype != np.uint8 or size * 8 < math.prod(shape) * bits or (rows and size % rows):
+        raise MirError(f"'{node[index].name}' is {node[index].type}, which cannot hold {shape} of {dtype}.")
+    if isinstance(data, MissingArray):
+        return MissingArray(dtype, shape, data.reason)
+
+    def without_spares() -> Array:
+        stored = loaded(data).reshape(rows, size // max(rows, 1))
+        if size * 8 == math.prod(shape) * bits:
+            return stored
+        return (
+            stored[:, : shape[-1]] if bits == 8 else pack(unpack(stored, dtype)[:, : shape[-1]].reshape(-1))
+        )
+
+    return (LazyArray if bits == 8 else PackedArray)(dtype, shape, without_spares)
+
+
+def _in_blocks(
+    b: Builder,
+    node: Node,
+    slots: tuple[int, int, int],
+    shape: tuple[int, ...],
+    axis: int,
+    block_size: int,
+    bits: int,
+) -> Value | None:
+    """The operands in `slots`, a weight with its scales and zero points, as one Constant.
+
+    None if a run computes the scales. Nodes that read the same operands get the same Constant.
+    """
+    weight, scales, zero_points = (node.optional(slot) for slot in slots)
+    if not all(each is None or _is_weight(each) for each in (weight, scales, zero_points)):
+        return None
+    data = [None if node.optional(slot) is None else _weight_behind(node, slot) for slot in slots]
+    known = node.model.blocked_weights
+    key = (b.graph, *map(id, data), shape, axis, block_size, bits)
+    if key in known and (maker := known[key].producer) is not None and maker.graph is not None:
+        return known[key]
+    blocks = (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
+    source = _weight_behind(node, slots[1])
+    if math.prod(source.shape) != math.prod(blocks):
+        raise MirError(f"'{node[slots[1]].name}' is {node[slots[1]].type}, but there are {blocks} blocks.")
+    steps = node.model.derive(source, source.dtype, blocks, lambda array: array)
+    offsets: Array | LazyArray | int
+    if node[slots[0]].dtype == np.uint8:
+        stored = _narrow(node, slots[0], shape, bits)
+        offsets = 2 ** (bits - 1) if zero_points is None else _narrow(node, slots[2], blocks, bits)
+    else:
+        stored = _weight_behind(node, slots[0])
+        offsets = 0 if zero_points is None else _weight_behind(node, slots[2])
+    known[key] = b.constant(stored, quantization=Quantization(stored.dtype, steps, offsets, axis, block_size))
+    return known[key]
+
+
+def _is_weight(value: Value) -> bool:
+    while isinstance(view := value.producer, ops.View) and value.dtype == np.uint8:
+        value = view.x
+    return isinstance(value.producer, ops.Constant)
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(b: Builder, node: Node) -> Lowered:
     inputs, outputs, block_size = (node.attributes[name] for name in ("K", "N", "block_size"))
     bits = node.attributes.choice("bits", _BITS, 4)
-    node.attributes.ignore("accuracy_level")  # It permits coarser arithmetic, and does not demand it.
+    accuracy_level = node.attributes.choice("accuracy_level", {level: level for level in range(5)}, 0)
     node.attributes.expect("weight_prepacked", 0)
-    blocks = -(-inputs // block_size)
-    weight = _unpacked(b, node, 1, (outputs, inputs), bits)
-    scales, zero_points = b.reshape(node[2], [outputs, blocks]), node.optional(3)
-    if zero_points is not None and is_float(zero_points.known_dtype):
-        block_of = b.binary(ops.FloorDiv, b.arange(0, inputs), block_size)
-        offsets = b.gather(b.reshape(zero_points, [outputs, blocks]), block_of, 1)
-        weight = b.times(b.minus(b.cast(weight, scales.known_dtype), offsets), b.gather(scales, block_of, 1))
+    if block_size < 1:
+        raise MirError(f"its block_size is {block_size}. Export the model again.")
+    x, zero_points, groups, bias = node[0], node.optional(3), node.optional(4), node.operands(5)
+    order = None if groups is None else _order_of_blocks(groups, inputs, block_size)
+    weight = None
+    if (zero_points is None or not is_float(zero_points.known_dtype)) and (
+        groups is None or order is not None
+    ):
+        weight = _in_blocks(b, node, (1, 2, 3), (outputs, inputs), 1, block_size, bits)
+    if weight is None:
+        return ops.FullyConnected(x, _real_weight(b, node, (outputs, inputs), block_size, bits), *bias)
+    if order is not None and not np.array_equal(order, np.arange(inputs)):
+        assert isinstance(weight.producer, ops.Constant)
+        data = weight.producer.data
+        reordered = LazyArray(data.dtype, data.shape, lambda: loaded(data)[:, order])
+        x, weight = (
+            b.gather(x, b.constant(order), -1),
+            b.constant(reordered, quantization=weight.quantization),
+        )
+    return ops.FullyConnected(x, weight, *bias, accuracy_level=accuracy_level, arithmetic="onnx")
+
+
+def _order_of_blocks(groups: Value, inputs: int, block_size: int) -> Array | None:
+    """The order of the columns in which each block is a run, if `g_idx` gives each its full share."""
+    if (array := groups.constant) is None or array.size < inputs:
+        return None
+    blocks = array.reshape(-1)[:inputs]
+    order = np.argsort(blocks, kind="stable")
+    return order if np.array_equal(blocks[order], np.arange(inputs) // block_size) else None
+
+
+def _real_weight(b: Builder, node: Node, shape: tuple[int, int], block_size: int, bits: int) -> Value:
+    """For what no type describes: computed scales, fractional zero points, and blocks of uneven size."""
+    blocks = (shape[0], -(-shape[1] // block_size))
+    scales, zero_points, groups = b.reshape(node[2], blocks), node.optional(3), node.optional(4)
+    if groups is None:
+        block_of = b.binary(ops.FloorDiv, b.arange(0, shape[1]), block_size)
     else:
-        if zero_points is None:
-            zero_points = b.full([outputs, blocks], 2 ** (bits - 1), weight.known_dtype)
-        else:
-            zero_points = _unpacked(b, node, 3, (outputs, blocks), bits)
-        weight = b.add(ops.Dequantize(weight, scales, zero_points, axis=1, block_size=block_size))
-    return ops.FullyConnected(node[0], weight, *node.operands(5))
+        block_of = b.slice(groups, 0, 0, shape[1])
+    offsets: Value | int = 2 ** (bits - 1)
+    if zero_points is not None:
+        is_real = is_float(zero_points.known_dtype)
+        zero_points = (
+            b.reshape(zero_points, blocks) if is_real else b.constant(_narrow(node, 3, blocks, bits))
+        )
+        offsets = b.gather(b.cast(zero_points, scales.known_dtype), block_of, 1)
+    steps = b.minus(b.cast(b.constant(_narrow(node, 1, shape, bits)), scales.known_dtype), offsets)
+    return b.times(steps, b.gather(scales, block_of, 1))
 
 
 @lowers("MatMulBnb4", domain=MICROSOFT)
@@ -75,8 +165,10 @@ def matmul_bnb4(b: Builder, node: Node) -> Lowered:
     node.attributes.expect("transB", 1)
     node.attributes.ignore("training_mode")
     count, dtype = inputs * outputs, node[0].known_dtype
-    codes = _unpacked(b, node, 1, (count,), 4, high_first=True)
-    shares = b.gather(b.constant(levels, dtype), b.cast(codes, np.int32), 0)
+    # It keeps the first code of each byte in the high bits.
+    pairs = b.constant(_narrow(node, 1, ((count + 1) // 2, 2), 4))
+    codes = b.slice(b.reshape(b.reverse(b.cast(pairs, np.int32), 1), [-1]), 0, 0, count)
+    shares = b.gather(b.constant(levels, dtype), codes, 0)
     scales = b.broadcast(b.reshape(b.cast(node[2], dtype), [-1, 1]), [1, block_size])
     weight = b.times(shares, b.slice(b.reshape(scales, [-1]), 0, 0, count))
     return ops.FullyConnected(node[0], b.reshape(weight, [outputs, inputs]))
@@ -93,10 +185,14 @@ def gather_block_quantized(b: Builder, node: Node) -> Lowered:
     if is_float(table.known_dtype) or (is_packed and not axis < block_axis == table.rank - 1):
         raise UnsupportedError(f"{table.type} in blocks along axis {block_axis} is not supported")
     zero_points = node.optional(3)
-    if is_packed:
+    if is_packed or _is_weight(table):
         *rows, width = (static_dim(table, each) for each in range(table.rank))
-        table = _unpacked(b, node, 0, (*rows, width * 8 // bits), bits)
-        zero_points = zero_points and _unpacked(b, node, 3, (*rows, static_dim(scales, -1)), bits)
+        shape = (*rows, width * 8 // bits if is_packed else width)
+        if (weight := _in_blocks(b, node, (0, 2, 3), shape, block_axis, block_size, bits)) is not None:
+            return ops.Gather(weight, indices, axis=axis, arithmetic="onnx")
+    if is_packed:
+        table = b.constant(_narrow(node, 0, shape, bits))
+        zero_points = zero_points and b.constant(_narrow(node, 3, (*rows, static_dim(scales, -1)), bits))
     if zero_points is None:
         zero_points = b.full(b.shape(scales), 2 ** (bits - 1) if is_packed else 0, table.known_dtype)
     parts = [table, scales, zero_points]

@@ -1,15 +1,25 @@
-"""Quantized tensors: plain integers, with their scales and zero points as further operands."""
+"""ONNX's quantized tensors are plain integers, with their scales and zero points as further operands.
+
+Where those are constants, a QLinear op becomes one op on quantized types, between Bitcasts that put the types
+on and take them off. Scales that a run computes call for its steps to be spelled out.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mir import ops
-from mir.core.types import DType, is_float
+from mir.core.operation import Operation
+from mir.core.quantization import Quantization
+from mir.core.types import DType, TensorType, is_float
 from mir.core.value import Value
 from mir.graph.builder import Builder
+from mir.graph.quantized import quantization_from, relabeled
+from mir.integer.products import bias_quantization
+from mir.passes.constants import computed
 
 from ..file.tensors import dtype_of
 from .convolution import convolve
@@ -96,6 +106,35 @@ def matmul_integer(b: Builder, node: Node) -> Lowered:
     return integer_product(b, node[0], node[1], node.optional(2), node.optional(3))
 
 
+def static_scales(
+    stored: TensorType, scale: Value, zero_point: Value | None, axis: int | None = None
+) -> Quantization | None:
+    """The type that constant parameters give a tensor, which has one scale unless they lie along `axis`."""
+    scales, zero_points = (
+        computed(scale),
+        np.zeros((), np.int8) if zero_point is None else computed(zero_point),
+    )
+    if scales is None or zero_points is None or not is_float(scales.dtype):
+        return None
+    if scales.size == 1 and zero_points.ndim == 1:
+        scales = np.broadcast_to(scales.reshape(-1), zero_points.shape)
+    return quantization_from(stored, scales.astype(np.float32), zero_points, axis)
+
+
+def result_scales(scale: Value, zero_point: Value | None, dtype: DType) -> Quantization | None:
+    """Likewise for a result, whose dtype is the zero point's, or else the one given."""
+    return static_scales(TensorType(dtype if zero_point is None else zero_point.dtype, ()), scale, zero_point)
+
+
+def add_typed(b: Builder, op: Operation, result: Quantization | None) -> Value:
+    """Adds an op on quantized operands, in ONNX's arithmetic. Gives its result as the file has it."""
+    return relabeled(b, b.add(op.copy_with_inputs(op.inputs, quantization=result, arithmetic="onnx")), None)
+
+
+def typed_bias(b: Builder, bias: Sequence[Value], x: Quantization, weight: Quantization) -> list[Value]:
+    return [relabeled(b, each, bias_quantization(x, weight, np.int32)) for each in bias]
+
+
 def requantize(b: Builder, sums: Value, sum_scale: Value, scale: Value, zero_point: Value) -> Value:
     """Integer sums in units of `sum_scale`, as integers under another scale."""
     real = b.times(b.cast(sums, np.float32), b.divide(sum_scale, as_scalar(b, scale)))
@@ -104,6 +143,11 @@ def requantize(b: Builder, sums: Value, sum_scale: Value, scale: Value, zero_poi
 
 @lowers("QLinearMatMul")
 def qlinear_matmul(b: Builder, node: Node) -> Lowered:
+    rank = len(node[3].shape or ())
+    rows = static_scales(node[0].type, node[1], node[2])
+    columns = static_scales(node[3].type, node[4], node[5], rank - 1 if rank > 1 else None)
+    if rows and columns and (result := result_scales(node[6], node[7], rows.dtype)):
+        return add_typed(b, ops.MatMul(relabeled(b, node[0], rows), relabeled(b, node[3], columns)), result)
     left_scale, right_scale, scale = (b.cast(node[index], np.float32) for index in (1, 4, 6))
     if is_float(node[0].known_dtype) or is_float(node[3].known_dtype):
         left = b.minus(b.cast(node[0], np.float32), per_row(b, b.cast(node[2], np.float32)))
@@ -129,6 +173,22 @@ def conv_integer(b: Builder, node: Node) -> Lowered:
 @lowers("QLinearConv")
 @lowers("QLinearConv", domain=MICROSOFT)
 def qlinear_conv(b: Builder, node: Node) -> Lowered:
+    image, taps = (
+        static_scales(node[0].type, node[1], node[2]),
+        static_scales(node[3].type, node[4], node[5], 0),
+    )
+    if image and taps and (result := result_scales(node[6], node[7], image.dtype)):
+        operands = (
+            relabeled(b, node[0], image),
+            relabeled(b, node[3], taps),
+            *typed_bias(b, node.operands(8), image, taps),
+        )
+        keywords: dict[str, Any] = {
+            "data_format": data_format(node),
+            "quantization": result,
+            "arithmetic": "onnx",
+        }
+        return relabeled(b, convolve(b, node, *operands, **keywords), None)
     x, weight, layout = _centred(b, node[0], node[2]), _centred(b, node[3], node[5]), data_format(node)
     sums = convolve(b, node, x, weight, *node.operands(8), data_format=layout)
     sum_scale = b.times(

@@ -9,15 +9,17 @@ from onnx import helper
 
 from mir import Graph, MirError
 from mir.passes.dead_code import remove_dead_code
-from mir.passes.dequantize import expand_integer_ops
+from mir.passes.lower_quantization import lower_quantization
 
 from .. import source_fields
 from ..file.schemas import OLDEST_OPSET
 from .data_file import DataFile, check_companion
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter
+from .microsoft import operator_for
 from .nodes import Body
 from .old_opsets import BASE_OPSET, check_types
+from .quantization import moves_stored_integers
 from .serialise import Serialiser
 
 __all__ = ["check_companion", "write"]
@@ -29,7 +31,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     """Writes the model. By default, large weights go to `path`.data."""
     refuse_other_formats(graph)
     graph = graph.copy()
-    expand_integer_ops(graph)
+    lower_quantization(graph, keep=lambda op: moves_stored_integers(op) or operator_for(op) is not None)
     remove_dead_code(graph)  # which must not call for a newer opset
     model, body = _lower_at_default_opset(graph) if opset is None else _lower(graph, OnnxWriter(opset))
     serialiser = Serialiser(body)

@@ -16,10 +16,9 @@ from .elementwise import ElementwiseRules
 from .emitter import Written
 from .foreign import ForeignRules
 from .image import ImageRules
-from .microsoft import MicrosoftRules
+from .microsoft import MicrosoftRules, is_stored_in_blocks, operator_for
 from .nodes import Body, Tensor
 from .pooling import PoolingRules
-from .quantization import computes_on_real_numbers
 from .reduction import ReductionRules
 
 _TRUTH = TensorType(BOOL, ())
@@ -63,7 +62,8 @@ class OnnxWriter(
             for op in graph.operations:
                 results = self._write_op(op, [tensors[operand] for operand in op.inputs])
                 for value, tensor in zip(op.outputs, results, strict=True):
-                    self._note_type(value.type)
+                    if not is_stored_in_blocks(value):
+                        self._note_type(value.type)
                     tensors[value] = tensor
                     if not tensor.name and value.is_named:
                         tensor.name = value.name
@@ -86,18 +86,10 @@ class OnnxWriter(
 
     def _write_op(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         self.node_name = op.name
-        in_qdq_form = computes_on_real_numbers(op)
         with located(op.label):
-            if in_qdq_form:
-                operands = [
-                    self.dequantized(x, v.quantization) for x, v in zip(operands, op.inputs, strict=True)
-                ]
-            results = self.write_in_a_dtype_that_runs(op, operands)
-            if in_qdq_form:
-                results = [
-                    self.quantized(y, v.quantization) for y, v in zip(results, op.outputs, strict=True)
-                ]
-        return results
+            if (op_type := operator_for(op)) is not None:
+                return [self.write_operator(op, op_type, operands)]
+            return self.write_in_a_dtype_that_runs(op, operands)
 
     def _stored_type(self, graph: Graph, value: Value) -> TensorType:
         self._note_type(value.type)

@@ -1,4 +1,4 @@
-"""Convolutions and products of 8-bit integers, which the importer spells out in int32."""
+"""Convolutions of 8-bit integers whose zero points a run computes, which the importer spells out in int32."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mir import Value, ops
-from mir.core.types import Array, DType, is_float
+from mir.core.types import DType, is_float
 from mir.passes.constants import computed
-from mir.passes.matching import made_by, made_only_for_this_use, same_shape, single_number
-from mir.symbolic.dim import Size
+from mir.passes.matching import made_by, same_shape
+from mir.symbolic.dim import Size, all_static
 
 from .convolution import ConvolutionRules
 from .nodes import Tensor
@@ -25,6 +25,8 @@ class _Bytes(NamedTuple):
     stored: Tensor
     zero_point: Tensor
     dtype: DType
+    is_single: bool = True
+    """Whether a zero point that is no constant is one number."""
 
 
 class IntegerRules(QuantizationRules, ConvolutionRules):
@@ -35,7 +37,16 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
             self.refuse("an integer convolution, but of 8-bit tensors less their zero points")
         image, weight = operands
         x, attributes = self.convolution_input(op, image.stored, image.zero_point)
-        y = self.node("ConvInteger", x, weight.stored, image.zero_point, weight.zero_point, **attributes)
+        zeros, shape = weight.zero_point.array, all_static(op.weight.dims)
+        if shape is None or (weight.is_single if zeros is None else zeros.size == 1):
+            y = self.node("ConvInteger", x, weight.stored, image.zero_point, weight.zero_point, **attributes)
+        else:  # ONNX Runtime takes one zero point, so each channel's is multiplied by the sums of its windows
+            y, sums = (
+                self.node("ConvInteger", x, taps, image.zero_point, **attributes)
+                for taps in (weight.stored, self.constant(np.ones(shape, weight.dtype)))
+            )
+            offsets = self.unsqueeze(self.cast(weight.zero_point, np.int32), range(1, op.spatial_rank + 1))
+            y = self.node("Sub", y, self.node("Mul", sums, offsets))
         return self.from_channels_first(
             op, y if op.bias is None else self.add_along_channels(op, y, parameters[1])
         )
@@ -89,43 +100,6 @@ class IntegerRules(QuantizationRules, ConvolutionRules):
         if (zero_cast := made_by(zero, ops.Cast)) is None or zero_cast.x.dtype != dtype:
             return None
         narrow = self.tensors[zero_cast.x]
-        return _Bytes(stored, narrow if zero.rank == len(shape) else self.reshape(narrow, shape), dtype)
-
-    def visit_Quantize(self, op: ops.Quantize, x: Tensor, *parameters: Tensor) -> Tensor:
-        """Integer sums that are only scaled and rounded are one QLinearConv or QLinearMatMul."""
-        y, product = None, made_only_for_this_use(op.x, ops.Mul)
-        cast = None if product is None else made_only_for_this_use(product.a, ops.Cast)
-        if product is not None and cast is not None and _only_rounds(op) and same_shape(cast.x, op.x):
-            factors = computed(product.b) if cast.x.dtype == np.int32 and cast.x.use_count == 1 else None
-            y = None if factors is None else self.requantized(cast.x, factors, op, parameters[1])
-        return y or self.visit_LinearQuantization(op, x, *parameters)
-
-    def requantized(self, sums: Value, factors: Array, op: ops.Quantize, zero_point: Tensor) -> Tensor | None:
-        layer, one = sums.producer, self.constant(1, np.float32)
-        if isinstance(layer, ops.Conv) and layer.data_format == "NCHW" and (found := self._as_bytes(layer)):
-            (stored, x_zero, dtype), (weight, weight_zero, _) = found
-            x, attributes = self.convolution_input(layer, stored, x_zero)
-            op_type, axis = "QLinearConv", 1
-            bias = None if layer.bias is None else self.tensors[layer.bias]
-        elif isinstance(layer, ops.IntegerMatMul) and layer.a_zero_point.dims == () and layer.b.rank > 1:
-            x, weight, x_zero, weight_zero = (self.tensors[operand] for operand in layer.inputs)
-            op_type, attributes, bias, axis, dtype = "QLinearMatMul", {}, None, -1, layer.a.known_dtype
-            if factors.size > 1 and layer.b.rank > 2:
-                return None
-        else:
-            return None
-        zeros = weight_zero.array
-        along_channels = ((1,) * (sums.rank - factors.ndim) + factors.shape)[axis] == factors.size
-        if dtype != op.output.dtype or not along_channels or zeros is None or len(np.unique(zeros)) != 1:
-            return None  # ONNX Runtime takes one dtype in and out, and one zero point for the weight
-        shape = () if factors.size == 1 else (factors.size,)
-        weight_scale = self.constant(factors.reshape(shape))
-        weight_zero = self.constant(np.full(shape, zeros.flat[0]))
-        return self.node(
-            op_type, x, one, x_zero, weight, weight_scale, weight_zero, one, zero_point, bias, **attributes
+        return _Bytes(
+            stored, narrow if zero.rank == len(shape) else self.reshape(narrow, shape), dtype, is_single
         )
-
-
-def _only_rounds(op: ops.Quantize) -> bool:
-    is_plain = op.x.dtype == np.float32 and op.output.dtype in _BYTES and op.rounding == "half_even"
-    return is_plain and op.scale is not None and op.scale.dims == () and single_number(op.scale) == 1
