@@ -23,7 +23,7 @@ from mir.shapes.quantization import real_dtype_of
 
 
 def dequantize(graph: Graph) -> bool:
-    """Edits in place, and says whether anything changed. Control flow passes quantized tensors as before."""
+    """Edits in place, and says whether anything changed. States and control flow keep their types."""
     changes = [dequantize(subgraph) for op in graph.operations for subgraph in op.subgraphs.values()]
     if any(
         op.computes_in_floats or (isinstance(op, ops.LinearQuantization) and op.scale)
@@ -94,6 +94,8 @@ class _Dequantizer:
 def _computes_on_reals(op: Operation) -> bool:
     if isinstance(op, ops.Custom) or not any(x.quantization for x in op.inputs):
         return False
+    if any(isinstance(user, ops.ReadState) for user, _ in op.output.uses):
+        return False  # a state keeps its type, and starts from a constant
     if isinstance(op, ops.Dequantize):
         return isinstance(op.x.producer, ops.Quantize | ops.Constant)
     if isinstance(op, ops.Bitcast):

@@ -29,8 +29,9 @@ def share_of_range(actual, expected):
 
 
 def computing_ops(graph):
-    edges = ops.Quantize | ops.Dequantize | ops.Constant | ops.Bitcast | ops.ControlFlow
-    return [op for op in graph.walk() if not isinstance(op, edges)]
+    edges = ops.Quantize | ops.Dequantize | ops.Constant | ops.Bitcast | ops.ControlFlow | ops.StateAccess
+    initial = {state.initial.producer for state in graph.states}
+    return [op for op in graph.walk() if not isinstance(op, edges) and op not in initial]
 
 
 @pytest.mark.parametrize("name", _QUANTIZED)
@@ -81,7 +82,7 @@ def test_real_models_keep_their_interface_and_nearly_their_results(name):
     assert [(v.name, v.type) for v in floats.inputs + floats.outputs] == [
         (v.name, v.type) for v in graph.inputs + graph.outputs
     ]
-    assert sum(isinstance(op, ops.LinearQuantization) for op in floats.walk()) == 2
+    assert sum(isinstance(op, ops.LinearQuantization) for op in floats.walk()) == 2 + 2 * len(graph.states)
     inner = [op.output for op in computing_ops(graph) if op.output.is_named and not op.output.is_output]
     feeds, names = random_feeds(graph, 0), [value.name for value in inner]
     actual, expected = mir.run(floats, feeds, names), mir.run(graph, feeds, names)
