@@ -75,7 +75,9 @@ def as_floats(builder: Builder, x: Value) -> Value:
 def replace_with_floats(builder: Builder, op: Operation, results: Sequence[Value]) -> list[Value]:
     """Lets float results take an op's place, quantized as its own were. Gives what stands for its own."""
     stand_ins = [
-        new if old.quantization is None else quantized(builder, new, old.quantization, op.arithmetic)
+        new
+        if old.quantization in (None, new.quantization)
+        else quantized(builder, new, old.quantization, op.arithmetic)
         for old, new in zip(op.outputs, results, strict=True)
     ]
     for old, new in zip(op.outputs, stand_ins, strict=True):

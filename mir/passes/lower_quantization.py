@@ -12,13 +12,13 @@ import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
+from mir.core.quantization import Quantization
 from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.graph import Graph
 from mir.graph.quantized import relabeled
 from mir.integer.stored import works_on_stored_integers
-from mir.ops.integer import INTEGER_ONLY
 from mir.passes.in_floats import InFloats, as_floats, operands_as_read, replace_with_floats
 from mir.passes.matching import is_quantized
 from mir.shapes.quantization import real_dtype_of
@@ -49,9 +49,8 @@ def _lower(builder: Builder, op: Operation, weights: dict[tuple[Value, DType], V
     def real(x: Value) -> Value:
         if x.quantization is None:
             return x
-        if isinstance(op, INTEGER_ONLY) and x.dtype == np.int16:
-            # An LSTM's 16-bit constants alone should not call for an engine with 16-bit quantization.
-            return as_floats(builder, x)
+        if isinstance(op, ops.IntegerLSTM) and x.dtype == np.int16:
+            return _cell_as_floats(builder, x, x.quantization)
         if (x, dtype) in weights:
             return weights[x, dtype]
         result = builder.add(ops.Dequantize(x, dtype=None if dtype == x.quantization.real_dtype else dtype))
@@ -62,8 +61,26 @@ def _lower(builder: Builder, op: Operation, weights: dict[tuple[Value, DType], V
     if isinstance(op, ops.Pad) and op.fill is not None and op.fill.quantization is None and op.x.quantization:
         is_stored = op.fill.dtype == op.x.dtype
         operands[-1] = relabeled(builder, op.fill, op.x.quantization if is_stored else None)
-    results = InFloats(builder).visit(op, *map(real, operands))
+    results = list(InFloats(builder).visit(op, *map(real, operands)))
+    if isinstance(op, ops.IntegerLSTM) and (cell := op.outputs[-1].quantization) is not None:
+        results[-1] = _stored_cell(builder, results[-1], cell)
     replace_with_floats(builder, op, results)
     for operand in (*op.inputs, *operands):
         if isinstance(operand.producer, ops.Constant):
             builder.graph.erase_if_unused(operand)
+
+
+# An LSTM's int16 cell state and weights, which have no zero points, are converted by plain arithmetic. They
+# alone should not call for an engine with 16-bit quantization.
+
+
+def _cell_as_floats(builder: Builder, x: Value, scheme: Quantization) -> Value:
+    if isinstance(x.producer, ops.Constant | ops.Broadcast) or not scheme.is_per_tensor:
+        return as_floats(builder, x)
+    return builder.times(builder.cast(relabeled(builder, x, None), np.float32), scheme.scale[0])
+
+
+def _stored_cell(builder: Builder, real: Value, scheme: Quantization) -> Value:
+    steps = builder.add(ops.Round(builder.divide(real, scheme.scale[0])))
+    bounded = builder.add(ops.Clip(steps, min=-(2**15), max=2**15 - 1))
+    return relabeled(builder, builder.cast(bounded, scheme.dtype), scheme)
