@@ -25,6 +25,11 @@ class Lstm:
     activation: Literal["tanh", "relu"] = "tanh"
     asymmetric: bool = False
     """Of the hybrid products, where the weights are quantized."""
+    gate_limits: tuple[float, ...] | None = None
+    """Where each gate's sums saturate, if they stand for int16 ones. It matters before a normalisation."""
+    unprojected_range: tuple[float, float] | None = None
+    hidden_range: tuple[float, float] | None = None
+    """Where the hidden state saturates, before a projection and at the end of a step."""
 
     def build(self, builder: Builder, x: Value, hidden: Value, cell: Value, tensors: Tensors) -> list[Value]:
         """Every hidden state, then the final hidden and cell states."""
@@ -76,14 +81,15 @@ class Lstm:
             return builder.add_all(ops.Split(value, builder.ints([cells] * count), axis=-1))
 
         from_input = product(x, "weight", "" if "norm" in tensors else "bias")
-        sums = parts(builder.plus(from_input, product(hidden, "recurrence")))
+        sums = list(zip(parts(from_input), parts(product(hidden, "recurrence")), strict=True))
         peepholes = parts(tensors["peephole"], 3) if "peephole" in tensors else ()
         norms = list(zip(parts(tensors["norm"]), parts(tensors["bias"]))) if "norm" in tensors else []
 
         def gate(index: int, function: Callable[[Value], ops.Unary], state: Value) -> Value:
-            total = sums[index]
+            limit = self.gate_limits[index] if self.gate_limits and norms else None
+            total = clipped(builder.plus(clipped(sums[index][0], limit), sums[index][1]), limit)
             if index < len(peepholes):
-                total = builder.plus(total, builder.times(state, peepholes[index]))
+                total = clipped(builder.plus(total, builder.times(state, peepholes[index])), limit)
             if norms:
                 total = builder.add(ops.LayerNorm(total, *norms[index], epsilon=1e-8))
             return builder.add(function(total))
@@ -91,11 +97,15 @@ class Lstm:
         def clipped(value: Value, limit: float | None) -> Value:
             return value if limit is None else builder.add(ops.Clip(value, min=-limit, max=limit))
 
+        def within(value: Value, ends: tuple[float, float] | None) -> Value:
+            return value if ends is None else builder.add(ops.Clip(value, min=ends[0], max=ends[1]))
+
         forget = gate(2, ops.Sigmoid, cell)
         admit = builder.minus(1, forget) if self.couple_gates else gate(0, ops.Sigmoid, cell)
         cell = builder.plus(builder.times(forget, cell), builder.times(admit, gate(3, activation, cell)))
         cell = clipped(cell, self.cell_clip)
         hidden = builder.times(gate(1, ops.Sigmoid, cell), builder.add(activation(cell)))
         if "projection" in tensors:
-            hidden = clipped(product(hidden, "projection", "projection_bias"), self.projection_clip)
-        return hidden, cell
+            hidden = product(within(hidden, self.unprojected_range), "projection", "projection_bias")
+            hidden = clipped(hidden, self.projection_clip)
+        return within(hidden, self.hidden_range), cell

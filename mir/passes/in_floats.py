@@ -125,7 +125,26 @@ class InFloats(Visitor[Sequence[Value]]):
         tensors = dict(zip(roles, operands, strict=True))
         states = tensors.pop("hidden"), tensors.pop("cell")
         cell_range = 2**15 * float(scaling_of(op.initial_cell).scale)
+        hidden = scaling_of(op.initial_hidden)
+        scale, zero_point = float(hidden.scale), hidden.zero_point
+        low, high = -128, 127
+        if (
+            op.projection_clip
+            and "projection" in tensors
+            and (steps := min(int(op.projection_clip / scale), 127))
+        ):
+            low, high = -steps, steps  # TFLite clips the stored integers, whatever their zero point
         lstm = Lstm(
-            op.time_major, op.couple_gates, min(op.cell_clip or cell_range, cell_range), op.projection_clip
+            op.time_major,
+            op.couple_gates,
+            min(op.cell_clip or cell_range, cell_range),
+            projection_clip=None,
+            gate_limits=tuple(2**15 * each for each in op.gate_scales),
+            # TFLite stores this intermediate with its zero point negated.
+            unprojected_range=(
+                (op.hidden_zero_point - 128) * op.hidden_scale,
+                (op.hidden_zero_point + 127) * op.hidden_scale,
+            ),
+            hidden_range=((low - zero_point) * scale, (high - zero_point) * scale),
         )
         return lstm.build(self.builder, x, *states, tensors)
