@@ -109,6 +109,9 @@ class InFloats(Visitor[Sequence[Value]]):
     def visit_FullyConnected(self, op: ops.FullyConnected, *operands: Value) -> Sequence[Value]:
         return self.builder.add_all(ops.FullyConnected(*operands, name=op.name))
 
+    def visit_HybridDepthwiseConv2D(self, op: ops.HybridDepthwiseConv2D, *operands: Value) -> Sequence[Value]:
+        return self.builder.add_all(ops.Conv2D(*operands, name=op.name, **op.attributes))
+
     def visit_HybridMatMul(self, op: ops.HybridMatMul, a: Value, b: Value) -> Sequence[Value]:
         return self.builder.add_all(ops.MatMul(a, b, name=op.name))
 
