@@ -15,7 +15,7 @@ import mir.dot
 from mir.base import registry
 from mir.cli import main
 from mir.core.operation import REQUIRED, Origin, declared_attributes
-from mir.debug.compare.comparison import Comparison, TensorComparison
+from mir.debug.compare.report import Comparison, TensorComparison
 from mir.debug.diff import Change, Diff
 from mir.debug.reduce import Reduction
 from mir.graph.states import State

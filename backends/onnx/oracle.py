@@ -18,14 +18,14 @@ _BYTES_PER_RUN = 1 << 27  # ONNX Runtime holds every requested tensor until its 
 
 
 def run(
-    graph: mir.Graph, path: Path | None, feeds: Mapping[str, Array], names: Sequence[str]
+    graph: mir.Graph, path: Path | None, steps: Sequence[Mapping[str, Array]], names: Sequence[str]
 ) -> Iterator[tuple[str, Any]]:
-    """The named tensors that the model has. A graph that is no ONNX file is exported first."""
+    """The named tensors that the model has, in the last step. A graph that is no ONNX file is exported first."""
     try:
         import onnxruntime
     except ImportError:
         raise mir.MirError("this needs ONNX Runtime. Install it with `pip install onnxruntime`.") from None
-    arrays, sizes = bind_inputs(graph, feeds)
+    arrays, sizes = bind_inputs(graph, steps[-1])
     with tempfile.TemporaryDirectory() as folder:
         if path is None or path.suffix.lower() != ".onnx":
             graph, path = _with_all_names(graph), Path(folder, "model.onnx")

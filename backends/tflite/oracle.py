@@ -17,16 +17,16 @@ from .file import Model, numbers, text
 
 
 def run(
-    graph: Graph, path: Path | None, feeds: Mapping[str, Array], names: Sequence[str]
+    graph: Graph, path: Path | None, steps: Sequence[Mapping[str, Array]], names: Sequence[str]
 ) -> Iterator[tuple[str, Array]]:
-    """The named tensors that the file has."""
+    """The named tensors that the file has, in the last step. LiteRT keeps the states, which come last in `graph`."""
     if path is None or path.suffix.lower() != ".tflite":
         raise MirError("LiteRT runs .tflite files only. Give the path of one.")
     try:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         raise MirError("this needs LiteRT. Install it with `pip install ai-edge-litert`.") from None
-    arrays, _ = bind_inputs(graph, feeds)
+    history = [bind_inputs(graph, feeds)[0] for feeds in steps]
     model = Model(path)
     try:
         engine = Interpreter(
@@ -37,12 +37,13 @@ def run(
         signature = _signature_of(graph, model, list(engine.get_signature_list()))
         entry = model.entry_point(signature)
         subgraph = model.subgraph(entry)
-        _invoke(engine, signature, dict(zip(numbers(subgraph.inputs), arrays.values(), strict=True)))
+        for arrays in history:
+            _invoke(engine, signature, dict(zip(numbers(subgraph.inputs), arrays.values(), strict=False)))
         stored = [text(tensor.name) for tensor in subgraph.tensors]
         counts = Counter(stored)
         indices = {name: index for index, name in enumerate(stored) if counts[name] == 1}
         # Outputs go by position, since a file may give two tensors one name, or none.
-        indices |= zip((value.name for value in graph.outputs), numbers(subgraph.outputs), strict=True)
+        indices |= zip((value.name for value in graph.outputs), numbers(subgraph.outputs), strict=False)
         shapes = {tensor["index"]: tensor["shape"] for tensor in engine.get_tensor_details(entry)}
         for value in map(graph.value, names):
             # LiteRT does not write the results of a loop that nothing reads.
@@ -71,8 +72,10 @@ def _invoke(engine: Any, signature: str | None, arrays: Mapping[int, Array]) -> 
         runner = engine.get_signature_runner(signature)
         runner(**{name: arrays[tensor["index"]] for name, tensor in runner.get_input_details().items()})
         return
+    shapes = {tensor["index"]: tuple(tensor["shape"]) for tensor in engine.get_input_details()}
     for index, array in arrays.items():
-        engine.resize_tensor_input(index, array.shape)
+        if array.shape != shapes[index]:  # Resizing would reset the state.
+            engine.resize_tensor_input(index, array.shape)
     engine.allocate_tensors()
     for index, array in arrays.items():
         engine.set_tensor(index, array)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-Group = Literal["readers", "writers", "executors", "lowerings", "oracles", "printers"]
+Group = Literal["readers", "writers", "executors", "lowerings", "oracles", "runners", "printers"]
 
 
 @functools.cache

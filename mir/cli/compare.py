@@ -17,8 +17,8 @@ from mir.cli.options import (
     tolerance_option,
 )
 from mir.cli.terminal import echo, echo_json, heading, table
-from mir.debug.compare.comparison import Comparison
-from mir.debug.compare.run import Model, Question
+from mir.debug.compare.report import Comparison
+from mir.debug.compare.run import Model, Request
 
 _ROWS_BEFORE, _ROWS_AFTER = 3, 8
 
@@ -31,6 +31,9 @@ _ROWS_BEFORE, _ROWS_AFTER = 3, 8
     "--isolate", is_flag=True, help="Feed each op the reference's tensors, to tell a wrong op from drift."
 )
 @tolerance_option
+@click.option(
+    "--steps", type=click.IntRange(min=1), metavar="N", help="Steps to run.  [default: 1, or 8 with state]"
+)
 @click.option("--all", "show_all", is_flag=True, help="List every pair of tensors.")
 @json_option
 @picture_option
@@ -42,6 +45,7 @@ def command(
     against: str | None,
     isolate: bool,
     tolerance: float | None,
+    steps: int | None,
     show_all: bool,
     as_json: bool,
     picture: Path | None,
@@ -56,8 +60,8 @@ def command(
         raise click.UsageError("give either a second model, or --against ENGINE.")
     first = Model(reading.load(a), a)
     second = None if b is None else Model(reading.load_second(b, first.graph), b)
-    question = Question(first, second, against, feeding.given(first.graph), feeding.seed or 0, tolerance)
-    comparison = question.answer(isolate=isolate)
+    request = Request(first, second, against, feeding.given(first.graph), feeding.seed or 0, tolerance, steps)
+    comparison = request.compare(isolate=isolate)
     if picture is not None:
         comparison.save_picture(picture)
     if as_json:

@@ -1,14 +1,22 @@
 """mir convert"""
 
 import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 import mir
-from mir.cli.options import PATH, Reading, model_argument, reading_options
+from mir.base.errors import MirError, printable
+from mir.cli.options import PATH, Feeding, Reading, feeding_options, model_argument, reading_options
 from mir.cli.terminal import counted, echo, missing_weights, op_count
+from mir.core.types import Array
+from mir.graph.graph import Graph
 from mir.graph.save import writer_for
+
+Stages = Sequence[Sequence[str] | None]
+"""The passes of each call to `mir.optimize`; None for the standard ones."""
 
 
 @click.command("convert")
@@ -22,9 +30,10 @@ from mir.graph.save import writer_for
     help="Convert convolutions and pooling to this data format.  [default: NCHW with -O to ONNX]",
 )
 @click.option(
-    "--verify", is_flag=True, help="Check that the passes change no result, and name the rule that does."
+    "--verify/--no-verify", default=True, help="Run the written file beside MODEL.  [default: verify]"
 )
 @click.option("--opset", type=int, metavar="N", help="The ONNX opset.  [default: the lowest that fits]")
+@feeding_options
 @reading_options
 def command(
     model: Path,
@@ -34,32 +43,93 @@ def command(
     layout: str | None,
     verify: bool,
     opset: int | None,
+    feeding: Feeding,
     reading: Reading,
 ) -> None:
-    """Write MODEL in the format that the output's suffix names."""
+    """Write MODEL in the format that the output's suffix names.
+
+    The file is then run beside MODEL, on --input data or on made-up inputs. If an op in it is wrong, the exit
+    status is 1, and the old output is left as it was.
+    """
     is_onnx = output.suffix.lower() == ".onnx"
     chosen = [name.strip() for name in passes.split(",")] if passes else []
     if layout is not None:
         chosen.append(f"to_{layout.lower()}")
-    if verify and not (optimize or chosen):
-        raise click.UsageError("--verify checks passes, so it needs -O, --passes or --layout.")
     if opset is not None and not is_onnx:
         raise click.UsageError("--opset is for an .onnx output.")
     writer_for(output)  # A wrong suffix is refused before the long work.
 
-    graph = reading.load(model)
-    before = op_count(graph)
-    is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in graph.walk())
+    source = reading.load(model)
+    feeds = feeding.given(source)
+    is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in source.walk())
     if optimize and is_onnx and is_channels_last and not {"to_nchw", "to_nhwc"} & set(chosen):
         chosen.append("to_nchw")  # ONNX has no other
-    if chosen:
-        graph = mir.optimize(graph, passes=chosen, verify=verify)
-    if optimize:
-        graph = mir.optimize(graph, verify=verify)
-    mir.save(graph, output, **({} if opset is None else {"opset": opset}))
+    stages = [*([chosen] if chosen else []), *([None] if optimize else [])]
+    graph = _optimized(source, stages)
+    options = {} if opset is None else {"opset": opset}
+    if verify:
+        verdict = _save_verified(source, stages, graph, output, options, feeds, feeding.seed or 0)
+    else:
+        mir.save(graph, output, **options)
 
     if output.suffix.lower() == ".mir" and (missing := missing_weights(graph)):
         warnings.warn(f"{output} lacks weights, and cannot run: {missing[0]}", stacklevel=1)
-    checked = "; verified, except for dequantize" if "dequantize" in chosen else "; verified"
-    change = f", from {before:,}" if optimize or chosen else ""
-    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{checked if verify else ''}")
+    change = f", from {op_count(source):,}" if stages else ""
+    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{f'; {verdict}' if verify else ''}")
+
+
+def _optimized(graph: Graph, stages: Stages, verify: Mapping[str, Array] | bool = False) -> Graph:
+    for passes in stages:
+        graph = mir.optimize(graph, passes, verify=verify)
+    return graph
+
+
+def _save_verified(
+    source: Graph,
+    stages: Stages,
+    graph: Graph,
+    output: Path,
+    options: Mapping[str, Any],
+    feeds: Mapping[str, Array],
+    seed: int,
+) -> str:
+    """What the check found. A fault ends the command."""
+    from mir.debug.verify.by_op import WrongFileError
+    from mir.debug.verify.save import save_verified
+
+    # That pass is meant to change the results, so all else is held to its.
+    is_dequantized = any(passes and "dequantize" in passes for passes in stages)
+    reference = mir.optimize(source, ["dequantize"]) if is_dequantized else source
+    try:
+        verdict = save_verified(reference, graph, output, options, feeds=feeds, seed=seed)
+    except WrongFileError as error:
+        report = [
+            f"error: {output} was not written, since it does not compute what the source does.",
+            str(error),
+        ]
+        if stages:
+            report.append(_blame_passes(source, reference, stages, graph, feeds, seed))
+        click.echo("\n".join(map(printable, "\n".join(report).split("\n"))), err=True)
+        raise SystemExit(1) from None
+    return (
+        f"{verdict} (against the dequantized source)"
+        if is_dequantized and verdict.startswith("verified")
+        else verdict
+    )
+
+
+def _blame_passes(
+    source: Graph, reference: Graph, stages: Stages, graph: Graph, feeds: Mapping[str, Array], seed: int
+) -> str:
+    from mir.debug.verify.by_op import WrongFileError, verify_graph
+    from mir.runtime.samples import random_inputs
+
+    try:
+        verify_graph(reference, graph, feeds, seed, "the optimised model")
+    except WrongFileError:
+        try:
+            _optimized(source, stages, random_inputs(source, seed=seed, given=feeds))
+        except MirError as error:
+            return f"A pass is at fault: {error}"
+        return "A pass is at fault. Convert without -O, --passes and --layout, and report it."
+    return "The passes are right, so the writer is at fault. Please report it."

@@ -89,12 +89,12 @@ class Reading:
 
     def load_second(self, model: Path, first: Graph) -> Graph:
         """The other model of a pair. It takes the given shapes too, under its own names and layout."""
-        from mir.debug.compare.shared_inputs import pair_inputs
+        from mir.debug.compare.inputs import SharedInputs
 
         graph = mir.load(model)
         shapes = {
             theirs.name: _in_layout_of(theirs, self.shapes[ours.name])
-            for theirs, ours in (pair_inputs(first, graph) if self.shapes else {}).items()
+            for theirs, ours in (SharedInputs(first, graph).inputs if self.shapes else {}).items()
             if ours.name in self.shapes
         }
         return mir.load(model, shapes=shapes) if shapes else graph

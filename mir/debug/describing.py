@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from mir import ops
+from mir.analysis.distance import distance
 from mir.base.errors import shortened
 from mir.core.attributes import hashable
 from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
-from mir.debug.compare.agreement import distance, real_numbers
+from mir.debug.compare.measure import real_numbers
 from mir.text.literals import format_quantization
 
 _ELEMENTS_SHOWN = 8

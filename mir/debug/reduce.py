@@ -16,10 +16,10 @@ from mir.base.progress import progress
 from mir.core.operation import Operation
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
-from mir.debug.compare.comparison import Findings
-from mir.debug.compare.recording import Recording, data_values, new_recording, watch
-from mir.debug.compare.run import Model, Question
-from mir.debug.compare.trial import Trial
+from mir.debug.compare.record import Recording, data_values, new_recording, watch
+from mir.debug.compare.report import Findings
+from mir.debug.compare.run import Model, Request
+from mir.debug.compare.subject import SubjectRun
 from mir.graph.graph import Graph
 from mir.graph.save import save
 from mir.runtime.array_files import write_arrays
@@ -86,11 +86,14 @@ def reduce_model(
     if fails is not None:
         return _by_test(model.graph, random_inputs(model.graph, seed=seed, given=feeds), fails)
     a, b = (model, None) if reference is None else (reference, model)
-    with Question(a, b, against, feeds, seed, tolerance).tried(isolate=True) as (trial, findings):
-        return _by_comparison(trial, findings)
+    with Request(a, b, against, feeds, seed, tolerance).first_difference(isolate=True) as (
+        subject_run,
+        findings,
+    ):
+        return _by_comparison(subject_run, findings)
 
 
-def _by_comparison(trial: Trial, findings: Findings) -> Reduction:
+def _by_comparison(subject_run: SubjectRun, findings: Findings) -> Reduction:
     """The first op that is wrong when fed the reference's tensors, with those as its inputs."""
     if (fault := findings.fault) is None:
         raise MirError(
@@ -100,20 +103,21 @@ def _by_comparison(trial: Trial, findings: Findings) -> Reduction:
     with new_recording() as recording:
 
         def keep(value: Value, content: Any) -> Array | None:
-            replacement = trial.gauge.expected(pairs[value]) if value in pairs else None
+            replacement = subject_run.recorded.expected(pairs[value]) if value in pairs else None
             recording[value] = content if replacement is None else replacement
             return replacement
 
-        _record(trial.subject, trial.feeds, keep)
-        graph, inputs = _part(trial.subject, findings.suspects[1], recording, [fault.subject])
-    if (expected := trial.gauge.expected(fault)) is None:
-        expected = trial.gauge.recording[fault.reference]
+        _record(subject_run.subject, subject_run.feeds, keep)
+        graph, inputs = _part(subject_run.subject, findings.suspects[1], recording, [fault.subject])
+    if (expected := subject_run.recorded.expected(fault)) is None:
+        expected = subject_run.recorded.recording[fault.reference]
     return Reduction(graph, inputs, {fault.subject.name: expected})
 
 
 def _by_test(graph: Graph, feeds: Mapping[str, Array], fails: Test) -> Reduction:
     """Delta debugging: drop ever shorter runs of ops, for as long as the rest still fails."""
-    data = data_values(graph) & ancestors(graph.outputs, set())
+    writes = [op.output for op in graph.operations if op.has_effect]
+    data = data_values(graph) & ancestors([*graph.outputs, *writes], set())
     kept = [
         op for op in graph.operations if not isinstance(op, ops.Constant) and data.intersection(op.outputs)
     ]
@@ -189,13 +193,20 @@ def _part(
         result
         for op in operations
         for result in op.outputs
-        if result.is_output or (result.uses and not any(user in chosen for user, _ in result.uses))
+        if result.is_output
+        or (result.uses and not any(user in chosen and not user.has_effect for user, _ in result.uses))
     ]
+    if not outputs:
+        raise _CannotCutError("the ops give no output.")
     types = {
         value: TensorType(array.dtype, array.shape, value.quantization) for value, array in arrays.items()
     }
     part = cut(
-        graph, {value: types[value] for value in given}, outputs, {value: arrays[value] for value in sizes}
+        graph,
+        {value: types[value] for value in given},
+        outputs,
+        {value: arrays[value] for value in sizes},
+        [op for op in operations if op.has_effect],
     )
     return part, {value.name: arrays[value] for value in given}
 

@@ -14,13 +14,20 @@ from mir.symbolic.constraints.constraint_set import Constraint
 from mir.symbolic.constraints.text import nearest_valid
 from mir.symbolic.dim import Dim, symbols_in
 
-_BATCH, _TOKENS, _FRAMES, _SAMPLES = 1, 16, 64, 512
+_USUAL, _OTHER = (1, 16, 64, 512), (2, 11, 37, 576)
+"""The batch, a number of tokens, the side of an image, and a number of audio samples."""
 _MAX_TRIALS = 500
 
 
-def sample_sizes(graph: Graph, given: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, int]:
+def sample_sizes(
+    graph: Graph, given: Mapping[str, tuple[int, ...]] | None = None, *, other: bool = False
+) -> dict[str, int]:
     """A value for each input symbol. `given` holds the shapes of the inputs that are already chosen."""
-    sizes, fixed, required = _usual_sizes(graph), set(), list(graph.constraints)
+    sizes, fixed, required = (
+        _usual_sizes(graph, *(_OTHER if other else _USUAL)),
+        set(),
+        list(graph.constraints),
+    )
     for value in graph.inputs:
         for dim, size in zip(value.shape or (), (given or {}).get(value.name, ())):
             if isinstance(dim, Dim) and dim.name is not None:
@@ -50,20 +57,20 @@ def sample_sizes(graph: Graph, given: Mapping[str, tuple[int, ...]] | None = Non
     raise MirError(f"found no input sizes that the model accepts: {broken}. Choose them with --shape.")
 
 
-def _usual_sizes(graph: Graph) -> dict[str, int]:
-    """A batch of one, and other dims long enough for windows and attention to have work to do."""
+def _usual_sizes(graph: Graph, batch: int, tokens: int, frames: int, samples: int) -> dict[str, int]:
+    """A small batch, and other dims long enough for windows and attention to have work to do."""
     sizes: dict[str, int] = {}
     batches = set()
     for value in graph.inputs:
         shape: Shape = value.shape or ()
         is_signal = value.dtype is not None and (is_float(value.dtype) or value.dtype.itemsize < 4)
-        usual = _TOKENS if not is_signal else _SAMPLES if len(shape) == 2 else _FRAMES
+        usual = tokens if not is_signal else samples if len(shape) == 2 else frames
         for axis, dim in enumerate(shape):
             for name in symbols_in(dim):
                 sizes.setdefault(name, usual)
                 if len(shape) > 1 and axis == 0:
                     batches.add(name)
-    return sizes | dict.fromkeys(batches, _BATCH)
+    return sizes | dict.fromkeys(batches, batch)
 
 
 def _independent_groups(constraints: Sequence[Constraint]) -> Iterator[list[Constraint]]:

@@ -18,30 +18,25 @@ from mir.graph.graph import Graph
 from mir.runtime.sample_sizes import sample_sizes
 from mir.symbolic.dim import Dim, Size, evaluate
 
-_MOVES_ELEMENTS = (
-    ops.View,
-    ops.Cast,
-    ops.Transpose,
-    ops.Broadcast,
-    ops.Tile,
-    ops.Split,
-    ops.Slice,
-    ops.Gather,
-)
 _MASK = re.compile(r"mask(?!ed)", re.IGNORECASE)
 _LENGTHS = re.compile(r"(?<![a-z])len(gth)?s?(?![a-z])", re.IGNORECASE)
 
 
 def random_inputs(
-    graph: Graph, *, seed: int = 0, given: Mapping[str, Array] | None = None
+    graph: Graph, *, seed: int = 0, given: Mapping[str, Array] | None = None, other_sizes: bool = False
 ) -> dict[str, Array]:
-    """The `given` feeds, and a seeded array for each of the graph's other inputs."""
+    """The `given` feeds, and a seeded array for each of the graph's other inputs.
+
+    `other_sizes` chooses sizes that differ from the usual ones, with a batch of 2.
+    """
     feeds = dict(given or {})
     missing = [(index, value) for index, value in enumerate(graph.inputs) if value.name not in feeds]
     if not missing:
         return feeds
     sizes = sample_sizes(
-        graph, {name: array.shape for name, array in feeds.items() if hasattr(array, "shape")}
+        graph,
+        {name: array.shape for name, array in feeds.items() if hasattr(array, "shape")},
+        other=other_sizes,
     )
     shapes = {value: _shape_of(value, sizes) for _, value in missing}
     if (
@@ -131,9 +126,8 @@ def _uses(value: Value, follow: Callable[[Use], bool]) -> Iterator[Use]:
 
 
 def _moves_elements(use: Use) -> bool:
-    return isinstance(use.operation, ops.Concat) or (
-        isinstance(use.operation, _MOVES_ELEMENTS) and use.slot == 0
-    )
+    op, slot = use
+    return (op.moves_elements or isinstance(op, ops.Cast)) and op.role_of(slot) == "data"
 
 
 def _gives_integers(use: Use) -> bool:

@@ -1,1 +1,12 @@
-"""Runs two models, or one in two engines, and finds the first tensor on which they disagree."""
+"""Runs two models, or one in two engines, and finds the first tensor on which they disagree.
+
+One side is the *reference*, and the other the *subject*. In the order of a comparison:
+
+    inputs      makes the same feeds for both
+    record      runs the reference, and keeps its tensors on disk
+    run         runs the subject, and shows each tensor to
+    match       which looks for its counterpart among the recorded ones, asking
+    tolerance   whether two tensors agree
+    verdict     drops false mismatches once the run is over, and checks the outputs
+    report      gives the result as data, text and a picture
+"""

@@ -1,33 +1,32 @@
-"""Runs two models, or one in two engines, and finds the first tensor on which they disagree."""
+"""`mir.compare`: records the reference and runs the subject beside it, step after step."""
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from mir import ops
-from mir.base import registry
 from mir.base.errors import MirError, located
 from mir.base.files import PathLike
 from mir.base.limits import MAX_NESTING
 from mir.base.progress import progress
 from mir.core.types import Array
-from mir.core.value import Value
-from mir.debug.compare.branches import with_taken_branches
-from mir.debug.compare.comparison import Comparison, Findings
-from mir.debug.compare.judge import Judge
-from mir.debug.compare.pairs import Gauge
-from mir.debug.compare.recording import Recording, data_values, new_recording, watch
-from mir.debug.compare.shared_inputs import shared_feeds
-from mir.debug.compare.trial import Trial
+from mir.debug.compare.inputs import Feeds, SharedInputs
+from mir.debug.compare.measure import Reference
+from mir.debug.compare.record import Oracle, find_oracle, new_recording, record_engine, record_interpreter
+from mir.debug.compare.report import Comparison, Findings
+from mir.debug.compare.subject import SubjectRun, SubjectState
+from mir.debug.compare.tolerance import Tolerances
 from mir.graph.graph import Graph
 from mir.importing.load import load
-from mir.runtime.run import compile
+from mir.passes.constants import inline_known_branch
+from mir.rewrite import apply_rules
+from mir.runtime.run import run
 
 
 @dataclass(frozen=True)
@@ -54,78 +53,112 @@ def compare(
     seed: int = 0,
     isolate: bool = False,
     tolerance: float | None = None,
+    steps: int | None = None,
 ) -> Comparison:
     """Compare `b` with the reference `a`, or our interpreter on `a` with the engine `against`.
 
     `feeds` are for `a`; inputs that they lack are made up from `seed`. With `isolate`, each op is fed the
-    reference's tensors, so that only ops that are wrong themselves diverge.
+    reference's tensors, so that only ops that are wrong themselves diverge. A model with state runs for
+    `steps` steps: by default 8, or as many as the feeds hold frames along an extra first axis.
     """
     second = None if b is None else Model.of(b)
-    return Question(Model.of(a), second, against, feeds or {}, seed, tolerance).answer(isolate=isolate)
+    return Request(Model.of(a), second, against, feeds or {}, seed, tolerance, steps).compare(isolate=isolate)
 
 
 @dataclass(frozen=True)
-class Question:
-    """Does the subject compute what the reference does? With an engine, that runs the reference."""
+class Request:
+    """What to compare. With an engine, that runs the reference, and the interpreter is the subject."""
 
     reference: Model
     subject: Model | None
-    engine: str | None
-    feeds: Mapping[str, Array]
-    seed: int
-    tolerance: float | None
+    engine: str | None = None
+    feeds: Mapping[str, Array] = field(default_factory=dict)
+    seed: int = 0
+    tolerance: float | None = None
+    steps: int | None = None
+    titles: tuple[str, str] = ("A", "B")
+    is_conversion: bool = False
+    """Whether both have the same weights and ranges, so that quantized tensors must agree to a step."""
+    oracle: Oracle | None = None
+    """The engine, if it is not a registered one."""
+    enters_branches: bool = True
 
-    def answer(self, *, isolate: bool) -> Comparison:
-        with self.tried(isolate=isolate) as (_, findings):
+    def compare(self, *, isolate: bool) -> Comparison:
+        with self.first_difference(isolate=isolate) as (_, findings):
             return Comparison(findings)
 
     @contextmanager
-    def tried(self, *, isolate: bool) -> Iterator[tuple[Trial, Findings]]:
-        """The reference's tensors can be read until the block ends."""
+    def first_difference(self, *, isolate: bool) -> Iterator[tuple[SubjectRun, Findings]]:
+        """The first step in which a tensor diverges, or the last. Its recording lasts until the block ends."""
+        with closing(self.each_step(isolate=isolate)) as steps:
+            notes = {}
+            for subject_run, findings in steps:
+                # An output that is all NaN in one step, say, still counts in the last.
+                notes |= dict.fromkeys(note for note in findings.notes if note.counts)
+                if findings.fault is not None or findings.step == findings.steps:
+                    yield subject_run, replace(findings, notes=list(notes | dict.fromkeys(findings.notes)))
+                    return
+
+    def each_step(self, *, isolate: bool) -> Generator[tuple[SubjectRun, Findings], None, None]:
+        """A step's recording lasts until the next one is asked for."""
         if (self.subject is None) == (self.engine is None):
             raise MirError("give either a second model, or an engine to compare against.")
-        a, b = self.reference.graph, (self.subject or self.reference).graph
-        feeds_a, feeds_b = shared_feeds(a, b, self.feeds, self.seed)
-        judge = Judge.of(a, b, self.engine, self.tolerance)
-        titles = ("A", "B") if self.engine is None else (self.engine, "mir's interpreter")
-        for depth in itertools.count():
+        if self.steps is not None and self.steps < 1:
+            raise MirError(f"steps must be 1 or more, but it is {self.steps}.")
+        shared = SharedInputs(self.reference.graph, (self.subject or self.reference).graph)
+        a, b = shared.reference.graph, shared.subject.graph
+        oracle = None if self.engine is None else self.oracle or find_oracle(self.engine)
+        titles = self.titles if self.engine is None else (self.engine, "mir's interpreter")
+        tolerances = Tolerances(a, b, self.tolerance, engine=self.engine, is_conversion=self.is_conversion)
+        steps = shared.steps(self.feeds, self.seed, self.steps)
+        with located(self.reference.path or titles[0]):
+            their_state, initial = shared.initial_states(*steps[0])
+        state, history = SubjectState(initial, initial), []
+        for number, (theirs, ours) in enumerate(steps, 1):
+            history.append(theirs | their_state)
             with new_recording() as recording:
                 with progress("Comparing"):
-                    self._record(a, feeds_a, recording)
-                    trial = Trial(a, b, feeds_b, Gauge(recording, judge), titles)
-                    findings = trial.findings(isolate=isolate)
-                choices = [op for side in findings.suspects for op in side if isinstance(op, ops.If)]
+                    if oracle is not None:
+                        record_engine(oracle, a, self.reference.path, history, recording)
+                    else:
+                        with located(self.reference.path or titles[0]):
+                            record_interpreter(a, history[-1], recording)
+                    subject_run = SubjectRun(shared, ours, state, Reference(recording, tolerances), titles)
+                    findings = replace(subject_run.findings(isolate=isolate), step=number, steps=len(steps))
+                state = subject_run.next_state(findings, isolate=isolate)
+                for name, output in shared.reference.updates.items():
+                    is_recorded = a.value(output) in recording
+                    their_state[name] = recording[a.value(output)] if is_recorded else state.followed[name]
                 # Engines do not show the inside of a branch.
-                if self.engine is not None or not choices or depth == MAX_NESTING:
-                    yield trial, findings
-                    return
-            a, b = with_taken_branches(a, feeds_a), with_taken_branches(b, feeds_b)
+                blames_if = any(isinstance(op, ops.If) for side in findings.suspects for op in side)
+                if blames_if and oracle is None and self.enters_branches:
+                    inlined = self._with_taken_branches(subject_run, history[-1])
+                    with inlined.first_difference(isolate=isolate) as (inner_run, inner):
+                        yield inner_run, replace(inner, step=number, steps=len(steps))
+                else:
+                    yield subject_run, findings
 
-    def _record(self, graph: Graph, feeds: Mapping[str, Array], recording: Recording) -> None:
-        if self.engine is not None:
-            _record_engine(self.engine, self.reference, feeds, recording)
-            return
-        data = data_values(graph)
+    def _with_taken_branches(self, subject_run: SubjectRun, feeds: Feeds) -> Request:
+        """The same step, with each If replaced by the ops that it runs, so that their tensors are compared."""
+        a, b = _inlined(subject_run.reference, feeds), _inlined(subject_run.subject, subject_run.feeds)
+        return replace(
+            self,
+            reference=Model(a, self.reference.path),
+            subject=Model(b),
+            feeds=feeds,
+            steps=None,
+            enters_branches=False,
+        )
 
-        def keep(value: Value, content: Any) -> None:
-            if value in data:
-                recording[value] = content
 
-        with located(self.reference.path or "A"):
-            watch(graph, feeds, keep)
-
-
-def _record_engine(engine: str, model: Model, feeds: Mapping[str, Array], recording: Recording) -> None:
-    graph, data = model.graph, data_values(model.graph)
-    names = [value.name for op in graph.operations for value in op.outputs if value in data]
-    if (oracle := registry.find("oracles", engine)) is not None:
-        results = oracle(graph, model.path, feeds, names)
-    elif engine in registry.names("executors"):
-        # Asking for inner tensors undoes fusions, so the outputs come from a run as its users make it.
-        executor = compile(graph, engine)
-        results = (executor(feeds, names) | executor(feeds)).items()
-    else:
-        known = ", ".join(registry.names("oracles") + registry.names("executors"))
-        raise MirError(f"there is no engine '{engine}'. Use one of: {known}.")
-    for name, content in results:
-        recording[graph.value(name)] = content
+def _inlined(graph: Graph, feeds: Feeds) -> Graph:
+    flat = graph.copy()
+    for _ in range(MAX_NESTING):
+        if not (choices := [op for op in flat.operations if isinstance(op, ops.If)]):
+            break
+        conditions = run(flat, feeds, list({op.condition.name for op in choices}))
+        for op in choices:
+            condition = ops.Constant(data=np.asarray(conditions[op.condition.name]))
+            flat.replace_input(op, 0, flat.add(condition, before=op))
+        apply_rules(flat, [inline_known_branch])
+    return flat

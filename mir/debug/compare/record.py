@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from mir import ops
+from mir.base import registry
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array, DType, is_float
 from mir.core.value import Value
-from mir.debug.compare.agreement import as_array
 from mir.graph.graph import Graph
 from mir.runtime.run import compile
+
+Oracle = Callable[
+    [Graph, Path | None, Sequence[Mapping[str, Array]], Sequence[str]], Iterable[tuple[str, Any]]
+]
+"""Takes a graph, its file, the feeds of the steps so far, and names. Gives those tensors of the last step.
+
+The graph has its states as its last inputs and outputs. An engine that keeps state runs all the steps.
+"""
 
 
 class _Entry(NamedTuple):
@@ -52,6 +62,11 @@ class Recording:
         self._file.seek(offset)
         return np.frombuffer(self._file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return self._file.seek(0, 2)
+
     def shape(self, value: Value) -> tuple[int, ...]:
         return self._entries[value].shape
 
@@ -63,7 +78,7 @@ def new_recording() -> Iterator[Recording]:
 
 
 def watch(graph: Graph, feeds: Mapping[str, Any], see: Callable[[Value, Any], Any]) -> None:
-    """Run in the interpreter, showing `see` each input and result. It may give a result to go on with."""
+    """Run in the interpreter, calling `see` on each input and result. What it returns replaces a result."""
 
     def hook(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         replacements = [see(value, result) for value, result in zip(op.outputs, results, strict=True)]
@@ -73,6 +88,47 @@ def watch(graph: Graph, feeds: Mapping[str, Any], see: Callable[[Value, Any], An
         if value.name in feeds:
             see(value, feeds[value.name])
     compile(graph, "interpreter").run(feeds, hook=hook)
+
+
+def record_interpreter(graph: Graph, feeds: Mapping[str, Array], recording: Recording) -> None:
+    data = data_values(graph)
+
+    def keep(value: Value, content: Any) -> None:
+        if value in data:
+            recording[value] = content
+
+    watch(graph, feeds, keep)
+
+
+def record_engine(
+    oracle: Oracle,
+    graph: Graph,
+    path: Path | None,
+    steps: Sequence[Mapping[str, Array]],
+    recording: Recording,
+) -> None:
+    data = data_values(graph)
+    names = [value.name for op in graph.operations for value in op.outputs if value in data]
+    for name, content in oracle(graph, path, steps, names):
+        recording[graph.value(name)] = content
+
+
+def find_oracle(engine: str) -> Oracle:
+    """Another runtime, or another of mir's back ends."""
+
+    def back_end(
+        graph: Graph, path: Path | None, steps: Sequence[Mapping[str, Array]], names: Sequence[str]
+    ) -> Iterable[tuple[str, Any]]:
+        # Asking for inner tensors undoes fusions, so the outputs come from a run as its users make it.
+        executor = executor_for(graph)
+        return (executor(steps[-1], names) | executor(steps[-1])).items()
+
+    executor_for = functools.cache(lambda graph: compile(graph, engine))
+    oracle: Oracle | None = registry.find("oracles", engine)
+    if oracle is None and engine not in registry.names("executors"):
+        known = ", ".join(registry.names("oracles") + registry.names("executors"))
+        raise MirError(f"there is no engine '{engine}'. Use one of: {known}.")
+    return oracle or back_end
 
 
 def data_values(graph: Graph) -> set[Value]:
@@ -88,3 +144,10 @@ def data_values(graph: Graph) -> set[Value]:
 
 def has_nan(array: Array) -> bool:
     return is_float(array.dtype) and bool(np.isnan(array).any())
+
+
+def as_array(content: Any) -> Array:
+    """A sequence as its elements in a row, and an empty optional as no elements."""
+    if isinstance(content, list):
+        return np.concatenate([as_array(item).reshape(-1) for item in content] or [np.zeros(0)])
+    return np.zeros(0) if content is None else np.asarray(content)

@@ -13,9 +13,9 @@ from mir.base.files import PathLike
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.debug.alignment import changes_between
-from mir.debug.compare.outputs import Remark
-from mir.debug.compare.pairs import Pair
-from mir.debug.compare.recording import data_values
+from mir.debug.compare.measure import Pair
+from mir.debug.compare.record import data_values
+from mir.debug.compare.verdict import Note
 from mir.debug.describing import describe
 from mir.graph.graph import Graph
 from mir.graph.save import save
@@ -52,9 +52,19 @@ class Findings:
     titles: tuple[str, str]
     """Of the reference and of the subject."""
     first_nans: dict[str, str]
-    remarks: list[Remark]
-    is_coarse: bool
-    """Whether errors as large as those of quantization pass."""
+    notes: list[Note]
+    outputs: list[Pair]
+    """The outputs of a run in which the subject is given none of the reference's tensors."""
+    step: int = 1
+    steps: int = 1
+
+    @property
+    def agrees(self) -> bool:
+        return self.fault is None and not any(note.counts for note in self.notes)
+
+    @property
+    def is_coarse(self) -> bool:
+        return any(pair.tolerance.is_coarse for pair in self.pairs)
 
     @cached_property
     def fault(self) -> Pair | None:
@@ -78,7 +88,8 @@ class Findings:
             return [f"It equals '{self.fault.equals.name}' of {a}, which goes on from there."]
         if self.fault is not None and not theirs:
             return [f"{b} computes '{self.fault.reference.name}' of {a} too, and goes on from there."]
-        return changes_between(theirs, ours, self.titles)
+        overflow = [self.fault.overflow] if self.fault is not None and self.fault.overflow else []
+        return overflow + changes_between(theirs, ours, self.titles)
 
 
 class Comparison:
@@ -87,7 +98,7 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
-        return self._findings.fault is None and not any(remark.counts for remark in self._findings.remarks)
+        return self._findings.agrees
 
     @property
     def tensors(self) -> list[TensorComparison]:
@@ -109,8 +120,9 @@ class Comparison:
         return {
             "agrees": self.agrees,
             "first": self.first and row(self.first) | details,
+            "step": found.step,
             "first_nan": found.first_nans,
-            "notes": [remark.text for remark in found.remarks],
+            "notes": [note.text for note in found.notes],
             "tensors": list(map(row, self.tensors)),
         }
 
@@ -135,8 +147,8 @@ class Comparison:
         if found.fault is not None:
             lines += ["", *self._details(found.fault)]
         nans = [f"The first NaN in {title} comes from {op}." for title, op in found.first_nans.items()]
-        if remarks := nans + [remark.text for remark in found.remarks]:
-            lines += ["", *remarks]
+        if notes := nans + [note.text for note in found.notes]:
+            lines += ["", *notes]
         return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
@@ -149,11 +161,13 @@ class Comparison:
             if len(labels) > _OPS_IN_HEADLINE:
                 labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
             name = shortened(found.fault.subject.name)
-            return f"The first tensor to diverge is '{name}', from {' then '.join(labels)}."
+            start = "The" if found.steps == 1 else f"In step {found.step} of {found.steps}, the"
+            return f"{start} first tensor to diverge is '{name}', from {' then '.join(labels)}."
         if not self.agrees:
             return "No paired tensor diverges, but the outputs cannot be said to agree."
         worst = max((pair.distance.relative for pair in found.pairs), default=0)
         verdict = "No difference beyond quantization" if found.is_coarse else "No difference"
+        verdict += f" in {found.steps} steps" if found.steps > 1 else ""
         return f"{verdict}: all {len(found.pairs)} paired tensors agree, to a relative error of {worst:.2g}."
 
     def _details(self, pair: Pair) -> list[str]:
@@ -168,7 +182,8 @@ class Comparison:
         elif math.isinf(gap.absolute):
             size = "Their NaNs or infinities are in different places."
         else:
-            size = f"largest error {gap.absolute:.3g}, relative {gap.relative:.3g}, cosine {gap.cosine:.6f}"
+            size = f"largest error {gap.absolute:.3g}, "
+            size += f"{pair.tolerance.describe(gap)}, cosine {gap.cosine:.6f}"
         return [*lines, "", *(f"  {line}" for line in (size, *_abridged(found.causes())))]
 
 

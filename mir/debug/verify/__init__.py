@@ -1,0 +1,1 @@
+"""Checks a written file against the model that it was made from, by running both."""
