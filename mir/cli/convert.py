@@ -105,7 +105,7 @@ def _save_verified(
     except WrongFileError as error:
         report = [
             f"error: {output} was not written, since it does not compute what the source does.",
-            str(error),
+            str(error).removeprefix(f"{output}: "),
         ]
         if stages:
             report.append(_blame_passes(source, reference, stages, graph, feeds, seed))

@@ -21,7 +21,7 @@ from mir.debug.compare.report import Findings
 from mir.debug.compare.run import Model, Request
 from mir.debug.compare.subject import SubjectRun
 from mir.graph.graph import Graph
-from mir.graph.save import save
+from mir.graph.save import saving
 from mir.runtime.array_files import write_arrays
 from mir.runtime.samples import random_inputs
 
@@ -43,9 +43,9 @@ class Reduction:
         """Write the model, with NAME.inputs.npz and NAME.expected.npz beside it. Gives the three paths."""
         path = Path(path)
         paths = [path, path.with_suffix(".inputs.npz"), path.with_suffix(".expected.npz")]
-        save(self.graph, path)
-        write_arrays(paths[1], self.inputs)
-        write_arrays(paths[2], self.expected)
+        with saving(self.graph, path) as scratch:
+            write_arrays(scratch.with_name(paths[1].name), self.inputs)
+            write_arrays(scratch.with_name(paths[2].name), self.expected)
         return paths
 
 

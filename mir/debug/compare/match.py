@@ -223,7 +223,7 @@ class Matcher:
             return
         # Either side may change its layout on the way.
         sees_through = not rearranges(op)
-        source = before_rearranging if sees_through else lambda x: x
+        source = _before_rearranging if sees_through else lambda x: x
         start, index = source(partners[0]), op.outputs.index(value)
         forms = [start, *_downstream([start], through=rearranges)] if sees_through else [start]
         for user in dict.fromkeys(user for form in forms for user, _ in form.uses):

@@ -13,7 +13,8 @@ import numpy as np
 from mir import ops
 from mir.analysis.distance import FAR, MASKED, Distance, distance
 from mir.core.operation import Operation
-from mir.core.types import Array, DType, Quantization, finite_range, is_float, is_integer
+from mir.core.quantization import Quantization
+from mir.core.types import Array, DType, finite_range, is_float, is_integer
 from mir.core.value import Value
 from mir.debug.compare.record import Recording
 from mir.debug.compare.tolerance import Drift, Tolerance, Tolerances, differ_in_ties
@@ -57,11 +58,6 @@ class Pair:
     @property
     def is_sure(self) -> bool:
         return self.agrees or self.evidence == Evidence.NAME
-
-    @property
-    def step(self) -> float | None:
-        """The distance between neighbouring values, where either tensor is quantized."""
-        return _step(self.subject.quantization, self.reference.quantization)
 
 
 @dataclass(frozen=True)
@@ -115,6 +111,8 @@ class Reference:
 
     def _may_break_ties(self, value: Value, partner: Value, drift: Drift) -> bool:
         """The least drift decides a halfway case, and ONNX leaves engines the precision before a Quantize."""
+        if any(_rounds_floats(x.producer) for x in (value, partner)):
+            return True
         if partner is not value:
             return _quantizes(value.producer) and drift.relative > 0
         unseen = [x for x in value.producer.inputs if x not in self.recording] if value.producer else []
@@ -136,25 +134,15 @@ class Reference:
         return moved if keeps_numbers else stored_as(moved, value.dtype, value.quantization)
 
 
-def _parameters(quantization: Quantization, rank: int) -> tuple[Array, Array]:
-    shape = [-1 if axis == quantization.axis else 1 for axis in range(rank)]
-    scale, zero_point = np.array([quantization.scale, quantization.zero_point], np.float32)
-    return scale.reshape(shape), zero_point.reshape(shape)
-
-
 def real_numbers(array: Array, quantization: Quantization | None) -> Array:
-    if quantization is None:
-        return array
-    scale, zero_point = _parameters(quantization, array.ndim)
-    return np.asarray((array.astype(np.float32) - zero_point) * scale)
+    return array if quantization is None else np.asarray(quantization.dequantize(array, np.float32))
 
 
 def stored_as(reals: Array, dtype: DType, quantization: Quantization | None) -> Array:
     """The inverse of `real_numbers`. A finite mask stays finite in a narrower float."""
     if quantization is not None:
-        scale, zero_point = _parameters(quantization, reals.ndim)
-        reals = np.clip(np.rint(reals / scale) + zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    elif is_float(dtype) and is_float(reals.dtype) and dtype.itemsize < reals.dtype.itemsize:
+        return quantization.quantize(np.asarray(reals))
+    if is_float(dtype) and is_float(reals.dtype) and dtype.itemsize < reals.dtype.itemsize:
         is_mask = np.isfinite(reals) & (reals <= _WIDE_MASK)
         reals = np.where(is_mask, np.maximum(reals, finite_range(dtype)[0]), reals)
     with np.errstate(over="ignore"):
@@ -164,6 +152,11 @@ def stored_as(reals: Array, dtype: DType, quantization: Quantization | None) -> 
 def rearranges(op: Operation | None) -> bool:
     """Whether its result has each element of its operand once, in another shape or order."""
     return isinstance(op, ops.View | ops.Transpose)
+
+
+def _rounds_floats(op: Operation | None) -> bool:
+    """Whether it computes in floats and rounds the result, as a Dequantize, an op and a Quantize do."""
+    return op is not None and op.arithmetic != "litert" and op.output.quantization is not None
 
 
 def _quantizes(op: Operation | None) -> bool:
@@ -181,7 +174,11 @@ def _holds_labels(value: Value) -> bool:
 
 def _step(*quantizations: Quantization | None) -> float | None:
     """The larger step. 16-bit ops interpolate in tables of 512 entries, so theirs counts as a 9-bit one."""
-    steps = (max(q.scale) * (2**7 if q.dtype.itemsize == 2 else 1) for q in quantizations if q is not None)
+    steps = (
+        float(abs(q.scales).max()) * (2**7 if q.dtype.itemsize == 2 else 1)
+        for q in quantizations
+        if q is not None
+    )
     return max(steps, default=None)
 
 

@@ -184,7 +184,7 @@ class SubjectRun:
 
 def _is_unrounded(pair: Pair) -> bool:
     """Whether a float is within a step of a quantized tensor, and so may be any stage on the way to it."""
-    is_mixed = pair.step is not None and pair.subject.dtype != pair.reference.dtype
+    is_mixed = pair.reference.quantization is not None and pair.subject.dtype in ("float32", "float16")
     return pair.tolerance.is_conversion and pair.agrees and is_mixed
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -129,21 +130,31 @@ def differ_in_ties(gap: Distance, size: int, step: float) -> bool:
     return 0 < gap.absolute < _STEPS * step and gap.unequal <= max(_MOST_TIES * size, 1)
 
 
+class _Integers(enum.IntEnum):
+    """How ops use quantization. Of several ops, the greatest counts."""
+
+    NONE = 0
+    WEIGHTS = 1
+    ROUNDED_FLOATS = 2
+    """Results are computed in floats and then rounded, as in ONNX."""
+    FIXED_POINT = 3
+    """As in LiteRT."""
+
+
 @dataclass(frozen=True)
 class _Arithmetic:
     """The number formats that some ops compute in."""
 
     narrow_results: frozenset[DType] = frozenset()
     narrow_weights: frozenset[DType] = frozenset()
-    quantization: tuple[int, str] = (0, "float")
-    """The most lossy kind among them: its rank and its name."""
+    integers: _Integers = _Integers.NONE
     rounds_operands: bool = False
 
     def __or__(self, other: _Arithmetic) -> _Arithmetic:
         return _Arithmetic(
             self.narrow_results | other.narrow_results,
             self.narrow_weights | other.narrow_weights,
-            max(self.quantization, other.quantization),
+            max(self.integers, other.integers),
             self.rounds_operands or other.rounds_operands,
         )
 
@@ -186,8 +197,9 @@ class Tolerances:
         if ours == theirs == _FLOAT32:
             return Tolerance(self._given, is_conversion=self._is_conversion)
         # ONNX has no integer kernels like TFLite's, so an export rounds in its own way.
-        is_exported = self._engine == "onnxruntime" and ours.quantization[1].endswith("litert")
-        is_requantized = ours.quantization != theirs.quantization or is_exported
+        is_exported = self._engine == "onnxruntime" and ours.integers == _Integers.FIXED_POINT
+        may_round_apart = self._is_conversion and ours.integers == _Integers.ROUNDED_FLOATS
+        is_requantized = ours.integers != theirs.integers or is_exported or may_round_apart
         near_ours, near_theirs = self._since(value, matched), self._since(partner, matched)
         own = near_ours.float_limit(near_theirs)
         if self._is_conversion and (near_ours.rounds_operands or near_theirs.rounds_operands):
@@ -219,17 +231,18 @@ def _arithmetic_of(value: Value) -> _Arithmetic:
     """The arithmetic of the op that makes the value, its bodies included."""
     op, is_quantized = value.producer, value.quantization is not None
     if isinstance(op, ops.Constant):
-        return _Arithmetic(
-            frozenset(), _narrow(value), (2, "weights litert") if is_quantized else (0, "float")
-        )
-    if is_quantized:
-        quantization = (3, "integers litert")
-    elif isinstance(op, ops.LinearQuantization | ops.DynamicQuantize):
-        quantization = (1, "quantize ops")
+        return _Arithmetic(frozenset(), _narrow(value), _Integers.WEIGHTS if is_quantized else _Integers.NONE)
+    is_hybrid = op is not None and op.sums_products and op.is_discontinuous
+    computes = op is not None and not (op.ignores_quantization or op.moves_elements)
+    if is_hybrid or (is_quantized and computes and op is not None and op.arithmetic == "litert"):
+        integers = _Integers.FIXED_POINT
+    elif isinstance(op, ops.Quantize | ops.DynamicQuantize) or (is_quantized and (computes or op is None)):
+        integers = _Integers.ROUNDED_FLOATS
     else:
-        quantization = (0, "float")
-    rounds = isinstance(op, ops.DynamicQuantize) or bool(op and op.sums_products and op.is_discontinuous)
-    total = _Arithmetic(_narrow(value), frozenset(), quantization, rounds)
+        integers = _Integers.WEIGHTS if isinstance(op, ops.Dequantize) else _Integers.NONE
+    total = _Arithmetic(
+        _narrow(value), frozenset(), integers, is_hybrid or isinstance(op, ops.DynamicQuantize)
+    )
     for body in op.subgraphs.values() if op else ():
         for inner in body.operations:
             for result in inner.outputs:

@@ -8,12 +8,11 @@ from typing import Any
 
 from mir.base import registry
 from mir.base.errors import MirError
-from mir.base.files import atomic_output
 from mir.core.types import Array
 from mir.debug.verify.built import verify_built
 from mir.debug.verify.by_op import Measurement, UnverifiableError, WrongFileError, verify_graph
 from mir.graph.graph import Graph
-from mir.graph.save import save
+from mir.graph.save import saving
 from mir.importing.load import load
 
 
@@ -30,8 +29,7 @@ def save_verified(
 
     Inputs that `feeds` lack are made up. Raises WrongFileError if an op is wrong on its own.
     """
-    with atomic_output(path) as scratch:
-        save(graph, scratch, **options)
+    with saving(graph, path, **options) as scratch:
         try:
             measurement = _verify(source, graph, scratch, options, feeds, seed)
         except UnverifiableError as error:
