@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mir.base.errors import MirError
-from mir.core.types import Array, DType, TensorType, is_float, is_integer
+from mir.core.types import Array, DType, TensorType, is_float, is_integer, is_numeric
 from mir.core.value import Value
 from mir.symbolic.condition import equal
 from mir.symbolic.constraints.sizes import solve
@@ -48,7 +48,10 @@ def assumes_too_much(graph: Graph, bindings: Mapping[str, int]) -> bool:
 
 
 def as_operand(what: str, type: TensorType, given: Any) -> Any:
-    """An array of the type's dtype, or a list of them for a sequence, or None for no optional."""
+    """An array of the type's dtype, or a list of them for a sequence, or None for no optional.
+
+    Floats for a quantized type are real numbers, and are quantized.
+    """
     if type.containers:
         inner = TensorType(type.dtype, None, containers=type.containers[1:])
         if type.containers[0] == "optional":
@@ -64,13 +67,48 @@ def as_operand(what: str, type: TensorType, given: Any) -> Any:
         array = array.astype(array.dtype.newbyteorder("="))
     if type.dtype is None or array.dtype == type.dtype:
         return array
+    if type.quantization is not None and is_float(array.dtype):
+        if np.isnan(array).any():
+            raise MirError(f"{what} is quantized, and so cannot hold the NaN that it was given.")
+        if type.quantization.fits(array.shape):
+            return type.quantization.quantize(array)
     is_plain_python = not hasattr(given, "dtype")
     if is_plain_python and _converts(array, type.dtype):
         return array.astype(type.dtype)
     raise MirError(
-        f"{what} must be {type.dtype.name}, but it is {array.dtype.name}. "
-        f"Convert it with .astype('{type.dtype.name}')."
+        f"{what} must be {type.dtype.name}, but it is {array.dtype.name}. {_dtype_advice(array, type)}"
     )
+
+
+def _dtype_advice(array: Array, type: TensorType) -> str:
+    """A cast is advised only where it keeps what the numbers mean."""
+    dtype = type.dtype
+    assert dtype is not None
+    if (quantization := type.quantization) is not None:
+        return (
+            f"It is quantized, with scale {quantization.scale[0]:.6g} and zero point {quantization.zero_point[0]}. "
+            "Give the real numbers as floats, and mir quantizes them."
+        )
+    if not is_numeric(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):
+        return "Give real numbers."
+    cast = f".astype('{dtype.name}')"
+    if not survives_cast(array, dtype):
+        hint = " If the model is quantized, apply its scale and zero point." * (
+            dtype.itemsize <= 2 and is_integer(dtype)
+        )
+        return f"It holds values that {dtype.name} cannot, so a cast would change them.{hint}"
+    if is_float(dtype) and is_integer(array.dtype) and array.dtype.itemsize <= 2:
+        return f"If these are pixels or audio samples, scale them as the model was trained. Else use {cast}."
+    return f"Convert it with {cast}."
+
+
+def survives_cast(array: Array, dtype: DType) -> bool:
+    """Whether each element keeps its value in `dtype`, but for the rounding of a float."""
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if is_float(dtype) or dtype.kind == "c":
+            return np.array_equal(np.isfinite(cast), np.isfinite(array))
+        return np.array_equal(cast.astype(array.dtype), array) and np.array_equal(cast < 0, array < 0)
 
 
 def _converts(array: Array, dtype: DType) -> bool:
@@ -117,7 +155,7 @@ def _bind_symbols(
             if isinstance(dim, Dim):
                 pending.append((value, dim, size))
             elif dim != size:
-                raise _misfit(value, shape, " To change a fixed dim, use shapes= or --shape.")
+                raise _misfit(value, shape, _shape_advice(value, shape))
     # Lone symbols come first, and then those inside expressions such as 2 * H, one at a time.
     pending.sort(key=lambda entry: (entry[1].name is None, len(entry[1].symbols)))
     for value, dim, size in pending:
@@ -140,6 +178,17 @@ def _solve_for(name: str, dim: Dim, size: int, bindings: Mapping[str, int]) -> i
     sizes = solve([equal(dim.substitute(bindings), size)], 1)
     candidates = [*(range(1, size + 1) if sizes is None else sizes.nearest(0)), 0]
     return next((x for x in candidates if dim.evaluate({**bindings, name: x}) == size), None)
+
+
+def _shape_advice(value: Value, shape: tuple[int, ...]) -> str:
+    """Resizing the model to an array in the other layout would run, and compute nonsense."""
+    axes = list(range(len(shape)))
+    for order in ([0, axes[-1], *axes[1:-1]], [0, *axes[2:], 1]) if len(shape) > 2 else ():
+        if all(
+            isinstance(dim, Dim) or dim == shape[axis] for dim, axis in zip(value.dims, order, strict=True)
+        ):
+            return f" Its channels seem to be on another axis. Move them with .transpose{tuple(order)}."
+    return " To change a fixed dim, use shapes= or --shape."
 
 
 def _misfit(value: Value, shape: tuple[int, ...], advice: str) -> MirError:

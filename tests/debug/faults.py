@@ -54,3 +54,25 @@ def with_weight(graph, target, change):
         return op.copy_with_inputs(operands)
 
     return rebuilt(graph, remake)
+
+
+def running_sum(decay=1.0, start=0.0):
+    """y = x + the last y, times `decay`."""
+    graph = mir.Graph()
+    x = graph.input("x", "float32", (4,))
+    total = graph.add(ops.ReadState(graph.constant([start] * 4, "float32"), state="total"))
+    y = graph.add(ops.Add(x, total, name="sum"))
+    graph.add(
+        ops.WriteState(graph.add(ops.Mul(y, graph.constant(decay, "float32"), name="decay")), state="total")
+    )
+    graph.output(y, "y")
+    return graph
+
+
+def without_state(graph):
+    """Every step starts from the initial values."""
+
+    def remake(op, operands, _):
+        return ops.Identity(*operands) if isinstance(op, ops.StateAccess) else op.copy_with_inputs(operands)
+
+    return rebuilt(graph, remake)

@@ -80,3 +80,39 @@ def test_an_attention_mask_is_known_without_its_name():
     graph.output(graph.add(ops.Gather(graph.constant(np.arange(50)), tokens, axis=0)))
     graph.output(graph.add(ops.Cast(other, dtype="float32")))
     assert (random_inputs(graph)["b"] == 1).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '%z = Cast(%x, dtype="float16"); %y = Mul(%x, float32[]{FACTOR}); return %y, %z',
+        '%h = Cast(%x, dtype="float16"); %w = Cast(%h, dtype="float32"); %y = Mul(%w, float32[]{FACTOR}); return %y',
+    ],
+)
+def test_a_float16_tensor_elsewhere_loosens_nothing(body):
+    a, b = (model(body.replace("FACTOR", factor)) for factor in ("1", "1.002"))
+    assert mir.compare(a, b).first.name == "y"
+
+
+def scores(dtype, scale):
+    """Masked with the dtype's lowest number, and then squared."""
+    graph = mir.Graph()
+    mask = graph.constant([0, 0, np.finfo(dtype).min], dtype)
+    masked = graph.add(ops.Add(graph.input("x", dtype, (8, 3)), mask))
+    large = graph.add(ops.Mul(graph.add(ops.Softmax(masked, axis=1)), graph.constant(scale, dtype)))
+    graph.output(graph.add(ops.Mul(large, large, name="square")), "y")
+    return graph
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_an_overflow_is_named_and_a_mask_is_not(isolate):
+    assert mir.compare(scores("float32", 10), scores("float16", 10), isolate=isolate).agrees
+    for a, b in (("float32", "float16"), ("float16", "float32")):
+        comparison = mir.compare(scores(a, 1000), scores(b, 1000), isolate=isolate)
+        assert comparison.first.op == "Mul 'square'"
+        assert "float16 overflows" in str(comparison)
+
+
+def test_an_integer_overflow_is_named():
+    a, b = (adding(np.array([2**31 - 1], dtype)) for dtype in ("int64", "int32"))
+    assert "int32 overflows" in str(mir.compare(a, b))

@@ -85,3 +85,12 @@ def test_reducing_against_a_reference_file(tmp_path):
     mir.save(changed(graph, first(graph, ops.AvgPool2D), include_pad=True), tmp_path / "faulty.onnx")
     output = succeed("reduce", tmp_path / "faulty.onnx", "--reference", MODEL, "-o", tmp_path / "case.mir")
     assert "Reduced 9 ops to 1" in output
+
+
+def test_a_new_shape_need_not_suit_what_is_cut_off(tmp_path):
+    text = "graph (%x: float32[1, 2]) {\n%raw = Relu(%x)\n%y = Mul(%raw, float32[2]{1, 2})\nreturn %y\n}"
+    mir.save(mir.parse(text), tmp_path / "whole.onnx")
+    succeed(
+        "extract", tmp_path / "whole.onnx", "--to", "raw", "--shape", "x=1,8", "-o", tmp_path / "part.onnx"
+    )
+    assert mir.load(tmp_path / "part.onnx").outputs[0].shape == (1, 8)

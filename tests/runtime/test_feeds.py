@@ -73,3 +73,39 @@ def test_a_broken_constraint_is_refused_with_the_op_the_values_and_the_nearest_s
 
 def test_an_unknown_dtype_is_not_float64():
     assert TensorType(None, (2,)) != TensorType(np.dtype("float64"), (2,))
+
+
+def passing_on(dtype, shape=(3,), quantization=None):
+    graph = mir.Graph()
+    graph.output(graph.input("x", dtype, shape, quantization=quantization), "y")
+    return graph
+
+
+def test_floats_for_a_quantized_input_are_real_numbers():
+    graph = passing_on("int8", quantization=mir.Quantization("int8", 0.5, -10))
+    assert mir.run(graph, {"x": np.float32([1, -2.1, 1000])})["y"].tolist() == [-8, -14, 127]
+    with pytest.raises(mir.MirError, match="NaN"):
+        mir.run(graph, {"x": np.float32([1, 2, np.nan])})
+    with pytest.raises(mir.MirError, match=r"scale 0\.5 and zero point -10"):
+        mir.run(graph, {"x": np.uint8([1, 2, 200])})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "array"),
+    [
+        ("int8", np.float32([0.3, 1, 2])),
+        ("int8", np.uint8([1, 2, 200])),
+        ("int32", np.int64([1, 2, 2**40])),
+        ("float16", np.float32([1, 2, 1e6])),
+        ("float32", np.complex64([1, 2, 3j])),
+    ],
+)
+def test_no_cast_is_advised_that_would_change_values(dtype, array):
+    with pytest.raises(mir.MirError) as raised:
+        mir.run(passing_on(dtype), {"x": array})
+    assert "astype" not in str(raised.value)
+
+
+def test_the_other_layout_calls_for_a_transpose_and_not_for_a_new_shape():
+    with pytest.raises(mir.MirError, match=r"\.transpose\(0, 3, 1, 2\)"):
+        mir.run(passing_on("float32", ("N", 3, 8, 9)), {"x": np.zeros((1, 8, 9, 3), np.float32)})

@@ -156,7 +156,7 @@ def rearranges(op: Operation | None) -> bool:
 
 def _rounds_floats(op: Operation | None) -> bool:
     """Whether it computes in floats and rounds the result, as a Dequantize, an op and a Quantize do."""
-    return op is not None and op.arithmetic != "litert" and op.output.quantization is not None
+    return op is not None and op.computes_in_floats and op.output.quantization is not None
 
 
 def _quantizes(op: Operation | None) -> bool:

@@ -57,6 +57,7 @@ class Findings:
     """The outputs of a run in which the subject is given none of the reference's tensors."""
     step: int = 1
     steps: int = 1
+    has_state: bool = False
 
     @property
     def agrees(self) -> bool:
@@ -161,7 +162,7 @@ class Comparison:
             if len(labels) > _OPS_IN_HEADLINE:
                 labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
             name = shortened(found.fault.subject.name)
-            start = "The" if found.steps == 1 else f"In step {found.step} of {found.steps}, the"
+            start = f"In step {found.step} of {found.steps}, the" if found.has_state else "The"
             return f"{start} first tensor to diverge is '{name}', from {' then '.join(labels)}."
         if not self.agrees:
             return "No paired tensor diverges, but the outputs cannot be said to agree."

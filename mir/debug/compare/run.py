@@ -134,7 +134,10 @@ class Request:
                 if blames_if and oracle is None and self.enters_branches:
                     inlined = self._with_taken_branches(subject_run, history[-1])
                     with inlined.first_difference(isolate=isolate) as (inner_run, inner):
-                        yield inner_run, replace(inner, step=number, steps=len(steps))
+                        yield (
+                            inner_run,
+                            replace(inner, step=number, steps=len(steps), has_state=shared.has_state),
+                        )
                 else:
                     yield subject_run, findings
 

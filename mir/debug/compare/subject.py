@@ -77,7 +77,15 @@ class SubjectRun:
         outputs = [pair for pair in outputs if pair.subject.name not in self._shared.subject.updates.values()]
         if any(pair.tolerance.is_coarse for pair in pairs):
             notes += map(Note, _quantization_notes(pairs, outputs))
-        return Findings(self.subject, pairs, self._titles, self._first_nans, notes, outputs)
+        return Findings(
+            self.subject,
+            pairs,
+            self._titles,
+            self._first_nans,
+            notes,
+            outputs,
+            has_state=self._shared.has_state,
+        )
 
     def next_state(self, findings: Findings, *, isolate: bool) -> SubjectState:
         updates, gaps = self._shared.subject.updates, {p.subject.name: p.distance for p in findings.pairs}

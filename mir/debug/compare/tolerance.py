@@ -222,6 +222,12 @@ class Tolerances:
         return total
 
 
+def _is_hybrid(op: Operation) -> bool:
+    """Whether it rounds a float operand to int8 in each run, to multiply it by int8 weights."""
+    is_mixed = op.sums_products and op.output.quantization is None and any(x.quantization for x in op.inputs)
+    return is_mixed and not op.computes_in_floats
+
+
 def _narrow(value: Value) -> frozenset[DType]:
     dtype = value.dtype
     return frozenset([dtype] if dtype is not None and is_float(dtype) and dtype.itemsize < 4 else [])
@@ -232,9 +238,9 @@ def _arithmetic_of(value: Value) -> _Arithmetic:
     op, is_quantized = value.producer, value.quantization is not None
     if isinstance(op, ops.Constant):
         return _Arithmetic(frozenset(), _narrow(value), _Integers.WEIGHTS if is_quantized else _Integers.NONE)
-    is_hybrid = op is not None and op.sums_products and op.is_discontinuous
+    is_hybrid = op is not None and _is_hybrid(op)
     computes = op is not None and not (op.ignores_quantization or op.moves_elements)
-    if is_hybrid or (is_quantized and computes and op is not None and op.arithmetic == "litert"):
+    if is_hybrid or (is_quantized and computes and op is not None and not op.computes_in_floats):
         integers = _Integers.FIXED_POINT
     elif isinstance(op, ops.Quantize | ops.DynamicQuantize) or (is_quantized and (computes or op is None)):
         integers = _Integers.ROUNDED_FLOATS
