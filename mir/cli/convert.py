@@ -112,7 +112,7 @@ def _save_verified(
         click.echo("\n".join(map(printable, "\n".join(report).split("\n"))), err=True)
         raise SystemExit(1) from None
     return (
-        f"{verdict} (against the dequantized source)"
+        verdict.replace("verified", "verified, except for dequantize,", 1)
         if is_dequantized and verdict.startswith("verified")
         else verdict
     )
@@ -126,10 +126,14 @@ def _blame_passes(
 
     try:
         verify_graph(reference, graph, feeds, seed, "the optimised model")
-    except WrongFileError:
-        try:
-            _optimized(source, stages, random_inputs(source, seed=seed, given=feeds))
-        except MirError as error:
-            return f"A pass is at fault: {error}"
+    except WrongFileError as wrong:
+        inputs = random_inputs(source, seed=seed, given=feeds)
+        # A later op may hide the fault from the outputs, so the model is also cut where it shows.
+        names = {result.name for op in source.operations for result in op.outputs} & {wrong.tensor}
+        for part in (source, *(mir.extract(source, outputs=[name]) for name in names)):
+            try:
+                _optimized(part, stages, {value.name: inputs[value.name] for value in part.inputs})
+            except MirError as error:
+                return f"A pass is at fault: {error}"
         return "A pass is at fault. Convert without -O, --passes and --layout, and report it."
     return "The passes are right, so the writer is at fault. Please report it."

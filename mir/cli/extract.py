@@ -48,7 +48,7 @@ def _part(model: Path, inputs: tuple[str, ...], outputs: tuple[str, ...], readin
     except mir.MirError:
         if not reading.shapes:
             raise
-    # The shapes may suit the part alone: they are those of a --from tensor, or an op that is cut off needs others.
+    # The shapes may suit the part alone: they are a --from tensor's, or an op that is cut off needs others.
     part = mir.extract(replace(reading, shapes={}).load(model), inputs, outputs)
     options = ReadOptions(reading.shapes)
     shapes = [options.input_shape(value.name, value.shape) for value in part.inputs]

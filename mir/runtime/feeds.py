@@ -85,8 +85,9 @@ def _dtype_advice(array: Array, type: TensorType) -> str:
     dtype = type.dtype
     assert dtype is not None
     if (quantization := type.quantization) is not None:
+        scale, zero_point = quantization.scale[0], quantization.zero_point[0]
         return (
-            f"It is quantized, with scale {quantization.scale[0]:.6g} and zero point {quantization.zero_point[0]}. "
+            f"It is quantized, with scale {scale:.6g} and zero point {zero_point}. "
             "Give the real numbers as floats, and mir quantizes them."
         )
     if not is_numeric(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):

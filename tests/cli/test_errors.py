@@ -66,7 +66,6 @@ def test_bad_model_files(command, name, kept, cause):
         ("convert digits.onnx -o out.xyz", ".onnx"),
         ("convert unread.onnx -o out", "out: mir cannot write"),
         ("convert digits.onnx -o out.mir --opset 17", "--opset is for"),
-        ("convert digits.onnx -o out.mir --verify", "needs -O"),
         ("convert digits.onnx -o out.mir --passes polish", "polish"),
     ],
 )

@@ -86,7 +86,8 @@ def test_an_attention_mask_is_known_without_its_name():
     "body",
     [
         '%z = Cast(%x, dtype="float16"); %y = Mul(%x, float32[]{FACTOR}); return %y, %z',
-        '%h = Cast(%x, dtype="float16"); %w = Cast(%h, dtype="float32"); %y = Mul(%w, float32[]{FACTOR}); return %y',
+        '%h = Cast(%x, dtype="float16"); %w = Cast(%h, dtype="float32"); '
+        "%y = Mul(%w, float32[]{FACTOR}); return %y",
     ],
 )
 def test_a_float16_tensor_elsewhere_loosens_nothing(body):

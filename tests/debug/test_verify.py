@@ -103,17 +103,17 @@ def test_a_few_wrong_int8_weights_are_no_rounding(tmp_path, break_writers):
 
 
 def test_an_ill_conditioned_op_is_no_fault(tmp_path, break_writers):
-    """The mean of numbers near 1e4 has three good digits after the point, in whatever order they are added."""
+    """A LayerNorm undoes any scale. But numbers near 1e4 have only three good digits after the point."""
 
-    def model(flip):
+    def model(scale):
         return mir.parse(
             "graph (%x: float32[4, 100]) {\n%far = Add(%x, float32[]{10000.5})\n"
-            + ("%t = Neg(%far)\n%u = Mul(%t, float32[]{-3})\n" if flip else "%u = Identity(%far)\n")
-            + "%y = LayerNorm(%u, float32[100]{1}, float32[100]{0}, axis=1, epsilon=0.0)\nreturn %y\n}"
+            + ("%scaled = Mul(%far, float32[]{3})\n" if scale else "%scaled = Identity(%far)\n")
+            + "%y = LayerNorm(%scaled, float32[100]{1}, float32[100]{0}, axis=1, epsilon=0.0)\nreturn %y\n}"
         )
 
-    source = saved(model(False), tmp_path)
-    break_writers(lambda graph: mir.optimize(model(True), ["identities"]))
+    source = saved(mir.optimize(model(False), ["identities"]), tmp_path)
+    break_writers(lambda graph: model(True))
     assert "rounding that the model amplifies" in succeed("convert", source, "-o", tmp_path / "out.mir")
 
 
@@ -128,7 +128,7 @@ def test_a_size_that_was_baked_in_is_found(tmp_path, break_writers):
 def test_a_lost_state_is_a_fault(tmp_path, break_writers, suffix):
     source = saved(running_sum(), tmp_path)
     break_writers(without_state)
-    assert "Add" in rejected(source, tmp_path / f"out{suffix}")
+    assert re.search("'total'|ReadState", rejected(source, tmp_path / f"out{suffix}"))
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from mir.debug.compare.record import Oracle, find_oracle, new_recording, record_
 from mir.debug.compare.report import Comparison, Findings
 from mir.debug.compare.subject import SubjectRun, SubjectState
 from mir.debug.compare.tolerance import Tolerances
+from mir.debug.compare.verdict import Note
 from mir.graph.graph import Graph
 from mir.importing.load import load
 from mir.passes.constants import inline_known_branch
@@ -91,7 +92,7 @@ class Request:
     def first_difference(self, *, isolate: bool) -> Iterator[tuple[SubjectRun, Findings]]:
         """The first step in which a tensor diverges, or the last. Its recording lasts until the block ends."""
         with closing(self.each_step(isolate=isolate)) as steps:
-            notes = {}
+            notes: dict[Note, None] = {}
             for subject_run, findings in steps:
                 # An output that is all NaN in one step, say, still counts in the last.
                 notes |= dict.fromkeys(note for note in findings.notes if note.counts)

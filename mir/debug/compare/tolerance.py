@@ -11,6 +11,7 @@ import ml_dtypes
 
 from mir import ops
 from mir.analysis.distance import Distance
+from mir.core.operation import Operation
 from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.graph.graph import Graph

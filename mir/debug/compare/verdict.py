@@ -26,7 +26,7 @@ def drop_false_mismatches(found: Mapping[Value, Candidates], *, isolate: bool) -
 
     A tensor that matches nothing counts as such an intermediate if all that is computed from it agrees.
     """
-    pairs = _assign(found)
+    pairs = _assign(found, isolate=isolate)
     sound: set[Value] = set()  # the tensors that agree, and those that lead only to such tensors
     next_errors: dict[Value, float] = {}  # the largest error among the next tensors that agree
     for value, candidates in reversed(list(found.items())):
@@ -50,7 +50,7 @@ def drop_false_mismatches(found: Mapping[Value, Candidates], *, isolate: bool) -
     return [pairs[value] for value in found if value in pairs and (pairs[value].agrees or value not in sound)]
 
 
-def _assign(found: Mapping[Value, Candidates]) -> dict[Value, Pair]:
+def _assign(found: Mapping[Value, Candidates], *, isolate: bool) -> dict[Value, Pair]:
     """Gives each unmatched tensor of the reference to the likeliest tensor that has it as a candidate."""
     candidates = [pair for each in found.values() for pair in each.pairs]
     pairs = {pair.subject: pair for pair in candidates if pair.agrees}
@@ -58,7 +58,9 @@ def _assign(found: Mapping[Value, Candidates]) -> dict[Value, Pair]:
     # Similar numbers are no evidence: a step may look much like the end of its decomposition.
     guesses = (pair for pair in candidates if pair.evidence or pair.distance.rms < _NEAR_MISS_RMS)
     for pair in sorted(guesses, key=likelihood):
-        if pair.subject not in pairs and (pair.reference not in taken or pair.subject.is_output):
+        # Once a wrong tensor was replaced, a Transpose after it agrees with the same reference.
+        must_stand = pair.subject.is_output or (isolate and pair.is_sure)
+        if pair.subject not in pairs and (pair.reference not in taken or must_stand):
             pairs[pair.subject] = pair
             taken.add(pair.reference)
     return {value: pair for value, pair in pairs.items() if pair.agrees or not _is_overtaken(pair, pairs)}

@@ -1,8 +1,8 @@
-"""Tells rounding that a model amplifies from a fault: adds noise of that size, and sees how far results move."""
+"""Tells amplified rounding from a fault: adds noise of that size, and sees how far results move."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,7 @@ from mir.analysis.distance import Distance, distance
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array, finite_range, is_float
+from mir.core.value import Value
 from mir.debug.compare.measure import Pair, real_numbers
 from mir.debug.compare.subject import SubjectRun
 from mir.runtime.executor import Hook
@@ -38,18 +39,21 @@ def is_amplified_rounding(subject_run: SubjectRun, fault: Pair, operations: Sequ
     operands = [x for op in operations for x in op.inputs if x in recording and x not in inner]
     has_steps = fault.tolerance.is_requantized and any(map(_repeats, operations))
     feeds = {value.name: recording[value] for value in graph.inputs if value in recording}
-    expected = real_numbers(recording[target], target.quantization)
-    rng, executor, moves = np.random.default_rng(0), compile(graph, "interpreter"), []
-    for _ in range(DRAWS):
-        seeds = {
-            x.name: (_with_steps if has_steps and x.quantization else with_noise)(recording[x], rng)
-            for x in operands
-        }
-        try:
-            result = executor.run(feeds, [target.name], seeds=seeds, hook=noise_hook(rng))[target.name]
-        except MirError:
-            return False
-        moves.append(distance(real_numbers(result, target.quantization), expected))
+    rng, executor = np.random.default_rng(0), compile(graph, "interpreter")
+
+    def result(seeds: Mapping[str, Array], hook: Hook | None) -> Array:
+        results = executor.run(feeds, [target.name], seeds=seeds, hook=hook)
+        return real_numbers(results[target.name], target.quantization)
+
+    def noisy(x: Value) -> Array:
+        return (_with_steps if has_steps and x.quantization else with_noise)(recording[x], rng)
+
+    try:
+        plain = result({x.name: recording[x] for x in operands}, None)
+        moved = [result({x.name: noisy(x) for x in operands}, noise_hook(rng)) for _ in range(DRAWS)]
+    except MirError:
+        return False
+    moves = [distance(each, plain) for each in moved]
     return is_explained(fault.distance, moves, _QUANTIZED_MARGIN if has_steps else _MARGIN)
 
 

@@ -81,7 +81,7 @@ def verify_built(
 def _check_each_op(
     graph: Graph, build: Build, feeds: Mapping[str, Array], seed: int, count: int
 ) -> list[Feeds]:
-    """Holds each op of a build that returns every tensor against the interpreter. Gives that build's outputs."""
+    """Holds each op to the interpreter's, in a build that returns every tensor. Gives its outputs."""
     outputs: list[Feeds] = []
 
     @functools.cache

@@ -24,6 +24,11 @@ _SAMPLES, _BYTES_OF_SAMPLES = 4, 1 << 22
 class WrongFileError(MirError):
     """The file does not compute what its source does."""
 
+    def __init__(self, report: str, tensor: str | None = None) -> None:
+        super().__init__(report)
+        self.tensor = tensor
+        """The name of the source's first tensor that diverges."""
+
 
 class UnverifiableError(MirError):
     """The check cannot run. The message says why."""
@@ -56,7 +61,8 @@ def describe_error(pair: Pair) -> str:
         return f"'{name}' has NaNs or infinities in other places"
     if quantization := pair.reference.quantization or pair.subject.quantization:
         steps = gap.absolute / max(quantization.scale)
-        return f"the largest error is {steps:.3g} step{'s' * (round(steps, 2) != 1)} ({gap.absolute:.2g}) in '{name}'"
+        unit = "step" if round(steps, 2) == 1 else "steps"
+        return f"the largest error is {steps:.3g} {unit} ({gap.absolute:.2g}) in '{name}'"
     return f"the largest error is {gap.absolute:.2g} (relative {gap.relative:.2g}) in '{name}'"
 
 
@@ -105,16 +111,12 @@ def _until_the_source_fails(
 
 
 def _check(subject_run: SubjectRun, findings: Findings) -> None:
-    outputs_agree = all(pair.agrees for pair in findings.outputs)
-    while (fault := findings.fault) is not None:
-        # A pair that was only guessed may be two different tensors, which both are right.
-        is_doubtful = outputs_agree and not fault.evidence and not fault.subject.is_output
-        if not (is_doubtful or is_amplified_rounding(subject_run, fault, findings.suspects[0])):
-            break
+    while (fault := findings.fault) and is_amplified_rounding(subject_run, fault, findings.suspects[0]):
         pairs = [replace(pair, agrees=True) if pair is fault else pair for pair in findings.pairs]
         findings = replace(findings, pairs=pairs)
     if not findings.agrees:
-        raise WrongFileError("\n".join([str(Comparison(findings)), *_effect(findings.outputs)]))
+        report = "\n".join([str(Comparison(findings)), *_effect(findings.outputs)])
+        raise WrongFileError(report, fault.reference.name if fault else None)
 
 
 def _effect(outputs: Sequence[Pair]) -> list[str]:
