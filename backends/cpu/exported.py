@@ -24,7 +24,7 @@ from .runtime.toolchain import find_toolchain
 
 _LARGEST_SOURCE = 100 << 20  # GCC takes about ten bytes of memory for each byte of a table of numbers.
 
-# Reads each step's inputs from stdin, and writes its outputs to stdout. Buffers start as garbage, as they may.
+# Reads each step's inputs from stdin, and writes its outputs to stdout. Buffers start as garbage.
 _MAIN = """\
 #include <stdio.h>
 #include <stdlib.h>

@@ -20,7 +20,7 @@ _BYTES_PER_RUN = 1 << 27  # ONNX Runtime holds every requested tensor until its 
 def run(
     graph: mir.Graph, path: Path | None, steps: Sequence[Mapping[str, Array]], names: Sequence[str]
 ) -> Iterator[tuple[str, Any]]:
-    """The named tensors that the model has, in the last step. A graph that is no ONNX file is exported first."""
+    """The model's named tensors in the last step. A graph that is no ONNX file is exported first."""
     try:
         import onnxruntime
     except ImportError:

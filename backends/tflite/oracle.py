@@ -19,7 +19,7 @@ from .file import Model, numbers, text
 def run(
     graph: Graph, path: Path | None, steps: Sequence[Mapping[str, Array]], names: Sequence[str]
 ) -> Iterator[tuple[str, Array]]:
-    """The named tensors that the file has, in the last step. LiteRT keeps the states, which come last in `graph`."""
+    """The file's named tensors in the last step. LiteRT keeps the states, which come last in `graph`."""
     if path is None or path.suffix.lower() != ".tflite":
         raise MirError("LiteRT runs .tflite files only. Give the path of one.")
     try:

@@ -9,6 +9,7 @@ from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array, TensorType
 from mir.core.value import Value
+from mir.graph.folded_sizes import METADATA_KEY, record_input_shapes
 from mir.graph.graph import Graph, expect_graph
 from mir.graph.states import State
 from mir.symbolic.dim import Dim, Size, symbol
@@ -92,6 +93,8 @@ def cut(
                     part.rename(new, old.name)
     for value in outputs:
         part.output(twins[value], value.name)
+    if METADATA_KEY in graph.metadata:  # The part may hold numbers that were folded from sizes.
+        record_input_shapes(part)
     return part
 
 

@@ -8,6 +8,7 @@ import click
 import mir
 from mir.cli.options import PATH, Reading, model_argument, reading_options
 from mir.cli.terminal import counted, echo, heading, op_count, table
+from mir.graph.folded_sizes import check_input_shapes
 from mir.graph.read_options import ReadOptions
 from mir.text.resizing import resized
 
@@ -53,4 +54,6 @@ def _part(model: Path, inputs: tuple[str, ...], outputs: tuple[str, ...], readin
     options = ReadOptions(reading.shapes)
     shapes = [options.input_shape(value.name, value.shape) for value in part.inputs]
     options.check_all_used(part)
-    return resized(part, shapes)
+    part = resized(part, shapes)
+    check_input_shapes(part)
+    return part

@@ -94,3 +94,12 @@ def test_a_new_shape_need_not_suit_what_is_cut_off(tmp_path):
         "extract", tmp_path / "whole.onnx", "--to", "raw", "--shape", "x=1,8", "-o", tmp_path / "part.onnx"
     )
     assert mir.load(tmp_path / "part.onnx").outputs[0].shape == (1, 8)
+
+
+def test_a_part_remembers_the_sizes_that_were_folded_into_it(tmp_path):
+    text = 'graph (%x: float32[4]) {\n%n = Shape(%x)\n%f = Cast(%n, dtype="float32")\n'
+    text += "%y = Div(%x, %f)\nreturn %y\n}"
+    mir.save(mir.optimize(mir.parse(text)), tmp_path / "whole.mir")
+    assert "optimised for" in refuse(
+        "extract", tmp_path / "whole.mir", "--shape", "x=8", "-o", tmp_path / "part.mir"
+    )

@@ -56,7 +56,7 @@ class Side:
 
 
 class SharedInputs:
-    """Pairs the inputs and the states of two models. One may have as an input what is a state in the other."""
+    """Pairs the inputs and the states of two models. A state of one may be an input of the other."""
 
     def __init__(self, reference: Graph, subject: Graph) -> None:
         a = self.reference = Side.of(reference)
@@ -144,7 +144,7 @@ class SharedInputs:
                 yield Note(f"{lacks} has lost state: {has} carries {names} from step to step.", counts=True)
 
     def _feeds(self, given: Mapping[str, Array], seed: int, step: int) -> tuple[Feeds, Feeds]:
-        """`given` is for the reference. What it lacks is drawn for the model with the stricter input types."""
+        """`given` is for the reference. What it lacks is drawn for the model with the stricter inputs."""
         a, b, pairs = self.reference.graph, self.subject.graph, self.inputs
         states = {value.name for value in (*self.reference.own_states, *self.states.values())}
         is_free = not given and self._takes_all

@@ -140,13 +140,13 @@ class Matcher:
         return replace(output, equals=inner.reference)
 
     def _is_plausible(self, named: Pair, guesses: list[Pair], anchors: list[Value]) -> bool:
-        """Until names have proved themselves, a tensor of the same name must be as likely as any other tensor."""
+        """Until names have proved reliable, a tensor of the same name must be as likely as any other."""
         if self._trust_in_names:
             return named.reference in _downstream(anchors)
         return self._evidence(named) >= max((pair.evidence for pair in guesses), default=Evidence.PRODUCER)
 
     def _guesses(self, value: Value, array: Array, anchors: list[Value]) -> list[Pair]:
-        """Nearby tensors, the nearest first. The search ends at the first that agrees within float rounding."""
+        """Nearby tensors, the nearest first, up to one that agrees within float rounding."""
         results, ours = (
             [each for each in self._same_op_results(value) if each in self._recording],
             _readers(value),

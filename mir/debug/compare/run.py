@@ -90,7 +90,7 @@ class Request:
 
     @contextmanager
     def first_difference(self, *, isolate: bool) -> Iterator[tuple[SubjectRun, Findings]]:
-        """The first step in which a tensor diverges, or the last. Its recording lasts until the block ends."""
+        """The first step in which a tensor diverges, or the last. Its recording lasts for the block."""
         with closing(self.each_step(isolate=isolate)) as steps:
             notes: dict[Note, None] = {}
             for subject_run, findings in steps:
@@ -143,7 +143,7 @@ class Request:
                     yield subject_run, findings
 
     def _with_taken_branches(self, subject_run: SubjectRun, feeds: Feeds) -> Request:
-        """The same step, with each If replaced by the ops that it runs, so that their tensors are compared."""
+        """The same step, with each If replaced by the ops that it runs, so that those are compared."""
         a, b = _inlined(subject_run.reference, feeds), _inlined(subject_run.subject, subject_run.feeds)
         return replace(
             self,
