@@ -136,9 +136,11 @@ class _Integers(enum.IntEnum):
 
     NONE = 0
     WEIGHTS = 1
-    ROUNDED_FLOATS = 2
+    HYBRID = 2
+    """Float operands are rounded in each run, as in LiteRT."""
+    ROUNDED_FLOATS = 3
     """Results are computed in floats and then rounded, as in ONNX."""
-    FIXED_POINT = 3
+    FIXED_POINT = 4
     """As in LiteRT."""
 
 
@@ -198,7 +200,10 @@ class Tolerances:
         if ours == theirs == _FLOAT32:
             return Tolerance(self._given, is_conversion=self._is_conversion)
         # ONNX has no integer kernels like TFLite's, so an export rounds in its own way.
-        is_exported = self._engine == "onnxruntime" and ours.integers == _Integers.FIXED_POINT
+        is_exported = self._engine == "onnxruntime" and ours.integers in (
+            _Integers.HYBRID,
+            _Integers.FIXED_POINT,
+        )
         may_round_apart = self._is_conversion and ours.integers == _Integers.ROUNDED_FLOATS
         is_requantized = ours.integers != theirs.integers or is_exported or may_round_apart
         near_ours, near_theirs = self._since(value, matched), self._since(partner, matched)
@@ -241,7 +246,9 @@ def _arithmetic_of(value: Value) -> _Arithmetic:
         return _Arithmetic(frozenset(), _narrow(value), _Integers.WEIGHTS if is_quantized else _Integers.NONE)
     is_hybrid = op is not None and _is_hybrid(op)
     computes = op is not None and not (op.ignores_quantization or op.moves_elements)
-    if is_hybrid or (is_quantized and computes and op is not None and not op.computes_in_floats):
+    if is_hybrid:
+        integers = _Integers.HYBRID
+    elif is_quantized and computes and op is not None and not op.computes_in_floats:
         integers = _Integers.FIXED_POINT
     elif isinstance(op, ops.Quantize | ops.DynamicQuantize) or (is_quantized and (computes or op is None)):
         integers = _Integers.ROUNDED_FLOATS
