@@ -18,7 +18,8 @@ from mir.runtime.feeds import assumes_too_much, bind_inputs
 
 from .ir.plan import interpreter
 from .ir.views import Array, symbols_of
-from .lowering.planner import has_unknown_ops, make_plan, prepare
+from .lowering.planner import has_unknown_ops, make_plan
+from .lowering.prepare import prepare
 from .runtime.executable import Executable
 from .runtime.library import Workspace, build, runtime_for
 from .runtime.stage import Call, FallbackError

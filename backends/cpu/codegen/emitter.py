@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from mir.symbolic.dim import Dim, Size, ceil_div, product
 
@@ -22,15 +19,13 @@ from ..ir.views import (
     INT32,
     UINT8,
     Buffer,
-    DType,
     TensorView,
     estimate,
     merged_axes,
 )
+from .literals import number
 
 KERNELS = Path(__file__).parent.with_name("kernels")
-
-FLOAT_LITERAL = "{:#.9g}f"
 
 _VECTOR_HEADERS = {"functions.h", "integer.h"}
 _READERS = {
@@ -41,8 +36,6 @@ _READERS = {
     INT32: "v_read_int32",
 }
 _WRITERS = {FLOAT: "v_store_some", INT8: "v_store_bytes", UINT8: "v_store_bytes", INT32: "v_store_int32"}
-_FLOAT_OVERFLOW = 2.0**128 - 2.0**103
-"""The least number that rounds to an infinite float."""
 _LOOP_TASK = 8192
 """Elements in one task of an elementwise loop."""
 
@@ -76,21 +69,6 @@ def header_text(names: Iterable[str]) -> str:
         return re.sub(r'#include "(.+)"\n', lambda match: include(match[1]), text) + "\n"
 
     return "".join(include(name) for name in names)
-
-
-def number(value: float, dtype: DType) -> str:
-    """A C literal."""
-    if dtype.kind != "f":
-        if dtype.itemsize < 8:
-            return "INT32_MIN" if value == -(2**31) else str(int(value))
-        return "INT64_MIN" if value == -(2**63) else f"{int(value)}{'ULL' if dtype.kind == 'u' else 'LL'}"
-    if math.isnan(value):
-        return "NAN"
-    if dtype != FLOAT:
-        return repr(float(value)) if math.isfinite(value) else "INFINITY" if value > 0 else "-INFINITY"
-    if abs(value) >= _FLOAT_OVERFLOW:
-        return "INFINITY" if value > 0 else "-INFINITY"
-    return FLOAT_LITERAL.format(float(np.float32(value)))
 
 
 class _Emitter:

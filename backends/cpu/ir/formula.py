@@ -40,6 +40,14 @@ class Formula:
             new[node] = rewrite(rebuilt) if isinstance(rebuilt, Load) else rebuilt
         return new[self]
 
+    def with_functions(self, choose: Callable[[Apply], Function]) -> Formula:
+        """The formula with each function replaced."""
+        new: dict[Formula, Formula] = {}
+        for node in self.nodes():
+            rebuilt = replace(node, operands=tuple(new[operand] for operand in node.operands))
+            new[node] = replace(rebuilt, function=choose(rebuilt)) if isinstance(rebuilt, Apply) else rebuilt
+        return new[self]
+
 
 @dataclass(frozen=True, eq=False)
 class Load(Formula):

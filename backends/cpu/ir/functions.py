@@ -18,6 +18,8 @@ def libm(name: str, vector: str | None = None, cost: int = 100) -> Function:
 
 
 ADD, SUB, MUL, DIV = _infix("+"), _infix("-"), _infix("*"), _infix("/", 4)
+ROUNDED_MUL = Function("rounded{f}({0} * {1})", "v_rounded({0} * {1})")
+"""A float product that is never contracted into a fused multiply-add."""
 AND, OR, XOR = _infix("&"), _infix("|"), _infix("^")
 LESS, LESS_EQUAL, GREATER, GREATER_EQUAL = _infix("<"), _infix("<="), _infix(">"), _infix(">=")
 EQUAL = Function("{0} == {1}", "{0} == {1}")
@@ -51,11 +53,6 @@ ROUND_AWAY = libm("round", "v_round_away", 7)
 SIGMOID = Function("1 / (1 + exp{f}(-{0}))", "v_sigmoid({0})", 18)
 SOFTPLUS = Function("({0} < 0 ? 0 : {0}) + log1p{f}(exp{f}(-fabs{f}({0})))", "v_softplus({0})", 30)
 GELU = Function("{0} / 2 * (1 + erf{f}({0} * ({type})0.7071067811865476))", "v_gelu({0})", 24)
-GELU_TANH = Function(
-    "{0} / 2 * (1 + tanh{f}(({type})0.7978845608028654 * ({0} + ({type})0.044715 * {0} * {0} * {0})))",
-    "v_gelu_tanh({0})",
-    24,
-)
 POW = Function("pow{f}({0}, {1})", "v_each_pair(powf, {0}, {1})", 200)
 ATAN2 = Function("atan2{f}({0}, {1})", "v_each_pair(atan2f, {0}, {1})", 200)
 FMOD = Function("fmod{f}({0}, {1})")

@@ -55,6 +55,15 @@ typedef char mir_needs_double_constants[sizeof 0.1 == sizeof(double) ? 1 : -1]; 
 #define ROLLED _Pragma("GCC unroll 1")
 #endif
 
+/* Returns a product as it is rounded, so that no compiler fuses it into a later sum. */
+#if defined(__GNUC__) && defined(__SSE2__)
+#define RETURN_ROUNDED(type, x) __asm__("" : "+v"(x)); return x
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define RETURN_ROUNDED(type, x) __asm__("" : "+w"(x)); return x
+#else
+#define RETURN_ROUNDED(type, x) volatile type stored = x; return stored
+#endif
+
 typedef ptrdiff_t index_t;
 
 /* What one thread owns while it works on a step. */

@@ -63,7 +63,8 @@ KERNEL vf v_log(vf x) {
     const vi bits = v_bits(v_abs(v_select(is_tiny, x * 0x1p32f, x)));
     const vi exponent = (bits - 0x3f400000) >> 23;
     const vf power = v_from_bits(exponent + v_bits(v_splat(ROUNDER))) - ROUNDER - v_select(is_tiny, v_splat(32.0f), v_zero());
-    const vf result = power * 0.693147181f + v_log_near_one(v_from_bits(bits - exponent * (1 << 23)) - 1.0f);
+    const vf rest = v_log_near_one(v_from_bits(bits - exponent * (1 << 23)) - 1.0f) - power * 2.12194440e-4f;
+    const vf result = power * 0.693359375f + rest; /* ln 2 in two parts, so a power of two rounds correctly */
     return v_select(x > 0.0f, v_select(x < INFINITY, result, x), v_select(x == 0.0f, v_splat(-INFINITY), v_splat(NAN)));
 }
 
@@ -130,10 +131,6 @@ KERNEL vf v_tanh(vf x) {
 KERNEL vf v_sigmoid(vf x) { return 1.0f / (1.0f + v_exp(-x)); }
 
 KERNEL vf v_gelu(vf x) { return 0.5f * x * (1.0f + v_erf(x * 0.707106781f)); }
-
-KERNEL vf v_gelu_tanh(vf x) {
-    return 0.5f * x * (1.0f + v_tanh(x * (x * x * 3.56774081e-2f + 0.797884561f)));
-}
 
 /* exp(x) - 1, by its series where the subtraction would cancel. */
 KERNEL vf v_expm1(vf x) {

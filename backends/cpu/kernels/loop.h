@@ -37,7 +37,7 @@ KERNEL void loop(struct loop s, index_t task, int step, element_fn *element, voi
         }
 }
 
-/* Gives up unless every index is in [-size, size), before a later step reads through them. */
+/* Fails unless every index is in [-size, size), before a later step reads through them. */
 struct check_indices {
     index_t count, size;
 };

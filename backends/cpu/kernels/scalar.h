@@ -4,6 +4,9 @@
 
 #include "base.h"
 
+KERNEL float roundedf(float x) { RETURN_ROUNDED(float, x); }
+KERNEL double rounded(double x) { RETURN_ROUNDED(double, x); }
+
 /* The remainder with the divisor's sign. */
 KERNEL double floor_mod(double a, double b) {
     const double rest = fmod(a, b);

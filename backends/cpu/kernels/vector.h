@@ -79,6 +79,7 @@ KERNEL vf v_splat(float x) { return x - (vf){0}; } /* subtracting keeps the sign
 #endif
 
 KERNEL vf v_zero(void) { return v_splat(0.0f); }
+KERNEL vf v_rounded(vf x) { RETURN_ROUNDED(vf, x); }
 
 /* How many of `remaining` elements the next vector holds. */
 KERNEL int lanes_of(index_t remaining) { return (int)smaller(remaining, LANES); }

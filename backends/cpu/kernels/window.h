@@ -19,6 +19,7 @@ struct window {
     enum window_kind kind;
     enum element element; /* bytes are taken as floats, less the zero point; their sums stay exact */
     int zero_point;
+    float scale; /* of the bytes, for pool_int8 alone */
     int group; /* how many channels mix: a power of two. Each gets the others by swapping lanes. */
     index_t lines, channels, stride_image; /* a line is one row of one output image */
     struct window_axis y, x;

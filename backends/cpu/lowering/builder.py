@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -14,8 +15,8 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.symbolic.dim import Size, evaluate
 
-from ..ir.formula import Formula, Function, KernelResult, Literal, apply, load
-from ..ir.functions import TO_FLOAT, TRUNCATE
+from ..ir.formula import Apply, Formula, Function, KernelResult, Literal, apply, load
+from ..ir.functions import MUL, ROUNDED_MUL, TO_FLOAT, TRUNCATE
 from ..ir.steps import Kernel, Step
 from ..ir.target import Target
 from ..ir.views import (
@@ -40,6 +41,10 @@ class NoKernelError(Exception):
     """This op, with these operands, is left to the interpreter. The message says why."""
 
 
+def _unfused(node: Apply) -> Function:
+    return ROUNDED_MUL if node.function is MUL and node.dtype.kind == "f" else node.function
+
+
 def known(view: TensorView) -> Array:
     if (array := view.array()) is None:
         raise NoKernelError("its C kernel needs constant parameters")
@@ -55,10 +60,30 @@ class Builder(Visitor[Lowered]):
         self.views: dict[Value, TensorView] = {}
         self.steps: list[Step] = []
         self.source = ("", "")
+        self.is_exact = False  # whether the last bit of the current op's results matters
         self._packed: dict[tuple[object, ...], TensorView] = {}
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
         raise NoKernelError("it has no C kernel")
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Takes back the steps that were added, if a NoKernelError is raised."""
+        count = len(self.steps)
+        try:
+            yield
+        except NoKernelError:
+            del self.steps[count:]
+            raise
+
+    @contextmanager
+    def exactly(self, is_wanted: bool = True) -> Iterator[None]:
+        """Within it formulas round after each product, as the interpreter does, and Winograd is not used."""
+        before, self.is_exact = self.is_exact, self.is_exact or is_wanted
+        try:
+            yield
+        finally:
+            self.is_exact = before
 
     def floats(self, value: Value) -> TensorView:
         """An operand of a kernel that takes float32 alone."""
@@ -75,7 +100,7 @@ class Builder(Visitor[Lowered]):
         return view if view.dtype in (INT8, UINT8) and 0 not in view.shape else self.floats(value)
 
     def converted(self, view: TensorView, dtype: DType) -> TensorView:
-        """Between integers and the floats that hold them."""
+        """Converts integers to float32, or floats that hold whole numbers back."""
         if view.dtype == dtype:
             return view
         return self.compute(lambda x: apply(TO_FLOAT if dtype == FLOAT else TRUNCATE, x, dtype=dtype), view)
@@ -115,6 +140,8 @@ class Builder(Visitor[Lowered]):
         return TensorView.of(Buffer(dtype, length, derive=derive), (length,))
 
     def assign(self, target: TensorView, formula: Formula) -> TensorView:
+        if self.is_exact:
+            formula = formula.with_functions(_unfused)
         if 0 not in target.shape:
             self.steps.append(Step(target, formula, sources=(self.source,)))
         return target
@@ -130,22 +157,22 @@ class Builder(Visitor[Lowered]):
         return self.assign(TensorView.new(formula.dtype, shape, spread[largest].memory_order()), formula)
 
     def launch(self, kernel: Kernel, shape: Shape, dtype: DType = FLOAT) -> TensorView:
-        """A new tensor from a kernel that hands its results to a formula."""
+        """A new tensor from a kernel that hands its results to an epilogue, which later ops fuse into."""
         target = TensorView.new(dtype, shape)
         self.steps.append(Step(target, KernelResult(dtype, ()), kernel, (self.source,)))
         return target
 
     def call(self, kernel: Kernel, target: TensorView | None = None) -> None:
-        """Adds a kernel that does its own storing."""
+        """Adds a kernel that stores its results itself, with no epilogue."""
         self.steps.append(Step(target, None, kernel, (self.source,)))
 
     def check_indices(self, indices: TensorView, size: Size) -> None:
-        """Makes the run give up, for the interpreter to report, unless all are in [-size, size)."""
+        """Makes the call fall back to the interpreter unless all indices are in [-size, size)."""
         fields = {"count": indices.size, "size": size}
         self.call(Kernel("loop.h", "check_indices", "check_indices", fields, (self.dense(indices),), tasks=1))
 
     def refuse_where(self, comparison: Function, x: TensorView, number: int) -> None:
-        """Makes the run give up if the comparison holds for any element."""
+        """Makes the call fall back to the interpreter if the comparison holds for any element."""
         self.check_indices(self.compute(lambda each: apply(comparison, each, number, dtype=INDEX), x), 1)
 
     def copy(self, view: TensorView) -> TensorView:

@@ -59,10 +59,10 @@ def windows(x: TensorView, axes: Axes, groups: int) -> tuple[TensorView, list[Si
 class ConvolutionLowering(LinearLowering, WindowLowering):
     def visit_Conv(self, op: ops.Conv) -> TensorView:
         x, weight = channels_last(op, self.floats(op.x)), self.floats(op.weight)
-        result = self._convolve(x, weight, geometry(op, x, weight.shape[2:]), op.groups)
+        result = self.convolve(x, weight, geometry(op, x, weight.shape[2:]), op.groups)
         return from_channels_last(op, self.add_bias(result, op.bias))
 
-    def _convolve(self, x: TensorView, weight: TensorView, axes: Axes, groups: int) -> TensorView:
+    def convolve(self, x: TensorView, weight: TensorView, axes: Axes, groups: int) -> TensorView:
         outputs, inputs, *window = static(weight.shape)
         x = replace(x, shape=(*x.shape[:-1], inputs * groups))
         known = weight.array()
@@ -110,7 +110,8 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
     def _winograd_edge(self, batch: Size, axes: Axes, inputs: int, outputs: int) -> int | None:
         """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
         lanes = self.target.lanes
-        if self.target.exported or [(a.window, a.stride, a.dilation) for a in axes] != [(3, 1, 1)] * 2:
+        is_3x3 = [(axis.window, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
+        if self.target.exported or self.is_exact or not is_3x3:
             return None
         height, width = (estimate(axis.output) for axis in axes)
         images = batch if isinstance(batch, int) else 1
@@ -211,7 +212,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
                 self.assign(place, bias)
             else:
                 self.assign(
-                    place, load(self.add_bias(self._convolve(source, taps, plain, op.groups), op.bias))
+                    place, load(self.add_bias(self.convolve(source, taps, plain, op.groups), op.bias))
                 )
         return from_channels_last(op, result)
 

@@ -84,10 +84,6 @@ def cast(x: Formula, dtype: DType) -> Formula:
     return apply(f.FLAG_TO_FLOAT if (x.dtype, dtype) == (BOOL, FLOAT) else f.CAST, x, dtype=dtype)
 
 
-def _below_zero(x: Formula, replacement: Formula) -> Formula:
-    return apply(f.SELECT, apply(f.LESS, x, 0, dtype=BOOL), replacement, x)
-
-
 class Formulas(Visitor[Formula]):
     """The formula of an op, given those of its operands."""
 
@@ -121,14 +117,6 @@ class Formulas(Visitor[Formula]):
         _require(x, "fi")
         return apply(Function("{0} > 0 ? 1 : {0} < 0 ? -1 : {0}"), x)
 
-    def visit_Reciprocal(self, op: ops.Reciprocal, x: Formula) -> Formula:
-        _require(x, "f")
-        return apply(f.DIV, 1, x)
-
-    def visit_Rsqrt(self, op: ops.Rsqrt, x: Formula) -> Formula:
-        _require(x, "f")
-        return apply(f.DIV, 1, apply(f.SQRT, x))
-
     def visit_Trigonometric(self, op: ops.Trigonometric, x: Formula) -> Formula:
         _require(x, "f")
         return apply(f.WAVES.get(op.function) or f.libm(op.function), x)
@@ -161,33 +149,11 @@ class Formulas(Visitor[Formula]):
                 raise NoKernelError("a bound is not a number of the operand's type")
         return clamp(x, op.min, op.max)
 
-    def visit_LeakyRelu(self, op: ops.LeakyRelu, x: Formula) -> Formula:
-        _require(x, "f")
-        return _below_zero(x, apply(f.MUL, x, op.alpha))
-
-    def visit_PRelu(self, op: ops.PRelu, x: Formula, slope: Formula) -> Formula:
-        _require(x, "fi")
-        return _below_zero(x, apply(_BY_KIND[x.dtype.kind][ops.Mul], x, slope))
-
-    def visit_Elu(self, op: ops.Elu, x: Formula) -> Formula:
-        _require(x, "f")
-        return _below_zero(x, apply(f.MUL, apply(f.EXPM1, x), op.alpha))
-
-    def visit_HardSigmoid(self, op: ops.HardSigmoid, x: Formula) -> Formula:
-        _require(x, "f")
-        return clamp(apply(f.ADD, apply(f.MUL, x, op.alpha), op.beta), 0, 1)
-
-    def visit_HardSwish(self, op: ops.HardSwish, x: Formula) -> Formula:
-        _require(x, "f")
-        return apply(f.MUL, x, clamp(apply(f.MUL, apply(f.ADD, x, 3), 1 / 6), 0, 1))
-
-    def visit_Silu(self, op: ops.Silu, x: Formula) -> Formula:
-        _require(x, "f")
-        return apply(f.MUL, x, apply(f.SIGMOID, x))
-
     def visit_Gelu(self, op: ops.Gelu, x: Formula) -> Formula:
         _require(x, "f")
-        return apply(f.GELU_TANH if op.approximate else f.GELU, x)
+        if op.approximate:
+            raise NoKernelError("its decomposition is as quick")
+        return apply(f.GELU, x)
 
 
 def _fits(number: float, dtype: DType) -> bool:

@@ -15,8 +15,9 @@ from ..ir.formula import Formula, apply
 from ..ir.views import BOOL, DOUBLE, FLOAT, INT8, Array, TensorView
 from .builder import NoKernelError
 from .elementwise import cast, clamp
-from .integer import IntegerLowering, integers, saturated
+from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
+from .quantize import saturated
 from .window import geometry
 
 _NO_ZERO_POINT = np.zeros(1, np.int64)
@@ -53,7 +54,8 @@ class HybridLowering(NamedTuple):
 
     def _weights(self, weight: Value) -> tuple[Array, Array]:
         scheme, data = weight.quantization, self.plain.constant(weight)
-        if scheme is None or scheme.axis not in (None, 0) or any(scheme.zero_point) or not data.size:
+        is_by_output = scheme is not None and scheme.axis in (None, 0) and not scheme.block_size
+        if scheme is None or not is_by_output or scheme.common_zero_point != 0 or not data.size:
             raise NoKernelError(
                 "its C kernel takes weights that are symmetric, and quantized along the outputs"
             )

@@ -1,4 +1,4 @@
-"""Reading and writing at computed positions. An index out of range makes the run give up."""
+"""Reading and writing at computed positions. An index out of range makes the call fall back."""
 
 from __future__ import annotations
 

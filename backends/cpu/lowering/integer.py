@@ -1,9 +1,10 @@
-"""Products of bytes, and the ops that take their scales and zero points as operands."""
+"""Exact int32 sums of products of 8-bit tensors: matrix products and convolutions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -12,17 +13,17 @@ from mir.symbolic.dim import Size, bounds, maximum, product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Literal, apply, load
-from ..ir.views import FLOAT, INT8, INT32, UINT8, Array, DType, TensorView
+from ..ir.views import FLOAT, INT8, INT32, UINT8, Array, DType, Shape, TensorView
 from .builder import NoKernelError
 from .convolution import ConvolutionLowering, windows
-from .elementwise import cast, clamp
-from .layout import along
-from .reduction import ReductionLowering
+from .elementwise import cast
+from .quantize import QuantizeLowering
 from .window import Axes
 
 _MOST_PRODUCTS = 2**31 // 256**2
 """In one sum, which must fit an int32."""
-_MOST_EXACT_TAPS = 2**24 // 256**2
+_LARGEST_EXACT_SUM = 2**24
+_MOST_EXACT_TAPS = _LARGEST_EXACT_SUM // 256**2
 """In one sum that is taken in float32."""
 
 
@@ -31,7 +32,7 @@ def integers(numbers: object) -> TensorView:
     return TensorView.constant(array.reshape(-1)[0] if np.unique(array).size == 1 else array)
 
 
-class IntegerLowering(ConvolutionLowering, ReductionLowering):
+class IntegerLowering(ConvolutionLowering, QuantizeLowering):
     def plus(self, sums: TensorView, terms: TensorView) -> TensorView:
         return self.compute(lambda total, term: apply(f.WRAPPING_ADD, total, term), sums, terms)
 
@@ -60,13 +61,15 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         if inputs == 1 and groups > 1 and np.prod(window) <= _MOST_EXACT_TAPS:
             taps = weight.reshape(outputs, -1).T.astype(FLOAT) - weight_zero.astype(FLOAT)
             if (known := x_zero.array()) is None:
-                x = self.compute(lambda a, zero: apply(f.SUB, cast(a, FLOAT), cast(zero, FLOAT)), x, x_zero)
+                x = self.centred(x, x_zero)
             sums = self.depthwise(
                 x, TensorView.constant(taps), axes, 0 if known is None else int(known.item())
             )
             return self.plus(self.converted(sums, INT32), integers(bias))
-        if groups > 1 and inputs % 4:
-            raise NoKernelError("its groups of channels are not multiples of four")
+        if groups > 1 and (inputs % 4 or np.any(weight_zero != (128 if weight.dtype == UINT8 else 0))):
+            return self.plus(
+                self._convolved_in_floats(x, x_zero, weight, weight_zero, axes, groups), integers(bias)
+            )
         before, after = self.padding(axes)
         known = x_zero.array()
         fill = self.compute(lambda zero: cast(zero, x.dtype), x_zero) if known is None else int(known.item())
@@ -74,8 +77,41 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
         return self._int8_product(rows, offsets, x_zero, grouped, weight_zero, bias)
 
+    def _convolved_in_floats(
+        self, x: TensorView, x_zero: TensorView, weight: Array, weight_zero: Array, axes: Axes, groups: int
+    ) -> TensorView:
+        """For groups that the int8 kernel cannot take. float32 sums whole numbers exactly up to 2**24."""
+        taps = weight.astype(FLOAT) - weight_zero.astype(FLOAT).reshape(-1, *[1] * (weight.ndim - 1))
+        if 255 * np.abs(taps).reshape(len(taps), -1).sum(1, dtype=np.float64).max() > _LARGEST_EXACT_SUM:
+            raise NoKernelError("its groups are large, and do not suit the int8 kernel")
+        return self.converted(
+            self.convolve(self.centred(x, x_zero), TensorView.constant(taps), axes, groups), INT32
+        )
+
+    def batched_int8_matmul(
+        self, a: TensorView, a_zero: TensorView, b: TensorView, b_zero: TensorView, shape: Shape
+    ) -> TensorView:
+        """(a - a_zero) @ (b - b_zero) in int32, where b is known only at run time.
+
+        It runs in float32, in pieces short enough to be exact. A symbolic depth is checked in each call.
+        """
+        a, b = self.centred(a, a_zero), self.centred(b, b_zero)
+        a, b = a.expanded(0) if a.rank == 1 else a, b.expanded(1) if b.rank == 1 else b
+        depth, batch = a.shape[-1], shape[: max(a.rank, b.rank) - 2]
+        pieces = [(a, b)]
+        if not isinstance(depth, int):
+            reach = self.reduce("REDUCE_SUM", self.compute(lambda x: apply(f.ABS, x), a), [a.rank - 1])
+            self.refuse_where(f.GREATER, reach, _LARGEST_EXACT_SUM // 255)
+        elif depth > _MOST_PRODUCTS:
+            raise NoKernelError("its sums could overflow")
+        else:
+            spans = [(at, min(_MOST_EXACT_TAPS, depth - at)) for at in range(0, depth, _MOST_EXACT_TAPS)]
+            pieces = [(a.sliced(-1, *span), b.sliced(-2, *span)) for span in spans]
+        sums = (self.converted(self.stacked_matmul(*piece, batch), INT32) for piece in pieces)
+        return self.reshape(reduce(self.plus, sums), shape)
+
     def with_gaps(self, x: TensorView, fill: int, axes: Axes) -> tuple[TensorView, Axes]:
-        """What a transposed convolution is a plain convolution of, with its window mirrored."""
+        """The input spread out by the strides, and axes that make a transposed convolution a plain one."""
         leads = [(axis.window - 1) * axis.dilation for axis in axes]
         if any(bounds(axis.before)[0] < 0 for axis in axes):
             raise NoKernelError("its padding may be negative")
@@ -122,8 +158,6 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
 
         b_zero = b_zero.astype(np.int64) + b_shift
         if b_zero.any():
-            if len(b) > 1:
-                raise NoKernelError("it has groups, and weights with a zero point")
             row_sums = self._dot(a, offsets, np.ones_like(signed[..., :1]), kernel_type)
             sums = self.compute(_plus_product, sums, row_sums, integers(-b_zero))
         depth_axes = tuple(range(1, b.ndim - 1))
@@ -149,75 +183,6 @@ class IntegerLowering(ConvolutionLowering, ReductionLowering):
         sums = self.int8_matmul(a, self.reshape(a_zero, ()), b, b_zero.reshape(-1))
         return self.reshape(sums, op.output.dims)
 
-    def visit_Quantize(self, op: ops.Quantize) -> TensorView:
-        x, dtype = self.floats(op.x), op.output.known_dtype
-        if dtype.itemsize > 2:
-            raise NoKernelError(f"its C kernel does not give {dtype}")
-        rounding = f.ROUND if op.rounding == "half_even" else f.ROUND_AWAY
-
-        def quantize(real: Formula, scale: Formula, zero: Formula) -> Formula:
-            ratio = apply(f.MUL, real, apply(f.DIV, 1, scale)) if op.reciprocal else apply(f.DIV, real, scale)
-            return saturated(apply(f.ADD, apply(rounding, ratio), cast(zero, FLOAT)), dtype)
-
-        return self.compute(quantize, x, *self._parameters(op, x))
-
-    def visit_Dequantize(self, op: ops.Dequantize) -> TensorView:
-        x = self.views[op.x]
-        if x.dtype.itemsize > 2 or op.output.dtype != FLOAT:
-            raise NoKernelError(f"its C kernel does not take {x.dtype}")
-
-        def dequantize(stored: Formula, scale: Formula, zero: Formula) -> Formula:
-            return apply(f.MUL, apply(f.SUB, cast(stored, FLOAT), cast(zero, FLOAT)), scale)
-
-        return self.compute(dequantize, x, *self._parameters(op, x))
-
-    def _parameters(self, op: ops.LinearQuantization, x: TensorView) -> list[TensorView]:
-        static = op.static_quantization
-        if op.block_size or (static and static.block_size):
-            raise NoKernelError("its scales come in blocks")
-        if static is None:
-            axis, views = op.axis, [self.views[operand] for operand in op.inputs[1:]]
-        else:
-            arrays = static.scales.astype(static.real_dtype), static.zero_points.astype(INT32)
-            axis, views = static.axis, [TensorView.constant(array) for array in arrays]
-        if views[0].dtype != FLOAT:
-            raise NoKernelError("its C kernel takes float32 scales")
-        return [
-            self.reshape(view, ()) if view.size == 1 else view if axis is None else along(view, axis, x)
-            for view in views
-        ]
-
-    def visit_DynamicQuantize(self, op: ops.DynamicQuantize) -> list[TensorView]:
-        x = self.floats(op.x)
-        least, greatest = (
-            self.reshape(self.reduce(kind, x, range(x.rank)), ()) for kind in ("REDUCE_MIN", "REDUCE_MAX")
-        )
-        low = self.compute(lambda least: clamp(least, None, 0), least)
-
-        def step(low: Formula, greatest: Formula) -> Formula:
-            span = apply(f.SUB, clamp(greatest, 0, None), low)
-            return apply(f.SELECT, apply(f.EQUAL, span, 0, dtype=np.dtype(bool)), 1, apply(f.DIV, span, 255))
-
-        scale = self.compute(step, low, greatest)
-        zero = self.compute(
-            lambda low, s: saturated(apply(f.ROUND, apply(f.DIV, apply(f.NEG, low), s)), UINT8), low, scale
-        )
-        stored = self.compute(
-            lambda real, s, z: saturated(
-                apply(f.ADD, apply(f.ROUND, apply(f.DIV, real, s)), cast(z, FLOAT)), UINT8
-            ),
-            x,
-            scale,
-            zero,
-        )
-        return [stored, scale, zero]
-
 
 def _plus_product(total: Formula, a: Formula, b: Formula) -> Formula:
     return apply(f.WRAPPING_ADD, total, apply(f.INT_MUL, cast(a, INT32), b))
-
-
-def saturated(whole: Formula, dtype: DType) -> Formula:
-    """NaN becomes 0, as in the interpreter."""
-    bounded = clamp(apply(f.NAN_TO_ZERO, whole), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return apply(f.TRUNCATE, bounded, dtype=dtype)

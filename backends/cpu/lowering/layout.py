@@ -10,7 +10,8 @@ import numpy as np
 from mir import ops
 from mir.symbolic.dim import Size, bounds, maximum, minimum
 
-from ..ir.formula import load, lookup
+from ..ir.formula import apply, load, lookup
+from ..ir.functions import CAST
 from ..ir.views import Array, TensorView, estimate, inverse
 from .builder import Builder, NoKernelError
 
@@ -18,6 +19,19 @@ from .builder import Builder, NoKernelError
 class LayoutLowering(Builder):
     def visit_View(self, op: ops.View) -> TensorView:
         return self.reshape(self.views[op.x], op.output.dims)
+
+    def visit_Bitcast(self, op: ops.Bitcast) -> TensorView:
+        """Most only put a quantization on stored integers, or take it off."""
+        x = self.views[op.x]
+        if x.dtype == op.dtype:
+            return x
+        if x.dtype.kind not in "iu" or op.dtype.kind not in "iu" or x.dtype.itemsize != op.dtype.itemsize:
+            raise NoKernelError("its C kernel changes only the sign of integers")
+        return self.compute(lambda stored: apply(CAST, stored, dtype=op.dtype), x)
+
+    def visit_StateAccess(self, op: ops.StateAccess) -> TensorView:
+        """The identity in a plain call. Streams and exports compile a graph whose states are inputs."""
+        return self.views[op.inputs[0]]
 
     def visit_Transpose(self, op: ops.Transpose) -> TensorView:
         return self.views[op.x].transposed(op.permutation)

@@ -47,10 +47,10 @@ class LinearLowering(Builder):
         a, b = self.floats(op.a), self.floats(op.b)
         a, b = a.expanded(0) if a.rank == 1 else a, b.expanded(1) if b.rank == 1 else b
         return self.reshape(
-            self._stacked_matmul(a, b, op.output.dims[: max(a.rank, b.rank) - 2]), op.output.dims
+            self.stacked_matmul(a, b, op.output.dims[: max(a.rank, b.rank) - 2]), op.output.dims
         )
 
-    def _stacked_matmul(self, a: TensorView, b: TensorView, batch: Shape) -> TensorView:
+    def stacked_matmul(self, a: TensorView, b: TensorView, batch: Shape) -> TensorView:
         if all(size == 1 for size in b.shape[:-2]):
             return self.matmul(a, self.reshape(b, b.shape[-2:]))
         a, b = (
@@ -81,7 +81,7 @@ class LinearLowering(Builder):
 
         a, b = stacked(a, left, batch, rows, summed), stacked(b, right, batch, summed, columns)
         order = batch + rows + columns
-        products = self.reshape(self._stacked_matmul(a, b, a.shape[:1]), tuple(sizes[axis] for axis in order))
+        products = self.reshape(self.stacked_matmul(a, b, a.shape[:1]), tuple(sizes[axis] for axis in order))
         return products.transposed([order.index(axis) for axis in result])
 
     def add_bias(self, view: TensorView, bias: Value | None) -> TensorView:

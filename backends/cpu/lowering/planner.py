@@ -10,10 +10,11 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
+from mir.base.limits import MAX_NESTING
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.passes import optimize_for_backend
+from mir.passes.sensitivity import find_sensitive_values
 from mir.symbolic.dim import Dim, Size, evaluate, product
 
 from ..ir.fusion import fuse
@@ -22,46 +23,16 @@ from ..ir.steps import Step
 from ..ir.target import Target
 from ..ir.views import C_TYPES, Array, Buffer, TensorView, symbols_of
 from .builder import NoKernelError
-from .rules import raise_group_norm
-from .visitor import Lowering
+from .expansion import expansion_of
+from .visitor import Lowering, is_quantized
 
-_PASSES = (
-    *("dead_code", "shapes", "constants", "identities", "common_subexpressions"),
-    *("activations", "norms", "attention", "padding", "reshapes"),
-)
-_FREE_VIEWS = (ops.View, ops.Transpose, ops.Broadcast, ops.Slice, ops.Split)
 _ALWAYS_FOLDED = 1 << 16
 """Elements. A larger result is folded only if it is no larger than its operands."""
 
 
-def prepare(graph: Graph) -> Graph:
-    """A cleaned copy, with idioms raised to the ops that have kernels.
-
-    Nothing is folded into weights: that would copy them, and fusion applies it for free.
-    """
-    return optimize_for_backend(graph, [*_PASSES, raise_group_norm])
-
-
-def make_plan(
-    graph: Graph,
-    target: Target,
-    bound: Collection[str] | None = None,
-    constants: Mapping[Value, TensorView] = {},
-) -> Plan:
-    """`bound` names the symbols that have values on entry; by default, those of the inputs.
-
-    `constants` are inputs that are known already: the weights that a subgraph captures.
-    """
-    if bound is None:
-        bound = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
-    planner = _Planner(target, set(bound))
-    planner.views.update(constants)
-    inputs = tuple(constants.get(value) or planner.receive(value) for value in graph.inputs)
-    for op in _needed(graph):
-        planner.add(op)
-    outputs = tuple(planner.deliver(value) for value in graph.outputs)
-    planner.close_run()
-    return Plan(graph, inputs, _fused(planner.items, outputs), outputs)
+def make_plan(graph: Graph, target: Target) -> Plan:
+    symbols = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
+    return _Planner(target, symbols, find_sensitive_values(graph)).plan(graph, {})
 
 
 def has_unknown_ops(graph: Graph) -> bool:
@@ -96,7 +67,9 @@ def _fused(
 
 
 class _Planner:
-    def __init__(self, target: Target, bound: set[str]) -> None:
+    def __init__(self, target: Target, bound: set[str], sensitive: Collection[Value]) -> None:
+        """`bound` names the symbols that have values on entry. `sensitive` values reach a rounding."""
+        self.sensitive = sensitive
         self.lowering = Lowering(target, bound)
         self.views = self.lowering.views
         self.opaque: dict[Value, Opaque] = {}
@@ -104,6 +77,16 @@ class _Planner:
         self.items: list[list[Step] | Interpreted] = []
         self.received: set[Buffer] = set()
         self.delivered: set[Buffer] = set()
+
+    def plan(self, graph: Graph, constants: Mapping[Value, TensorView]) -> Plan:
+        """`constants` are inputs that are known already: the weights that a subgraph captures."""
+        self.views.update(constants)
+        inputs = tuple(constants.get(value) or self.receive(value) for value in graph.inputs)
+        for op in _needed(graph):
+            self.add(op)
+        outputs = tuple(self.deliver(value) for value in graph.outputs)
+        self.close_run()
+        return Plan(graph, inputs, _fused(self.items, outputs), outputs)
 
     def place(self, value: Value) -> Storage:
         return self.views.get(value) or self.opaque[value]
@@ -134,19 +117,40 @@ class _Planner:
         self.lowering.steps = []
 
     def add(self, op: Operation) -> None:
+        self.lowering.source = (op.type_name, op.name or op.output.name)
+        try:
+            with self.lowering.exactly(op.computes_in_floats or op.outputs[0] in self.sensitive):
+                self._compile(op, depth=0)
+        except NoKernelError as reason:
+            self._interpret(op, str(reason))
+
+    def _compile(self, op: Operation, depth: int) -> None:
+        """Adds the steps of the op's kernel, or else of its expansion. A NoKernelError leaves none behind."""
         if isinstance(op, ops.Constant):
             self.views[op.output] = TensorView.constant(op.value)
             return
-        steps_before = len(self.lowering.steps)
         try:
-            results = self._empty(op) or self._from_sizes(op) or self._folded(op) or self._lowered(op)
+            with self.lowering.attempt():
+                results = self._empty(op) or self._from_sizes(op) or self._folded(op) or self._lowered(op)
         except NoKernelError as reason:
-            del self.lowering.steps[steps_before:]
-            self._interpret(op, str(reason))
-            return
+            try:
+                with self.lowering.attempt():
+                    results = self._expanded(op, depth)
+            except NoKernelError:
+                raise reason from None
         for value, view in zip(op.outputs, results, strict=True):
             # Shape inference may have the same sizes in a simpler form.
             self.views[value] = replace(view, shape=value.dims)
+
+    def _expanded(self, op: Operation, depth: int) -> list[TensorView]:
+        """The results of the op as simpler ops, all of which must compile."""
+        self._check_types(op, op.outputs)
+        if depth > MAX_NESTING or (graph := expansion_of(op)) is None:
+            raise NoKernelError("it has no decomposition")
+        self.views.update(zip(graph.inputs, (self.views[value] for value in op.inputs), strict=True))
+        for inner in _needed(graph):
+            self._compile(inner, depth + 1)
+        return [self.views[value] for value in graph.outputs]
 
     def _is_plain(self, value: Value) -> bool:
         if value.dtype is None or value.shape is None or value.type.containers:
@@ -175,7 +179,7 @@ class _Planner:
         return [TensorView.of(buffer, op.output.dims)]
 
     def _folded(self, op: Operation) -> list[TensorView] | None:
-        if not op.is_pure or op.subgraphs or isinstance(op, _FREE_VIEWS):
+        if not op.is_pure or op.subgraphs or op.is_strided_view:
             return None
         if not all(value in self.views and self.views[value].buffer.data is not None for value in op.inputs):
             return None
@@ -193,16 +197,19 @@ class _Planner:
             return None  # it may lie in a branch that is never taken
 
     def _lowered(self, op: Operation) -> Sequence[TensorView]:
-        if not Lowering.handles(type(op)) and not isinstance(op, ops.Requantize):
+        if not Lowering.handles(type(op)) and not is_quantized(op):
             raise NoKernelError("it has no C kernel")
-        if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
-            raise NoKernelError("its shapes depend on data")
-        for value in (*op.inputs, *op.outputs):
-            if value.dtype not in C_TYPES:
-                raise NoKernelError(f"C has no {value.dtype}")
-        self.lowering.source = (op.type_name, op.name or op.output.name)
+        self._check_types(op, op.inputs + op.outputs)
         results = self.lowering.lower(op)
         return [results] if isinstance(results, TensorView) else results
+
+    def _check_types(self, op: Operation, stored: Sequence[Value]) -> None:
+        """Refuses an op whose shapes are not known by now, or if C cannot hold one of `stored`."""
+        if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
+            raise NoKernelError("its shapes depend on data")
+        for value in stored:
+            if value.dtype not in C_TYPES:
+                raise NoKernelError(f"C has no {value.dtype}")
 
     def _interpret(self, op: Operation, reason: str) -> None:
         self.close_run()
@@ -236,7 +243,7 @@ class _Planner:
                 and view.is_whole
                 and view.shape == value.shape
             }
-            return make_plan(graph, self.lowering.target, self.bound, constants)
+            return _Planner(self.lowering.target, set(self.bound), self.sensitive).plan(graph, constants)
 
         return tuple(map(plan, graphs))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from mir.symbolic.dim import bounds, ceil_div, product
 from ..ir import functions as f
 from ..ir.formula import Formula, apply, load
 from ..ir.steps import Field, Kernel
-from ..ir.views import BOOL, DOUBLE, FLOAT, INDEX, INT8, UINT8, TensorView, estimate, inverse
+from ..ir.views import DOUBLE, FLOAT, INDEX, INT8, UINT8, Shape, TensorView, estimate, inverse
 from .builder import Builder, NoKernelError
 from .elementwise import cast
 from .layout import channels_last, from_channels_last
@@ -37,6 +37,17 @@ def _square(x: Formula) -> Formula:
     return apply(f.MUL, x, x)
 
 
+class ReductionLayout(NamedTuple):
+    matrices: TensorView
+    """The operand as a dense (rows, count, columns), where `count` spans the reduced axes."""
+    kept: Shape
+    order: Sequence[int]
+
+    def restored(self, result: TensorView) -> TensorView:
+        """A dense (rows, columns) with the operand's axes, of which the reduced ones have size 1."""
+        return TensorView.of(result.buffer, self.kept).transposed(inverse(self.order))
+
+
 class ReductionLowering(Builder):
     def visit_Reduce(self, op: ops.Reduce) -> TensorView:
         only_compares = isinstance(op, ops.ReduceMax | ops.ReduceMin)
@@ -47,26 +58,11 @@ class ReductionLowering(Builder):
         axes = op.reduced_axes(x.rank)
         if isinstance(op, ops.ReduceMean):
             result = self._mean(x, axes)
-        elif isinstance(op, ops.FrobeniusNorm):
-            squares = self.reduce("REDUCE_SUM", self.compute(_square, x), axes)
-            result = self.compute(lambda total: apply(f.SQRT, total), squares)
-        elif isinstance(op, ops.ReduceLogSumExp):
-            result = self._log_sum_exp(x, axes)
         elif type(op) in _KINDS:
             result = self.reduce(_KINDS[type(op)], x, axes)
         else:
             raise NoKernelError("it has no C kernel")
         return self.reshape(self.converted(result, op.output.known_dtype), op.output.dims)
-
-    def _log_sum_exp(self, x: TensorView, axes: Collection[int]) -> TensorView:
-        def finite_or_zero(peak: Formula) -> Formula:
-            return apply(f.SELECT, apply(f.LESS, apply(f.ABS, peak), math.inf, dtype=BOOL), peak, 0)
-
-        peak = self.compute(finite_or_zero, self.reduce("REDUCE_MAX", x, axes))
-        powers = self.compute(lambda a, b: apply(f.EXP, apply(f.SUB, a, b)), x, peak)
-        return self.compute(
-            lambda a, b: apply(f.ADD, apply(f.LOG, a), b), self.reduce("REDUCE_SUM", powers, axes), peak
-        )
 
     def _reduce_integers(self, op: ops.Reduce) -> TensorView:
         """These are masks and lengths, so the last of the running totals is quick enough."""
@@ -112,11 +108,11 @@ class ReductionLowering(Builder):
         )
         return totals
 
-    def visit_GlobalAvgPool(self, op: ops.GlobalAvgPool) -> TensorView:
-        return self._mean(self.floats(op.x), op.split_dims(range(op.x.rank))[2])
-
     def visit_GlobalMaxPool(self, op: ops.GlobalMaxPool) -> TensorView:
-        return self.reduce("REDUCE_MAX", self.floats(op.x), op.split_dims(range(op.x.rank))[2])
+        """Unlike its decomposition, this takes quantized tensors."""
+        x = self.ordered(op.x)
+        peaks = self.reduce("REDUCE_MAX", self.converted(x, FLOAT), op.split_dims(range(x.rank))[2])
+        return self.converted(peaks, x.dtype)
 
     def visit_AdaptivePool(self, op: ops.AdaptivePool) -> TensorView:
         x = channels_last(op, self.floats(op.x))
@@ -148,19 +144,25 @@ class ReductionLowering(Builder):
         count = product(x.shape[axis] for axis in axes)
         return self.compute(lambda total: apply(f.DIV, total, count), self.reduce("REDUCE_SUM", x, axes))
 
-    def reduce(self, kind: str, x: TensorView, axes: Collection[int]) -> TensorView:
-        """Reduces the axes to size 1, leaving the elements where they lie if it can."""
+    def reduction_layout(self, x: TensorView, axes: Collection[int]) -> ReductionLayout:
+        """Groups the axes for a kernel, leaving the elements where they lie if it can."""
         order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
         reduced = [axis for axis in order if axis in axes]
-        if not reduced:
-            return x
-        split = order.index(reduced[-1])
+        split = order.index(reduced[-1]) if reduced else -1
         before = [axis for axis in range(x.rank) if x.shape[axis] == 1]
-        before += [axis for axis in order[:split] if axis not in axes]
+        before += [axis for axis in order[: split + 1] if axis not in axes]
         after = order[split + 1 :]
-        rows, count, columns = (product(x.shape[axis] for axis in part) for part in (before, reduced, after))
+        shape = tuple(product(x.shape[axis] for axis in part) for part in (before, reduced, after))
         order = before + reduced + after
+        kept = tuple(1 if axis in axes else x.shape[axis] for axis in order)
+        return ReductionLayout(self.reshape(self.dense(x.transposed(order)), shape), kept, order)
 
+    def reduce(self, kind: str, x: TensorView, axes: Collection[int]) -> TensorView:
+        """Reduces the axes to size 1."""
+        if all(x.shape[axis] == 1 for axis in axes):
+            return x
+        layout = self.reduction_layout(x, axes)
+        rows, count, columns = layout.matrices.shape
         block_columns = 64 * max(_TASK // (64 * estimate(count)), 1)
         block_rows = max(_TASK // estimate(count * columns), 1)
         fields: dict[str, Field] = {
@@ -172,11 +174,8 @@ class ReductionLowering(Builder):
             "block_columns": block_columns,
         }
         tasks = ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
-        kernel = Kernel(
-            "reduce.h", "reduce", "reduce", fields, (self.dense(x.transposed(order)),), tasks, flops=x.size
-        )
-        kept = tuple(1 if axis in axes else x.shape[axis] for axis in order)
-        return self.reshape(self.launch(kernel, (rows, columns)), kept).transposed(inverse(order))
+        kernel = Kernel("reduce.h", "reduce", "reduce", fields, (layout.matrices,), tasks, flops=x.size)
+        return layout.restored(self.launch(kernel, (rows, columns)))
 
     def visit_ArgReduce(self, op: ops.ArgReduce) -> TensorView:
         x = self.dense(self.converted(self.ordered(op.x), FLOAT).moved(op.axis, -1))
@@ -231,25 +230,6 @@ class ReductionLowering(Builder):
     def _scaled(self, x: TensorView, scale: Value, bias: Value | None = None) -> TensorView:
         x = self.compute(lambda a, b: apply(f.MUL, a, b), x, self.floats(scale))
         return x if bias is None else self.compute(lambda a, b: apply(f.ADD, a, b), x, self.floats(bias))
-
-    def visit_BatchNorm(self, op: ops.BatchNorm) -> TensorView:
-        x = channels_last(op, self.floats(op.x))
-        scale, variance = self.floats(op.scale), self.floats(op.variance)
-        known_scale, known_variance = scale.array(), variance.array()
-        if known_scale is not None and known_variance is not None:
-            factor = TensorView.constant(known_scale / (known_variance + x.dtype.type(op.epsilon)) ** 0.5)
-        else:
-            factor = self.compute(
-                lambda s, v: apply(f.DIV, s, apply(f.SQRT, apply(f.ADD, v, op.epsilon))), scale, variance
-            )
-        result = self.compute(
-            lambda x, mean, factor, bias: apply(f.ADD, apply(f.MUL, apply(f.SUB, x, mean), factor), bias),
-            x,
-            self.floats(op.mean),
-            factor,
-            self.floats(op.bias),
-        )
-        return from_channels_last(op, result)
 
     def visit_GroupNorm(self, op: ops.GroupNorm) -> TensorView:
         x = channels_last(op, self.floats(op.x))

@@ -1,28 +1,36 @@
 """One visitor for all the families of ops."""
 
 from mir.core.operation import Operation
+from mir.integer.stored import works_on_stored_integers
 
 from .attention import AttentionLowering
 from .builder import Lowered
+from .conv_integer import ConvIntegerLowering
 from .elementwise import ElementwiseLowering
 from .image import ImageLowering
 from .indexing import IndexingLowering
-from .qdq import QdqLowering
-from .quantized import QuantizedLowering
+from .litert_arithmetic import LitertArithmetic
+from .onnx_arithmetic import OnnxArithmetic
 from .recurrent import RecurrentLowering
+
+
+def is_quantized(op: Operation) -> bool:
+    """Whether the op computes with the scales of its tensors, so that a plain kernel would be wrong."""
+    return not works_on_stored_integers(op)
 
 
 class Lowering(
     AttentionLowering,
-    QdqLowering,
+    ConvIntegerLowering,
     ElementwiseLowering,
     ImageLowering,
     IndexingLowering,
     RecurrentLowering,
 ):
-    """Every op that has a C form."""
+    """Every op that has a C kernel. The families take different ops, so their order does not matter."""
 
     def lower(self, op: Operation) -> Lowered:
-        if any(value.quantization for value in op.inputs + op.outputs):
-            return QuantizedLowering(self).lower(op)
-        return self.visit(op)
+        if not is_quantized(op):
+            return self.visit(op)
+        with self.exactly():
+            return (OnnxArithmetic if op.computes_in_floats else LitertArithmetic)(self).lower(op)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mir import ops
+from mir.core.quantization import Quantization
 from mir.ops.window import WindowAxis
 from mir.symbolic.dim import Size, bounds, ceil_div, product
 
@@ -71,6 +73,16 @@ class WindowLowering(Builder):
         planes = along(self.reshape(x, (batch * x.shape[1], *x.shape[2:])), axes[1:])
         return self.reshape(along(self.reshape(planes, (*x.shape[:2], product(shape[2:]))), axes[:1]), shape)
 
+    def dequantized_pool(
+        self, x: TensorView, axes: Axes, scheme: Quantization, *, count_padding: bool
+    ) -> TensorView:
+        """The mean of the real numbers in each window of an 8-bit tensor, as float32."""
+        kernel, shape = self._window_kernel(
+            "WINDOW_MEAN", x, [_trimmed(axis) for axis in axes], count_padding
+        )
+        fields = {**kernel.fields, "zero_point": scheme.zero_point[0], "scale": scheme.scale[0]}
+        return self.launch(replace(kernel, header="mean_int8.h", function="pool_int8", fields=fields), shape)
+
     def slide(
         self,
         kind: str,
@@ -82,15 +94,25 @@ class WindowLowering(Builder):
         zero_point: int = 0,
         group: int = 1,
     ) -> TensorView:
+        kernel, shape = self._window_kernel(kind, x, axes, count_padding)
+        fields = {**kernel.fields, "zero_point": zero_point, "group": group}
+        flops = kernel.flops * (2 * group if taps else 1)
+        return self.launch(
+            replace(kernel, fields=fields, operands=(*kernel.operands, taps), flops=flops), shape
+        )
+
+    def _window_kernel(
+        self, kind: str, x: TensorView, axes: Axes, count_padding: bool
+    ) -> tuple[Kernel, Shape]:
+        """A call of `window` that lacks its weights, and the shape of its result."""
         if len(axes) > 2 or any(estimate(axis.window) > MOST_TAPS for axis in axes):
             raise NoKernelError("its window has three axes, or is huge")
         shape = (x.shape[0], *(axis.output for axis in axes), x.shape[-1])
         x = self.dense_rows(x)
         fields, tasks = _window_fields(x, axes, self.target.registers, count_padding)
-        fields |= {"kind": kind, "element": ELEMENTS[x.dtype], "zero_point": zero_point, "group": group}
-        flops = (2 * group if taps else 1) * product(shape) * product(axis.window for axis in axes)
-        kernel = Kernel("window.h", "window", "window", fields, (x, taps), tasks, flops=flops)
-        return self.launch(kernel, shape)
+        fields |= {"kind": kind, "element": ELEMENTS[x.dtype]}
+        flops = product(shape) * product(axis.window for axis in axes)
+        return Kernel("window.h", "window", "window", fields, (x,), tasks, flops=flops), shape
 
 
 def _trimmed(axis: WindowAxis[Size]) -> WindowAxis[Size]:

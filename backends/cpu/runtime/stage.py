@@ -162,7 +162,9 @@ class Stage:
         while status == PAUSED:  # Python handles signals between the calls
             status = call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds, cursor)
         if status == FAILED:
-            raise FallbackError("an index or a divisor is out of range", self.steps[cursor[0]])
+            raise FallbackError(
+                "an index, a divisor or an integer sum is out of range", self.steps[cursor[0]]
+            )
         if call.timings is not None:
             call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mir.core.quantization import Quantization
+from mir.integer.products import bias_quantization
 
 from .support import Cases
 
@@ -237,7 +238,7 @@ def quantized(c):
     c.check(scale, c.IntegerMatMul(stored, weights, zero_point, weights[0]))
 
 
-def widened_bytes(c):
+def qdq(c):
     """ONNX's ways to write a quantized layer, and TFLite's layers that quantize only the weights."""
     x, zero = c.input(2, 6, 7, 9, dtype="uint8"), c.data(131, "uint8")
     real = c.Dequantize(x, np.float32(0.02), np.uint8(120))
@@ -272,6 +273,41 @@ def widened_bytes(c):
     c.check(c.Dequantize(c.Quantize(c.data(SPECIAL), *step), *step))
 
 
+def onnx_arithmetic(c):
+    """Scales that are powers of two, or equal, put many results on ties."""
+    x, other = c.quantized(2, 6, 9, 7, scale=0.07), c.quantized(9, 1, scale=0.035, zero_point=-20)
+    same = {"quantization": x.quantization, "arithmetic": "onnx"}
+    window = {"window_size": (3, 2), "strides": (2, 1), "padding_before": (1, 1)}
+    c.check(
+        c.Add(x, other, **same), c.Mul(x, other, **same), c.Concat(x, c.quantized(2, 1, 9, 7), axis=1, **same)
+    )
+    c.check(c.AvgPool2D(x, **window, **same), c.AvgPool2D(x, include_pad=True, **window, **same))
+    c.check(c.GlobalAvgPool(x, **same), c.ReduceMean(x, axes=(1,), **same), c.MaxPool2D(x, **window, **same))
+    c.check(c.Sigmoid(x, **same), c.Clip(x, min=-1, max=6, **same), c.HardSwish(x, arithmetic="onnx"))
+    c.check(c.Requantize(other, quantization=x.quantization, arithmetic="pytorch"))
+    c.check(c.Gather(x, c.data([3, -1], "int64"), axis=2, arithmetic="onnx"))
+
+    def weights(*shape, zero_point=0):
+        scales = c.rng.uniform(0.001, 0.003, shape[0]).astype(np.float32)
+        scheme = Quantization("int8", scales, zero_point, 0)
+        return c.Constant(data=c.rng.integers(-128, 128, shape, np.int8), quantization=scheme)
+
+    def bias(weight, *numbers):
+        scheme = bias_quantization(x.quantization, weight.quantization, np.int32)
+        return c.Constant(data=np.resize(np.int32(numbers), weight.shape[0]), quantization=scheme)
+
+    for shape, groups, zero_point in (((5, 6, 3, 2), 1, 4), ((6, 1, 3, 3), 6, 0), ((4, 3, 2, 2), 2, -3)):
+        weight = weights(*shape, zero_point=zero_point)
+        c.check(c.Conv2D(x, weight, bias(weight, 900, -4000), groups=groups, padding="same_upper", **same))
+    weight = weights(19, 7)
+    c.check(
+        c.FullyConnected(x, weight, c.weights(19), **same), c.FullyConnected(x, weight, arithmetic="onnx")
+    )
+    c.check(c.FullyConnected(x, weight, bias(weight, 2**31 - 1, -(2**31), 7), **same))
+    rows, columns = c.quantized(2, 3, 600, scale=0.004), c.quantized(2, 600, 5, dtype="uint8", zero_point=99)
+    c.check(c.MatMul(rows, columns, **same))
+
+
 def symbolic(c):
     x = c.input("N", 16, "H", "W")
     y = c.Relu(c.Conv2D(x, c.weights(32, 16, 3, 3), padding_before=(1, 1), padding_after=(1, 1)))
@@ -300,7 +336,8 @@ FAMILIES = {
         reductions,
         recurrent,
         quantized,
-        widened_bytes,
+        qdq,
+        onnx_arithmetic,
         symbolic,
     )
 }

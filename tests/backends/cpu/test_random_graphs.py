@@ -8,7 +8,8 @@ import mir
 from mir.backends.cpu.codegen.emitter import emit
 from mir.backends.cpu.ir.plan import Compiled
 from mir.backends.cpu.ir.target import Target
-from mir.backends.cpu.lowering.planner import make_plan, prepare
+from mir.backends.cpu.lowering.planner import make_plan
+from mir.backends.cpu.lowering.prepare import prepare
 from tests.support.checks import assert_close
 from tests.support.random_graphs import random_feeds, random_graph
 from tests.support.random_int8_graphs import random_int8_graph
@@ -21,6 +22,7 @@ KINDS = {
     "float16": partial(random_graph, dtype="float16"),
     "empty": partial(random_graph, empty=True),
     "int8": random_int8_graph,
+    "onnx_int8": partial(random_int8_graph, arithmetic="onnx"),
     "empty_int8": partial(random_int8_graph, empty=True),
 }
 TARGETS = [Target(16, 32, unsigned_dot=True), Target(8, 16), Target(4, 32), Target(1, 16)]

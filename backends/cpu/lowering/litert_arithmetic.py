@@ -1,4 +1,4 @@
-"""Ops on quantized tensors, in TFLite's integer arithmetic. The bits equal the interpreter's."""
+"""Ops on quantized tensors, in the fixed point of LiteRT's reference kernels."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from mir.integer.tables import SoftmaxTable, unary_table
 from mir.symbolic.dim import ceil_div, product
 
 from ..ir import functions as f
-from ..ir.formula import Formula, apply, load, lookup
+from ..ir.formula import Formula, apply
 from ..ir.steps import Kernel
-from ..ir.views import DOUBLE, FLOAT, INDEX, INT8, INT32, Array, TensorView, estimate
+from ..ir.views import DOUBLE, FLOAT, INT8, INT32, Array, TensorView, estimate
 from .builder import Lowered, NoKernelError
 from .convolution import static
 from .elementwise import cast
@@ -33,33 +33,13 @@ from .window import geometry
 _MOST_EXACT_CELLS = 2**14
 """A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
 
-_ON_STORED_INTEGERS = (
-    *(ops.View, ops.Transpose, ops.Broadcast, ops.Tile, ops.Split, ops.Slice, ops.PixelRearrange, ops.Pad),
-    *(
-        ops.Gather,
-        ops.GatherElements,
-        ops.GatherND,
-        ops.Select,
-        ops.MaxPool,
-        ops.ReduceMax,
-        ops.ReduceMin,
-        ops.ArgReduce,
-    ),
-    ops.LinearQuantization,
-)
 
-
-class QuantizedLowering(Visitor[Lowered]):
+class LitertArithmetic(Visitor[Lowered]):
     def __init__(self, plain: IntegerLowering) -> None:
         self.plain = plain
         self.views = plain.views
 
     def lower(self, op: Operation) -> Lowered:
-        if isinstance(op, _ON_STORED_INTEGERS):
-            schemes = [value.quantization for value in op.inputs + op.outputs if value.quantization]
-            if len({(each.scale, each.zero_point) for each in schemes}) > 1:
-                raise NoKernelError("its operands and its result are quantized differently")
-            return self.plain.visit(op)
         try:
             return self.visit(op)
         except MirError as error:  # the interpreter reports it, if the op ever runs
@@ -68,13 +48,13 @@ class QuantizedLowering(Visitor[Lowered]):
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
         raise NoKernelError("it has no C kernel for quantized tensors")
 
-    def _bytes(self, value: Value) -> Scaling:
+    def _scaling(self, value: Value) -> Scaling:
         if value.quantization is None or value.known_dtype.itemsize != 1:
             raise NoKernelError("its C kernel takes 8-bit activations only")
         return scaling_of(value)
 
     def _centred(self, value: Value, factor: int = 1) -> TensorView:
-        zero_point = self._bytes(value).zero_point
+        zero_point = self._scaling(value).zero_point
 
         def centre(stored: Formula) -> Formula:
             steps = apply(f.WRAPPING_ADD, cast(stored, INT32), -zero_point)
@@ -98,7 +78,7 @@ class QuantizedLowering(Visitor[Lowered]):
         )
 
     def _stored(self, steps: TensorView, output: Value) -> TensorView:
-        result = self._bytes(output)
+        result = self._scaling(output)
 
         def store(x: Formula) -> Formula:
             saturated = apply(
@@ -108,20 +88,11 @@ class QuantizedLowering(Visitor[Lowered]):
 
         return self.plain.compute(store, steps)
 
-    def _looked_up(self, x: TensorView, table: Array) -> TensorView:
-        """`table` has an entry for each stored integer, from the lowest up."""
-        base = TensorView(
-            TensorView.constant(table).buffer, x.shape, (0,) * x.rank, -int(np.iinfo(x.dtype).min)
-        )
-        return self.plain.assign(
-            TensorView.new(table.dtype, x.shape, x.memory_order()), lookup(base, (cast(load(x), INDEX), 1))
-        )
-
     def visit_Unary(self, op: ops.Unary) -> TensorView:
         if isinstance(op, ops.Sqrt | ops.Rsqrt):
             self.plain.refuse_where(f.LESS, self.views[op.x], scaling_of(op.x).zero_point)
         table = unary_table(op)
-        return self._looked_up(self.views[op.x], table)
+        return self.plain.looked_up(self.views[op.x], table)
 
     def visit_Clip(self, op: ops.Clip | ops.Relu) -> TensorView:
         if op.x.quantization != op.output.quantization or op.x.known_dtype.itemsize > 1:
@@ -135,29 +106,31 @@ class QuantizedLowering(Visitor[Lowered]):
     visit_Relu = visit_Clip
 
     def visit_Requantize(self, op: ops.Requantize) -> TensorView:
-        multiplier = fixed_point.requantize_multiplier(self._bytes(op.x), self._bytes(op.output))
+        multiplier = fixed_point.requantize_multiplier(self._scaling(op.x), self._scaling(op.output))
         return self._stored(self._rescaled(self._centred(op.x), multiplier, 255), op.output)
 
     def visit_Add(self, op: ops.Add | ops.Sub) -> TensorView:
-        common = CommonScale.of(self._bytes(op.a), self._bytes(op.b))
+        common = CommonScale.of(self._scaling(op.a), self._scaling(op.b))
         factor = 1 << common.left_shift
         a = self._rescaled(self._centred(op.a, factor), common.a, 255 * factor)
         b = self._rescaled(self._centred(op.b, factor), common.b, 255 * factor)
         if isinstance(op, ops.Sub):
             b = self.plain.compute(lambda x: apply(f.INT_MUL, x, -1), b)
         total = self.plain.compute(lambda x, y: apply(f.WRAPPING_ADD, x, y), a, b, shape=op.output.dims)
-        return self._stored(self._rescaled(total, common.to(self._bytes(op.output)), 255 * factor), op.output)
+        return self._stored(
+            self._rescaled(total, common.to(self._scaling(op.output)), 255 * factor), op.output
+        )
 
     visit_Sub = visit_Add
 
     def visit_Mul(self, op: ops.Mul) -> TensorView:
-        multiplier = fixed_point.mul_multiplier(*map(self._bytes, (op.a, op.b, op.output)))
+        multiplier = fixed_point.mul_multiplier(*map(self._scaling, (op.a, op.b, op.output)))
         factors = self._centred(op.a), self._centred(op.b)
         products = self.plain.compute(lambda x, y: apply(f.INT_MUL, x, y), *factors, shape=op.output.dims)
         return self._stored(self._rescaled(products, multiplier, 255**2), op.output)
 
     def visit_PRelu(self, op: ops.PRelu) -> TensorView:
-        source, slope, result = map(self._bytes, (op.a, op.b, op.output))
+        source, slope, result = map(self._scaling, (op.a, op.b, op.output))
         steps = self._centred(op.a)
         products = self.plain.compute(
             lambda x, y: apply(f.INT_MUL, x, y), steps, self._centred(op.b), shape=op.output.dims
@@ -169,20 +142,21 @@ class QuantizedLowering(Visitor[Lowered]):
         )
         return self._stored(chosen, op.output)
 
-    def visit_Max(self, op: ops.Max | ops.Min | ops.Concat | ops.Resize) -> Lowered:
-        data = op.inputs[:1] if isinstance(op, ops.Resize) else op.inputs
-        if any(value.quantization != op.output.quantization for value in data):
+    def visit_Pad(self, op: ops.Pad | ops.Resize) -> Lowered:
+        """The plain kernels serve: Pad fills with the zero point, and Resize takes only the nearest cells."""
+        scheme = op.output.quantization
+        if not (scheme and scheme.is_per_tensor) or any(x.quantization != scheme for x in op.data_operands):
             raise NoKernelError("its operands and its result are quantized differently")
         return self.plain.visit(op)
 
-    visit_Min = visit_Concat = visit_Resize = visit_Max
+    visit_Resize = visit_Pad
 
     def _weights(
         self, weight: Value, bias: Value | None, axis: int
     ) -> tuple[Array, Quantization, Array, int]:
         """The weights, their quantization, the bias, and a bound on the sums. Outputs lie along `axis`."""
         scheme, data = weight.quantization, self.plain.constant(weight)
-        if scheme is None or scheme.axis not in (None, axis) or data.itemsize > 1 or not data.size:
+        if scheme is None or scheme.axis not in (None, axis) or scheme.block_size or not data.size:
             raise NoKernelError("its C kernel takes 8-bit weights, quantized along the outputs")
         offsets = np.zeros(1, np.int64) if bias is None else self.plain.constant(bias).astype(np.int64)
         by_output = np.moveaxis(data, axis, 0).reshape(data.shape[axis], -1)
@@ -195,7 +169,7 @@ class QuantizedLowering(Visitor[Lowered]):
     def visit_Convolution(self, op: ops.Convolution) -> TensorView:
         if isinstance(op, ops.Conv) and op.x.quantization is None:
             return HybridLowering(self.plain).convolution(op)
-        source, x = self._bytes(op.x), channels_last(op, self.views[op.x])
+        source, x = self._scaling(op.x), channels_last(op, self.views[op.x])
         weight, scheme, bias, bound = self._weights(op.weight, op.bias, int(isinstance(op, ops.DeConv)))
         axes = geometry(op, x, weight.shape[2:])
         if isinstance(op, ops.DeConv):
@@ -206,19 +180,19 @@ class QuantizedLowering(Visitor[Lowered]):
         sums = self.plain.int8_convolution(
             x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._scaling(op.output)))
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
         if op.x.quantization is None:
             return HybridLowering(self.plain).fully_connected(op)
-        source = self._bytes(op.x)
+        source = self._scaling(op.x)
         weight, scheme, bias, _ = self._weights(op.weight, op.bias, 0)
         sums = self.plain.int8_matmul(
             self.views[op.x], integers(source.zero_point), weight.T, np.array(scheme.zero_point), bias
         )
         scale = TensorView.constant(
-            fixed_point.product_scale(source, scheme, self._bytes(op.output)).astype(DOUBLE)
+            fixed_point.product_scale(source, scheme, self._scaling(op.output)).astype(DOUBLE)
         )
         return self._stored(
             self.plain.compute(lambda x, s: apply(f.SCALE_IN_DOUBLE, x, s, dtype=INT32), sums, scale),
@@ -226,14 +200,14 @@ class QuantizedLowering(Visitor[Lowered]):
         )
 
     def visit_MatMul(self, op: ops.MatMul) -> TensorView:
-        source = self._bytes(op.a)
+        source = self._scaling(op.a)
         if op.b.rank != 2:
             raise NoKernelError("its C kernel takes one matrix of weights")
         weight, scheme, _, bound = self._weights(op.b, None, 1)
         sums = self.plain.int8_matmul(
             self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)
         )
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._bytes(op.output)))
+        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._scaling(op.output)))
         return self._stored(self._rescaled(sums, multiplier, bound), op.output)
 
     def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> TensorView:
@@ -246,7 +220,7 @@ class QuantizedLowering(Visitor[Lowered]):
         )
         sums = self.plain.compute(lambda x: apply(f.TRUNCATE, x, dtype=INT32), sums)
         divisor = count if isinstance(op, ops.ReduceMean) else 1
-        multiplier = fixed_point.mean_multiplier(self._bytes(op.x), self._bytes(op.output), divisor)
+        multiplier = fixed_point.mean_multiplier(self._scaling(op.x), self._scaling(op.output), divisor)
         return self.plain.reshape(
             self._stored(self._rescaled(sums, multiplier, 255 * count), op.output), op.output.dims
         )
@@ -254,7 +228,7 @@ class QuantizedLowering(Visitor[Lowered]):
     visit_ReduceSum = visit_ReduceMean
 
     def visit_AvgPool(self, op: ops.AvgPool) -> TensorView:
-        dtype, x = self._bytes(op.x).dtype, channels_last(op, self.views[op.x])
+        dtype, x = self._scaling(op.x).dtype, channels_last(op, self.views[op.x])
         is_plain = not op.include_pad and not op.divisor and op.x.quantization == op.output.quantization
         if not is_plain or math.prod(op.window_size) > _MOST_EXACT_CELLS:
             raise NoKernelError("it is not a plain mean over a small window")
@@ -264,7 +238,7 @@ class QuantizedLowering(Visitor[Lowered]):
         )
 
     def visit_Softmax(self, op: ops.Softmax) -> TensorView:
-        source, result = self._bytes(op.x), self._bytes(op.output)
+        source, result = self._scaling(op.x), self._scaling(op.output)
         if not math.isclose(result.scale, 1 / 256, rel_tol=1e-2) or result.zero_point != result.lowest:
             raise NoKernelError("its result does not run from 0 to 1")
         assert op.x.quantization is not None

@@ -1,9 +1,28 @@
-"""Rewrites that suit this back end, but would slow other engines."""
+"""The graph passes that run before lowering."""
 
 from __future__ import annotations
 
 from mir import ops
+from mir.graph.decompositions import decompose
+from mir.graph.graph import Graph
+from mir.passes import optimize_for_backend
 from mir.rewrite import Rewriter, rule
+
+_PASSES = (
+    *("dead_code", "shapes", "constants", "identities", "common_subexpressions", "quantization"),
+    *("activations", "norms", "attention", "padding", "reshapes"),
+)
+
+
+def prepare(graph: Graph) -> Graph:
+    """A cleaned copy, with a user's composite ops decomposed, and idioms raised to the ops that have kernels.
+
+    Nothing is folded into weights: that would copy them, and fusion applies it for free.
+    """
+    if not all(op.is_builtin for op in graph.walk()):
+        graph = graph.copy()
+        decompose(graph, is_supported=lambda op: op.is_builtin)
+    return optimize_for_backend(graph, [*_PASSES, raise_group_norm])
 
 
 @rule(ops.Reshape)

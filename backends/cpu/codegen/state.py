@@ -1,0 +1,65 @@
+"""The state buffer of exported C, and its reset function. A model without state gets none of this text."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import numpy as np
+
+from mir.core.value import Value
+
+from ..ir.views import Array
+from .literals import commented, write_array
+
+_ALIGNMENT = 8
+
+
+class StateBuffer:
+    """All the states of a model, one after another in memory that the caller owns."""
+
+    def __init__(self, values: Sequence[Value], initial: Sequence[Array]) -> None:
+        self._values, self._initial = values, initial
+        sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial)
+        *self._offsets, self._size = itertools.accumulate(sizes, initial=0)
+        self.addresses = [f"(char *)state + {offset}" for offset in self._offsets]
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def macros(self, stem: str) -> list[str]:
+        """Lines for the header."""
+        if not self:
+            return []
+        listed = (
+            f" *   at {offset}: '{commented(value.name)}', {value.type}"
+            for offset, value in zip(self._offsets, self._values, strict=True)
+        )
+        opening = "/* What the model carries from one call to the next. Align it to 8 bytes."
+        return ["", opening, *listed, " */", f"#define {stem}_STATE_BYTES {max(self._size, _ALIGNMENT)}"]
+
+    def declaration(self, prefix: str) -> str:
+        comment = "/* Sets the state to its initial values. Call it before the first run of each stream. */"
+        return f"{comment}\nvoid {prefix}_reset(void *state);\n\n" if self else ""
+
+    def write_reset(self, out: TextIO, prefix: str) -> None:
+        if not self:
+            return
+        lines = ["    (void)state;\n"]
+        for at, (address, array) in enumerate(zip(self.addresses, self._initial, strict=True)):
+            distinct_bytes = np.unique(np.frombuffer(array.tobytes(), np.uint8))
+            if len(distinct_bytes) == 1:
+                lines.append(f"    memset({address}, {distinct_bytes[0]}, {array.nbytes});\n")
+            elif array.size:
+                write_array(out, f"initial_{at}", array)
+                lines.append(f"    memcpy({address}, initial_{at}, {array.nbytes});\n")
+        out.writelines([f"void {prefix}_reset(void *state) {{\n", *lines, "}\n\n"])
+
+    def stores(self, updates: Sequence[str]) -> Iterator[str]:
+        """The statements that end a call: they copy each state's next value from its address."""
+        if self:
+            yield "    (void)state;\n"
+        for address, update, array in zip(self.addresses, updates, self._initial, strict=True):
+            if array.size:
+                yield f"    memcpy({address}, {update}, {array.nbytes});\n"
