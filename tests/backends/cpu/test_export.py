@@ -1,5 +1,6 @@
 """Exported C, built strictly and run from a C main."""
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -23,28 +24,35 @@ STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 
 
 def run_exported(folder, graph, feeds, flags, compiler="cc", runner=()):
-    """Builds folder/net.c with a main that reads the inputs from stdin and writes the outputs to stdout."""
-    names = [f"input{at}" for at in range(len(graph.inputs))] + [
-        f"output{at}" for at in range(len(graph.outputs))
-    ]
+    return run_exported_steps(folder, graph, [feeds], flags, compiler, runner)[0]
+
+
+def run_exported_steps(folder, graph, steps, flags, compiler="cc", runner=()):
+    """Builds folder/net.c with a main that reads each step's inputs from stdin, and prints its outputs."""
+    names = [f"input{at}" for at in range(len(graph.inputs))]
+    names += [f"output{at}" for at in range(len(graph.outputs))]
     types = re.findall(r"(\w+) \*(?:in|out)put\d+", (folder / "net.h").read_text())
-    lines = ['#include <stdio.h>\n#include "net.h"\nstatic double arena[(NET_ARENA_BYTES + 7) / 8];']
+    memory = ["state", "arena"] if graph.states else ["arena"]
+    lines = ['#include <stdio.h>\n#include <string.h>\n#include "net.h"']
+    lines += [f"static double {name}[(NET_{name.upper()}_BYTES + 7) / 8];" for name in memory]
     lines += [f"static {kind} {name}[NET_{name.upper()}_ELEMENTS + 1];" for kind, name in zip(types, names)]
     moves = [f"({name}, sizeof *{name}, NET_{name.upper()}_ELEMENTS, " for name in names]
-    lines += ["int main(void) {", "size_t count = 0;"]
+    lines += ["int main(void) {", "memset(state, 99, sizeof state); net_reset(state);" * bool(graph.states)]
+    lines += [f"for (int step = 0; step < {len(steps)}; step++) {{", "size_t count = 0;"]
+    lines += ["memset(arena, 99, sizeof arena);"]
     lines += [f"count += fread{move}stdin);" for move in moves[: len(graph.inputs)]]
-    lines += [f"if (!count || net_run({', '.join(names)}, arena)) return 1;"]
+    lines += [f"if (!count || net_run({', '.join(names + memory)})) return 1;"]
     lines += [f"fwrite{move}stdout);" for move in moves[len(graph.inputs) :]]
-    (folder / "main.c").write_text("\n".join([*lines, "return 0;\n}\n"]))
+    (folder / "main.c").write_text("\n".join([*lines, "}\nreturn 0;\n}\n"]))
     subprocess.run(
         [compiler, *STRICT, *flags, "main.c", "net.c", "-lm", "-o", "main"], cwd=folder, check=True
     )
-    given = b"".join(feeds[value.name].tobytes() for value in graph.inputs)
+    given = b"".join(feeds[value.name].tobytes() for feeds in steps for value in graph.inputs)
     data = subprocess.run([*runner, folder / "main"], input=given, stdout=subprocess.PIPE, check=True).stdout
-    results, offset = {}, 0
-    for value in graph.outputs:
-        results[value.name] = np.ndarray(value.shape, value.dtype, data, offset)
-        offset += results[value.name].nbytes
+    results, offset = [{} for _ in steps], 0
+    for outputs, value in itertools.product(results, graph.outputs):
+        outputs[value.name] = np.ndarray(value.shape, value.dtype, data, offset)
+        offset += outputs[value.name].nbytes
     return results
 
 

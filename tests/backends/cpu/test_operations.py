@@ -82,6 +82,35 @@ def test_a_key_that_a_boolean_mask_hides_may_be_nan():
     assert_close(*mir.compile(c.graph)(c.feeds()).values())
 
 
+def test_a_product_that_reaches_a_rounding_is_not_fused_into_its_sum():
+    """In float32, 0.1 * 10 - 1 is 0. A fused multiply-add leaves 1.5e-8, whose ceiling is 1."""
+    c = Cases()
+    c.check(c.Ceil(c.Sub(c.Mul(c.data([0.1] * 19), c.data([10] * 19)), np.float32(1))))
+    np.testing.assert_array_equal(*mir.compile(c.graph)(c.feeds()).values(), np.zeros(19))
+
+
+def test_decompositions_fuse_into_the_layer_before_them():
+    c = Cases()
+    for name in ("HardSwish", "Silu", "Elu", "LeakyRelu", "Rsqrt"):
+        c.check(getattr(c, name)(c.MatMul(c.input(3, 16), c.weights(16, 16))))
+    c.check(c.Gelu(c.MatMul(c.input(3, 16), c.weights(16, 16)), approximate=True))
+    (run,) = make_plan(c.graph, Target(8, 16)).items
+    assert [step.kernel.function for step in run.steps] == ["product"] * 6
+
+
+def test_a_users_composite_op_is_compiled():
+    class SquaredRelu(mir.ops.Custom):
+        def decompose(self, builder, x):
+            positive = builder.add(mir.ops.Relu(x))
+            return builder.add(mir.ops.Mul(positive, positive))
+
+    c = Cases()
+    c.check(c.graph.add(SquaredRelu(c.data([-2, 3]))))
+    compiled = mir.compile(c.graph)
+    np.testing.assert_array_equal(*compiled(c.feeds()).values(), [0, 9])
+    assert [step.kernel for step in compiled.profile(c.feeds())] == ["loop"]
+
+
 def test_any_byte_but_zero_is_true():
     c = Cases()
     mask, other = (c.data(np.uint8(each).view(bool), "bool") for each in ([0, 255, 2, 1], [0, 1, 1, 128]))
