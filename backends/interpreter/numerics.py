@@ -45,7 +45,7 @@ def convert(x: Array, dtype: DType, *, saturate: bool = False) -> Array:
     x = np.asarray(x)
     if x.dtype == dtype:
         return x
-    x = widen(x)
+    x = widen(x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x)
     if saturate and dtype.name.startswith("float8"):
         x = np.clip(as_float(x), *finite_range(dtype))
     elif x.dtype.kind == "f" and dtype.itemsize < 8 and dtype.kind in "iu":

@@ -24,6 +24,7 @@ from .file.program import Block, Immediate, OpDesc, Operand, Program, Variable, 
 from .ops import RULES
 from .ops.arrays import ON_ARRAYS, plain_type
 from .ops.builder import PaddleBuilder
+from .ops.complexes import is_complex, lower_on_complex
 from .ops.node import PaddleNode
 
 
@@ -113,6 +114,8 @@ class _BlockImporter(Importer[PaddleBuilder, PaddleNode]):
             return self.if_op(node, captured) if node.op_type == "if" else self.loop_op(node, captured)
         if node.op_type not in ON_ARRAYS and any(map(_is_array, flattened(list(node.inputs)))):
             raise UnsupportedError("it is not supported on tensor arrays")
+        if node.op_type in RULES and any(map(is_complex, flattened(list(node.inputs)))):
+            return lower_on_complex(self.builder, node)
         return super().lower(node)
 
     def as_declared(self, result: Value, output: Output) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,6 +39,29 @@ def tap_positions(
             b.plus(b.along_axis(taps, axis, 2 * rank), b.along_axis(starts, rank + axis, 2 * rank))
         )
     return positions
+
+
+def fold(
+    b: Builder, columns: Value, sizes: Sequence[Integer], window: Sequence[Integer], geometry: Geometry
+) -> Value:
+    """(..., C, *sizes) from patches of (..., C * taps, positions). Where patches overlap they are summed."""
+    rank, pads = len(sizes), geometry.pads
+    padded = [b.calculate(ops.Add, size, pads[axis] + pads[axis + rank]) for axis, size in enumerate(sizes)]
+    cells = b.scalar(0)
+    for positions, size in zip(tap_positions(b, geometry, window, sizes), padded, strict=True):
+        cells = b.plus(b.times(cells, size), positions)
+    area, taps = (
+        functools.reduce(functools.partial(b.calculate, ops.Mul), each) for each in (padded, window)
+    )
+    *batch, rows, count = b.sizes(columns)
+    planes = [*batch, b.calculate(ops.FloorDiv, rows, taps)]
+    updates = b.reshape(columns, [*planes, b.calculate(ops.Mul, taps, count)])
+    indices = b.broadcast(b.reshape(cells, [-1]), b.shape(updates))
+    zeros = b.full([*planes, area], 0, columns.known_dtype)
+    sums = b.add(ops.ScatterElements(zeros, indices, updates, axis=-1, combine="add"))
+    image = b.reshape(sums, [*planes, *padded])
+    before, after = ([0] * len(planes) + [-pad for pad in side] for side in (pads[:rank], pads[rank:]))
+    return b.pad(image, before, after) if any(pads) else image
 
 
 def deformable_conv(

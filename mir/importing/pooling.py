@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from mir import ops
 from mir.core.value import Value
-from mir.graph.builder import Builder
+from mir.graph.builder import Builder, Integer
 from mir.graph.loops import scan
 from mir.symbolic.dim import bounds
 
@@ -25,6 +26,14 @@ def truncating(op: ops.WindowPool) -> ops.WindowPool:
         if op.strides[axis] > 1 and padded <= (op.window_size[axis] - 1) * op.dilations[axis]:
             return op.copy_with_inputs(op.inputs, rounding="truncate")
     return op
+
+
+def max_unpool(b: Builder, x: Value, indices: Value, sizes: Sequence[Integer]) -> Value:
+    """Zeros whose last dims are `sizes`, with each element of x at its flat index within its own plane."""
+    values, targets = (b.add(ops.Flatten(each, first=-len(sizes))) for each in (x, indices))
+    planes, area = b.sizes(values)[:-1], functools.reduce(functools.partial(b.calculate, ops.Mul), sizes)
+    zeros = b.full([*planes, area], 0, x.known_dtype)
+    return b.reshape(b.add(ops.ScatterElements(zeros, targets, values, axis=-1)), [*planes, *sizes])
 
 
 def max_roi_pool(b: Builder, x: Value, boxes: Value, bins: Sequence[int], scale: float) -> Value:

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401  (they fill the table)
     activation,
     arrays,
+    complexes,
     convolution,
     detection,
     elementwise,
@@ -15,6 +16,7 @@ from . import (  # noqa: F401  (they fill the table)
     recurrent,
     reduction,
     source,
+    suppression,
 )
 from .node import RULES
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ IntArray = Value | Sequence[Integer] | int
 
 
 class PaddleBuilder(Builder):
+    @cached_property
+    def complex_parts(self) -> dict[Value, tuple[Value, Value]]:
+        """The real and the imaginary part of each complex tensor that was made of them."""
+        return {}
+
     def items(self, operand: IntArray) -> list[Integer]:
         """Each entry: an int where it is known now, else an int64 scalar."""
         if isinstance(operand, int):

@@ -12,7 +12,8 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import END
 from mir.importing.attributes import UnsupportedError
-from mir.importing.patches import Geometry, deformable_conv
+from mir.importing.patches import Geometry, deformable_conv, fold, tap_positions
+from mir.symbolic.condition import at_least
 
 from .builder import IntArray, PaddleBuilder
 from .node import PaddleNode, lowers
@@ -91,3 +92,23 @@ def unfold(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
         ]
         taps.append(b.add(ops.Slice(padded, b.ints(starts), b.ints(stops), strides, axes=(2, 3))))
     return b.add(ops.Flatten(b.add(ops.Flatten(b.stack(taps, 2), first=3)), first=1, last=2))
+
+
+@lowers("fold")
+def fold_(b: PaddleBuilder, node: PaddleNode, columns: Value) -> Value:
+    top, left, bottom, right = pads = node.attributes["paddings"]
+    if (top, left) != (bottom, right):
+        raise UnsupportedError("uneven padding is not supported")
+    geometry = Geometry(node.attributes["strides"], node.attributes["dilations"], pads)
+    return fold(b, columns, node.attributes["output_sizes"], node.attributes["kernel_sizes"], geometry)
+
+
+@lowers("frame")
+def frame(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    """Overlapping windows: (..., length, frames) of the last axis, or (frames, length, ...) of the first."""
+    axis, length = node.attributes.choice("axis", {0: 0, -1: -1}, -1), node.attributes["frame_length"]
+    b.graph.constraint_set.add(at_least(x.dims[axis], length), node.label)
+    (positions,) = tap_positions(
+        b, Geometry([node.attributes["hop_length"]], [1], [0, 0]), [length], [b.size(x, axis)]
+    )
+    return b.gather(x, positions if axis else b.transpose(positions, (1, 0)), axis)

@@ -9,7 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import END
-from mir.importing.attributes import UnsupportedError
+from mir.importing.boxes import halves
 
 from .builder import PaddleBuilder
 from .node import PaddleNode, in_float32, lowers
@@ -30,10 +30,6 @@ def _cells(b: PaddleBuilder, image: Value) -> Value:
 def _corners(b: PaddleBuilder, centres: Value, sizes: Value) -> tuple[Value, Value]:
     half = b.times(sizes, 0.5)
     return b.minus(centres, half), b.plus(centres, half)
-
-
-def _halves(b: PaddleBuilder, boxes: Value) -> tuple[Value, ...]:
-    return b.add_all(ops.Split(boxes, b.ints([2, 2]), axis=-1))
 
 
 @lowers("yolo_box")
@@ -109,82 +105,9 @@ def box_coder(
     stored, pixel = node.get("variance") or (1, 1, 1, 1), 0 if node.get("box_normalized", True) else 1
     across = [1] if node.get("axis", 0) else []
     scales = b.constant(stored, codes.known_dtype) if variances is None else b.unsqueeze(variances, across)
-    shifts, growths = _halves(b, b.times(codes, scales))
-    low, high = _halves(b, b.unsqueeze(priors, across))
+    shifts, growths = halves(b, b.times(codes, scales))
+    low, high = halves(b, b.unsqueeze(priors, across))
     sizes = b.plus(b.minus(high, low), pixel)
     centres = b.plus(low, b.times(b.plus(shifts, 0.5), sizes))
     low, high = _corners(b, centres, b.times(b.add(ops.Exp(growths)), sizes))
     return b.concat([low, b.minus(high, pixel)], -1)
-
-
-@lowers("nms")
-def nms(b: PaddleBuilder, node: PaddleNode, boxes: Value) -> Value:
-    """The indices of the boxes kept. An earlier box counts as a better one."""
-    scores = b.full([1, 1, b.size(boxes, 0)], 1, boxes.known_dtype)
-    threshold = b.constant(node.get("threshold", 1.0), np.float32)
-    return b.gather(
-        b.add(ops.NonMaxSuppression(b.unsqueeze(boxes, [0]), scores, b.scalar(END), threshold)), 2, 1
-    )
-
-
-@lowers("multiclass_nms3")
-def multiclass_nms(
-    b: PaddleBuilder, node: PaddleNode, boxes: Value, scores: Value, counts: Value | None = None
-) -> tuple[Value, Value, Value]:
-    """Rows of (class, score, box) by image, class and falling score; their boxes' indices; their counts."""
-    node.attributes.expect("nms_eta", 1)
-    if scores.rank != 3 or boxes.dims[-1] != 4:
-        raise UnsupportedError("it needs boxes of four numbers, which all classes share")
-    batch, _, length = b.sizes(scores)
-    most = node.attributes["keep_top_k"] if node.attributes["keep_top_k"] >= 0 else END
-    kept = b.add(
-        ops.NonMaxSuppression(
-            _for_suppression(b, boxes, node.get("normalized", True)),
-            _candidates(b, node, scores),
-            b.scalar(most),
-            b.constant(node.get("nms_threshold", 0.3), np.float32),
-            b.constant(node.attributes["score_threshold"], np.float32),
-        )
-    )
-    kept = _best_of_each_image(b, kept, scores, most)
-    images, labels, places = (b.gather(kept, column, 1) for column in range(3))
-    columns = [b.cast(labels, scores.known_dtype), b.add(ops.GatherND(scores, kept))]
-    rows = b.concat([b.stack(columns, 1), b.add(ops.GatherND(boxes, b.stack([images, places], 1)))], 1)
-    indices = b.unsqueeze(b.plus(b.times(images, length), places), [1])
-    totals = b.add(ops.ReduceSum(_membership(b, images, batch), axes=(1,)))
-    return rows, b.cast(indices, np.int32), b.cast(totals, np.int32)
-
-
-def _for_suppression(b: PaddleBuilder, boxes: Value, is_normalized: bool) -> Value:
-    """Boxes that NonMaxSuppression measures as Paddle does: one with swapped corners overlaps nothing."""
-    low, high = _halves(b, boxes)
-    far = high if is_normalized else b.plus(high, 1)  # the far corner is a pixel of the box
-    return b.concat([low, b.select(b.binary(ops.Less, high, low), low, far)], -1)
-
-
-def _candidates(b: PaddleBuilder, node: PaddleNode, scores: Value) -> Value:
-    """The scores, with minus infinity for the background, and for all but the best few of each class."""
-    if (count := node.attributes["nms_top_k"]) >= 0:
-        best, places = b.add_all(
-            ops.TopK(scores, b.binary(ops.Min, b.scalar(b.size(scores, 2)), count), axis=2)
-        )
-        nothing = b.full(b.shape(scores), -math.inf, scores.known_dtype)
-        scores = b.add(ops.ScatterElements(nothing, places, best, axis=2))
-    if (background := node.get("background_label", 0)) >= 0:
-        labels = b.unsqueeze(b.arange(0, b.size(scores, 1)), [1])
-        scores = b.select(b.binary(ops.Equal, labels, background), -math.inf, scores)
-    return scores
-
-
-def _membership(b: PaddleBuilder, images: Value, batch: int | Value) -> Value:
-    """(batch, rows): 1 where a row belongs to an image."""
-    return b.cast(b.add(ops.Equal(b.unsqueeze(b.arange(0, batch), [1]), images)), np.int64)
-
-
-def _best_of_each_image(b: PaddleBuilder, kept: Value, scores: Value, most: int) -> Value:
-    """The rows of `kept` that are among their image's `most` best, in the order that they have."""
-    _, order = b.add_all(ops.TopK(b.add(ops.GatherND(scores, kept)), b.scalar(b.size(kept, 0)), axis=0))
-    members = _membership(b, b.gather(b.gather(kept, 0, 1), order, 0), b.size(scores, 0))
-    ranks = b.add(ops.ReduceSum(b.times(members, b.add(ops.Cumulative(members, axis=1))), axes=(0,)))
-    ranks = b.add(ops.ScatterElements(ranks, order, ranks))
-    return b.gather(kept, b.squeeze(b.add(ops.NonZero(b.binary(ops.LessEqual, ranks, most))), [0]), 0)

@@ -14,6 +14,7 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
 from .builder import PaddleBuilder, Scalar
+from .complexes import join_parts, parts_of
 from .node import IN_TRAINING_MODE, PaddleNode, in_float32, lowers
 
 _UNARY: dict[str, type[ops.Unary]] = {
@@ -60,8 +61,6 @@ _LOGICAL: dict[str, type[ops.Binary]] = {"logical_and": ops.And, "logical_or": o
 
 
 def _real(b: PaddleBuilder, x: Value) -> Value:
-    if x.known_dtype.kind == "c":
-        raise UnsupportedError("it is not supported on complex numbers")
     return x if is_float(x.known_dtype) else b.cast(x, np.float32)
 
 
@@ -125,7 +124,10 @@ def against_infinity(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
 
 @lowers("cast")
 def cast(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
-    return b.cast(x, node.dtype(None))
+    dtype = node.dtype(None)
+    if dtype.kind == "c":
+        return join_parts(b, *parts_of(b, b.cast(x, np.finfo(dtype).dtype)))
+    return b.cast(x, dtype)
 
 
 @lowers("assign", "assign_out", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")

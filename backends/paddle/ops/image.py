@@ -12,6 +12,8 @@ from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
+from mir.importing.pooling import max_roi_pool
+from mir.importing.vectors import search_sorted
 from mir.symbolic.condition import any_of, at_least, equal
 
 from .builder import IntArray, PaddleBuilder
@@ -29,7 +31,7 @@ _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
 _EXACT_SCALES = [scale for scale in range(1, 33) if float(np.float32(1 / scale)) * scale >= 1]
 
 
-@lowers(*(f"{method}_interp" for method in _MODES))
+@lowers(*(f"{method}_interp" for method in _MODES), "interp_antialias")
 def interpolate(
     b: PaddleBuilder,
     node: PaddleNode,
@@ -54,6 +56,11 @@ def interpolate(
         target = b.ints(stored_sizes)
     else:
         target = _scaled_target(b, x, axes, scale, precision, recomputes)
+    if node.op_type == "interp_antialias":
+        if is_aligned:
+            raise UnsupportedError("antialiasing with align_corners is not supported")
+        filtering: dict[str, Any] = {"antialias": True, "exclude_outside": True, "cubic_coefficient": -0.5}
+        return b.add(ops.Resize(x, target, axes=axes, mode=mode, **filtering))
     # A lone pixel is sampled at the start of its axis. Paddle 3.3 does that only in two dimensions.
     is_centred = mode == "cubic" or (node.version >= (3, 3) and len(axes) != 2)
     coordinates: Any = "half_pixel" if is_centred else "pytorch_half_pixel"
@@ -154,19 +161,31 @@ def affine_grid(b: PaddleBuilder, node: PaddleNode, theta: Value, shape: IntArra
     return b.reshape(b.add(ops.MatMul(points, b.move_axis(theta, 1, 2))), [batch, *plane, len(plane)])
 
 
+def _image_of_each_box(b: PaddleBuilder, boxes: Value, counts: Value | None) -> Value:
+    if counts is None:
+        raise UnsupportedError("it takes the number of boxes in each image from sequence offsets")
+    ends = b.add(ops.Cumulative(b.cast(counts, np.int64), axis=0))
+    return search_sorted(b, ends, b.arange(0, b.size(boxes, 0)), is_right=True, dtype=np.int64)
+
+
+@lowers("roi_pool")
+def roi_pool(
+    b: PaddleBuilder, node: PaddleNode, x: Value, boxes: Value, counts: Value | None = None
+) -> Value:
+    images = b.cast(b.unsqueeze(_image_of_each_box(b, boxes, counts), [1]), boxes.known_dtype)
+    bins = node.attributes["pooled_height"], node.attributes["pooled_width"]
+    return max_roi_pool(b, x, b.concat([images, boxes], 1), bins, node.get("spatial_scale", 1.0))
+
+
 @lowers("roi_align")
 def roi_align(
     b: PaddleBuilder, node: PaddleNode, x: Value, boxes: Value, counts: Value | None = None
 ) -> Value:
-    if counts is None:
-        raise UnsupportedError("it takes the number of boxes in each image from sequence offsets")
-    ends = b.add(ops.Cumulative(b.cast(counts, np.int64), axis=0))
-    is_past = b.add(ops.GreaterEqual(b.unsqueeze(b.arange(0, b.size(boxes, 0)), [1]), ends))
     return b.add(
         ops.RoiAlign(
             x,
             boxes,
-            b.add(ops.ReduceSum(b.cast(is_past, np.int64), axes=(1,))),
+            _image_of_each_box(b, boxes, counts),
             output_size=(node.attributes["pooled_height"], node.attributes["pooled_width"]),
             sampling_ratio=max(node.get("sampling_ratio", -1), 0),
             spatial_scale=node.get("spatial_scale", 1.0),

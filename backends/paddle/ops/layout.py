@@ -9,6 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import END, Integer
+from mir.importing.diagonals import diagonal, diagonal_matrix, diagonal_offsets
 from mir.importing.node import wrap_axis
 from mir.symbolic.condition import at_least
 
@@ -251,9 +252,24 @@ def temporal_shift(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
 @lowers("tril", "triu", "tril_triu")
 def triangle(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     is_lower = node.attributes["lower"] if node.op_type == "tril_triu" else node.op_type == "tril"
-    diagonals = b.minus(b.arange(0, b.size(x, -1)), b.unsqueeze(b.arange(0, b.size(x, -2)), [1]))
-    return b.select(
-        b.binary(ops.LessEqual if is_lower else ops.GreaterEqual, diagonals, node.attributes["diagonal"]),
-        x,
-        0,
-    )
+    compare = ops.LessEqual if is_lower else ops.GreaterEqual
+    return b.select(b.binary(compare, diagonal_offsets(b, x), node.attributes["diagonal"]), x, 0)
+
+
+@lowers("diag")
+def diag(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    offset, fill = node.get("offset", 0), b.typed(node.get("padding_value", 0), x.known_dtype)
+    if x.rank == 2:
+        return diagonal(b, x, offset, 0, 1)
+    return diagonal_matrix(b, x if x.rank else b.unsqueeze(x, [0]), offset, fill=fill)
+
+
+@lowers("diagonal", "trace")
+def diagonal_or_trace(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    found = diagonal(b, x, node.get("offset", 0), node.get("axis1", 0), node.get("axis2", 1))
+    return found if node.op_type == "diagonal" else b.add(ops.ReduceSum(found, axes=(-1,)))
+
+
+@lowers("diag_embed")
+def diag_embed(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    return diagonal_matrix(b, x, node.get("offset", 0), node.get("dim1", -2), node.get("dim2", -1))

@@ -9,7 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
-from mir.importing.pooling import truncating
+from mir.importing.pooling import max_unpool, truncating
 
 from .builder import IntArray, PaddleBuilder
 from .node import PaddleNode, lowers
@@ -102,3 +102,14 @@ def max_pool_with_index(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[V
         op = truncating(_MAXIMUM[len(kernel)](x, **_pool_window(node, x, kernel), **options))
     maxima, *positions = b.add_all(op)
     return maxima, *(b.cast(each, np.int32) for each in positions)
+
+
+@lowers("unpool", "unpool3d")
+def unpool(
+    b: PaddleBuilder, node: PaddleNode, x: Value, indices: Value, size: IntArray | None = None
+) -> Value:
+    node.attributes.ignore("ksize", "strides", "paddings", "padding")  # the output's size follows from them
+    node.attributes.expect("unpooling_type", "max")
+    if node.data_format() != "NCHW":
+        raise UnsupportedError("channels last is not supported")
+    return max_unpool(b, x, indices, b.items(node.attributes["output_size"] if size is None else size))

@@ -12,6 +12,7 @@ from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.node import wrap_axis
+from mir.importing.vectors import search_sorted
 
 from .builder import IntArray, PaddleBuilder
 from .node import PaddleNode, in_float32, lowers, scalar_as_vector
@@ -145,3 +146,15 @@ def unique(b: PaddleBuilder, node: PaddleNode, x: Value) -> tuple[Value, ...]:
     values, *numbers = b.add_all(ops.Unique(b.transpose(x, order), axis=0))
     values = b.transpose(values, order)
     return values, *(b.cast(each, node.dtype("int64")) for each in numbers)
+
+
+@lowers("searchsorted")
+def searchsorted(b: PaddleBuilder, node: PaddleNode, bounds: Value, x: Value) -> Value:
+    if is_float(x.known_dtype):  # Paddle puts both infinities last, with NaN
+        x = b.select(b.binary(ops.Equal, b.add(ops.Abs(x)), math.inf), math.nan, x)
+    floats = [each.known_dtype for each in (bounds, x) if is_float(each.known_dtype)]
+    common = max(floats or [bounds.known_dtype, x.known_dtype], key=lambda dtype: dtype.itemsize)  # as in C
+    dtype = np.int32 if node.get("out_int32", False) else np.int64
+    return search_sorted(
+        b, b.cast(bounds, common), b.cast(x, common), is_right=node.flag("right"), dtype=dtype
+    )

@@ -700,6 +700,144 @@ case(
     Input((5, 5, 4)),
 )
 
+case(
+    "roi_pool",
+    lambda p, *inputs: [p.vision.ops.roi_pool(*inputs, *rest) for rest in (((2, 3), 0.5), (4, 1.0))],
+    IMAGE,
+    given([[1, 2, 15, 12], [-3, 0, 29, 17], [4.5, 3, 2, 16]]),
+    given([1, 2], "int32"),
+)
+
+
+def matrix_nms(p, boxes, scores):
+    options = [
+        (0.1, 0.05, -1, -1),
+        (0.0, 0.2, 6, 7, True, 1.5, 1, False),
+        (0.5, 0.0, 99, 3, False, 2.0, -1, False),
+        (9.0, 0.0, 5, 5),
+    ]
+    return [
+        p.vision.ops.matrix_nms(boxes, scores, *each, return_index=True, return_rois_num=True)
+        for each in options
+    ]
+
+
+case(
+    "matrix_nms",
+    lambda p, corners, sizes, scores: matrix_nms(
+        p, p.concat([corners * 2, corners * 2 + sizes * 2 + 4], -1), scores
+    ),
+    Input((3, 30, 2), (0, 1)),
+    Input((3, 30, 2), (0, 1)),
+    Input((3, 4, 30), (0, 2)),
+)
+case(
+    "matrix_nms_equal_and_flat_boxes",
+    matrix_nms,
+    given([[[0, 0, 4, 4]] * 3 + [[2, 1, 2, 3]] * 2 + [[4.5, 0, 5, 4]]]),
+    given([[[0.9, 0.8, 0.7, 0.65, 0.6, 0.55], [0.51, 0.61, 0.71, 0.81, 0.91, 0.3]]]),
+)
+
+# Matrices, patches and spectra
+
+case(
+    "diagonals",
+    lambda p, x: [
+        *(p.diag(x[0], offset) for offset in (0, 2, -1)),
+        *(p.diag(x[:, 0, 0], offset, 2.5) for offset in (0, 2, -1)),
+        *(p.diagonal(x, *options) for options in ((), (1, 2, 0), (-2, -1, 1))),
+        p.diag_embed(x, -1, 2, 0),
+        p.trace(x, 1, 1, 2),
+    ],
+)
+case("cross", lambda p, x, y: [p.cross(x, y), p.cross(x, y, -1)], *[Input((2, 3, 4, 3), (0,))] * 2)
+case(
+    "searchsorted",
+    lambda p, bounds, x: [
+        p.searchsorted(bounds, x),
+        p.searchsorted(bounds[0], x, True, True),
+        p.searchsorted(bounds[0].astype("int32"), x),
+    ],
+    given([[1, 3, 3, 7], [-2, 0, 4, 9]]),
+    given([[3, 0, 8, 3.5, np.nan], [4, -5, -np.inf, np.inf, 0.5]]),
+)
+case(
+    "fold",
+    lambda p, x, y: [
+        p.nn.functional.fold(x, [4, 5], 2),
+        p.nn.functional.fold(y, [6, 5], [3, 2], [2, 1], [1, 2], [1, 2]),
+    ],
+    Input((2, 12, 12)),
+    Input((2, 12, 21)),
+)
+
+
+def unpooled(p, x, rank, *window, **size):
+    functions = p.nn.functional
+    pooled = getattr(functions, f"max_pool{rank}d")(x, *window, return_mask=True)
+    return getattr(functions, f"max_unpool{rank}d")(*pooled, *window, **size)
+
+
+case(
+    "unpool",
+    lambda p, x: [
+        unpooled(p, x, 2, 2),
+        unpooled(p, x, 2, 3, 2, 1, output_size=[6, 8]),
+        unpooled(p, x[:, 0], 1, 2),
+        unpooled(p, x.unsqueeze(1), 3, 2),
+    ],
+    Input((2, 4, 6, 8), (0,)),
+)
+for name, targets in (
+    ("resize_antialiased", [{"size": [4, 3]}, {"size": [1, 22]}, {"scale_factor": [0.7, 2.3]}]),
+    ("resize_antialiased_to_equal_sizes", [{"scale_factor": scale} for scale in (1.05, [1.05, 0.5])]),
+):
+    case(
+        name,
+        lambda p, x, targets=targets: [
+            p.nn.functional.interpolate(x, mode=mode, align_mode=align_mode, antialias=True, **target)
+            for mode, align_mode in (("bilinear", 0), ("bilinear", 1), ("bicubic", 0))
+            for target in targets
+        ],
+        IMAGE,
+        forms=("pir",),
+    )
+for norm in ("backward", "ortho", "forward"):
+    case(
+        f"fft_{norm}",
+        lambda p, x, norm=norm: [
+            *(
+                p.as_real(getattr(p.fft, name)(x, norm=norm))
+                for name in words("rfft fft ifft ihfft rfft2 fftn")
+            ),
+            p.as_real(p.fft.rfft(x, 7, 1, norm)),
+            *(p.as_real(getattr(p.fft, name)(p.complex(x, x * x), norm=norm)) for name in ("fft2", "ifft")),
+            *(
+                getattr(p.fft, name)(p.complex(x, x * x), norm=norm)
+                for name in words("irfft hfft irfft2 hfft2")
+            ),
+            p.fft.irfft(p.fft.rfft(x), 5, norm=norm),
+        ],
+    )
+
+
+def complex_arithmetic(p, x):
+    z = p.fft.rfft(x)
+    mixed = [
+        z * z.conj()[:, :1],
+        z * 2 - z[0],
+        p.exp(z * 0.1),
+        z.transpose([1, 0, 2])[1:],
+        p.matmul(z, z, True),
+    ]
+    return [z.abs(), z[..., 1:].angle(), z.real(), z.imag(), *map(p.as_real, mixed)]
+
+
+case("complex_arithmetic", complex_arithmetic)
+case("complex_input_and_output", lambda p, z: [p.fft.fft(z), z.abs()], given([1 + 2j, -3j, 4], "complex64"))
+case("spectrogram", lambda p, x: p.signal.stft(x, 16, 4, normalized=True).abs(), Input((2, 70), (0,)))
+case("frame", lambda p, x: [p.signal.frame(x, 3, 2), p.signal.frame(x, 2, 1, 0)])
+
 # What only Paddle 1 wrote
 
 OLD = {"forms": ("legacy",)}

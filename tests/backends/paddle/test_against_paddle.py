@@ -6,12 +6,17 @@ import pytest
 
 import mir
 from mir.symbolic.dim import symbol
-from tests.backends.paddle.cases import CASES, NETWORKS, OPS
+from tests.backends.paddle.cases import CASES, NETWORKS, OPS, words
 from tests.backends.paddle.support import assert_matches_paddle, assert_survives_every_tool, export
 
 pytestmark = pytest.mark.frameworks
 
 WHOLE = [*NETWORKS, "LeNet", "mobilenet_v3_small", "resnet18", "shufflenet_v2_x0_25", "squeezenet1_1"]
+SPELLED_OUT = words(
+    "backward_slices complex_arithmetic cross diagonals fft_ortho fold fractional_ranges matrix_nms "
+    "resize_antialiased resize_by_inexact_scales_fixed resize_by_inexact_scales_free roi_pool searchsorted "
+    "spectrogram unpool"
+)
 
 
 def in_each_form(names):
@@ -44,6 +49,11 @@ def test_op(exported, case):
 
 @pytest.mark.parametrize("case", in_each_form(WHOLE))
 def test_network(exported, case, tmp_path):
+    assert_survives_every_tool(exported(case), tmp_path)
+
+
+@pytest.mark.parametrize("case", in_each_form(SPELLED_OUT))
+def test_op_that_becomes_many_survives_every_tool(exported, case, tmp_path):
     assert_survives_every_tool(exported(case), tmp_path)
 
 
