@@ -38,6 +38,7 @@ FAMILIES = {
     "layout": _GREY,
     "source": _GREY,
     "control": Colours("#e2e6ee", "#3e4c66"),
+    "state": Colours("#ecdff8", "#3e4c66"),
     "extension": Colours("#efe5e1", "#86604f"),
     # What is not an op that mir knows.
     "foreign": Colours("#ffe0e0", "#d01c1c"),

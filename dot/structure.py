@@ -178,7 +178,7 @@ def _repeat(copies: list[Item]) -> Box:
 
 
 def _opens_a_layer(item: Item) -> bool:
-    return isinstance(item, Box) or isinstance(item.op, ops.Convolution | ops.FullyConnected | ops.MatMul)
+    return isinstance(item, Box) or (item.op is not None and item.op.sums_products)
 
 
 def _traits(node: Node) -> Hashable:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mir.base.errors import MirError
 
 if TYPE_CHECKING:
-    from mir import ops, rewrite
+    from mir import edit, ops, rewrite
     from mir.analysis.extract import extract
     from mir.core.operation import Operation
     from mir.core.quantization import Quantization
@@ -34,6 +34,7 @@ __all__ = [
     "compare",
     "compile",
     "diff",
+    "edit",
     "extract",
     "load",
     "ops",

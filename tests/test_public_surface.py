@@ -64,7 +64,7 @@ def facts_of(name, thing):
 
 
 def surface():
-    for module in (mir, mir.rewrite, mir.backends.onnx):
+    for module in (mir, mir.edit, mir.rewrite, mir.backends.onnx):
         for name in module.__all__:
             yield from facts_of(f"{module.__name__}.{name}", getattr(module, name))
     for owner, names in MEMBERS.items():

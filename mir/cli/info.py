@@ -1,5 +1,6 @@
 """mir info"""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ import click
 
 from mir import ops
 from mir.analysis.cost import cost_of
-from mir.base.errors import printable
+from mir.analysis.source_ops import ops_outside, source_ops
+from mir.base.errors import MirError, printable, shortened
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
-from mir.cli.options import Reading, json_option, model_argument, reading_options
+from mir.cli.options import PATH, Reading, json_option, model_argument, reading_options
 from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
 from mir.core.value import Value
 from mir.graph.graph import Graph
@@ -24,21 +26,51 @@ _MOST_SOURCES = 5
 @model_argument
 @json_option
 @click.option("--each-op", is_flag=True, help="Also give the cost of every single op.")
+@click.option(
+    "--allow", type=PATH, metavar="FILE", help="Exit with 1 if the file has operators that this list lacks."
+)
 @reading_options
-def command(model: Path, as_json: bool, each_op: bool, reading: Reading) -> None:
+def command(model: Path, as_json: bool, each_op: bool, allow: Path | None, reading: Reading) -> None:
     """List MODEL's inputs and outputs, the input sizes that it accepts, its ops, and what they cost."""
+    allowed = None if allow is None else _read_allowed(allow)
     graph = reading.load(model)
+    outside = {} if allowed is None else ops_outside(graph, allowed)
     if as_json:
-        echo_json(_report(graph, each_op))
+        echo_json(_report(graph, each_op) | ({} if allowed is None else {"not_allowed": outside}))
     else:
-        echo(f"{printable(str(model))}: {counted(op_counts(graph).total(), 'op')}")
+        in_file = f"{counted(sum(map(len, source_ops(graph).values())), 'operator')} in the file, read as "
+        count = counted(op_counts(graph).total(), "op")
+        echo(f"{printable(str(model))}: {in_file if graph.source_ops else ''}{count}")
         _print(graph, each_op)
+        if allowed is not None:
+            heading(f"Operators that {allow} does not allow" if outside else f"{allow} allows every operator")
+            rows = (
+                (kind, len(names), some_of(tuple(map(shortened, names)))) for kind, names in outside.items()
+            )
+            table(rows, right=(1,))
+    if outside:
+        raise click.exceptions.Exit(1)
+
+
+def _read_allowed(path: Path) -> list[str]:
+    """Names, apart by white space, commas or semicolons. A # starts a comment."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise MirError(f"{path}: this is not UTF-8 text. Save the list as UTF-8.") from None
+    return re.findall(r"""[^\s,;"'\[\]]+""", re.sub("#.*", "", text))
 
 
 def _print(graph: Graph, each_op: bool) -> None:
     for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         heading(title)
         table((value.name, value.type, _quantization_text(value)) for value in values)
+    if states := graph.states:
+        heading("State, which a stream carries from step to step")
+        table((each.name, each.read.type, _quantization_text(each.read)) for each in states)
+    if graph.source_ops:
+        heading("Operators in the file")
+        table(((op_type, len(names)) for op_type, names in source_ops(graph).items()), right=(1,))
     for place, constraints in _constraints_by_place(graph):
         heading(f"Constraints in the {place}" if place else "Constraints")
         shown = [each for each in constraints if not _is_about_data(graph, each)]
@@ -97,6 +129,8 @@ def _report(graph: Graph, each_op: bool) -> dict[str, Any]:
     return {
         "inputs": list(map(_describe, graph.inputs)),
         "outputs": list(map(_describe, graph.outputs)),
+        "states": [_describe(each.read) | {"name": each.name} for each in graph.states],
+        "file_operators": {op_type: len(names) for op_type, names in source_ops(graph).items()},
         "constraints": [
             {
                 "text": each.text,

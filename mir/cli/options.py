@@ -152,7 +152,9 @@ def _split_input(text: str, graph: Graph) -> tuple[str, Path]:
     )
 
 
-def _bundle(name: str, bundle: type, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def bundle_options(
+    name: str, bundle: type, *options: Callable[[Command], Command]
+) -> Callable[[Command], Command]:
     """A decorator that adds the options to a command, and hands it their values as one dataclass."""
 
     def decorate(command: Command) -> Command:
@@ -169,7 +171,7 @@ def _bundle(name: str, bundle: type, *options: Callable[[Command], Command]) -> 
     return decorate
 
 
-reading_options = _bundle(
+reading_options = bundle_options(
     "reading",
     Reading,
     shape_option,
@@ -177,7 +179,7 @@ reading_options = _bundle(
     click.option("--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"),
 )
 
-feeding_options = _bundle(
+feeding_options = bundle_options(
     "feeding",
     Feeding,
     click.option("--input", "input_files", multiple=True, metavar="NAME=FILE.npy", help="One input's value."),

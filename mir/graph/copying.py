@@ -101,6 +101,15 @@ def copy_graph(graph: Graph, symbol_sources: dict[str, str] | None = None) -> Gr
     return restore(record)
 
 
+def with_interface(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+    """An exact copy with these values as inputs and outputs. No op may read an input that is left out."""
+    record = flatten(copy_graph(graph))
+    stored = {each.name: each for each in record.inputs}
+    return restore(
+        record._replace(inputs=[stored[x.name] for x in inputs], outputs=[y.name for y in outputs])
+    )
+
+
 def replay(graph: Graph, target: Graph, input_types: Sequence[TensorType]) -> Graph:
     """Build `graph` again inside the empty `target`, inferring everything from other input types."""
     target.metadata = graph.metadata.copy()

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mir import ops
 from mir.base import registry
 from mir.base.errors import MirError, located
-from mir.core.operation import Operation
+from mir.core.operation import Operation, Origin
 from mir.core.quantization import Quantization
 from mir.core.region import Region
 from mir.core.types import ShapeLike, TensorType, as_dtype, tensor_type
@@ -41,6 +41,7 @@ class Graph(Region):
         self.is_subgraph = False
         self.constraint_set = ConstraintSet()
         self.symbol_sources: dict[str, str] = {}  # data-dependent symbol -> label of its op
+        self.source_ops: list[Origin] = []  # those of the file that was just read, subgraphs' included
         self._inputs: list[Value] = []
         self._outputs: list[Value] = []
         self._input_symbol_names: set[str] = set()
@@ -166,6 +167,7 @@ class Graph(Region):
         graph = Graph(name)
         graph.is_subgraph = True
         graph.symbol_sources = self.symbol_sources
+        graph.source_ops = self.source_ops
         return graph
 
     def fresh_symbol(self, op: Operation, index: int = 0, stem: str = "n") -> Dim:

@@ -51,6 +51,7 @@ class Importer(Generic[SomeBuilder, SomeNode]):
     def add(self, node: SomeNode) -> list[Any]:
         """What each of the node's outputs became, under its name; None for one that is left out."""
         outer, self.builder.origin = self.builder.origin, node.origin
+        self.builder.graph.source_ops.append(node.origin)
         try:
             with located(node.label):
                 try:

@@ -55,7 +55,8 @@ def find_culprit(op: Operation, symbols: frozenset[str] | None = None) -> str | 
             if producer is None or producer in seen or operand.type.contents or not producer.inputs:
                 continue
             if isinstance(producer, ops.Reshape) and _bakes_batch(producer, symbols):
-                return f"{producer.label} to the fixed shape {producer.shape.type.contents}"
+                target = producer.shape.type.contents
+                return f"{producer.label} to the fixed shape {target}, which --batch can repair"
             seen.add(producer)
             queue.append(producer)
     return None

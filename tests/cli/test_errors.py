@@ -104,6 +104,6 @@ def test_a_closed_pipe_ends_the_command_quietly():
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb") as closed:
-        command = [sys.executable, "-m", "mir.cli", "show", "digits.onnx"]
+        command = [sys.executable, "-m", "mir", "show", "digits.onnx"]
         done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (141, b"")
