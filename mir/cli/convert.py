@@ -9,6 +9,7 @@ import click
 
 import mir
 from mir.base.errors import MirError, printable
+from mir.cli.edits import Editing, editing_options
 from mir.cli.options import PATH, Feeding, Reading, feeding_options, model_argument, reading_options
 from mir.cli.terminal import counted, echo, missing_weights, op_count
 from mir.core.types import Array
@@ -34,6 +35,7 @@ Stages = Sequence[Sequence[str] | None]
 )
 @click.option("--opset", type=int, metavar="N", help="The ONNX opset.  [default: the lowest that fits]")
 @feeding_options
+@editing_options
 @reading_options
 def command(
     model: Path,
@@ -44,6 +46,7 @@ def command(
     verify: bool,
     opset: int | None,
     feeding: Feeding,
+    editing: Editing,
     reading: Reading,
 ) -> None:
     """Write MODEL in the format that the output's suffix names.
@@ -59,7 +62,7 @@ def command(
         raise click.UsageError("--opset is for an .onnx output.")
     writer_for(output)  # A wrong suffix is refused before the long work.
 
-    source = reading.load(model)
+    source = editing.apply(reading.load(model))
     feeds = feeding.given(source)
     is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in source.walk())
     if optimize and is_onnx and is_channels_last and not {"to_nchw", "to_nhwc"} & set(chosen):

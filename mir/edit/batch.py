@@ -13,6 +13,7 @@ from mir.edit.batching import Batcher, Place
 from mir.graph.graph import Graph, expect_graph
 from mir.runtime.run import run
 from mir.runtime.samples import random_inputs
+from mir.shapes.pinning import bakes_batch
 from mir.symbolic.dim import Dim, Size, substitute
 from mir.text.resizing import resized
 
@@ -39,14 +40,10 @@ def set_batch(graph: Graph, size: int | str) -> Graph:
     if isinstance(old, int):
         return _rebuilt(graph, names, old, batch)
     pinned = graph.constraint_set.simplify(old)
+    if not isinstance(pinned, int) and not any(bakes_batch(op, old.symbols) for op in graph.operations):
+        return resized(graph.copy(), _shapes(graph, names, batch))  # It takes any batch as it is.
     fixed = pinned if isinstance(pinned, int) else 1
-    try:
-        return _rebuilt(resized(graph.copy(), _shapes(graph, names, fixed)), names, fixed, batch)
-    except MirError:
-        if isinstance(pinned, int):
-            raise
-    # The model takes any batch by itself, in ways that need no proof.
-    return resized(graph.copy(), _shapes(graph, names, batch))
+    return _rebuilt(resized(graph.copy(), _shapes(graph, names, fixed)), names, fixed, batch)
 
 
 def _is_free_batch(x: Value) -> bool:

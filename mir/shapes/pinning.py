@@ -54,15 +54,18 @@ def find_culprit(op: Operation, symbols: frozenset[str] | None = None) -> str | 
             producer = operand.producer
             if producer is None or producer in seen or operand.type.contents or not producer.inputs:
                 continue
-            if isinstance(producer, ops.Reshape) and _bakes_batch(producer, symbols):
-                target = producer.shape.type.contents
+            if bakes_batch(producer, symbols):
+                target = producer.inputs[1].type.contents
                 return f"{producer.label} to the fixed shape {target}, which --batch can repair"
             seen.add(producer)
             queue.append(producer)
     return None
 
 
-def _bakes_batch(op: ops.Reshape, symbols: frozenset[str] | None) -> bool:
+def bakes_batch(op: Operation, symbols: frozenset[str] | None) -> bool:
+    """Whether it is a Reshape to a constant shape that starts with a number in the batch's place."""
+    if not isinstance(op, ops.Reshape):
+        return False
     target = op.shape.type.contents
     if not target or not op.x.shape or -1 not in target or target[0] in (-1, 0, op.x.shape[0]):
         return False

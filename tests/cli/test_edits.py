@@ -22,7 +22,7 @@ def test_edits_combine(tmp_path):
 
 def test_an_input_is_fixed_and_an_output_dropped(tmp_path):
     edits = ["--fix", "sr=16000", "--drop", "stateN"]
-    succeed("convert", shared_model("onnx/silero_vad.onnx"), "-o", tmp_path / "m.mir", "--no-verify", *edits)
+    succeed("convert", shared_model("onnx/silero_vad.onnx"), "-o", tmp_path / "m.mir", *edits)
     report = json.loads(succeed("info", tmp_path / "m.mir", "--json"))
     assert [each["name"] for each in report["inputs"] + report["outputs"]] == ["input", "state", "output"]
 
