@@ -16,7 +16,7 @@ from mir.core.types import Array, DType, is_float
 from mir.core.value import Value
 from mir.core.weights import LazyArray
 from mir.graph.graph import Graph
-from mir.shapes.repetition import iteration_count
+from mir.shapes.loops import iteration_count
 from mir.symbolic.dim import Size, largest, product, size_of, substitute, terms_of, total
 from mir.symbolic.terms import Monomial
 

@@ -16,7 +16,7 @@ from mir.cli.options import PATH, Reading, json_option, model_argument, reading_
 from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.symbolic.constraints.text import PlainConstraint
+from mir.symbolic.constraints.text import ConstraintSummary
 from mir.symbolic.dim import symbols_in
 
 _MOST_SOURCES = 5
@@ -104,11 +104,11 @@ def _print_sources(sources: dict[str, str], has_foreign_ops: bool) -> None:
         echo(f"  and those of {counted(hidden, 'more op')}; --json has them all")
 
 
-def _constraints_by_place(graph: Graph) -> list[tuple[str, list[PlainConstraint]]]:
+def _constraints_by_place(graph: Graph) -> list[tuple[str, list[ConstraintSummary]]]:
     """The graph's own, with no place, and then those that apply only if a subgraph runs."""
     places = [("", graph)]
     places += [(f"{name} of {op.label}", g) for op in graph.walk() for name, g in op.subgraphs.items()]
-    return [(place, each.constraint_set.plain()) for place, each in places if each.constraints]
+    return [(place, each.constraint_set.summaries()) for place, each in places if each.constraints]
 
 
 def _data_dependent_sizes(graph: Graph) -> dict[str, str]:
@@ -120,7 +120,7 @@ def _data_dependent_sizes(graph: Graph) -> dict[str, str]:
     return {name: source for name, source in graph.symbol_sources.items() if name in used}
 
 
-def _is_about_data(graph: Graph, statement: PlainConstraint) -> bool:
+def _is_about_data(graph: Graph, statement: ConstraintSummary) -> bool:
     """Whether it says nothing about the sizes of the inputs."""
     return statement.constraints[0].condition.symbols <= graph.symbol_sources.keys()
 

@@ -1,4 +1,4 @@
-"""Elementwise ops on single known elements. A boolean is a size that is 0 or 1."""
+"""Symbolic evaluation of elementwise ops, one element at a time. A boolean is a size that is 0 or 1."""
 
 from __future__ import annotations
 

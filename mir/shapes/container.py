@@ -10,8 +10,8 @@ from mir.core.operation import Operation
 from mir.core.types import BOOL, INT64, Container, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import symbols_of, with_elements, without_elements
-from mir.shapes.repetition import body_results, iteration_count
-from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.loops import body_results, iteration_count
+from mir.shapes.rules import ShapeRules, Types, replaced
 from mir.symbolic.condition import divisible
 from mir.symbolic.dim import Size, ceil_div, minimum, symbols_in
 
@@ -24,7 +24,7 @@ def is_empty_container(type: TensorType) -> bool:
 
 
 def common_type(a: TensorType, b: TensorType) -> TensorType:
-    """What holds for the tensors of both. An empty container has none to object."""
+    """The most precise type that covers both. An empty container fits any."""
     if is_empty_container(a) and is_empty_container(b):
         return a
     if is_empty_container(a) or is_empty_container(b):
@@ -79,7 +79,7 @@ def _piece_count(op: ops.SplitToSequence) -> Size | None:
     return ceil_div(op.x.dims[op.axis], size)
 
 
-class ContainerRules(Rules):
+class ContainerRules(ShapeRules):
     def visit_SequenceConstruct(self, op: ops.SequenceConstruct) -> Types:
         if not op.values:
             return [TensorType(op.dtype, None, containers=("sequence",), contents=())]

@@ -17,7 +17,7 @@ MAX_ELEMENTS = 64
 
 
 def is_tracked(type: TensorType) -> bool:
-    """Whether tensors of this type have their elements followed."""
+    """Whether inference tracks the elements of tensors of this type."""
     if type.dtype is None or type.shape is None or type.quantization or type.containers:
         return False
     if type.dtype.kind not in "iub" and type.dtype not in (np.float32, np.float64):
@@ -50,7 +50,7 @@ def with_elements(type: TensorType, elements: object) -> TensorType:
 
 
 def _as_stored(element: Size | None, dtype: DType) -> Size | None:
-    """What the dtype makes of an integer. Sizes are taken to fit in 32 bits."""
+    """The integer wrapped to the dtype, or None if unknown. Sizes are taken to fit in 32 bits."""
     if element is None:
         return None
     if dtype.kind == "b":

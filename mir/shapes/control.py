@@ -12,8 +12,8 @@ from mir.base.limits import MAX_NESTING
 from mir.core.types import BOOL, INT64, TensorType
 from mir.shapes.container import common_type, is_empty_container
 from mir.shapes.contents import symbols_of, without_elements
-from mir.shapes.repetition import body_results, iteration_count, subgraph_pass
-from mir.shapes.rules import Rules, Types
+from mir.shapes.loops import body_results, iteration_count, subgraph_pass
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import FALSE, Condition, any_of, at_least, equal
 from mir.symbolic.dim import Dim, Size
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mir.graph.graph import Graph
 
 
-class ControlRules(Rules):
+class ControlRules(ShapeRules):
     def visit_If(self, op: ops.If) -> Types:
         self._check_nesting(op)
         flag = self.scalar(op.condition)
@@ -57,7 +57,7 @@ class ControlRules(Rules):
             return common if symbols_of(common) <= outer else replace(common, shape=None)
         shape: list[Size] = []
         for x, y in zip(a.shape, b.shape, strict=True):
-            if not (_is_over(x, outer) and _is_over(y, outer)):
+            if not (_uses_only(x, outer) and _uses_only(y, outer)):
                 shape.append(self.fresh())
             elif self.holds(equal(x, y)):
                 shape.append(x)
@@ -71,7 +71,7 @@ class ControlRules(Rules):
         types = [value.type for value in op.arguments]
         # The body runs only while its condition is true.
         counters = [TensorType(INT64, ()), TensorType(BOOL, (), contents=(1,))]
-        carried = self._settled(op, counters, types[: op.carried_count], types[op.carried_count :])
+        carried = self._carried_types(op, counters, types[: op.carried_count], types[op.carried_count :])
         if trips is not None and goes_on is not None:
             self._lift_constraints(op.body, any_of(at_least(0, trips), equal(goes_on, 0)))
         return self._loop_results(op, carried)
@@ -89,13 +89,13 @@ class ControlRules(Rules):
                 slices.append(self.moved(value, dims))
         count = self.same("the scanned lengths", *lengths) if lengths else None
         types = [value.type for value in op.arguments]
-        carried = self._settled(op, [], types[: op.carried_count], slices + types[end:])
+        carried = self._carried_types(op, [], types[: op.carried_count], slices + types[end:])
         if count is not None:
             self._lift_constraints(op.body, equal(count, 0))
         return self._loop_results(op, carried)
 
-    def _settled(self, op: ops.Loop | ops.Scan, before: Types, initial: Types, after: Types) -> Types:
-        """Widen the carried types until an iteration gives back what it took."""
+    def _carried_types(self, op: ops.Loop | ops.Scan, before: Types, initial: Types, after: Types) -> Types:
+        """The fixed point of the carried types: widened until the body returns what it takes."""
         carried = [t if is_empty_container(t) else without_elements(t) for t in initial]
         number = 1
         while True:
@@ -115,7 +115,7 @@ class ControlRules(Rules):
         if len(taken.shape) != len(returned.shape):
             return common
         shape = [
-            old if not _is_over(old, outer) or body.constraint_set.prove(equal(old, new)) else self.fresh()
+            old if not _uses_only(old, outer) or body.constraint_set.prove(equal(old, new)) else self.fresh()
             for old, new in zip(taken.shape, returned.shape, strict=True)
         ]
         return replace(common, shape=tuple(shape))
@@ -124,30 +124,32 @@ class ControlRules(Rules):
         count = iteration_count(op)
         returned = [output.type for output in body_results(op, op.body)]
         stages = zip((value.type for value in op.arguments), carried, returned)
-        results = [self._seen_from_outside(self._after(count, *types)) for types in stages]
+        results = [self._in_outer_symbols(self._type_after_loop(count, *types)) for types in stages]
         collected = returned[op.carried_count :]
         if any(type.shape is not None for type in collected):
             count = self.or_fresh(count)
-        return results + [self._seen_from_outside(type, count or 0) for type in collected]
+        return results + [self._in_outer_symbols(type, count or 0) for type in collected]
 
-    def _after(
+    def _type_after_loop(
         self, count: Size | None, initial: TensorType, taken: TensorType, returned: TensorType
     ) -> TensorType:
-        """A dim that every iteration changes by the same amount needs no symbol of its own."""
+        """A carried value's final type. A dim that grows by a constant each iteration gets a formula."""
         if count is None or taken.containers or not (initial.shape and taken.shape and returned.shape):
             return taken
         outer = self._outer_symbols()
         shape = (
-            first + count * (new - old) if not _is_over(old, outer) and _is_over(new - old, outer) else old
+            first + count * (new - old)
+            if not _uses_only(old, outer) and _uses_only(new - old, outer)
+            else old
             for first, old, new in zip(initial.shape, taken.shape, returned.shape, strict=True)
         )
         return replace(taken, shape=tuple(shape))
 
-    def _seen_from_outside(self, type: TensorType, *leading: Size) -> TensorType:
+    def _in_outer_symbols(self, type: TensorType, *leading: Size) -> TensorType:
         if type.shape is None:
             return type if is_empty_container(type) else without_elements(type)
         outer = self._outer_symbols()
-        dims = [dim if _is_over(dim, outer) else self.fresh() for dim in type.shape]
+        dims = [dim if _uses_only(dim, outer) else self.fresh() for dim in type.shape]
         return replace(without_elements(type), shape=(*leading, *dims))
 
     def _retyped(self, subgraph: Graph, types: Sequence[TensorType]) -> tuple[Graph, MirError | None]:
@@ -168,17 +170,17 @@ class ControlRules(Rules):
             raise
         except MirError as error:
             failure = error
-        vague = [replace(without_elements(type), shape=None) for type in types]
+        unranked = [replace(without_elements(type), shape=None) for type in types]
         try:
             with subgraph_pass(2):
-                return subgraph.replay(self.graph.subgraph(subgraph.name), vague), failure
+                return subgraph.replay(self.graph.subgraph(subgraph.name), unranked), failure
         except LimitError:
             raise
         except MirError:
             return subgraph.copy_inside(self.graph), failure
 
     def _lift_constraints(self, subgraph: Graph, is_skipped: Condition | None) -> None:
-        """Where sizes alone decide that a subgraph runs, its needs are known before the run."""
+        """Copies a subgraph's constraints to this graph, where sizes alone decide whether it runs."""
         if is_skipped is None:
             return
         outer = self._outer_symbols()
@@ -199,7 +201,7 @@ class ControlRules(Rules):
             op.reject(f"nests subgraphs more than {MAX_NESTING} deep.")
 
 
-def _is_over(size: Size, symbols: set[str]) -> bool:
+def _uses_only(size: Size, symbols: set[str]) -> bool:
     return not isinstance(size, Dim) or size.symbols <= symbols
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import at_least, divisible, equal
 from mir.symbolic.dim import Size
 
 
-class ConvolutionRules(Rules):
+class ConvolutionRules(ShapeRules):
     def visit_Conv(self, op: ops.Conv) -> Types:
         outputs, inputs, *window = self.dims(op.weight, op.spatial_rank + 2)
         self._require_groups(op, outputs)

@@ -12,14 +12,14 @@ from mir.base.errors import MirError
 from mir.core.types import BOOL, DType, Ratio, TensorType
 from mir.shapes.arithmetic import compute
 from mir.shapes.contents import Element, is_tracked, with_elements
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import at_least
 from mir.symbolic.dim import Size
 
 _INDEX_DTYPES = (np.int32, np.int64)
 
 
-class ElementwiseRules(Rules):
+class ElementwiseRules(ShapeRules):
     def visit_Unary(self, op: ops.Unary) -> Types:
         return self._elementwise(op, op.x.dtype)
 
@@ -71,7 +71,7 @@ class ElementwiseRules(Rules):
         return result
 
     def _result_span(self, op: ops.Elementwise) -> tuple[Size, Size] | None:
-        """Follows positions such as `arange(length) + past`, on their way to a table."""
+        """The least and the greatest result, for indices such as `arange(length) + past`."""
         if not any(operand.type.span for operand in op.inputs):
             return None
         if isinstance(op, ops.Cast):
@@ -81,7 +81,7 @@ class ElementwiseRules(Rules):
         a, b = self.span(op.a), self.span(op.b)
         if a is None or b is None:
             return None
-        # The extremes of the two are sure to meet only if they do not vary along the same axis.
+        # The bounds are reached only if the operands do not vary along the same axis.
         pairs = zip(reversed(op.a.dims), reversed(op.b.dims), strict=False)
         if a[0] != a[1] and b[0] != b[1] and not all(1 in pair for pair in pairs):
             return None

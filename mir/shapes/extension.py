@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.types import tensor_type
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 
 
-class ExtensionRules(Rules):
+class ExtensionRules(ShapeRules):
     def visit_Foreign(self, op: ops.Foreign) -> Types:
         return op.result_types
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from mir import ops
 from mir.core.types import INT64, TensorType, is_integer
 from mir.shapes import reals
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import any_of, at_least, equal
 from mir.symbolic.dim import Size, maximum, minimum
 
 
-class ImageRules(Rules):
+class ImageRules(ShapeRules):
     def visit_Resize(self, op: ops.Resize) -> Types:
         shape = list(self.check_axes(op.x, *op.axes))
         old = [shape[axis] for axis in op.axes]

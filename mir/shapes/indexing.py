@@ -9,12 +9,12 @@ from mir.base.errors import UnknownTypeError
 from mir.core.types import INT64, Array, Shape, TensorType
 from mir.core.value import Value
 from mir.shapes.contents import with_elements
-from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.rules import ShapeRules, Types, replaced
 from mir.symbolic.condition import any_of, at_least, equal
 from mir.symbolic.dim import Dim, Size, all_static
 
 
-class IndexingRules(Rules):
+class IndexingRules(ShapeRules):
     def visit_Gather(self, op: ops.Gather) -> Types:
         dims = self.check_axes(op.x, op.axis)
         if not 0 <= op.batch_dims <= op.axis:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 
 
-class IntegerRules(Rules):
+class IntegerRules(ShapeRules):
     def visit_IntegerL2Normalize(self, op: ops.IntegerL2Normalize) -> Types:
         return [TensorType(op.x.dtype, self.dims(op.x, least_rank=1))]
 

@@ -15,7 +15,7 @@ from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.shapes.arithmetic import IntegerArithmetic
 from mir.shapes.contents import with_elements
-from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.rules import ShapeRules, Types, replaced
 from mir.symbolic.condition import any_of, at_least, divisible, equal
 from mir.symbolic.dim import Dim, Size, all_static, ceil_div, expression_weight, maximum, minimum
 
@@ -25,7 +25,7 @@ _MAX_LENGTH_WEIGHT = 100
 """A slice's length names its input's several times, so a few slices in a row would pass the limit."""
 
 
-class LayoutRules(Rules):
+class LayoutRules(ShapeRules):
     def visit_Bitcast(self, op: ops.Bitcast) -> Types:
         if op.x.dtype is not None and op.x.dtype.itemsize != op.dtype.itemsize:
             self.refuse(f"{op.dtype} has another width")

@@ -8,14 +8,14 @@ from collections import Counter
 from mir import ops
 from mir.core.types import Shape, TensorType
 from mir.core.value import Value
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import divisible
 from mir.symbolic.dim import Size
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-class LinearRules(Rules):
+class LinearRules(ShapeRules):
     def visit_MatMul(self, op: ops.MatMul) -> Types:
         return [TensorType(self.same_dtype(op.a, op.b), self.product_shape(op.a, op.b))]
 

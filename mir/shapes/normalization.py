@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import divisible
 
 
-class NormalizationRules(Rules):
+class NormalizationRules(ShapeRules):
     def visit_BatchNorm(self, op: ops.Spatial) -> Types:
         dims = self.dims(op.x, least_rank=2)
         for vector in op.inputs[1:]:

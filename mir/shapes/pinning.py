@@ -42,7 +42,7 @@ def check_given_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> None:
         graph.constraint_set.check(sizes, sources)
 
 
-def find_culprit(op: Operation, symbols: frozenset[str] | None = None) -> str | None:
+def find_fixed_batch_reshape(op: Operation, symbols: frozenset[str] | None = None) -> str | None:
     """A Reshape shortly before `op` that has the batch size baked in.
 
     With a -1 in its target, such a Reshape takes any batch, and a later op is the first to fail.

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from mir import ops
 from mir.core.types import INT64, TensorType
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import at_least
 from mir.symbolic.dim import Size
 
 
-class PoolingRules(Rules):
+class PoolingRules(ShapeRules):
     def visit_WindowPool(self, op: ops.WindowPool) -> Types:
         _, _, plane = op.split_dims(self.dims(op.x, op.spatial_rank + 2))
         axes = op.geometry(plane, op.window_size)

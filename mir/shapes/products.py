@@ -1,4 +1,4 @@
-"""Equalities of products, such as two areas, taken apart into one for each symbol."""
+"""Splits an equality of products, such as two areas, into one equality for each symbol."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mir.symbolic.periodic import slope_of
 def paired_factors(a: Size, b: Size) -> list[tuple[Size, Size]]:
     """Pairs whose left sides multiply to `a` and whose right sides to `b`, times one positive number.
 
-    The two of a pair grow alike. Where the sizes do not come apart so, they are the only pair.
+    The two of a pair have the same slope. Where there is no such split, (a, b) is the only pair.
     """
     if isinstance(a, int) or isinstance(b, int) or len(a.symbols) < 2 or a.symbols != b.symbols:
         return [(a, b)]

@@ -126,7 +126,7 @@ def _as_ratio(real: Real) -> Ratio | None:
 
 @lru_cache(maxsize=64)
 def _fraction_for(scale: float, dtype: DType, also_ceiling: bool) -> Fraction | None:
-    """The fraction that a scale such as 0.6 stands for, if sizes scaled by the two round alike."""
+    """The simple fraction near a scale, as 3/5 for 0.6, if both give the same results on small sizes."""
     if not 0 < scale <= _MAX_EXACT_NUMERATOR:
         return None
     fraction = Fraction(scale).limit_denominator(_MAX_DENOMINATOR)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 
 
-class RecurrentRules(Rules):
+class RecurrentRules(ShapeRules):
     def visit_Recurrent(self, op: ops.RNN | ops.GRU | ops.LSTM) -> Types:
         dtype = self.same_dtype(op.x, op.weight, op.recurrence)
         directions, hidden = op.direction_count, self.dims(op.recurrence, 3)[2]

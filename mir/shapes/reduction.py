@@ -13,7 +13,7 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import INT64, Array, Shape, TensorType
 from mir.shapes.contents import with_elements
-from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.rules import ShapeRules, Types, replaced
 from mir.symbolic.condition import at_least
 from mir.symbolic.dim import Size, maximum, minimum
 
@@ -32,7 +32,7 @@ def reduced_shape(dims: Shape, axes: Sequence[int], keep_dims: bool) -> Shape:
     return tuple(dim for axis, dim in enumerate(dims) if axis not in axes)
 
 
-class ReductionRules(Rules):
+class ReductionRules(ShapeRules):
     def visit_Reduce(self, op: ops.Reduce) -> Types:
         if op.reduce_all and not op.keep_dims and op.x.shape is None:
             return [TensorType(op.x.dtype, ())]

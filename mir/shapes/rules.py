@@ -15,7 +15,7 @@ from mir.core.types import Array, DType, Ratio, Shape, TensorType, is_integer
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.shapes.contents import elements_of, is_tracked, with_elements
-from mir.shapes.pinning import find_culprit
+from mir.shapes.pinning import find_fixed_batch_reshape
 from mir.shapes.products import paired_factors
 from mir.symbolic.condition import FALSE, Condition, any_of, at_least, equal
 from mir.symbolic.dim import Dim, Size, extremum_operands, largest, smallest
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Types = Sequence[TensorType]
 
 
-class Rules(Visitor[Types]):
+class ShapeRules(Visitor[Types]):
     """The base of each family's rules. An instance infers the types of one op."""
 
     def __init__(self, graph: Graph, op: Operation) -> None:
@@ -104,7 +104,7 @@ class Rules(Visitor[Types]):
     def or_fresh(self, size: Size | None) -> Size:
         return self.fresh() if size is None else size
 
-    # What the op needs
+    # Constraints
 
     def refuse(self, problem: str) -> NoReturn:
         shown = [f"'{value.name}' {value.type}" for value in self.op.inputs[:6]]
@@ -113,11 +113,11 @@ class Rules(Visitor[Types]):
     def require(self, condition: Condition, problem: str) -> None:
         """Record a constraint. `problem` is the message if no size at all can meet it."""
         if condition == FALSE:
-            culprit = find_culprit(self.op)
-            self.refuse(problem if culprit is None else f"{problem}. It comes after {culprit}")
+            reshape = find_fixed_batch_reshape(self.op)
+            self.refuse(problem if reshape is None else f"{problem}. It comes after {reshape}")
         if not self.holds(condition):
-            culprit = find_culprit(self.op, condition.symbols)
-            label = self.op.label if culprit is None else f"{self.op.label} (after {culprit})"
+            reshape = find_fixed_batch_reshape(self.op, condition.symbols)
+            label = self.op.label if reshape is None else f"{self.op.label} (after {reshape})"
             self.graph.constraint_set.add(condition, label)
 
     def assume_formulas(self, *elements: object) -> None:
@@ -127,7 +127,7 @@ class Rules(Visitor[Types]):
                 self.graph.constraint_set.assume(element.formula)
 
     def require_equal(self, a: Size, b: Size, problem: str) -> None:
-        """Where no factor can make up for another, each must match: H * W and 4 * (H // 2) * (W // 2)."""
+        """Require a == b, factor by factor where that is equivalent: H * W and 4 * (H // 2) * (W // 2)."""
 
         def is_larger(x: Size, y: Size) -> bool:
             return all(map(self.holds, (at_least(x, y), at_least(x, 1), at_least(y, 0))))
@@ -205,7 +205,7 @@ class Rules(Visitor[Types]):
         return self._broadcast_of([*left, *right])
 
     def broadcast_to(self, value: Value | None, shape: Shape) -> None:
-        """Require that an operand stretches to a shape without adding to it."""
+        """Require that an operand broadcasts to exactly this shape."""
         if value is None or value.shape is None:
             return
         problem = f"'{value.name}' does not broadcast to {shape}"
@@ -219,7 +219,7 @@ class Rules(Visitor[Types]):
         return self.simplify(largest(sizes) * smallest([1, *sizes]))
 
     def _broadcast_members(self, size: Size) -> list[Size]:
-        """The sizes that were broadcast to give this one. Going back to them keeps it flat."""
+        """The sizes that were broadcast to give this one. Using them avoids nested maxima."""
         members = [each for each in extremum_operands(size) if each != 1]
         if len(members) < 2 or self._broadcast_of(members) != size:
             return [size]

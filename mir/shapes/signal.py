@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.shapes.rules import Rules, Types, replaced
+from mir.shapes.rules import ShapeRules, Types, replaced
 from mir.symbolic.condition import at_least
 
 
-class SignalRules(Rules):
+class SignalRules(ShapeRules):
     def visit_DFT(self, op: ops.DFT) -> Types:
         *dims, parts = self.check_axes(op.x, op.axis + 1)
         for condition in (at_least(parts, 1), at_least(2, parts)):

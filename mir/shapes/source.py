@@ -11,7 +11,7 @@ from mir.core.types import INT64, Ratio, TensorType
 from mir.core.weights import LazyArray
 from mir.shapes import reals
 from mir.shapes.contents import MAX_ELEMENTS, Element, is_tracked, with_elements
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import at_least
 from mir.symbolic.dim import ceil_div, maximum, minimum
 
@@ -19,7 +19,7 @@ _MAX_SCALES = 8
 _FLOAT64 = np.dtype(np.float64)
 
 
-class SourceRules(Rules):
+class SourceRules(ShapeRules):
     def visit_Constant(self, op: ops.Constant) -> Types:
         type = TensorType(op.data.dtype, tuple(op.data.shape))
         if op.quantization is not None or not is_tracked(type):

@@ -1,4 +1,4 @@
-"""What can still be said of an op's results when its rule needs a rank that is not known."""
+"""The fallback rules, for an operand of unknown rank: they give dtypes but no shapes."""
 
 from __future__ import annotations
 
@@ -6,21 +6,19 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import INT64, TensorType
 from mir.shapes.layout import LayoutRules
-from mir.shapes.rules import Rules, Types
+from mir.shapes.rules import ShapeRules, Types
 
 _INDICES = TensorType(INT64, None)
 
 
-class UnrankedRules(Rules):
+class UnrankedRules(ShapeRules):
     def visit_Operation(self, op: Operation, *arguments: object) -> Types:
-        return [TensorType(op.inputs[0].dtype, None)]
+        return self._moved(op) if op.moves_elements else [TensorType(op.inputs[0].dtype, None)]
 
     def _moved(self, op: Operation) -> Types:
         return [TensorType(op.inputs[0].dtype, None, op.inputs[0].quantization)]
 
-    visit_View = visit_Transpose = visit_Broadcast = visit_Tile = visit_Concat = _moved
-    visit_Slice = visit_Pad = visit_PixelRearrange = _moved
-    visit_Gather = visit_GatherElements = visit_GatherND = visit_Scatter = _moved
+    visit_Scatter = _moved
 
     def visit_Split(self, op: ops.Split) -> Types:
         return [*self._moved(op)] * LayoutRules(self.graph, op).split_count(op)

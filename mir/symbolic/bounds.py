@@ -11,7 +11,7 @@ from mir.symbolic.terms import Atom, Bound, Kind, Monomial, Terms
 
 Interval = tuple[Bound, Bound]
 
-# Opening a division costs 1 and splitting into cases costs more, which caps the work.
+# Expanding a division costs 1 and splitting into cases costs more, which caps the work.
 _EFFORT = 16
 _COST_OF_A_CASE = 2
 _MAX_SHIFTED_DEGREE = 6
@@ -84,7 +84,7 @@ def _grows_with_every_atom(terms: Terms) -> bool:
 
 
 def _lower_with_cancellation(terms: Terms, effort: int) -> Bound:
-    """Terms that share a symbol move together, which bounding them one by one ignores."""
+    """A lower bound that allows for terms that share a symbol, and so cancel in part."""
     if factors := poly.common_factors(terms):
         rest = poly.cancel(terms, factors)
         rest_interval = (_lower(rest, effort - 1), -_lower(poly.scale(rest, -1), effort // 2))
@@ -94,12 +94,12 @@ def _lower_with_cancellation(terms: Terms, effort: int) -> Bound:
         (atom, index)
         for index, (monomial, _) in enumerate(terms)
         for atom in monomial
-        if _can_open(atom, monomial)
+        if _can_expand(atom, monomial)
     ]
     if not candidates:
         return shifted
     atom, index = max(candidates, key=lambda candidate: candidate[0].depth)
-    return max(shifted, _lower_by_opening(terms, atom, index, effort))
+    return max(shifted, _lower_by_expanding(terms, atom, index, effort))
 
 
 def _lower_by_remainder(terms: Terms, effort: int) -> Bound:
@@ -116,7 +116,7 @@ def _lower_by_remainder(terms: Terms, effort: int) -> Bound:
     return -math.inf
 
 
-def _can_open(atom: Atom, monomial: Monomial) -> bool:
+def _can_expand(atom: Atom, monomial: Monomial) -> bool:
     if atom.kind is Kind.SYMBOL:
         return False
     if atom.kind is Kind.QUOTIENT and poly.as_constant(atom.operands[1]) is None:
@@ -124,8 +124,8 @@ def _can_open(atom: Atom, monomial: Monomial) -> bool:
     return all(other.low >= 0 for other in poly.without(monomial, (atom,)) or ())
 
 
-def _lower_by_opening(terms: Terms, atom: Atom, index: int, effort: int) -> Bound:
-    """Put the operands of an atom in its place, in the term at `index`."""
+def _lower_by_expanding(terms: Terms, atom: Atom, index: int, effort: int) -> Bound:
+    """A lower bound, found by replacing a quotient, minimum or maximum with its operands."""
     monomial, coefficient = terms[index]
     cofactor: Terms = ((poly.without(monomial, (atom,)) or (), coefficient),)
     rest = terms[:index] + terms[index + 1 :]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from mir.symbolic import rules
+from mir.symbolic import simplifier
 from mir.symbolic import terms as poly
 from mir.symbolic.bounds import interval, lower_bound
 from mir.symbolic.dim import Size, size_of, substitute, terms_of
@@ -63,7 +63,7 @@ class Relation:
     def _follows_from(self, atom: Atom, value: Terms) -> bool:
         if not value and any(a.kind is Kind.QUOTIENT for a in poly.all_atoms(self.terms)):
             return False  # The atom may be a divisor.
-        terms = rules.rewrite(self.terms, {atom: value}.get)
+        terms = simplifier.rewrite(self.terms, {atom: value}.get)
         if self.operator == "%":
             return poly.content(terms) % self.modulus == 0
         return not terms if self.operator == "==" else lower_bound(terms) >= 0
@@ -124,7 +124,7 @@ def equal(a: Size, b: Size) -> Condition:
     if isinstance(b, int):
         if isinstance(a, int):
             return FALSE
-        if (parts := rules.as_remainder(terms_of(a))) and 0 <= b < parts[1]:
+        if (parts := simplifier.as_remainder(terms_of(a))) and 0 <= b < parts[1]:
             return divisible(size_of(parts[0]) - b, parts[1])
     return _is_zero(terms_of(a - b))
 
@@ -140,10 +140,10 @@ def divisible(a: Size, n: Size) -> Condition:
     """`a % n == 0`. A symbolic `n` must not be zero."""
     if n == 0:
         return equal(a, 0)
-    dividend, divisor = rules.reduce_fraction(terms_of(a), terms_of(n))
+    dividend, divisor = simplifier.reduce_fraction(terms_of(a), terms_of(n))
     modulus = poly.as_constant(divisor)
     if modulus is None:
-        return _is_zero(rules.remainder(dividend, divisor))
+        return _is_zero(simplifier.remainder(dividend, divisor))
     return _is_multiple(dividend, abs(modulus))
 
 
@@ -214,10 +214,10 @@ def _is_zero(terms: Terms) -> Condition:
     if shared > 1:
         return _is_zero(poly.cancel(terms, divisor=shared))
     for signed in (terms, poly.scale(terms, -1)):
-        if parts := rules.as_remainder(signed):
+        if parts := simplifier.as_remainder(signed):
             return _is_multiple(*parts)
     if low == 0 or high == 0:
-        # Half of the equality is given. The other half may be plainer: S == min(S, 9) is S <= 9.
+        # Half of the equality is given. The other half may be simpler: S == min(S, 9) is S <= 9.
         half = _is_not_negative(terms if high == 0 else poly.scale(terms, -1))
         if all(_depth(relation.terms) < max(_depth(terms), 2) for relation in half.relations):
             return half
@@ -234,12 +234,12 @@ def _is_not_negative(terms: Terms) -> Condition:
         return FALSE
     if (shared := poly.content(poly.variable_part(terms))) > 1:
         return _is_not_negative(poly.cancel(terms, divisor=shared))
-    if (opened := _open_only_atom(terms)) is not None:
-        return opened
+    if (expanded := _expand_only_atom(terms)) is not None:
+        return expanded
     return _equality(terms) if high == 0 else Condition((Relation(">=", terms),))
 
 
-def _open_only_atom(terms: Terms) -> Condition | None:
+def _expand_only_atom(terms: Terms) -> Condition | None:
     """`terms >= 0` without its one quotient, minimum or maximum, where that can be said."""
     compound = [term for term in terms if any(atom.operands for atom in term[0])]
     if len(compound) != 1 or len(compound[0][0]) != 1 or abs(compound[0][1]) != 1:
@@ -247,7 +247,7 @@ def _open_only_atom(terms: Terms) -> Condition | None:
     (atom,), sign = compound[0]
     rest = poly.subtract(terms, (compound[0],))
     if atom.kind is Kind.QUOTIENT:
-        if (divisor := rules.constant_divisor(atom)) is None:
+        if (divisor := simplifier.constant_divisor(atom)) is None:
             return None
         scaled = poly.add(poly.scale(atom.operands[0], sign), poly.scale(rest, divisor))
         return _is_not_negative(scaled if sign > 0 else poly.shift(scaled, divisor - 1))

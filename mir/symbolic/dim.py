@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from mir.symbolic import rules
+from mir.symbolic import simplifier
 from mir.symbolic import terms as poly
 from mir.symbolic.bounds import Interval, interval
 from mir.symbolic.terms import Atom, Kind, Terms
@@ -62,16 +62,16 @@ class Dim:
                 return terms_of(values[atom.name])
             return None
 
-        return size_of(rules.rewrite(self._terms, replace))
+        return size_of(simplifier.rewrite(self._terms, replace))
 
     __add__ = __radd__ = _operator(poly.add)
     __mul__ = __rmul__ = _operator(poly.multiply)
     __sub__ = _operator(poly.subtract)
     __rsub__ = _operator(poly.subtract, reflected=True)
-    __floordiv__ = _operator(rules.floor_divide)
-    __rfloordiv__ = _operator(rules.floor_divide, reflected=True)
-    __mod__ = _operator(rules.remainder)
-    __rmod__ = _operator(rules.remainder, reflected=True)
+    __floordiv__ = _operator(simplifier.floor_divide)
+    __rfloordiv__ = _operator(simplifier.floor_divide, reflected=True)
+    __mod__ = _operator(simplifier.remainder)
+    __rmod__ = _operator(simplifier.remainder, reflected=True)
 
     def __neg__(self) -> Dim:
         return Dim(poly.scale(self._terms, -1))
@@ -174,7 +174,7 @@ def smallest(sizes: Iterable[Size]) -> Size:
 def _extremum(kind: Kind, sizes: list[Size]) -> Size:
     if (numbers := all_static(sizes)) is not None:
         return max(numbers) if kind is Kind.MAXIMUM else min(numbers)
-    return size_of(rules.extremum(kind, map(terms_of, sizes)))
+    return size_of(simplifier.extremum(kind, map(terms_of, sizes)))
 
 
 def all_static(sizes: Sequence[object]) -> list[int] | None:

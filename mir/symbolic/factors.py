@@ -1,4 +1,4 @@
-"""Polynomials as products of factors that share no symbol, as an area is a height times a width."""
+"""Factorises polynomials into factors that share no symbol: H*W - 2*H is H * (W - 2)."""
 
 from __future__ import annotations
 

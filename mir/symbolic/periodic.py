@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from mir.symbolic import terms as poly
 from mir.symbolic.condition import Condition, Relation
-from mir.symbolic.rules import constant_divisor
+from mir.symbolic.simplifier import constant_divisor
 from mir.symbolic.terms import Atom, Bound, Kind, Terms
 
 MAX_SIZES_TRIED = 1 << 18
-_MAX_MAGNITUDE = 1 << 40  # Keeps the trials within int64.
+_MAX_MAGNITUDE = 1 << 40  # Keeps the values within int64.
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -40,8 +40,8 @@ class _Growth:
 
 
 @dataclass(frozen=True)
-class Trials:
-    """Sizes that stand for all: after them, the last `period` repeat until `high`."""
+class Enumeration:
+    """Finitely many sizes that decide a condition: its results on the last `period` repeat up to `high`."""
 
     sizes: Integers
     period: int
@@ -80,8 +80,8 @@ def only_symbol(expressions: Iterable[Terms]) -> Atom | None:
     return found.pop() if len(found) == 1 else None
 
 
-def plan_trials(conditions: Iterable[Condition], low: Bound, high: Bound) -> Trials | None:
-    """Trials that decide the conditions over `low..high`; None if there are no such trials."""
+def plan_enumeration(conditions: Iterable[Condition], low: Bound, high: Bound) -> Enumeration | None:
+    """The sizes that decide the conditions over `low..high`; None if they are too many, or not periodic."""
     if isinstance(low, float) or abs(low) > _MAX_MAGNITUDE:
         return None
     start, period = low, 1
@@ -93,11 +93,11 @@ def plan_trials(conditions: Iterable[Condition], low: Bound, high: Bound) -> Tri
     end = int(min(start + period, high + 1))
     if end - low > MAX_SIZES_TRIED:
         return None
-    return Trials(np.arange(low, end, dtype=np.int64), period, high)
+    return Enumeration(np.arange(low, end, dtype=np.int64), period, high)
 
 
 def is_periodic(condition: Condition) -> bool:
-    """Whether trials can decide it, given that it has one symbol."""
+    """Whether enumerating sizes can decide it, given that it has one symbol."""
     patterns = map(_pattern, condition.relations)
     return all(each is not None and sum(each) < MAX_SIZES_TRIED for each in patterns)
 

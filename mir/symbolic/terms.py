@@ -1,6 +1,6 @@
 """The representation behind `Dim`: polynomials with integer coefficients over atoms.
 
-An atom is whatever a polynomial cannot look into: a symbol, a floor division, a minimum or a
+An atom is a variable of the polynomial: a symbol, a floor division, a minimum or a
 maximum. Polynomials are sorted tuples, so equal ones compare equal and hash alike.
 """
 

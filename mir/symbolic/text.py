@@ -1,4 +1,4 @@
-"""Polynomials as Python-like text. `dim_parser` reads it back."""
+"""Polynomials as Python-like text. `parser` reads it back."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 
 from mir.symbolic import terms as poly
 from mir.symbolic.factors import factorise
-from mir.symbolic.rules import as_remainder, constant_divisor
+from mir.symbolic.simplifier import as_remainder, constant_divisor
 from mir.symbolic.terms import Atom, Kind, Monomial, Terms
 
 PLAIN_NAME = r"[^\W\d]\w*"

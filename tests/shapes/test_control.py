@@ -72,7 +72,7 @@ def test_what_a_branch_chosen_by_a_size_needs_is_known_before_the_run():
     x = b.tensor("A")
     fold = lambda s, v: s.add(ops.Reshape(s.add(ops.Reshape(v, s.ints([2, -1]))), s.ints([-1])))  # noqa: E731
     branch_on(b, b.binary(ops.Greater, b.size(x, 0), 3), x, fold, same)
-    assert [each.text for each in b.graph.constraint_set.plain()] == ["A in 1..4, 6, 8, 10, ..."]
+    assert [each.text for each in b.graph.constraint_set.summaries()] == ["A in 1..4, 6, 8, 10, ..."]
 
 
 def test_a_counted_loop_stacks_as_many_results_as_it_has_trips():

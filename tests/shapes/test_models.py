@@ -89,7 +89,7 @@ def test_the_detector_accepts_just_the_sizes_at_which_it_runs():
 
 def test_the_detector_says_which_heights_it_takes():
     graph = mir.load(shared_model(DETECTOR), shapes={"x": (1, 3, "H", 32)})
-    (heights,) = graph.constraint_set.plain()
+    (heights,) = graph.constraint_set.summaries()
     assert heights.text.endswith("29..32, 61..64, 93..96, ...")
     assert all(op.startswith("Add") for op in heights.ops)
     with pytest.raises(mir.MirError, match=r"(?s)Add .* so H = 50\..*H = 32 or 61"):

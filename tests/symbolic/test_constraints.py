@@ -118,15 +118,15 @@ def test_the_valid_sizes_of_one_symbol_are_exact():
         ([equal(H, W)], "H == W"),
     ],
 )
-def test_plain_form(conditions, text):
-    assert [each.text for each in constraints_of(*conditions).plain()] == [text]
+def test_summarize(conditions, text):
+    assert [each.text for each in constraints_of(*conditions).summaries()] == [text]
 
 
 def test_a_refusal_gives_the_nearest_sizes_that_meet_every_constraint():
     constraints = constraints_of(divisible(H, 2), divisible(H, 3))
-    with pytest.raises(MirError) as refusal:
+    with pytest.raises(MirError) as violation_error:
         constraints.check({"H": 33}, {"H": "input 'x' has shape (33,)"})
-    assert str(refusal.value) == (
+    assert str(violation_error.value) == (
         "op0 needs H % 2 == 0, but input 'x' has shape (33,), so H = 33.\nNearest valid: H = 30 or 36."
     )
 

@@ -16,7 +16,7 @@ from mir.graph.loops import row_type, widened
 from mir.importing.attributes import UnsupportedError
 from mir.shapes.contents import without_elements
 from mir.shapes.emptiness import may_change_when_empty
-from mir.shapes.repetition import subgraph_pass
+from mir.shapes.loops import subgraph_pass
 
 from ..file.graphs import Body
 from .node import Lowered, Node, as_scalar, lowers, wrap_axis

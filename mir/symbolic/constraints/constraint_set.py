@@ -1,4 +1,4 @@
-"""What a graph needs of its symbols in order to run."""
+"""The constraints that a graph's ops put on its symbols."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from mir.base.errors import MirError
 from mir.symbolic.condition import FALSE, TRUE, Condition, any_of, conjuncts, prove
+from mir.symbolic.constraints.enumeration import reduce_by_enumeration, simplify_by_enumeration
 from mir.symbolic.constraints.facts import Facts
 from mir.symbolic.constraints.sizes import solve
-from mir.symbolic.constraints.text import PlainConstraint, plain_form, refusal
-from mir.symbolic.constraints.trials import reduce_by_trial, simplify_by_trial
+from mir.symbolic.constraints.text import ConstraintSummary, summarize, violation_error
 from mir.symbolic.dim import Dim, Size, largest, size_of, terms_of
 from mir.symbolic.periodic import only_symbol
 from mir.symbolic.rounding import FloatFormula
@@ -72,7 +72,7 @@ class ConstraintSet:
                 self.add(part, op)
             return
         if self._is_shared:
-            self._take_own_tables()
+            self._unshare_tables()
         for older in self._related(reduced):
             if older.condition.symbols == reduced.symbols and reduced.implies(older.condition):
                 del self._constraints[older.condition]
@@ -104,11 +104,11 @@ class ConstraintSet:
             return size
         if size not in self._simplified:
             terms = self._facts.simplify(terms_of(size))
-            self._simplified[size] = size_of(simplify_by_trial(terms, self._conditions_on))
+            self._simplified[size] = size_of(simplify_by_enumeration(terms, self._conditions_on))
         return self._simplified[size]
 
     def largest(self, sizes: Iterable[Size]) -> Size:
-        """Their maximum, without those that the bounds on the symbols keep from being it."""
+        """Their maximum, simplified by the known bounds on the symbols."""
         narrowed = (size_of(self._facts.narrow(terms_of(size))) for size in dict.fromkeys(sizes))
         return size_of(self._facts.widen(terms_of(largest(narrowed))))
 
@@ -131,9 +131,9 @@ class ConstraintSet:
         chosen = self._constraints.values() if involving is None else self._on_symbols(involving)
         checked = [each for each in chosen if bindings.keys() >= each.condition.symbols]
         if not all(constraint.condition.holds(bindings) for constraint in checked):
-            raise refusal(checked, bindings, sources or {})
+            raise violation_error(checked, bindings, sources or {})
 
-    def plain(self) -> list[PlainConstraint]:
+    def summaries(self) -> list[ConstraintSummary]:
         """The constraints as a user would say them, such as "H in 29..32, 61..64, ..."."""
         # What each symbol needs on its own may imply an earlier constraint on several.
         reordered = ConstraintSet()
@@ -141,8 +141,8 @@ class ConstraintSet:
             for constraint in sorted(self, key=lambda each: len(each.condition.symbols)):
                 reordered.add(constraint.condition, constraint.op)
         except MirError:
-            return plain_form(self)
-        return plain_form(reordered)
+            return summarize(self)
+        return summarize(reordered)
 
     def _conditions_on(self, name: str) -> list[Condition]:
         conditions = (constraint.condition for constraint in self._by_symbol.get(name, ()))
@@ -154,21 +154,21 @@ class ConstraintSet:
     def _on_symbols(self, names: Iterable[str]) -> list[Constraint]:
         return list(dict.fromkeys(c for name in sorted(names) for c in self._by_symbol.get(name, ())))
 
-    def _take_own_tables(self) -> None:
+    def _unshare_tables(self) -> None:
         self._constraints = dict(self._constraints)
         self._by_symbol = {name: list(each) for name, each in self._by_symbol.items()}
         self._facts = self._facts.copy()
         self._is_shared = False
 
     def _reduce(self, condition: Condition) -> Condition:
-        """What is left to ask, given the constraints."""
+        """The condition, simplified under the constraints: TRUE if they imply it."""
         if prove(condition) is not None:
             return condition
         if condition not in self._reduced:
-            self._reduced[condition] = self._reduce_afresh(condition)
+            self._reduced[condition] = self._reduce_uncached(condition)
         return self._reduced[condition]
 
-    def _reduce_afresh(self, condition: Condition) -> Condition:
+    def _reduce_uncached(self, condition: Condition) -> Condition:
         if condition in self._constraints:
             return TRUE
         options = []
@@ -179,7 +179,7 @@ class ConstraintSet:
                 remainder = self.simplify(size_of(relation.terms) % relation.modulus)
                 if isinstance(remainder, int):
                     options[-1] = FALSE if remainder else TRUE
-        reduced = reduce_by_trial(any_of(*options), self._conditions_on)
+        reduced = reduce_by_enumeration(any_of(*options), self._conditions_on)
         if any(known.condition.implies(reduced) for known in self._related(reduced)):
             return TRUE
         return reduced

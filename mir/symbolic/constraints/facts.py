@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from mir.symbolic import rules
+from mir.symbolic import simplifier
 from mir.symbolic import terms as poly
 from mir.symbolic.condition import Relation
 from mir.symbolic.terms import Atom, Bound, Kind, Monomial, Terms
@@ -19,10 +19,10 @@ class Facts:
     """Atoms that equal something simpler."""
 
     narrowed: dict[Atom, Atom] = field(default_factory=dict)
-    """For a bounded symbol, a twin that carries the bounds, so that arithmetic can use them."""
+    """For a bounded symbol, a copy that carries the bounds, so that arithmetic can use them."""
 
     originals: dict[Atom, Atom] = field(default_factory=dict)
-    """The symbol of each twin."""
+    """The inverse of `narrowed`."""
 
     exact: dict[Atom, tuple[Terms, int]] = field(default_factory=dict)
     """Quotients `x // n` that leave no remainder, with their x and n."""
@@ -45,7 +45,7 @@ class Facts:
         def is_simpler(atom: Atom, value: Terms) -> bool:
             if atom.kind is not Kind.SYMBOL:
                 return poly.weight(poly.variable_part(value)) <= atom.weight + 1
-            # An input's size is known from the start, so it never gives way to one from data.
+            # An input's size is known from the start, so it is never replaced by a data-dependent one.
             others = [each for each in poly.all_atoms(value) if each.kind is Kind.SYMBOL]
             return atom.low < 1 or all(other.low >= 1 for other in others)
 
@@ -78,12 +78,12 @@ class Facts:
             self.replacements[atom] = poly.constant(int(low))
         elif low < high and (low, high) != (known.low, known.high):
             self.originals.pop(known, None)
-            twin = self.narrowed[atom] = poly.make_atom(Kind.SYMBOL, atom.name, (), low, high)
-            self.originals[twin] = atom
+            bounded = self.narrowed[atom] = poly.make_atom(Kind.SYMBOL, atom.name, (), low, high)
+            self.originals[bounded] = atom
 
     def _learn_multiple(self, terms: Terms, modulus: int) -> None:
-        quotient = rules.floor_divide(terms, poly.constant(modulus))
-        if (atom := poly.as_atom(quotient)) is not None and rules.constant_divisor(atom):
+        quotient = simplifier.floor_divide(terms, poly.constant(modulus))
+        if (atom := poly.as_atom(quotient)) is not None and simplifier.constant_divisor(atom):
             if atom not in self.exact:
                 variable = poly.variable_part(atom.operands[0])
                 self.exact_by_dividend[variable] = (*self.exact_by_dividend.get(variable, ()), atom)
@@ -93,9 +93,9 @@ class Facts:
         for _ in range(_MAX_ROUNDS):
             before = terms
             if self.replacements:
-                terms = rules.rewrite(terms, self.replacements.get)
+                terms = simplifier.rewrite(terms, self.replacements.get)
             if self.exact:
-                terms = self._cancel_exact(rules.rewrite(terms, self._drop_rounding))
+                terms = self._cancel_exact(simplifier.rewrite(terms, self._drop_rounding))
             if self.narrowed:
                 terms = self.widen(self.narrow(terms))
             if terms == before:
@@ -103,7 +103,7 @@ class Facts:
         return terms
 
     def narrow(self, terms: Terms) -> Terms:
-        """The expression over the twins."""
+        """The expression with each symbol replaced by its bounded copy."""
         return _rename(terms, self.narrowed)
 
     def widen(self, terms: Terms) -> Terms:
@@ -111,7 +111,7 @@ class Facts:
 
     def _drop_rounding(self, atom: Atom) -> Terms | None:
         """Where n divides x, `(x + 1) // n` is `x // n`."""
-        divisor = rules.constant_divisor(atom)
+        divisor = simplifier.constant_divisor(atom)
         if divisor is None or atom in self.exact:
             return None
         dividend = atom.operands[0]
@@ -123,7 +123,7 @@ class Facts:
         )
         if not excess:
             return None
-        return rules.floor_divide(poly.shift(dividend, -excess), atom.operands[1])
+        return simplifier.floor_divide(poly.shift(dividend, -excess), atom.operands[1])
 
     def _known_residue(self, variable: Terms) -> tuple[int, int]:
         """An n and r for which `variable % n == r`."""
@@ -136,7 +136,7 @@ class Facts:
             # The fact is `(dividend // inner) % modulus == 0`. It fixes the residue only if the
             # inner division is exact, too.
             inner, offset = divisor // modulus, poly.constant_part(dividend)
-            if rules.floor_divide(dividend, poly.constant(inner)) != multiple:
+            if simplifier.floor_divide(dividend, poly.constant(inner)) != multiple:
                 continue
             if divisor % step == 0 and step % inner == 0 and (residue + offset) % inner == 0:
                 step, residue = divisor, -offset % divisor
@@ -144,7 +144,7 @@ class Facts:
 
     def _as_exact(self, atom: Atom) -> tuple[Terms, int] | None:
         """The x and n of a quotient that leaves no remainder. If `x // 4` leaves none, nor does `x // 2`."""
-        if atom in self.exact or (divisor := rules.constant_divisor(atom)) is None:
+        if atom in self.exact or (divisor := simplifier.constant_divisor(atom)) is None:
             return self.exact.get(atom)
         dividend = atom.operands[0]
         step, residue = self._known_residue(poly.variable_part(dividend))
@@ -162,13 +162,13 @@ class Facts:
                     dividend, modulus = exact
                     shared = math.gcd(coefficient, modulus)
                     coefficient //= shared
-                    factor = rules.floor_divide(dividend, poly.constant(modulus // shared))
-                elif atom.kind is Kind.QUOTIENT and rules.constant_divisor(atom) is None:
-                    factor = rules.floor_divide(*map(self._cancel_exact, atom.operands))
+                    factor = simplifier.floor_divide(dividend, poly.constant(modulus // shared))
+                elif atom.kind is Kind.QUOTIENT and simplifier.constant_divisor(atom) is None:
+                    factor = simplifier.floor_divide(*map(self._cancel_exact, atom.operands))
                 product = poly.multiply(product, factor)
             pairs += poly.scale(product, coefficient)
         return poly.collect(pairs)
 
 
 def _rename(terms: Terms, renamed: dict[Atom, Atom]) -> Terms:
-    return rules.rewrite(terms, lambda a: poly.of_atom(renamed[a]) if a in renamed else None)
+    return simplifier.rewrite(terms, lambda a: poly.of_atom(renamed[a]) if a in renamed else None)

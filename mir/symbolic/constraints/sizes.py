@@ -11,7 +11,7 @@ import numpy as np
 
 from mir.symbolic import terms as poly
 from mir.symbolic.condition import TRUE, Condition
-from mir.symbolic.periodic import Flags, only_symbol, plan_trials
+from mir.symbolic.periodic import Flags, only_symbol, plan_enumeration
 from mir.symbolic.terms import Bound
 from mir.symbolic.text import format_name
 
@@ -145,7 +145,7 @@ def solve(conditions: Iterable[Condition], low: Bound) -> ValidSizes | None:
             low, high = max(low, limits[0]), min(high, limits[1])
         elif condition != TRUE:
             others.append(condition)
-    trials = plan_trials(others, low, high)
-    if trials is None:
+    enumeration = plan_enumeration(others, low, high)
+    if enumeration is None:
         return None
-    return ValidSizes(int(low), high, trials.all_hold(others), trials.period)
+    return ValidSizes(int(low), high, enumeration.all_hold(others), enumeration.period)

@@ -1,4 +1,4 @@
-"""Constraints in plain form, and the message that refuses a run."""
+"""Summaries of constraints for users, and the error for a run that violates one."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_REPORTED = 4
 
 
 @dataclass(frozen=True)
-class PlainConstraint:
+class ConstraintSummary:
     """One statement such as "H in 29..32, 61..64, ...", and the constraints that it sums up."""
 
     text: str
@@ -36,7 +36,7 @@ class PlainConstraint:
         return f"{self.text}  ({', '.join(self.ops)})"
 
 
-def plain_form(constraints: Iterable[Constraint]) -> list[PlainConstraint]:
+def summarize(constraints: Iterable[Constraint]) -> list[ConstraintSummary]:
     """One statement for each symbol's own constraints, and one for each of the others."""
     groups: dict[object, list[Constraint]] = {}
     for constraint in constraints:
@@ -46,16 +46,18 @@ def plain_form(constraints: Iterable[Constraint]) -> list[PlainConstraint]:
     for group in groups.values():
         name, *others = group[0].condition.symbols
         conditions = [constraint.condition for constraint in group]
-        sizes = None if others else solve(conditions, _least(conditions[0], name))
+        sizes = None if others else solve(conditions, _lower_bound(conditions[0], name))
         if sizes is None:
-            statements += [PlainConstraint(str(each.condition), (each,)) for each in group]
+            statements += [ConstraintSummary(str(each.condition), (each,)) for each in group]
         else:
-            statements.append(PlainConstraint(sizes.describe(name), tuple(group)))
+            statements.append(ConstraintSummary(sizes.describe(name), tuple(group)))
     return statements
 
 
-def refusal(checked: list[Constraint], bindings: Mapping[str, int], sources: Mapping[str, str]) -> MirError:
-    """Say what is broken, by which values, and which values near them would do."""
+def violation_error(
+    checked: list[Constraint], bindings: Mapping[str, int], sources: Mapping[str, str]
+) -> MirError:
+    """An error that names the violated constraints, the sizes given, and the nearest valid ones."""
     lines = []
     reported: set[str] = set()
     for constraint in checked:
@@ -72,7 +74,7 @@ def refusal(checked: list[Constraint], bindings: Mapping[str, int], sources: Map
         remedies = [
             f"{format_name(name)} = {' or '.join(map(str, sizes))}"
             for name in sorted(names)
-            if _least(constraint.condition, name) >= 1  # The user cannot choose the others.
+            if _lower_bound(constraint.condition, name) >= 1  # The user cannot choose the others.
             and (sizes := nearest_valid(checked, bindings, name))
         ]
         if remedies:
@@ -81,9 +83,9 @@ def refusal(checked: list[Constraint], bindings: Mapping[str, int], sources: Map
 
 
 def nearest_valid(checked: list[Constraint], bindings: Mapping[str, int], name: str) -> list[int]:
-    """The closest sizes on either side that would do, if the other symbols stay as they are."""
+    """The closest valid sizes below and above, if the other symbols stay as they are."""
     conditions = [each.condition for each in checked if name in each.condition.symbols]
-    low, size = _least(conditions[0], name), bindings[name]
+    low, size = _lower_bound(conditions[0], name), bindings[name]
     others = {other: value for other, value in bindings.items() if other != name}
     try:
         sizes = solve([condition.substitute(others) for condition in conditions], low)
@@ -107,6 +109,6 @@ def _holds(condition: Condition, bindings: Mapping[str, int]) -> bool:
         return False
 
 
-def _least(condition: Condition, name: str) -> Bound:
+def _lower_bound(condition: Condition, name: str) -> Bound:
     atoms = (atom for relation in condition.relations for atom in poly.all_atoms(relation.terms))
     return next(atom.low for atom in atoms if not atom.operands and atom.name == name)

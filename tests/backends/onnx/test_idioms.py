@@ -44,7 +44,7 @@ def test_dims_and_constraints_are_plain_and_exact(nodes, shape, constraints):
     model = parse(HEADER + nodes + "}")
     graph = mir.load(model)
     assert str(graph.outputs[0].shape) == shape
-    assert [each.text for each in graph.constraint_set.plain()] == constraints
+    assert [each.text for each in graph.constraint_set.summaries()] == constraints
     for height, width in itertools.product((1, 3, 4, 6, 8), (2, 3, 4, 12)):
         sizes, feeds = {"H": height, "W": width}, {"x": floats(2, height, width, 3)}
         if not accepts(graph, sizes):

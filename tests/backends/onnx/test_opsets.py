@@ -294,6 +294,6 @@ def test_an_average_that_counts_padding_over_a_short_input(opset):
 def test_a_frame_of_an_stft_must_fit():
     model, _ = one_node("STFT", 17, [floats(2, 9, 1), np.int64(2), floats(6)], constant=[1, 2])
     graph = mir.load(model, shapes={"x0": (2, "L", 1)})
-    assert [each.text for each in graph.constraint_set.plain()] == ["L >= 6"]
+    assert [each.text for each in graph.constraint_set.summaries()] == ["L >= 6"]
     assert [graph.outputs[0].shape[1].evaluate({"L": length}) for length in (6, 7, 8)] == [1, 1, 2]
     assert "max" not in str(graph.outputs[0].shape)

@@ -1,4 +1,4 @@
-"""How often a subgraph runs, and how often it may be typed."""
+"""A loop's trip count, and the limit on passes of inference over nested loops."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mir.symbolic.dim import Size, maximum
 if TYPE_CHECKING:
     from mir.graph.graph import Graph
 
-_MOST_PASSES = 2**MAX_WIDENED_LOOPS
+_MAX_PASSES = 2**MAX_WIDENED_LOOPS
 _passes = ContextVar("passes", default=1)
 
 
@@ -39,9 +39,9 @@ def iteration_count(op: ops.Loop | ops.Scan) -> Size | None:
 def subgraph_pass(number: int) -> Iterator[None]:
     """Each pass over a subgraph repeats all the passes over those inside it, so the numbers multiply."""
     passes = _passes.get() * number
-    if passes > _MOST_PASSES:
+    if passes > _MAX_PASSES:
         raise LimitError(
-            f"its shapes take more than {_MOST_PASSES} passes to settle, which is the limit. "
+            f"its shapes take more than {_MAX_PASSES} passes to settle, which is the limit. "
             f"That happens where loops whose variables change shape nest more than {MAX_WIDENED_LOOPS} deep."
         )
     token = _passes.set(passes)

@@ -133,7 +133,7 @@ def _extremum(kind: Kind, operands: tuple[Terms, ...]) -> Terms:
 
 
 def _probe(operands: tuple[Terms, ...], sign: int) -> dict[Terms, list[int]]:
-    """Each operand at some sample sizes. Among many, that spares most attempts at a proof."""
+    """Each operand at some sample sizes. A counterexample among them saves an attempt at a proof."""
     if len(operands) < _FEWEST_PROBED:
         return {operand: [] for operand in operands}
     atoms = {atom for operand in operands for atom in poly.all_atoms(operand) if not atom.operands}
