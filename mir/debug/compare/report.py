@@ -76,7 +76,10 @@ class Findings:
         """In the reference and in the subject, the ops between the tensors that agree and the fault."""
         if self.fault is None:
             return [], []
-        agreeing = [pair for pair in self.pairs if pair.agrees]
+        later = self.pairs[self.pairs.index(self.fault) :]
+        # In isolation, a Transpose after the fault agrees with the very tensor that the fault is paired with.
+        repeats = {pair.subject for pair in later if pair.reference is self.fault.reference}
+        agreeing = [pair for pair in self.pairs if pair.agrees and pair.subject not in repeats]
         return (
             _ops_since({self.fault.equals, *(pair.reference for pair in agreeing)}, self.fault.reference),
             _ops_since({pair.subject for pair in agreeing}, self.fault.subject),

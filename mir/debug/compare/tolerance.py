@@ -209,7 +209,9 @@ class Tolerances:
         near_ours, near_theirs = self._since(value, matched), self._since(partner, matched)
         own = near_ours.float_limit(near_theirs)
         if self._is_conversion and (near_ours.rounds_operands or near_theirs.rounds_operands):
-            own = max(own, _DYNAMIC_ROUNDING)
+            # A format without such ops computes them in floats, which leaves out the whole rounding error.
+            both_round = near_ours.rounds_operands and near_theirs.rounds_operands
+            own = max(own, _DYNAMIC_ROUNDING if both_round else _QUANTIZED_OP)
         upstream = max(ours.float_limit(theirs), own)
         return Tolerance(self._given, own, upstream, is_requantized, self._is_conversion)
 
