@@ -78,7 +78,12 @@ class ElementwiseKernels(Visitor[Any]):
     visit_Expm1 = _real(np.expm1)
     visit_Log = _real(np.log)
     visit_Log1p = _real(np.log1p)
+    visit_Log2 = _real(special.in_float64(np.log2))
+    visit_Log10 = _real(special.in_float64(np.log10))
     visit_Erf = _real(special.erf)
+    visit_Erfc = _real(special.from_scipy("erfc"))
+    visit_Erfinv = _real(special.from_scipy("erfinv"))
+    visit_Lgamma = _real(special.lgamma)
     visit_Atan2 = _real(np.arctan2)
 
     visit_Floor = _rounding(np.floor)

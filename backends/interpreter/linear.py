@@ -37,6 +37,13 @@ class LinearKernels(Visitor[Any]):
     def visit_Determinant(self, op: ops.Determinant, x: Array) -> Array:
         return np.asarray(np.linalg.det(x))
 
+    @in_floats
+    def visit_Solve(self, op: ops.Solve, a: Array, b: Array) -> Array:
+        try:
+            return np.asarray(np.linalg.solve(a, b))
+        except np.linalg.LinAlgError:
+            op.reject("is given a singular matrix, which has no inverse.")
+
     @widened
     def visit_Attention(
         self, op: ops.Attention, query: Array, key: Array, value: Array, mask: Array | None = None

@@ -54,6 +54,25 @@ def erf(x: Array) -> Array:
     return _in_blocks(_erf, x)
 
 
+def in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """numpy's float32 logarithms may be an ULP off, even at a power of their base."""
+    return lambda x: function(x.astype(np.float64))
+
+
+def from_scipy(name: str) -> Callable[[Array], Array]:
+    def function(x: Array) -> Array:
+        import scipy.special  # slow to import
+
+        return np.asarray(getattr(scipy.special, name)(x))
+
+    return in_float64(function)
+
+
+def lgamma(x: Array) -> Array:
+    """As in C, where scipy gives minus infinity for itself."""
+    return np.where(np.isinf(x), np.inf, from_scipy("gammaln")(x))
+
+
 def gelu(x: Array) -> Array:
     return _in_blocks(lambda x: x * (0.5 + 0.5 * _erf(x * math.sqrt(0.5))), x)
 

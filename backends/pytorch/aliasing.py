@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
+from .file.program import Json, hints
 from .ops import Complex, TorchBuilder
+from .ops.complexes import view_as_complex, view_as_real
 from .ops.indexing import scatter_through, select_scatter, slice_scatter
 from .ops.table import words
-from .program import Json, hints
 
 Content = Value | Complex
 
@@ -27,25 +29,26 @@ _REARRANGING = words(
     narrow numpy_T permute select slice split split_with_sizes swapaxes swapdims t tensor_split
     transpose unbind unfold unsafe_chunk unsafe_split unsafe_split_with_sizes vsplit"""
 )
+_OF_COMPLEX = words("imag real view_as_complex view_as_real")
 _OPAQUE = words(
     """_conj _neg_view _reshape_alias as_strided atleast_1d atleast_2d atleast_3d broadcast_tensors
-    cartesian_prod conj einsum imag linalg_diagonal meshgrid real resize resolve_conj resolve_neg
-    sum_to_size view_as_complex view_as_real"""
+    cartesian_prod conj conj_physical einsum linalg_diagonal meshgrid resize resolve_conj resolve_neg
+    sum_to_size"""
 )
-VIEWS = _SAME_ORDER | _REARRANGING | _OPAQUE
+VIEWS = _SAME_ORDER | _REARRANGING | _OF_COMPLEX | _OPAQUE
 """The functions whose result may share its operand's memory."""
 
 
 @dataclass
 class Storage:
     version: int = 0
-    doubt: str | None = None
+    untracked: str | None = None
     """Why a write to it could not be followed to everything that it changes."""
-    spoil: Callable[[Value], Value] | None = None
+    overwritten: Callable[[Value], Value] | None = None
     """Set by such a write. It gives a Foreign op's result in place of what a tensor held before."""
 
-    def lose(self, spoil: Callable[[Value], Value]) -> None:
-        self.version, self.spoil = self.version + 1, spoil
+    def invalidate(self, overwritten: Callable[[Value], Value]) -> None:
+        self.version, self.overwritten = self.version + 1, overwritten
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,17 @@ class View:
     options: dict[str, Any]
     apply: Callable[[Any], Any]
 
-    def write_back(self, b: TorchBuilder, parent: Value, written: Value) -> Value:
+    def write_back(self, b: TorchBuilder, parent: Any, written: Any) -> Content:
+        """The parent, once the view holds `written`."""
+        if self.function == "view_as_real":
+            return view_as_complex(b, written)
+        if self.function == "view_as_complex":
+            return view_as_real(b, written)
+        if self.function in ("real", "imag"):
+            return replace(parent, **{self.function: written}) if isinstance(parent, Complex) else written
+        return on_parts(functools.partial(self._write_elements, b), parent, written)
+
+    def _write_elements(self, b: TorchBuilder, parent: Value, written: Value) -> Value:
         if self.function in _SAME_ORDER:
             return b.reshape_like(written, parent)
         if self.function == "slice":
@@ -84,8 +97,8 @@ class Tensor:
         if callable(tensor.content):
             tensor.content = tensor.content()
         content = tensor.content
-        if self.storage.spoil is not None and tensor.version != self.storage.version:
-            content = _on_parts(self.storage.spoil, content)
+        if self.storage.overwritten is not None and tensor.version != self.storage.version:
+            content = on_parts(self.storage.overwritten, content)
             tensor.content, tensor.version = content, self.storage.version
         for tensor, view in reversed(stale):
             content = view.apply(content)
@@ -99,15 +112,15 @@ class Tensor:
 
     def written(self, b: TorchBuilder, content: Content) -> list[tuple[Tensor, Content]]:
         """What a write would make of this tensor and of those that it is a view of. See `commit`."""
-        if self.storage.doubt is not None:
+        if self.storage.untracked is not None:
             raise UnsupportedError(
-                f"it writes to memory that {self.storage.doubt}. "
+                f"it writes to memory that {self.storage.untracked}. "
                 "Call `run_decompositions()` on the program first"
             )
         changes, tensor = [(self, content)], self
         while tensor.source is not None:
             tensor, view = tensor.source
-            content = view.write_back(b, _real(tensor.read()), _real(content))
+            content = view.write_back(b, tensor.read(), content)
             changes.append((tensor, content))
         return changes
 
@@ -117,14 +130,11 @@ class Tensor:
             tensor.content, tensor.version = content, self.storage.version
 
 
-def _on_parts(function: Callable[[Value], Value], x: Content) -> Content:
-    return Complex(function(x.real), function(x.imag)) if isinstance(x, Complex) else function(x)
-
-
-def _real(content: Content) -> Value:
-    if isinstance(content, Complex):
-        raise UnsupportedError("it writes to a view of a complex tensor")
-    return content
+def on_parts(function: Callable[..., Value], *tensors: Any) -> Content:
+    """The function of real tensors, or of the real and of the imaginary parts of complex ones."""
+    if isinstance(tensors[0], Complex):
+        return Complex(function(*(z.real for z in tensors)), function(*(z.imag for z in tensors)))
+    return function(*tensors)
 
 
 def relation(

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mir import ops
 from mir.base.errors import MirError
-from mir.core.operation import Origin
+from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.graph.read_options import ReadOptions
 
-from .aliasing import Content, Storage, Tensor
-from .archive import read_archive
-from .control import HIGHER_ORDER
-from .in_memory import describe
-from .ops import ATEN, COMPLEX, Complex, TorchBuilder
-from .ops.values import complex_output, free_name, tensors_in, weight_constant
-from .program import SCHEMA_MAJOR, Json, Name, Program, Weight, decode, dtype_of, variant
+from .aliasing import Tensor
+from .file.archive import read_archive
+from .file.in_memory import describe
+from .file.program import SCHEMA_MAJOR, Name, Program, decode, dtype_of, variant
+from .importer import ProgramImporter
+from .node import RULES
+from .number_guards import NumberGuards
+from .ops import Complex, TorchBuilder
+from .ops.values import complex_output, free_name, tensors_in
+from .rules import ASSERTIONS, FUNCTIONS
 from .symbols import Input, Symbols
-from .translator import ASSERTIONS, Translator
+from .weights import Weights
 
 _WEIGHT_KINDS = ("parameter", "buffer", "tensor_constant")
 
@@ -32,83 +35,88 @@ def read(source: object, options: ReadOptions) -> Graph:
         raise MirError(
             f"its schema has version {major}, and mir reads {SCHEMA_MAJOR}. Export it with PyTorch 2.13."
         )
-    module = program.model["graph_module"]
-    graph = Graph(source.stem if isinstance(source, Path) else "")
-    translator = Translator(TorchBuilder(graph), Symbols(graph), module["graph"])
+    name = source.stem if isinstance(source, Path) else ""
+    graph, written = _import(program, name, options, states=frozenset())
+    # Only the whole program shows which weights it writes to, and those must not be taken for constants.
+    return _import(program, name, options, states=written)[0] if written else graph
+
+
+def supported_ops() -> list[str]:
+    """ATen's functions, each with its in-place form, then the other namespaces."""
+    return [
+        *sorted(f"aten.{name}" for name in (*FUNCTIONS, *ASSERTIONS)),
+        *sorted(name for name in RULES if not name.startswith(("aten.", "python."))),
+    ]
+
+
+def _import(
+    program: Program, name: str, options: ReadOptions, states: frozenset[str]
+) -> tuple[Graph, frozenset[str]]:
+    """The graph, with a state for each weight in `states`, and the weights that the program writes to."""
+    module, graph = program.model["graph_module"], Graph(name)
+    symbols = Symbols(graph, are_given=options.has_shapes)
+    importer = ProgramImporter(TorchBuilder(graph), program, symbols, module["graph"])
     specs = [variant(spec) for spec in module["signature"]["input_specs"]]
     arguments = [
         decode(spec["arg"]) if kind == "user_input" else None
         for kind, spec in specs
         if kind in ("user_input", "constant_input")
     ]
-    _add_inputs(translator, arguments, options)
-    _add_weights(translator, program, [(spec, kind) for kind, spec in specs if kind in _WEIGHT_KINDS])
-    translator.symbols.require_ranges(program.model["range_constraints"])
-    translator.symbols.require_guards(program.model.get("guards_code", ()))
-    translator.run()
-    for spec in module["signature"]["output_specs"]:
-        if returned := spec.get("user_output") or spec.get("loss_output"):
-            _add_output(
-                translator,
-                decode(returned["arg"]) if "user_output" in spec else Name(returned["arg"]["name"]),
-            )
-    return graph
+    inputs = _add_inputs(importer, arguments, options)
+    weights = Weights(graph, program, states)
+    for kind, spec in specs:
+        if kind in _WEIGHT_KINDS:
+            importer.defined[spec["arg"]["name"]] = weights.add(kind, spec[f"{kind}_name"])
+    importer.defined |= {spec["arg"]["name"]: None for kind, spec in specs if kind == "token"}
+    symbols.require_ranges(program.model["range_constraints"])
+    symbols.require_guards(program.model.get("guards_code", ()))
+    guards = NumberGuards(importer.builder, program.model.get("guards_code", ()), inputs)
+    importer.run()
+
+    for kind, spec in map(variant, module["signature"]["output_specs"]):
+        if kind in ("user_output", "loss_output"):
+            returned = decode(spec["arg"]) if kind == "user_output" else Name(spec["arg"]["name"])
+            _add_output(importer, returned, guards)
+        elif kind in ("buffer_mutation", "parameter_mutation"):
+            path = spec[f"{kind.removesuffix('_mutation')}_name"]
+            weights.assign(path, importer.read(importer.look_up(Name(spec["arg"]["name"]))))
+    weights.write_states()
+    return graph, weights.written()
 
 
-def supported_ops() -> list[str]:
-    """ATen's functions, each with its in-place form, then the ops that hold subgraphs."""
-    names = {name.partition(".")[0] for name in (*ATEN, *COMPLEX, *ASSERTIONS)}
-    return [
-        *sorted(f"aten.{name}" for name in names),
-        *sorted(f"higher_order.{name}" for name in HIGHER_ORDER),
-    ]
-
-
-def _add_inputs(translator: Translator, arguments: list[Any], options: ReadOptions) -> None:
-    b, symbols, shapes = translator.b, translator.symbols, {}
+def _add_inputs(importer: ProgramImporter, arguments: list[Any], options: ReadOptions) -> dict[str, Value]:
+    """Gives each input under its own name, and under that which a strict export's guards use."""
+    b, symbols, shapes = importer.builder, importer.symbols, {}
     for position, name in enumerate(arguments):
         if not isinstance(name, Name):  # a number or None that the export has fixed
             continue
         if not name.is_tensor:
-            value = translator.defined[name.text] = b.graph.typed_input(
-                name.text, translator.stored_type(name)
+            value = importer.defined[name.text] = b.graph.input(
+                name.text, np.dtype(importer.declared(name).dtype), ()
             )
             b.numbers.add(value)
             continue
-        meta = translator.source["tensor_values"][name.text]
+        meta = importer.source["tensor_values"][name.text]
         shape = options.input_shape(name.text, symbols.declared_shape(name.text, meta["sizes"]))
         value = b.graph.input(name.text, dtype_of(meta["dtype"]), shape)
-        translator.defined[name.text] = Tensor(value)
+        importer.defined[name.text] = Tensor(value)
         shapes[name.text] = Input(position, meta["sizes"], value.dims)
     symbols.bind_inputs(shapes)
+    return {
+        key: b.graph.value(name.text)
+        for position, name in enumerate(arguments)
+        if isinstance(name, Name)
+        for key in (name.text, f"flat_args_{position}")
+    }
 
 
-def _add_weights(translator: Translator, program: Program, specs: list[tuple[Json, str]]) -> None:
-    storages: dict[Hashable, Storage] = {}
-    for spec, kind in specs:
-        path = spec[f"{kind}_name"]
-        if path not in program.weights:
-            raise MirError(f"the {kind} '{path}' is not among the weights. Export the model again.")
-        weight = program.weights[path]
-        if weight.storage in storages:
-            storages[weight.storage].doubt = f"'{path}' shares with another weight"
-        storage = storages.setdefault(weight.storage, Storage())
-        make = functools.partial(_constant, translator.b.graph, path, kind, weight)
-        translator.defined[spec["arg"]["name"]] = Tensor(make, storage)
-
-
-def _constant(graph: Graph, path: str, kind: str, weight: Weight) -> Content:
-    b = TorchBuilder(graph)
-    b.origin = Origin(kind, path, tuple(path.split(".")[:-1]))
-    return weight_constant(b, weight.data, path)
-
-
-def _add_output(translator: Translator, argument: Any) -> None:
-    b, content = translator.b, translator.read(translator.look_up(argument))
+def _add_output(importer: ProgramImporter, argument: Any, guards: NumberGuards) -> None:
+    b, content = importer.builder, importer.read(importer.look_up(argument))
     if content is None or isinstance(content, str):
         return
     b.origin = None
     value = complex_output(b, content) if isinstance(content, Complex) else tensors_in(b, content)[0]
+    value = guards.checked(value)
     name = argument.text if isinstance(argument, Name) else f"output_{len(b.graph.outputs)}"
     if b.graph.has_name(name) and (holder := b.graph.value(name)) is not value and b.graph.can_rename(holder):
         b.graph.rename(holder, free_name(b.graph, name))  # what the tensor held before it was written to

@@ -16,7 +16,7 @@ from mir.symbolic.condition import FALSE, Condition, at_least, divisible, equal
 from mir.symbolic.dim import Dim, Size
 
 from . import formulas
-from .program import Json, hints
+from .file.program import Json, hints
 
 
 class Input(NamedTuple):
@@ -34,10 +34,12 @@ class _Binding(NamedTuple):
 class Symbols:
     """What each of PyTorch's symbols is in the graph, which may have been given other input shapes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, are_given: bool) -> None:
         self._graph = graph
         self._symbols: dict[str, _Binding] = {}
         self._inputs: dict[str, list[_Binding]] = {}
+        self._sizes: dict[str | int, Size | None] = {}
+        self.are_given = are_given  # whether the user set an input's shape
         self.is_resized = False  # whether a dim that was exported as fixed has been given another size
 
     def declared_shape(self, name: str, sizes: list[Json]) -> Shape:
@@ -114,10 +116,15 @@ class Symbols:
     def size(self, stored: Json) -> Size | None:
         return stored["as_int"] if "as_int" in stored else self._read_size(stored["as_expr"]["expr_str"])
 
-    def shape(self, sizes: list[Json]) -> Shape | None:
-        """A stored shape, where it still holds and is made of the inputs' sizes."""
-        dims = [each for each in map(self.size, sizes) if each is not None]
-        return tuple(dims) if len(dims) == len(sizes) and not self.is_resized else None
+    def dims(self, sizes: list[Json]) -> list[Size | None]:
+        """A stored shape, with None for each size that is stale or is not made of the inputs' sizes."""
+        return [None if self.is_resized else self._stored_size(size) for size in sizes]
+
+    def _stored_size(self, stored: Json) -> Size | None:
+        text = stored["as_expr"]["expr_str"] if "as_expr" in stored else stored["as_int"]
+        if text not in self._sizes:
+            self._sizes[text] = self.size(stored)
+        return self._sizes[text]
 
     def _read_size(self, text: str) -> Size | None:
         try:
@@ -134,7 +141,7 @@ class Symbols:
                 value=ast.Call(func=ast.Attribute(value=source, attr="size")),
                 slice=ast.Constant(value=int(axis)),
             ):
-                path = _path(source)  # a keyword argument is named without its dict
+                path = input_path(source)  # a keyword argument is named without its dict
                 bindings = self._inputs.get("_".join(path)) or self._inputs.get("_".join(path[1:]), [])
                 return bindings[axis] if axis < len(bindings) else None
             case ast.Name(id=name):
@@ -167,11 +174,11 @@ def _symbol_name(node: ast.AST) -> str:
     return ""
 
 
-def _path(source: ast.expr) -> list[str]:
+def input_path(source: ast.AST) -> list[str]:
     """A guard's `L['past.key'][0]` is the input `past_key_0`."""
     match source:
         case (
             ast.Subscript(value=holder, slice=ast.Constant(value=key)) | ast.Attribute(value=holder, attr=key)
         ):
-            return [*_path(holder), re.sub("[^a-zA-Z0-9]", "_", str(key)).lower()]
+            return [*input_path(holder), re.sub("[^a-zA-Z0-9]", "_", str(key)).lower()]
     return []

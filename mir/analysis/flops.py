@@ -75,6 +75,9 @@ class FlopCounter(Visitor[Size]):
     def visit_Determinant(self, op: ops.Determinant) -> Size:
         return 2 * product(op.x.dims) * op.x.dims[-1] // 3
 
+    def visit_Solve(self, op: ops.Solve) -> Size:
+        return 2 * (product(op.a.dims) + 3 * _results(op)) * op.a.dims[-1] // 3
+
     def visit_DFT(self, op: ops.DFT) -> Size:
         """As a fast transform, whose logarithm needs a fixed length."""
         length = op.x.dims[op.axis]

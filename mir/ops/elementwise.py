@@ -78,12 +78,46 @@ class Log1p(Unary):
     is_transcendental = True
 
 
+class Log2(Unary):
+    """Logarithm to base 2, exact for a power of two."""
+
+    is_monotonic = True
+    is_transcendental = True
+
+
+class Log10(Unary):
+    """Logarithm to base 10, exact for a power of ten."""
+
+    is_monotonic = True
+    is_transcendental = True
+
+
 class Erf(Unary):
     """The error function."""
 
     is_monotonic = True
     is_transcendental = True
     is_bounded = True
+
+
+class Erfc(Unary):
+    """1 - erf(x), accurate far out in its tail."""
+
+    is_transcendental = True
+    is_bounded = True
+
+
+class Erfinv(Unary):
+    """The inverse of the error function."""
+
+    is_monotonic = True
+    is_transcendental = True
+
+
+class Lgamma(Unary):
+    """log(|gamma(x)|)."""
+
+    is_transcendental = True
 
 
 class Floor(Unary):

@@ -47,6 +47,16 @@ class Determinant(Operation):
     x = Operand()
 
 
+class Solve(Operation):
+    """The x of a @ x = b, for square matrices in the last two axes of `a`. Leading dims broadcast.
+
+    The interpreter refuses a singular matrix. Compiled or exported, one gives infinities or NaN.
+    """
+
+    a = Operand()
+    b = Operand()
+
+
 class Attention(Operation):
     """softmax(query @ key.T * scale + mask) @ value, on tensors of (batch, heads, length, depth).
 

@@ -37,6 +37,13 @@ class LinearRules(ShapeRules):
         self.same("the rows and columns", rows, columns)
         return [TensorType(op.x.dtype, tuple(batch))]
 
+    def visit_Solve(self, op: ops.Solve) -> Types:
+        matrices, sides = self.dims(op.a, least_rank=2), self.dims(op.b, least_rank=2)
+        order = self.same("the rows and columns", *matrices[-2:])
+        order = self.same("the rows of the two operands", order, sides[-2])
+        batch = self.broadcast(matrices[:-2], sides[:-2])
+        return [TensorType(self.same_dtype(op.a, op.b), (*batch, order, sides[-1]))]
+
     def visit_Attention(self, op: ops.Attention) -> Types:
         query, key, value = (self.dims(operand, 4) for operand in op.inputs[:3])
         (batch,) = self.broadcast(query[:1], key[:1], value[:1])

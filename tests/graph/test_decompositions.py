@@ -31,12 +31,25 @@ CASES = [
             "Rsqrt(%0)",
             "Expm1(%0)",
             "Log1p(%0)",
+            "Log2(%0)",
+            "Log10(%0)",
+            "Erfc(%0)",
+            "Erfinv(%0)",
+            "Lgamma(%0)",
             "IsNaN(%0)",
             "ReduceLogSumExp(%0)",
         )
     ),
     ("Gelu(%0)", [[-6e4, -1, 0, 1e-7, 2, 6e4]]),
     ("Gelu(%0, approximate=True)", [[-6e4, -1, 0, 1e-7, 2, 6e4]]),
+    ("Erfc(%0)", [list(np.linspace(-5, 9, 99))]),
+    ("Erfinv(%0)", [[*np.linspace(-1, 1, 99), *(1 - 2.0 ** -np.arange(25))]]),
+    ("Lgamma(%0)", [[*np.geomspace(1e-4, 5e3, 99), 1, 1.001, 1.999, -0.5, -4.2, -60.1]]),
+    (
+        "Solve(%0, %1)",
+        [[[[0, 2, 1], [3, 1, 1], [1, -1, 5]], [[1e-6, 1, 0], [1, 1, 0], [0, 0, 2]]], [[1], [7], [3]]],
+    ),
+    ("Solve(%0, %1)", [(np.eye(17)[::-1] * 9 + np.tri(17) / 9).tolist(), [[[1, 2]] * 17] * 2]),
     ("PRelu(%0, %1)", [IMAGE, (4,)]),
     ("Atan2(%0, %1)", [[[each] for each in EDGES], EDGES]),
     ("Softmax(%0, axis=1)", [IMAGE]),
@@ -92,6 +105,15 @@ def test_a_decomposition_agrees_with_the_kernel(op, operands, dtype, tolerance):
     # Sums of random numbers may cancel. Single elements keep their relative error, however small.
     floor = tolerance if isinstance(operands[0], tuple) else 1e-37
     np.testing.assert_allclose(mir.run(graph, feeds)["y"], expected, rtol=tolerance, atol=floor, strict=True)
+
+
+@pytest.mark.parametrize(("op", "base", "reach"), [("Log2", 2.0, 126), ("Log10", 10.0, 37)])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(op, base, reach):
+    exponents = np.arange(-reach, reach + 1)
+    graph, feeds = graph_and_feeds(f"{op}(%0)", [list(base**exponents)], "float32")
+    np.testing.assert_array_equal(mir.run(graph, feeds)["y"], exponents)
+    decompose(graph, lambda op: False)
+    np.testing.assert_array_equal(mir.run(graph, feeds)["y"], exponents)
 
 
 def test_every_decomposition_has_a_case():

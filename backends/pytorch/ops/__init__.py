@@ -12,10 +12,16 @@ from mir.importing.attributes import UnsupportedError
 from . import (  # noqa: F401  (they fill the table)
     convolution,
     counting,
+    distance,
+    losses,
+    matrices,
     numbers,
     pooling,
+    quantized,
+    random,
     recurrent,
     running,
+    sorting,
     spectral,
     transformer,
 )
@@ -35,8 +41,9 @@ def apply(b: TorchBuilder, name: str, overload: str, arguments: dict[str, Any]) 
     """The results of an ATen function, on real or complex operands."""
     lowering = find(name, overload)
     if any(_is_complex(item) for argument in arguments.values() for item in listed(argument)):
-        if name in LINEAR and overload != "dtype" and isinstance(arguments.get("input"), Complex):
-            return [on_each_part(b, name, arguments)]
+        is_linear = name in LINEAR and (name, overload) not in (("view", "dtype"), ("where", "default"))
+        if is_linear and lowering is not None:
+            return on_each_part(b, lowering, arguments)
         if lowering is not None and name not in COMPLEX:
             raise UnsupportedError("it is not supported on complex tensors")
         lowering = COMPLEX.get(name)

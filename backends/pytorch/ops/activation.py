@@ -10,7 +10,8 @@ from mir.importing.attributes import UnsupportedError
 from .arithmetic import clamp
 from .builder import TorchBuilder, wrap_axis
 from .layout import chunk
-from .promotion import BOOL, FLOAT32
+from .precision import in_float32
+from .promotion import BOOL, FLOAT32, FLOAT64
 from .table import aten
 
 IN_TRAINING_MODE = "the model was exported in training mode. Call `model.eval()` before exporting it"
@@ -20,7 +21,7 @@ aten("relu6")(lambda b, input: clamp(b, input, 0, 6))
 aten("silu")(lambda b, input: b.add(ops.Silu(input)))
 aten("hardswish")(lambda b, input: b.add(ops.HardSwish(input)))
 aten("hardsigmoid")(lambda b, input: b.add(ops.HardSigmoid(input)))
-aten("mish")(lambda b, input: b.times(input, b.add(ops.Tanh(b.add(ops.Softplus(input))))))
+aten("mish")(in_float32(lambda b, input: b.times(input, b.add(ops.Tanh(b.add(ops.Softplus(input)))))))
 
 
 @aten()
@@ -55,6 +56,13 @@ def prelu(b: TorchBuilder, input: Value, weight: Value) -> Value:
 
 @aten()
 def elu(b: TorchBuilder, input: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    if scale == input_scale == 1:
+        return b.add(ops.Elu(input, alpha=alpha))
+    return _scaled_elu(b, input, alpha, scale, input_scale)
+
+
+@in_float32
+def _scaled_elu(b: TorchBuilder, input: Value, alpha: float, scale: float, input_scale: float) -> Value:
     if input_scale == 1:
         result = b.add(ops.Elu(input, alpha=alpha))
     else:
@@ -71,12 +79,13 @@ def gelu(b: TorchBuilder, input: Value, approximate: str = "none") -> Value:
 
 
 @aten()
+@in_float32
 def softplus(b: TorchBuilder, input: Value, beta: float = 1, threshold: float = 20) -> Value:
     scaled = input if beta == 1 else b.times(input, beta)
     smooth = b.add(ops.Softplus(scaled))
     if beta != 1:
         smooth = b.divide(smooth, beta)
-    if threshold >= 20:  # from there on, the two sides differ by less than a float32 can hold
+    if threshold >= 20 and input.dtype != FLOAT64:  # from there on, the two sides are one float32
         return smooth
     return b.select(b.binary(ops.Greater, scaled, threshold), input, smooth)
 
@@ -87,6 +96,7 @@ def log_sigmoid(b: TorchBuilder, input: Value) -> Value:
 
 
 @aten()
+@in_float32
 def threshold(b: TorchBuilder, input: Value, threshold: float, value: float) -> Value:
     return b.select(b.binary(ops.LessEqual, input, threshold), value, input)
 
@@ -102,6 +112,7 @@ def softshrink(b: TorchBuilder, input: Value, lambd: float = 0.5) -> Value:
 
 
 @aten()
+@in_float32
 def glu(b: TorchBuilder, input: Value, dim: int = -1) -> Value:
     value, gate = chunk(b, input, 2, dim)
     return b.times(value, b.add(ops.Sigmoid(gate)))

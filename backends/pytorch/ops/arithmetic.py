@@ -15,60 +15,33 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
 from .builder import Scalar, TorchBuilder
+from .precision import in_float32
 from .promotion import BOOL, FLOAT32, is_narrow_float
 from .table import ATEN, Lowering, aten
-
-
-def _on_floats(op_class: type[ops.Unary], **attributes: Any) -> Lowering:
-    return lambda b, input: b.add(op_class(b.floating(input), **attributes))
 
 
 def _rounding(op_class: type[ops.Unary]) -> Lowering:
     return lambda b, input: b.add(op_class(input)) if is_float(input.known_dtype) else input
 
 
-def _promoted(op_class: type[ops.Binary], *, floating: bool = False, **attributes: Any) -> Lowering:
-    return lambda b, input, other: b.add(op_class(*b.promote(input, other, floating=floating), **attributes))
+def _promoted(op_class: type[ops.Binary], **attributes: Any) -> Lowering:
+    return lambda b, input, other: b.add(op_class(*b.promote(input, other), **attributes))
 
 
 def _logical(op_class: type[ops.Binary]) -> Lowering:
     return lambda b, input, other: b.add(op_class(b.tensor(input, BOOL), b.tensor(other, BOOL)))
 
 
-def _scaled(function: Lowering, factor: float) -> Lowering:
-    return lambda b, input: b.times(function(b, input), factor)
-
-
 def _register(lowering: Lowering, names: str) -> None:
     aten(*names.split())(lowering)
 
 
-_register(_on_floats(ops.Sqrt), "sqrt")
-_register(_on_floats(ops.Rsqrt), "rsqrt")
-_register(_on_floats(ops.Reciprocal), "reciprocal")
-_register(_on_floats(ops.Exp), "exp")
-_register(_on_floats(ops.Expm1), "expm1 special_expm1")
-_register(_on_floats(ops.Log), "log")
-_register(_on_floats(ops.Log1p), "log1p special_log1p")
-_register(_on_floats(ops.Erf), "erf special_erf")
-_register(_on_floats(ops.Tanh), "tanh")
-_register(_on_floats(ops.Sigmoid), "sigmoid special_expit")
-for _name in ("sin", "cos", "tan", "sinh", "cosh"):
-    _register(_on_floats(ops.Trigonometric, function=_name), _name)
-for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    _register(_on_floats(ops.Trigonometric, function=f"a{_name}"), f"a{_name} arc{_name}")
-_register(_scaled(ATEN["log"], 1 / math.log(2)), "log2")
-_register(_scaled(ATEN["log"], 1 / math.log(10)), "log10")
-_register(_scaled(TorchBuilder.floating, math.pi / 180), "deg2rad")
-_register(_scaled(TorchBuilder.floating, 180 / math.pi), "rad2deg")
 _register(_rounding(ops.Floor), "floor")
 _register(_rounding(ops.Ceil), "ceil")
 _register(lambda b, input: b.add(ops.Abs(input)), "abs absolute")
 _register(lambda b, input: b.add(ops.Neg(input)), "neg negative")
 _register(lambda b, input: b.add(ops.Not(input)), "bitwise_not __invert__")
 _register(lambda b, input: b.add(ops.Not(b.cast(input, BOOL))), "logical_not")
-_register(lambda b, input: b.binary(ops.Pow, 2, b.floating(input)), "exp2 special_exp2")
-_register(lambda b, input: b.minus(1, ATEN["erf"](b, input)), "erfc special_erfc")
 
 _register(_promoted(ops.Equal), "eq")
 _register(_promoted(ops.Less), "lt less")
@@ -87,7 +60,6 @@ _register(_logical(ops.Xor), "logical_xor")
 _register(_promoted(ops.FloorDiv), "floor_divide")
 _register(_promoted(ops.Mod, sign="divisor"), "remainder")
 _register(_promoted(ops.Mod, sign="dividend"), "fmod")
-_register(_promoted(ops.Atan2, floating=True), "atan2 arctan2")
 
 _ON_BOOLEANS: dict[type[ops.Binary], type[ops.Binary]] = {
     ops.Add: ops.Or,
@@ -120,10 +92,15 @@ def _fits(*operands: Scalar, dtype: np.dtype[Any]) -> bool:
 
 
 def _weighted(b: TorchBuilder, op_class: type[ops.Binary], x: Scalar, y: Scalar, alpha: Scalar) -> Value:
-    if alpha != 1:
-        x, y = b.promote(x, y)
-        y = mul(b, y, alpha)
-    return _arithmetic(b, op_class, x, y)
+    if alpha == 1:
+        return _arithmetic(b, op_class, x, y)
+    x, y = b.promote(x, y)
+    return _with_scaled(b, op_class, x, y, alpha)
+
+
+@in_float32
+def _with_scaled(b: TorchBuilder, op_class: type[ops.Binary], x: Value, y: Value, alpha: Scalar) -> Value:
+    return _arithmetic(b, op_class, x, mul(b, y, alpha))
 
 
 @aten()
@@ -201,6 +178,11 @@ def round_(b: TorchBuilder, input: Value, decimals: int = 0) -> Value:
         return input
     if decimals == 0:
         return b.add(ops.Round(input))
+    return _round_to_decimals(b, input, decimals)
+
+
+@in_float32
+def _round_to_decimals(b: TorchBuilder, input: Value, decimals: int) -> Value:
     scale, undo = (b.times, b.divide) if decimals > 0 else (b.divide, b.times)
     factor = 10.0 ** abs(decimals)
     return undo(b.add(ops.Round(scale(input, factor))), factor)
@@ -304,18 +286,29 @@ _register(lambda b, input, max: clamp(b, input, max=max), "clamp_max")
 
 
 @aten()
+@in_float32
 def addcmul(b: TorchBuilder, input: Value, tensor1: Value, tensor2: Value, value: Scalar = 1) -> Value:
     return add(b, input, mul(b, tensor1, tensor2), value)
 
 
 @aten()
+@in_float32
 def addcdiv(b: TorchBuilder, input: Value, tensor1: Value, tensor2: Value, value: Scalar = 1) -> Value:
     return add(b, input, div(b, tensor1, tensor2), value)
 
 
 @aten()
+@in_float32
 def lerp(b: TorchBuilder, input: Value, end: Value, weight: Scalar) -> Value:
-    return add(b, input, mul(b, sub(b, end, input), weight))
+    """Counts from the nearer end, so that a weight of 0 or 1 gives that end exactly."""
+    start, end = b.promote(input, end)
+    share = b.as_dtype_of(weight, start)
+    if not isinstance(weight, Value):
+        base, share = (start, share) if abs(weight) < 0.5 else (end, b.minus(share, 1))
+    else:
+        is_near = b.binary(ops.Less, b.add(ops.Abs(share)), 0.5)
+        base, share = b.select(is_near, start, end), b.select(is_near, share, b.minus(share, 1))
+    return b.plus(base, b.times(b.minus(end, start), share))
 
 
 @aten()
@@ -323,39 +316,6 @@ def heaviside(b: TorchBuilder, input: Value, values: Value) -> Value:
     return b.select(
         b.binary(ops.Equal, input, 0), values, b.as_dtype_of(b.binary(ops.Greater, input, 0), input)
     )
-
-
-@aten()
-def hypot(b: TorchBuilder, input: Value, other: Value) -> Value:
-    x, y = b.promote(input, other, floating=True)
-    return b.add(ops.Sqrt(b.plus(b.times(x, x), b.times(y, y))))
-
-
-@aten()
-def logaddexp(b: TorchBuilder, input: Scalar, other: Scalar) -> Value:
-    x, y = b.promote(input, other, floating=True)
-    # Equal infinities have no difference.
-    gap = b.select(b.binary(ops.Equal, x, y), 0, b.add(ops.Abs(b.minus(x, y))))
-    return b.plus(b.binary(ops.Max, x, y), b.add(ops.Softplus(b.add(ops.Neg(gap)))))
-
-
-@aten("logit", "special_logit")
-def logit(b: TorchBuilder, input: Value, eps: float | None = None) -> Value:
-    x = b.floating(input) if eps is None else clamp(b, input, eps, 1 - eps)
-    return b.add(ops.Log(b.divide(x, b.minus(1, x))))
-
-
-@aten("xlogy", "special_xlogy")
-def xlogy(b: TorchBuilder, input: Scalar, other: Scalar) -> Value:
-    x, y = b.promote(input, other, floating=True)
-    is_zero = b.binary(ops.And, b.binary(ops.Equal, x, 0), b.add(ops.Not(isnan(b, y))))
-    return b.select(is_zero, 0, b.times(x, b.add(ops.Log(y))))
-
-
-@aten("sinc", "special_sinc")
-def sinc(b: TorchBuilder, input: Value) -> Value:
-    angle = b.times(b.floating(input), math.pi)
-    return b.select(b.binary(ops.Equal, angle, 0), 1, b.divide(ATEN["sin"](b, angle), angle))
 
 
 _register(lambda b, input: b.minus(input, trunc(b, input)), "frac")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from mir import ops
@@ -11,7 +13,8 @@ from mir.importing.attributes import UnsupportedError
 
 from .builder import Scalar, TorchBuilder, wrap_axis
 from .indexing import scatter
-from .promotion import FLOAT32, FLOAT64, INT64
+from .precision import in_float32
+from .promotion import FLOAT32, FLOAT64, INT64, is_narrow_float
 from .table import aten
 
 
@@ -51,7 +54,7 @@ def repeat_interleave(
     return b.flatten(b.broadcast(b.unsqueeze(x, [axis + 1]), shape), axis, axis + 1)
 
 
-@aten("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+@aten("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
     b: TorchBuilder,
     weight: Value,
@@ -61,20 +64,29 @@ def embedding_bag(
     per_sample_weights: Value | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
+    *,
+    wraps: bool = False,
 ) -> Value:
     if b.needs_all_results:
         raise UnsupportedError("the results that serve its gradient are not supported")
     bags = _segments(b, b.cast(offsets, INT64), b.size(indices, 0))
     count = b.size(offsets, 0)
-    if padding_idx is not None and padding_idx >= 0:  # padding goes to a spare bag
-        bags = b.select(b.binary(ops.Equal, indices, padding_idx), count, bags)
+    if padding_idx is not None and (padding_idx >= 0 or wraps):  # padding goes to a spare bag
+        row = b.compute(ops.Mod, padding_idx, b.size(weight, 0))
+        bags = b.select(b.binary(ops.Equal, b.cast(indices, INT64), row), count, bags)
     rows = b.gather(weight, indices, 0)
+    if is_narrow_float(weight.known_dtype):  # only the rows: the table may be huge
+        rows = b.cast(rows, FLOAT32)
     if per_sample_weights is not None:
-        rows = b.times(rows, b.unsqueeze(per_sample_weights, [1]))
-    empty = b.full([b.compute(ops.Add, count, 1), b.size(weight, 1)], 0, weight.known_dtype)
+        rows = b.times(rows, b.unsqueeze(b.as_dtype_of(per_sample_weights, rows), [1]))
+    empty = b.full([b.compute(ops.Add, count, 1), b.size(weight, 1)], 0, rows.known_dtype)
     targets = b.expand_like(b.unsqueeze(bags, [1]), rows)
     filled = scatter(b, empty, 0, targets, rows, reduce=("sum", "mean", "amax")[mode], include_self=False)
-    return b.slice(filled, 0, 0, -2 if include_last_offset else -1)
+    return b.as_dtype_of(b.slice(filled, 0, 0, -2 if include_last_offset else -1), weight)
+
+
+# Here a negative padding_idx counts from the end. In the forms above, -1 stands for none.
+aten("embedding_bag")(functools.partial(embedding_bag, wraps=True))
 
 
 @aten()
@@ -168,6 +180,7 @@ def bincount(b: TorchBuilder, input: Value, weights: Value | None = None, minlen
 
 
 @aten()
+@in_float32
 def histc(b: TorchBuilder, input: Value, bins: int = 100, min: float = 0, max: float = 0) -> Value:
     if min == max:
         raise UnsupportedError("it takes its range from the data")

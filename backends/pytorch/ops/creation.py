@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+
+import numpy as np
 
 from mir import ops
 from mir.core.types import DType, is_float
@@ -61,12 +62,19 @@ def arange(
     b: TorchBuilder, end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None = None
 ) -> Value:
     # A bound counts as a Python number even where it is a tensor, and steps add up in double precision.
-    natural, working = (FLOAT32, FLOAT64) if is_float(b.result_type(start, end, step)) else (INT64, INT64)
-    if dtype == INT64:
-        if not all(isinstance(x, Value) or float(x).is_integer() for x in (start, end, step)):
-            raise UnsupportedError("an integer range has fractional bounds")
-        working = INT64
-    return b.cast(b.add(ops.Range(*(b.tensor(x, working) for x in (start, end, step)))), _or(dtype, natural))
+    bounds = (start, end, step)
+    is_real = is_float(b.result_type(*bounds))
+    dtype = _or(dtype, FLOAT32 if is_real else INT64)
+    numbers = [x for x in bounds if not isinstance(x, Value)]
+    if not is_real or (len(numbers) == 3 and all(float(x).is_integer() and abs(x) < 2**53 for x in numbers)):
+        return b.cast(b.add(ops.Range(*(b.tensor(x, INT64) for x in bounds))), dtype)
+    if not is_float(dtype):
+        raise UnsupportedError("an integer range has fractional bounds")
+    if len(numbers) < 3:
+        return b.cast(b.add(ops.Range(*(b.tensor(x, FLOAT64) for x in bounds))), dtype)
+    first, last, stride = numbers
+    places = b.cast(b.arange(0, math.ceil((last - first) / stride)), FLOAT64)  # no engine recounts it
+    return b.cast(b.plus(b.times(places, stride), first), dtype)
 
 
 @aten()
@@ -119,22 +127,26 @@ _register_window("hamming_window", (0.54, -0.46))
 _register_window("blackman_window", (0.42, -0.5, 0.08))
 
 
-def _register_random(name: str, distribution: Literal["normal", "uniform"]) -> None:
-    @aten(name)
-    def draw(b: TorchBuilder, size: Integers, dtype: DType | None = None) -> Value:
-        return b.add(ops.Random(b.ints(size), distribution=distribution, dtype=_or(dtype, FLOAT32)))
-
-    aten(f"{name}_like")(lambda b, input, dtype=None: draw(b, b.dims_of(input), _or(dtype, input.dtype)))
-
-
-_register_random("rand", "uniform")
-_register_random("randn", "normal")
-
-
 @aten()
-def randperm(b: TorchBuilder, n: Integer, dtype: DType | None = INT64) -> Value:
-    keys = b.add(ops.Random(b.ints([n]), distribution="uniform", dtype=FLOAT64))
-    return b.tensor(b.add_all(ops.TopK(keys, b.scalar(n), axis=0))[1], dtype)
+def kaiser_window(
+    b: TorchBuilder,
+    window_length: Integer,
+    periodic: bool = True,
+    beta: float = 12.0,
+    dtype: DType | None = None,
+) -> Value:
+    """I0(beta * sqrt(r)) / I0(beta), by the Bessel function's power series in r."""
+    if window_length == 1:
+        return full(b, [1], 1.0, dtype)
+    if abs(beta) > 700:
+        raise UnsupportedError(f"beta={beta} overflows")
+    orders = np.arange(int(abs(beta)) + 20)  # the terms peak at beta / 2, and have vanished by here
+    terms = np.cumprod(np.append(1, (beta / 2 / orders[1:]) ** 2))
+    half = b.divide(b.tensor(b.compute(ops.Sub, window_length, 0 if periodic else 1), FLOAT64), 2)
+    offsets = b.divide(b.minus(b.cast(b.arange(0, window_length), FLOAT64), half), half)
+    r = b.unsqueeze(b.minus(1, b.times(offsets, offsets)), [1])
+    powers = b.binary(ops.Pow, r, b.constant(orders, FLOAT64))
+    return b.cast(b.add(ops.MatMul(powers, b.constant(terms / terms.sum()))), _or(dtype, FLOAT32))
 
 
 @aten("clone", "contiguous", "alias", "detach", "lift_fresh", "lift_fresh_copy", "positive")

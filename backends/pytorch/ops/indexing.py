@@ -17,7 +17,8 @@ from mir.importing.attributes import UnsupportedError
 from .arithmetic import mul
 from .builder import Ints, Scalar, TorchBuilder, wrap_axis
 from .creation import copy, full_like
-from .layout import as_strided, broadcast_tensors, diagonal_of, slice_, unbind
+from .diagonals import diagonal_of
+from .layout import as_strided, broadcast_tensors, slice_, unbind
 from .promotion import BOOL, INT64
 from .table import aten
 
@@ -26,7 +27,6 @@ Indices = Sequence[Value | None]
 _COMBINATIONS = {None: "replace", "add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul"}
 _COMBINATIONS |= {"amax": "max", "amin": "min"}
 
-aten("index_select")(lambda b, input, dim, index: b.gather(input, b.flatten(index), dim))
 aten("take")(lambda b, input, index: b.gather(b.flatten(input), index, 0))
 aten("embedding")(lambda b, weight, indices, padding_idx=-1: b.gather(weight, indices, 0))
 aten("nonzero", "argwhere")(lambda b, input: b.transpose(b.add(ops.NonZero(input)), (1, 0)))
@@ -35,7 +35,12 @@ aten("where.default")(lambda b, condition: _coordinates(b, condition))
 
 
 def _coordinates(b: TorchBuilder, mask: Value) -> list[Value]:
-    return unbind(b, b.add(ops.NonZero(mask)))
+    return unbind(b, b.add(ops.NonZero(mask if mask.rank else b.flatten(mask))))
+
+
+@aten()
+def index_select(b: TorchBuilder, input: Value, dim: int, index: Value) -> Value:
+    return b.gather(input, b.flatten(index), dim) if input.rank else input
 
 
 @dataclass
@@ -104,6 +109,8 @@ def index_put(
     b: TorchBuilder, input: Value, indices: Indices, values: Scalar, accumulate: bool = False
 ) -> Value:
     values = b.as_dtype_of(values, input)
+    if input.rank == 0 and not any(index and _is_mask(index) for index in indices):
+        return b.reshape(index_put(b, b.flatten(input), indices, values, accumulate), [])
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) == 1 and _is_mask(given[0][1]) and set(values.dims) <= {1} and not accumulate:
         axis, mask = given[0]
@@ -144,6 +151,8 @@ aten("index_fill")(lambda b, input, dim, index, value: index_copy(b, input, dim,
 
 @aten()
 def gather(b: TorchBuilder, input: Value, dim: int, index: Value) -> Value:
+    if input.rank == 0 or index.rank == 0:
+        return b.reshape_like(gather(b, b.flatten(input), 0, b.flatten(index)), index)
     return b.add(ops.GatherElements(input, index, axis=dim))
 
 
@@ -173,6 +182,9 @@ def scatter(
     if reduce not in _COMBINATIONS:
         raise UnsupportedError(f"reduce={reduce!r} is not supported")
     combine = _COMBINATIONS[reduce]
+    if input.rank == 0 or index.rank == 0:
+        written = scatter(b, b.flatten(input), 0, b.flatten(index), src, value, reduce, include_self)
+        return b.reshape_like(written, input)
 
     def write(x: Value, updates: Scalar, how: Any) -> Value:
         spread = b.as_dtype_of(updates, x)
@@ -201,7 +213,7 @@ def index_reduce(
     reduce: str,
     include_self: bool = True,
 ) -> Value:
-    places = b.expand_like(b.along_axis(b.flatten(index), dim, input.rank), source)
+    places = b.expand_like(b.along_axis(b.flatten(index), dim, input.rank or 1), source)
     return scatter(b, input, dim, places, source, reduce=reduce, include_self=include_self)
 
 
@@ -259,9 +271,9 @@ def as_strided_scatter(
 
 
 @aten()
-def fill_diagonal(b: TorchBuilder, input: Value, fill_value: Scalar) -> Value:
-    if input.rank != 2:
-        raise UnsupportedError("only matrices are supported")
+def fill_diagonal(b: TorchBuilder, input: Value, fill_value: Scalar, wrap: bool = False) -> Value:
+    if input.rank != 2 or wrap:
+        raise UnsupportedError("only the main diagonal of a matrix is supported")
     return diagonal_scatter(b, input, copy(b, diagonal_of(b, input), fill_value))
 
 

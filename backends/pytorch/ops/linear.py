@@ -1,7 +1,8 @@
-"""Products, attention and distances."""
+"""Products and attention."""
 
 from __future__ import annotations
 
+import functools
 import string
 from collections.abc import Sequence
 
@@ -10,13 +11,12 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
 from .activation import IN_TRAINING_MODE
-from .arithmetic import add, clamp, mul
-from .builder import Scalar, TorchBuilder, wrap_axis
-from .indexing import index
-from .layout import broadcast_tensors, diagonal_of, movedim, roll
-from .promotion import BOOL
-from .reduction import reduce, vector_norm
-from .table import ATEN, aten
+from .arithmetic import add, mul
+from .builder import Scalar, TorchBuilder
+from .layout import movedim, roll
+from .precision import in_float32
+from .promotion import BOOL, is_narrow_float
+from .table import ATEN, Lowering, aten
 
 
 @aten("matmul", "linalg_matmul")
@@ -24,39 +24,57 @@ def matmul(b: TorchBuilder, input: Value, other: Value) -> Value:
     return b.add(ops.MatMul(input, other))
 
 
-def _add_product(b: TorchBuilder, x: Value, product: Value, beta: Scalar, alpha: Scalar) -> Value:
+@in_float32
+def _add_product(
+    b: TorchBuilder, x: Value, product: Lowering, left: Value, right: Value, beta: Scalar, alpha: Scalar
+) -> Value:
+    result = product(b, left, right)
     if beta == 0:  # x is not even read, so its NaNs do not spread
-        return product if alpha == 1 else mul(b, product, alpha)
-    return add(b, x if beta == 1 else mul(b, x, beta), product, alpha)
+        return result if alpha == 1 else mul(b, result, alpha)
+    return add(b, x if beta == 1 else mul(b, x, beta), result, alpha)
+
+
+@aten()
+def addmm(
+    b: TorchBuilder, input: Value, mat1: Value, mat2: Value, beta: Scalar = 1, alpha: Scalar = 1
+) -> Value:
+    if is_narrow_float(mat2.known_dtype) and beta == alpha == 1 and input.dims == mat2.dims[1:]:
+        return linear(b, mat1, b.transpose(mat2, (1, 0)), input)  # one op, and the weight stays narrow
+    return _add_product(b, input, matmul, mat1, mat2, beta, alpha)
+
+
+@aten("outer", "ger")
+def outer(b: TorchBuilder, input: Value, vec2: Value) -> Value:
+    return mul(b, b.unsqueeze(input, [1]), vec2)
 
 
 aten("mm", "bmm")(lambda b, input, mat2: matmul(b, input, mat2))
 aten("mv")(lambda b, input, vec: matmul(b, input, vec))
 aten("dot")(lambda b, input, tensor: matmul(b, input, tensor))
-aten("outer", "ger")(lambda b, input, vec2: mul(b, b.unsqueeze(input, [1]), vec2))
-aten("addmm")(
-    lambda b, input, mat1, mat2, beta=1, alpha=1: _add_product(b, input, matmul(b, mat1, mat2), beta, alpha)
-)
+aten("vdot")(matmul)
+aten("linalg_multi_dot")(lambda b, tensors: functools.reduce(functools.partial(matmul, b), tensors))
+aten("linalg_vecdot")(lambda b, x, y, dim=-1: ATEN["sum"](b, mul(b, x, y), dim))
 aten("addmv")(
-    lambda b, input, mat, vec, beta=1, alpha=1: _add_product(b, input, matmul(b, mat, vec), beta, alpha)
+    lambda b, input, mat, vec, beta=1, alpha=1: _add_product(b, input, matmul, mat, vec, beta, alpha)
 )
-aten("trace")(lambda b, input: ATEN["sum"](b, diagonal_of(b, input)))
-aten("linalg_det", "_linalg_det")(lambda b, A: b.add(ops.Determinant(A)))  # noqa: N803
-aten("det")(lambda b, input: b.add(ops.Determinant(input)))
+aten("addr")(
+    lambda b, input, vec1, vec2, beta=1, alpha=1: _add_product(b, input, outer, vec1, vec2, beta, alpha)
+)
 
 
 @aten()
 def baddbmm(
     b: TorchBuilder, input: Value, batch1: Value, batch2: Value, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Value:
-    return _add_product(b, input, matmul(b, batch1, batch2), beta, alpha)
+    return _add_product(b, input, matmul, batch1, batch2, beta, alpha)
 
 
 @aten()
 def addbmm(
     b: TorchBuilder, input: Value, batch1: Value, batch2: Value, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Value:
-    return _add_product(b, input, tensordot(b, batch1, batch2, (0, 2), (0, 1)), beta, alpha)
+    product = functools.partial(tensordot, dims_self=(0, 2), dims_other=(0, 1))
+    return _add_product(b, input, product, batch1, batch2, beta, alpha)
 
 
 @aten()
@@ -73,6 +91,7 @@ def linear(b: TorchBuilder, input: Value, weight: Value, bias: Value | None = No
 
 
 @aten()
+@in_float32
 def bilinear(
     b: TorchBuilder, input1: Value, input2: Value, weight: Value, bias: Value | None = None
 ) -> Value:
@@ -125,6 +144,7 @@ def tensordot(
 
 
 @aten("linalg_cross")
+@in_float32
 def linalg_cross(b: TorchBuilder, input: Value, other: Value, dim: int = -1) -> Value:
     turned = b.minus(mul(b, input, roll(b, other, -1, dim)), mul(b, roll(b, input, -1, dim), other))
     return roll(b, turned, -1, dim)
@@ -172,42 +192,3 @@ def attention(
     if rank > 4:
         return b.reshape(result, sizes + b.sizes(result)[2:])
     return b.squeeze(result, range(4 - rank))
-
-
-@aten("cdist", "_cdist_forward")
-def cdist(b: TorchBuilder, x1: Value, x2: Value, p: float = 2, compute_mode: int | None = None) -> Value:
-    return vector_norm(b, b.minus(b.unsqueeze(x1, [-2]), b.unsqueeze(x2, [-3])), p, -1)
-
-
-@aten("pdist", "_pdist_forward")
-def pdist(b: TorchBuilder, input: Value, p: float = 2) -> Value:
-    distances = cdist(b, input, input, p)
-    pairs = index(b, distances, [b.binary(ops.Less, b.positions(distances, 0), b.positions(distances, 1))])
-    rows = b.size(input, 0)
-    return b.reshape(pairs, [b.compute(ops.FloorDiv, b.product([rows, b.compute(ops.Sub, rows, 1)]), 2)])
-
-
-aten("dist")(lambda b, input, other, p=2: vector_norm(b, b.minus(*b.promote(input, other)), p))
-
-
-@aten()
-def pairwise_distance(
-    b: TorchBuilder, x1: Value, x2: Value, p: float = 2, eps: float = 1e-6, keepdim: bool = False
-) -> Value:
-    return vector_norm(b, b.plus(b.minus(*b.promote(x1, x2, floating=True)), eps), p, -1, keepdim)
-
-
-def normalize(b: TorchBuilder, input: Value, p: float = 2, dim: int = 1, eps: float = 1e-12) -> Value:
-    return b.divide(input, clamp(b, vector_norm(b, input, p, dim, True), eps))
-
-
-@aten()
-def cosine_similarity(b: TorchBuilder, x1: Value, x2: Value, dim: int = 1, eps: float = 1e-8) -> Value:
-    x, y = (normalize(b, each, 2, dim, eps) for each in broadcast_tensors(b, b.promote(x1, x2)))
-    return reduce(b, ops.ReduceSum, b.times(x, y), dim, False)
-
-
-@aten("_weight_norm")
-def weight_norm(b: TorchBuilder, v: Value, g: Value, dim: int = 0) -> Value:
-    others = [axis for axis in range(v.rank) if dim == -1 or axis != wrap_axis(dim, v.rank)]
-    return b.times(v, b.divide(g, b.add(ops.FrobeniusNorm(v, axes=others, keep_dims=True))))

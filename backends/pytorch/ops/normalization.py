@@ -14,14 +14,19 @@ from mir.importing.attributes import UnsupportedError
 from .activation import IN_TRAINING_MODE
 from .builder import Ints, TorchBuilder, listed
 from .layout import unflatten
-from .promotion import FLOAT64
+from .promotion import FLOAT32, FLOAT64, is_narrow_float
 from .reduction import moments
 from .table import aten
 
 
+def _parameter(b: TorchBuilder, given: Value, x: Value) -> Value:
+    """A float16 or bfloat16 tensor may have float32 weights and statistics, which must keep their range."""
+    return given if is_narrow_float(x.known_dtype) and given.dtype == FLOAT32 else b.as_dtype_of(given, x)
+
+
 def _given_or(b: TorchBuilder, given: Value | None, fill: float, x: Value, axes: Sequence[int]) -> Value:
     if given is not None:
-        return b.as_dtype_of(given, x)
+        return _parameter(b, given, x)
     return b.full([b.size(x, axis) for axis in axes], fill, x.known_dtype)
 
 
@@ -60,7 +65,7 @@ def batch_norm(
     if running_mean is None or running_var is None:
         others = [0, *range(2, input.rank)]
         running_var, running_mean = (b.squeeze(each, others) for each in moments(b, input, others))
-    stored = (b.as_dtype_of(each, input) for each in (running_mean, running_var))
+    stored = (_parameter(b, each, input) for each in (running_mean, running_var))
     return b.add(ops.BatchNorm(input, *_affine(b, input, weight, bias), *stored, epsilon=eps))
 
 
@@ -121,7 +126,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Value:
     axes = range(-len(listed(normalized_shape)), 0)
-    shift = [] if bias is None else [b.as_dtype_of(bias, input)]
+    shift = [] if bias is None else [_parameter(b, bias, input)]
     return b.add(
         ops.LayerNorm(input, _given_or(b, weight, 1, input, axes), *shift, axis=axes[0], epsilon=eps)
     )

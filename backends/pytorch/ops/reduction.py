@@ -7,11 +7,11 @@ import math
 from mir import ops
 from mir.core.types import DType, is_float
 from mir.core.value import Value
-from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
 
 from .arithmetic import isnan
 from .builder import Ints, TorchBuilder, listed, wrap_axis
+from .precision import in_float32
 from .promotion import BOOL, FLOAT32, INT64, is_narrow_float
 from .table import Lowering, aten
 
@@ -47,7 +47,7 @@ def _truth(op_class: type[ops.Reduce]) -> Lowering:
     return lowering
 
 
-def _position(op_class: type[ops.ArgReduce]) -> Lowering:
+def position_of(op_class: type[ops.ArgReduce]) -> Lowering:
     def lowering(b: TorchBuilder, input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
         x = b.cast(input, "uint8") if input.dtype == BOOL else input
         if dim is not None and x.rank:
@@ -76,8 +76,8 @@ aten("prod")(_total(ops.ReduceProd))
 aten("mean")(_total(ops.ReduceMean))
 aten("any")(_truth(ops.ReduceMax))
 aten("all")(_truth(ops.ReduceMin))
-_register_extreme("max", ops.ReduceMax, _position(ops.ArgMax))
-_register_extreme("min", ops.ReduceMin, _position(ops.ArgMin))
+_register_extreme("max", ops.ReduceMax, position_of(ops.ArgMax))
+_register_extreme("min", ops.ReduceMin, position_of(ops.ArgMin))
 
 
 @aten()
@@ -103,6 +103,7 @@ def nansum(
 
 
 @aten()
+@in_float32
 def nanmean(
     b: TorchBuilder, input: Value, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Value:
@@ -166,8 +167,22 @@ def vector_norm(
     if ord == 0:
         return reduce(b, ops.ReduceSum, b.as_dtype_of(b.cast(x, BOOL), x), dim, keepdim)
     magnitudes = b.add(ops.Abs(x))
-    if plain := {1: ops.ReduceSum, math.inf: ops.ReduceMax, -math.inf: ops.ReduceMin}.get(ord):
+    if ord == math.inf:
+        return _largest_magnitude(b, magnitudes, dim, keepdim)
+    if plain := {1: ops.ReduceSum, -math.inf: ops.ReduceMin}.get(ord):
         return reduce(b, plain, magnitudes, dim, keepdim)
+    return _power_norm(b, magnitudes, ord, dim, keepdim)
+
+
+def _largest_magnitude(b: TorchBuilder, magnitudes: Value, dim: Ints | None, keepdim: bool) -> Value:
+    """0 over nothing, where ReduceMax gives minus infinity."""
+    largest = reduce(b, ops.ReduceMax, magnitudes, dim, keepdim)
+    sizes = [magnitudes.dims[axis] for axis in reduced_axes(magnitudes, dim)]
+    return largest if all(isinstance(size, int) and size for size in sizes) else b.binary(ops.Max, largest, 0)
+
+
+@in_float32
+def _power_norm(b: TorchBuilder, magnitudes: Value, ord: float, dim: Ints | None, keepdim: bool) -> Value:
     return b.binary(
         ops.Pow, reduce(b, ops.ReduceSum, b.binary(ops.Pow, magnitudes, ord), dim, keepdim), 1 / ord
     )
@@ -202,7 +217,9 @@ def matrix_norm(
         raise UnsupportedError(f"the matrix norm of order {ord} is not supported")
     inner, outer = listed(dim) if abs(ord) == 1 else listed(dim)[::-1]
     sums = vector_norm(b, input, 1, inner, True, dtype)
-    extreme = reduce(b, ops.ReduceMax if ord > 0 else ops.ReduceMin, sums, outer, True)
+    extreme = (
+        _largest_magnitude(b, sums, outer, True) if ord > 0 else reduce(b, ops.ReduceMin, sums, outer, True)
+    )
     return extreme if keepdim else b.squeeze(extreme, reduced_axes(input, dim))
 
 
@@ -218,45 +235,3 @@ def linalg_norm(
     if ord is not None and len(reduced_axes(input, dim)) == 2:
         return matrix_norm(b, input, ord, listed(dim) or (0, 1), keepdim, dtype)
     return norm(b, input, ord, dim, keepdim, dtype)
-
-
-@aten()
-def topk(
-    b: TorchBuilder, input: Value, k: Integer, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> list[Value]:
-    if input.rank == 0:
-        return [input, b.scalar(0)]
-    return list(b.add_all(ops.TopK(input, b.scalar(k), axis=dim, largest=largest)))
-
-
-@aten()
-def sort(
-    b: TorchBuilder, input: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
-) -> list[Value]:
-    return topk(b, input, b.size(input, dim) if input.rank else 1, dim, descending)
-
-
-aten("argsort")(lambda b, input, dim=-1, descending=False, stable=None: sort(b, input, dim, descending)[1])
-
-
-@aten()
-def kthvalue(b: TorchBuilder, input: Value, k: Integer, dim: int = -1, keepdim: bool = False) -> list[Value]:
-    if input.rank == 0:
-        return topk(b, input, k)
-    last = b.constant([-1] if keepdim else -1, INT64)
-    return [b.gather(result, last, dim) for result in topk(b, input, k, dim, largest=False)]
-
-
-@aten()
-def median(b: TorchBuilder, input: Value, dim: int | None = None, keepdim: bool = False) -> list[Value]:
-    if input.rank == 0:
-        return topk(b, input, 1)[: 1 if dim is None else 2]
-    x, axis = (b.flatten(input), 0) if dim is None else (input, dim)
-    middle = b.compute(ops.FloorDiv, b.compute(ops.Add, b.size(x, axis), 1), 2)
-    values, positions = kthvalue(b, x, middle, axis, keepdim)
-    if is_float(x.known_dtype):  # any NaN is the median
-        missing = isnan(b, x)
-        has_nan = reduce(b, ops.ReduceMax, missing, axis, keepdim)
-        values = b.select(has_nan, math.nan, values)
-        positions = b.select(has_nan, _position(ops.ArgMax)(b, missing, axis, keepdim), positions)
-    return [values] if dim is None else [values, positions]

@@ -11,12 +11,14 @@ from mir.core.types import DType, TensorType
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from .arithmetic import isnan, logaddexp
+from .arithmetic import isnan
 from .builder import TorchBuilder
 from .creation import full_like
 from .layout import cat
+from .precision import in_float32
 from .promotion import BOOL
-from .reduction import accumulated
+from .reduction import accumulated, reduce
+from .special import logaddexp
 from .table import Lowering, aten
 
 
@@ -72,6 +74,7 @@ aten("cummin")(_extreme(ops.LessEqual))
 
 
 @aten()
+@in_float32
 def logcumsumexp(b: TorchBuilder, input: Value, dim: int) -> Value:
     if input.rank == 0:
         return input
@@ -95,3 +98,13 @@ def diff(
     for _ in range(n):
         x = b.binary(difference, b.slice(x, dim, 1), b.slice(x, dim, 0, -1))
     return x
+
+
+@aten("trapezoid", "trapz")
+def trapezoid(b: TorchBuilder, y: Value, x: Value | None = None, dx: float = 1, dim: int = -1) -> Value:
+    sums = b.floating(b.plus(b.slice(y, dim, 1), b.slice(y, dim, 0, -1)))
+    if x is None:
+        return b.times(reduce(b, ops.ReduceSum, sums, dim, False), dx / 2)
+    places = b.along_axis(x, dim, y.rank) if x.rank == 1 else b.unsqueeze(x, range(y.rank - x.rank))
+    areas = b.times(*b.promote(sums, diff(b, places, 1, dim)))
+    return b.divide(reduce(b, ops.ReduceSum, areas, dim, False), 2)

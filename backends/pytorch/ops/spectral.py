@@ -8,16 +8,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from mir import ops
+from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import END, Integer
 from mir.importing.attributes import UnsupportedError
 
 from . import image
+from .arithmetic import mul
 from .builder import Ints, TorchBuilder, listed, wrap_axis
 from .complexes import COMPLEX, Complex, on_complex, view_as_complex, view_as_real
 from .creation import full
 from .indexing import index_add
-from .layout import transpose, unfold, window_indices
+from .layout import roll, transpose, unfold, window_indices
+from .promotion import FLOAT32, FLOAT64
+from .table import aten
 
 
 def _transform(
@@ -31,7 +35,11 @@ def _transform(
 ) -> Complex | Value:
     """A transform along each of `dims`, divided by length ** power. Only the last can be one-sided."""
     is_real = isinstance(x, Value) and not inverse and x.known_dtype.kind != "c"
-    signal = b.unsqueeze(b.floating(x), [-1]) if is_real and isinstance(x, Value) else view_as_real(b, x)
+    signal = (
+        b.unsqueeze(b.floating(x), [-1])
+        if is_real and isinstance(x, Value)
+        else b.floating(view_as_real(b, x))
+    )
     steps = [
         (wrap_axis(dim, signal.rank - 1), None if n == -1 else n)
         for dim, n in zip(dims, lengths, strict=True)
@@ -96,6 +104,32 @@ def fft_c2r(
     b: TorchBuilder, input: Complex, dim: Sequence[int], normalization: int, last_dim_size: Integer
 ) -> Any:
     return _transform(b, input, dim, [*[None] * (len(dim) - 1), last_dim_size], normalization / 2, True, True)
+
+
+def _shift(b: TorchBuilder, input: Value, dim: Ints | None = None, *, extra: int) -> Value:
+    dims = listed(dim) or range(input.rank)
+    halves = [b.compute(ops.FloorDiv, b.compute(ops.Add, b.size(input, each), extra), 2) for each in dims]
+    return roll(b, input, halves, dims) if dims else input
+
+
+aten("fft_fftshift")(functools.partial(_shift, extra=0))
+aten("fft_ifftshift")(functools.partial(_shift, extra=1))
+
+
+def _frequencies(
+    b: TorchBuilder, n: Integer, d: float = 1.0, dtype: DType | None = None, *, one_sided: bool
+) -> Value:
+    half = b.compute(ops.FloorDiv, n, 2)
+    if one_sided:
+        bins = b.arange(0, b.compute(ops.Add, half, 1))
+    else:
+        bins = b.minus(b.binary(ops.Mod, b.plus(b.arange(0, n), half), n), half)
+    spacing = b.divide(1, b.times(b.tensor(n, FLOAT64), b.tensor(d, FLOAT64)))
+    return mul(b, b.cast(bins, FLOAT32 if dtype is None else dtype), spacing)
+
+
+aten("fft_fftfreq")(functools.partial(_frequencies, one_sided=False))
+aten("fft_rfftfreq")(functools.partial(_frequencies, one_sided=True))
 
 
 def _frame_weights(b: TorchBuilder, x: Value, n_fft: int, width: int | None, window: Value | None) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import keyword
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -53,7 +54,9 @@ def parameters(lowering: Lowering) -> dict[str, inspect.Parameter]:
 def call(b: TorchBuilder, lowering: Lowering, arguments: Mapping[str, Any]) -> list[Any]:
     """The results of a function. An argument that it does not know could change them, so it is refused."""
     known = parameters(lowering)
-    if unknown := arguments.keys() - known.keys() - _WITHOUT_EFFECT:
+    arguments = {f"{name}_" if keyword.iskeyword(name) else name: value for name, value in arguments.items()}
+    given = {name for name, value in arguments.items() if name != "generator" or value is not None}
+    if unknown := given - known.keys() - _WITHOUT_EFFECT:
         raise UnsupportedError(f"unknown arguments: {', '.join(sorted(unknown))}")
     if missing := [
         name for name, each in known.items() if each.default is each.empty and name not in arguments

@@ -20,6 +20,7 @@ from mir.graph.decompositions.layout import LayoutDecompositions
 from mir.graph.decompositions.linear import LinearDecompositions
 from mir.graph.decompositions.normalization import NormalizationDecompositions
 from mir.graph.decompositions.reduction import ReductionDecompositions
+from mir.graph.decompositions.special import SpecialDecompositions
 from mir.graph.graph import Graph
 
 
@@ -30,6 +31,7 @@ class Decomposer(
     LinearDecompositions,
     NormalizationDecompositions,
     ReductionDecompositions,
+    SpecialDecompositions,
 ):
     def visit_Custom(self, op: ops.Custom, *operands: Value) -> Results:
         return op.decompose(self.b, *operands)

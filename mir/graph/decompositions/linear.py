@@ -7,8 +7,12 @@ import math
 import numpy as np
 
 from mir import ops
+from mir.core.types import TensorType
 from mir.core.value import Value
-from mir.graph.decompositions.base import Decompositions
+from mir.graph.builder import Builder, Integer
+from mir.graph.decompositions.base import Decompositions, on_floats
+
+_LARGEST_UNROLLED_SYSTEM = 16  # a larger one takes a Scan, which not every format has
 
 
 class LinearDecompositions(Decompositions):
@@ -17,6 +21,27 @@ class LinearDecompositions(Decompositions):
     ) -> Value:
         y = self.b.add(ops.MatMul(x, self.b.transpose(weight, [1, 0])))
         return y if bias is None else self.b.plus(y, bias)
+
+    @on_floats
+    def visit_Solve(self, op: ops.Solve, matrices: Value, sides: Value) -> Value:
+        """Gauss-Jordan elimination on the two side by side."""
+        b, order = self.b, self.b.size(matrices, -1)
+        both = [
+            b.broadcast(x, [*b.sizes(other)[:-2], 1, 1])
+            for x, other in ((matrices, sides), (sides, matrices))
+        ]
+        system = b.concat(both, -1)
+        if isinstance(order, int) and order <= _LARGEST_UNROLLED_SYSTEM:
+            for column in range(order):
+                system = _eliminate(b, system, column)
+        else:
+            body = Builder(b.graph.subgraph("eliminate"), origin=b.origin)
+            carried = body.graph.typed_input(None, TensorType(system.dtype, system.shape))
+            body.graph.output(_eliminate(body, carried, body.graph.input("column", np.int64, ())))
+            system = b.add(
+                ops.Scan(system, b.arange(0, order), body=body.graph, carried_count=1, scanned_count=1)
+            )
+        return b.slice(system, -1, order)
 
     def visit_Attention(
         self, op: ops.Attention, query: Value, key: Value, value: Value, mask: Value | None = None
@@ -57,3 +82,15 @@ class LinearDecompositions(Decompositions):
             return b.gather(shared, b.constant(np.arange(wanted) // (wanted // given)), 1)
         group = b.calculate(ops.FloorDiv, wanted, given)
         return b.gather(shared, b.binary(ops.FloorDiv, b.arange(0, wanted), group), 1)
+
+
+def _eliminate(b: Builder, system: Value, column: Integer) -> Value:
+    """Makes one column that of the identity. Its largest entry on or below the diagonal is the pivot."""
+    place, rows = b.ints([column]), b.unsqueeze(b.arange(0, b.size(system, -2)), [1])
+    sizes = b.select(b.binary(ops.Less, rows, place), -1, b.add(ops.Abs(b.gather(system, place, -1))))
+    is_pivot = b.binary(ops.Equal, rows, b.add(ops.ArgMax(sizes, axis=-2, keep_dims=True)))
+    pivot_row = b.add(ops.ReduceSum(b.select(is_pivot, system, 0), axes=(-2,), keep_dims=True))
+    unit_row = b.divide(pivot_row, b.gather(pivot_row, place, -1))
+    swapped = b.select(is_pivot, b.gather(system, place, -2), system)
+    cleared = b.minus(swapped, b.times(b.gather(swapped, place, -1), unit_row))
+    return b.select(b.binary(ops.Equal, rows, place), unit_row, cleared)

@@ -3,7 +3,7 @@
 import pytest
 
 import mir
-from mir.backends.pnnx.leftovers import SIGNATURES
+from mir.backends.pnnx.ops.leftovers import SCHEMAS_FILE
 from tests.support.models import example_inputs, torch_model
 
 from ..pytorch.support import assert_agrees, foreign_ops
@@ -67,7 +67,70 @@ def test_named_models_agree(name, tmp_path):
     assert_agrees(mir.load(convert(module, [inputs], tmp_path)), inputs, [module(*inputs)])
 
 
-def test_leftover_signatures_are_atens():
-    for (name, _), names in SIGNATURES.items():
-        schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-        assert names in [[argument.name for argument in schema.arguments] for schema in schemas], name
+def test_the_table_of_schemas_is_atens():
+    from tools.generate_aten_schemas import schemas_text
+
+    assert SCHEMAS_FILE.read_text() == schemas_text(), "run python -m tools.generate_aten_schemas"
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, torch.nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def assert_converts(module, x, folder):
+    module.eval().requires_grad_(False)
+    path = convert(module, [[x]], folder)
+    assert_agrees(mir.load(path), [x], module(x))
+    return path
+
+
+def test_any_function_that_pnnx_leaves_is_read(tmp_path):
+    def leftovers(x):
+        y, z = x.clone(), x * 2
+        y[:, 0].zero_()
+        return (
+            *(y, z.tril_(), torch.tensordot(x, x, 1), x.flatten().view_as(x).broadcast_to(2, 3, 3)),
+            *(x[0].dot(x[1]), x.prod(dtype=torch.float64), x.kron(x), x.tanh().erfinv()),
+            *(x.quantile(0.3, 1), x.sort(stable=True, dim=0)[1], torch.fft.fftshift(x), x.trace(), x.msort()),
+            *(x.softmax(1, dtype=torch.float64), x.cumsum(1, dtype=torch.float64)),
+        )
+
+    torch.manual_seed(0)
+    assert_converts(Module(leftovers), torch.randn(3, 3), tmp_path)
+
+
+def test_a_layer_gives_the_results_that_the_model_used(tmp_path):
+    def later_results(x, gru, lstm, attention, pool, adaptive):
+        return gru(x)[1], *lstm(x)[1], attention(x, x, x)[1], pool(x)[1], adaptive(x)[1]
+
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = [nn.GRU(8, 4, 2, batch_first=True), nn.LSTM(8, 4), nn.MultiheadAttention(8, 2, batch_first=True)]
+    layers += [nn.MaxPool1d(2, return_indices=True), nn.AdaptiveMaxPool1d(2, return_indices=True)]
+    module, other = Module(later_results, *layers), torch.randn(2, 5, 8)
+    path = assert_converts(module, torch.randn(3, 3, 8), tmp_path)
+    assert_agrees(mir.load(path, shapes={"0": other.shape}), [other], module(other))
+
+
+def test_a_result_that_may_be_the_hidden_state_or_the_cell_is_refused(tmp_path):
+    module = Module(lambda x, lstm: lstm(x)[1][1], torch.nn.LSTM(8, 4)).eval()
+    graph = mir.load(convert(module, [[torch.ones(3, 2, 8)]], tmp_path))
+    assert "dropped its unused results" in foreign_ops(graph)["nn.LSTM"]
+
+
+def test_uneven_padding_in_each_mode(tmp_path):
+    def padded(x, line, image, volume):
+        return line(x[0]), image(x), volume(x[None].expand(1, 3, 3, 6, 6))
+
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.Conv1d(6, 2, 4, padding="same", padding_mode="reflect"),
+        torch.nn.Conv2d(3, 2, (2, 3), padding="same", padding_mode="replicate"),
+        torch.nn.Conv3d(3, 2, (1, 4, 2), padding="same", padding_mode="circular"),
+    ]
+    assert_converts(Module(padded, *layers), torch.randn(1, 3, 6, 6), tmp_path)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mir
+from mir.backends.pnnx.reader import recognises
 from tests.support.checks import assert_close
 from tests.support.models import shared_model
 
@@ -132,6 +133,7 @@ def test_the_calls_that_pnnx_writes_without_brackets(load):
         ("nn.ReLU op 1 1 x y slope=2", "unknown arguments: slope"),
         ("pnnx.Expression op 1 1 x y expr=gamma(@0)", "'gamma'"),
         ("pnnx.Expression op 0 1 y expr=mul(9000000000,9000000000)", "64 bits"),
+        ("torch.flatten op 1 1 x y start_dim=1", "declares a result of float32[1, 2, 3, 3]"),
         ("F.pad op 1 1 x y pad=(1,1) mode=fancy", "mode='fancy'"),
     ],
 )
@@ -168,5 +170,6 @@ def test_a_bad_line_is_named(line, message, load):
 )
 def test_other_param_files_are_named(text, message, tmp_path):
     (tmp_path / "model.param").write_text(text)
+    assert recognises(tmp_path / "model.param") == ("pnnx.Input" in text)
     with pytest.raises(mir.MirError, match=message):
         mir.load(tmp_path / "model.param")

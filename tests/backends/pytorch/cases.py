@@ -55,6 +55,15 @@ class Case(nn.Module):
         return [torch.as_tensor(result).numpy() for result in results]
 
 
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def each(names, *arguments, source=torch):
     return [getattr(source, name)(*arguments) for name in names.split()]
 

@@ -38,7 +38,7 @@ class Unsupported(nn.Module):
 
     def forward(self, x):
         strided = (x + 1).as_strided((2,), (2,))
-        return x.lgamma().relu(), self.dropout(x), self.norm(x), strided.add_(1)
+        return x.digamma().relu(), self.dropout(x), self.norm(x), strided.add_(1)
 
 
 def save(name, program, inputs=(), results=()):

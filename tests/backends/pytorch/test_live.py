@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import mir
+from mir.backends.pytorch.aliasing import VIEWS
 from mir.backends.pytorch.ops import ATEN, COMPLEX, parameters
 from mir.backends.pytorch.ops.promotion import promote_types
 from mir.backends.pytorch.reader import supported_ops
+from mir.backends.pytorch.rules import FUNCTIONS
 from mir.core.types import as_dtype
 from tests.support.models import example_inputs, torch_model
 
@@ -19,16 +21,7 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 torch = pytest.importorskip("torch")
 
 from .architectures import ARCHITECTURES
-from .cases import CASES
-
-
-class Call(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
+from .cases import CASES, Function
 
 
 def overloads(name):
@@ -85,7 +78,7 @@ def test_a_program_in_memory_may_round_sizes_though_no_archive_can():
         return [x[: math.floor(x.shape[0] * 0.7)], x + math.ceil(x.shape[0] / 4), x * round(x.shape[0] / 4)]
 
     program = torch.export.export(
-        Call(rounded), (torch.ones(8),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+        Function(rounded), (torch.ones(8),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
     )
     x = torch.arange(10.0)
     assert_agrees(mir.load(program), [x], rounded(x))
@@ -115,7 +108,7 @@ def test_nearest_takes_the_pixel_that_pytorch_rounds_to():
         return [interpolate(x[..., :length], size, mode=mode) for length, size in pairs for mode in modes]
 
     x = torch.arange(26.0).view(1, 1, -1)
-    assert_agrees(mir.load(torch.export.export(Call(resize), (x,))), [x], resize(x))
+    assert_agrees(mir.load(torch.export.export(Function(resize), (x,))), [x], resize(x))
 
 
 def test_scales_that_pytorchs_kernels_disregard():
@@ -125,7 +118,7 @@ def test_scales_that_pytorchs_kernels_disregard():
         return [torch.nn.functional.interpolate(x, scale_factor=(1.05, 2.05), **each) for each in options]
 
     x = torch.arange(42.0).view(1, 1, 6, 7).sin()
-    program = torch.export.export(Call(resize), (x,))
+    program = torch.export.export(Function(resize), (x,))
     assert_agrees(mir.load(program), [x], resize(x))
     freed = mir.load(program, shapes={"x": (1, 1, "H", "W")})
     for image in (x, torch.randn(1, 1, 30, 7), torch.randn(1, 1, 6, 70)):
@@ -186,13 +179,24 @@ def test_defaults_are_those_of_atens_schemas():
     assert not wrong, "\n".join(map(str, wrong))
 
 
+def test_every_function_that_may_return_its_operands_memory_is_followed():
+    aliasing = {
+        name
+        for name in FUNCTIONS
+        for op in (overloads(name) if hasattr(torch.ops.aten, name) else ())
+        if any(each.alias_info and not each.alias_info.is_write for each in op._schema.returns)
+    }
+    assert len(aliasing) > 50
+    assert aliasing - VIEWS == set()
+
+
 def test_a_custom_op_stays_foreign_and_typed():
     @torch.library.custom_op("mir_tests::twice", mutates_args=())
     def twice(x: torch.Tensor, factor: int) -> torch.Tensor:
         return x * factor
 
     twice.register_fake(lambda x, factor: torch.empty_like(x))
-    graph = mir.load(torch.export.export(Call(lambda x: twice(x, 2).sum(0)), (torch.ones(2, 3),)))
+    graph = mir.load(torch.export.export(Function(lambda x: twice(x, 2).sum(0)), (torch.ones(2, 3),)))
     assert list(foreign_ops(graph)) == ["mir_tests.twice.default"]
     assert graph.outputs[0].shape == (3,)
 
@@ -206,12 +210,12 @@ def increment(x: torch.Tensor) -> None:
     "write",
     [
         increment,
-        lambda x: x.lgamma_(),
-        lambda x: torch.lgamma(x + 1, out=x),
+        lambda x: x.digamma_(),
+        lambda x: torch.digamma(x + 1, out=x),
         lambda x: torch._foreach_add_([x], 1),
         lambda x: x.as_strided((2,), (2,)).add_(1),
         lambda x: torch.linalg.diagonal(x).add_(1),
-        lambda x: torch.view_as_complex(x).mul_(2),
+        lambda x: torch.view_as_complex(x).conj().mul_(2),
     ],
 )
 def test_a_write_that_mir_cannot_follow_is_not_passed_over(write):
@@ -221,8 +225,8 @@ def test_a_write_that_mir_cannot_follow_is_not_passed_over(write):
         write(y)
         return row + 1
 
-    graph = mir.load(torch.export.export(Call(model), (torch.ones(3, 2),)))
-    with pytest.raises(mir.MirError, match="write to|lgamma"):
+    graph = mir.load(torch.export.export(Function(model), (torch.ones(3, 2),)))
+    with pytest.raises(mir.MirError, match="write to|digamma"):
         mir.run(graph, {"x": np.ones((3, 2), np.float32)})
 
 
@@ -240,3 +244,39 @@ def test_a_branch_on_a_size_refuses_the_sizes_that_take_the_other(strict):
     assert_agrees(graph := mir.load(program), [torch.ones(7)], [torch.tensor([2.0] * 7 + [0])])
     with pytest.raises(mir.MirError, match="guard"):
         assert_agrees(graph, [torch.ones(6)], [])
+
+
+@torch.library.custom_op("mir_tests::increment_and_sum", mutates_args=["x"])
+def increment_and_sum(x: torch.Tensor) -> torch.Tensor:
+    return x.add_(1).sum()
+
+
+increment_and_sum.register_fake(lambda x: x.new_empty(()))
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_write_by_a_custom_op_that_also_returns_is_not_passed_over(is_saved, tmp_path):
+    def model(x):
+        y = x * 2
+        return increment_and_sum(y), y + 1
+
+    program = torch.export.export(Function(model), (torch.ones(3),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    graph = mir.load(tmp_path / "model.pt2" if is_saved else program)
+    with pytest.raises(mir.MirError, match="write to"):
+        mir.run(graph, {"x": np.ones(3, np.float32)}, [graph.outputs[1].name])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_on_a_number_input_refuses_the_numbers_that_take_the_other(strict):
+    class Odd(torch.nn.Module):
+        def forward(self, x, n):
+            return x * n if n % 2 and n > x.shape[0] else x
+
+    shapes = ({0: torch.export.Dim.AUTO}, torch.export.Dim.DYNAMIC)
+    graph = mir.load(torch.export.export(Odd(), (torch.ones(4), 9), dynamic_shapes=shapes, strict=strict))
+    for form in (graph, mir.optimize(graph)):
+        assert_agrees(form, [torch.ones(5), 7], [torch.full((5,), 7.0)])
+        for n in (8, 3):
+            with pytest.raises(mir.MirError, match="guard"):
+                assert_agrees(form, [torch.ones(5), n], [])

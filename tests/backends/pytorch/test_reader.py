@@ -112,12 +112,12 @@ def test_a_guard_admits_only_the_sizes_that_take_the_traced_branch(tmp_path, gua
 def test_what_cannot_be_lowered_stays_foreign_with_its_reason():
     graph = mir.load(FIXTURES / "unsupported.pt2")
     reasons = foreign_ops(graph)
-    assert "no lowering" in reasons["aten.lgamma.default"]
+    assert "no lowering" in reasons["aten.digamma.default"]
     assert "model.eval()" in reasons["aten.dropout.default"]
     assert "model.eval()" in reasons["aten.batch_norm.default"]
     assert "run_decompositions" in reasons["aten.add_.Tensor"]
     assert [value.shape for value in graph.outputs] == [(2, 3), (2, 3), (2, 3), (2,)]
-    with pytest.raises(mir.MirError, match="lgamma"):
+    with pytest.raises(mir.MirError, match="digamma"):
         mir.run(graph, {"x": np.zeros((2, 3), np.float32)})
 
 

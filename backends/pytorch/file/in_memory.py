@@ -32,11 +32,20 @@ def describe(exported: Any) -> Program:
         "graph_module": serialize._dataclass_to_dict(module),
         "range_constraints": serialize._dataclass_to_dict(ranges),
         "guards_code": list(getattr(exported, "_guards_code", ())),
+        "verifiers": [exported.dialect],
         "schema_version": {"major": SCHEMA_MAJOR},
     }
     tensors = {**exported.state_dict, **exported.constants}
     model = json.loads(json.dumps(model))  # its keys and enums are classes of PyTorch's until now
-    return Program(model, {key: _weight(key, x) for key, x in tensors.items() if isinstance(x, torch.Tensor)})
+    weights = {key: _weight(key, x) for key, x in tensors.items() if isinstance(x, torch.Tensor)}
+    graphs = [each.graph for each in exported.graph_module.modules() if hasattr(each, "graph")]
+    written = {
+        str(node.target): frozenset(each.name for each in node.target._schema.arguments if each.is_write)
+        for graph in graphs
+        for node in graph.nodes
+        if hasattr(node.target, "_schema")
+    }
+    return Program(model, weights, written)
 
 
 def _operands(serializer: Any, function: Any, arguments: Any) -> list[Any]:
@@ -62,4 +71,5 @@ def _weight(key: str, tensor: Any) -> Weight:
     plain = tensor.detach().cpu().resolve_conj()
     if dtype.isbuiltin == 2:  # one of ml_dtypes, which PyTorch cannot hand to numpy by itself
         plain = plain.view(torch.int16 if dtype.itemsize == 2 else torch.uint8)
-    return Weight(plain.numpy().view(dtype), tensor.untyped_storage().data_ptr())
+    view = (dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), tensor.is_conj())
+    return Weight(plain.numpy().view(dtype), tensor.untyped_storage().data_ptr() or key, view)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +13,14 @@ from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch import ops as functions
-from ..pytorch.ops import Lowering, TorchBuilder, parameters
+from ...pytorch import ops as functions
+from ...pytorch.ops import Lowering, TorchBuilder, parameters
+from ..file import Operator
 from .functional import PYTHON_API, SUBSCRIPT_KEYS
-from .leftovers import PATTERNS, SIGNATURES, lower_by_pattern
+from .leftovers import call_leftover
 from .modules import DESCRIPTIVE, FUNCTION_OF, MODULES
-from .param import Operator
+from .node import RULES, OperatorNode
+from .results import used_results
 
 _SYNONYMS = {
     "self": ("input",),
@@ -45,24 +48,47 @@ _SHARED_WITH_ATEN = {
         scatter_add slice_scatter split squeeze stack std sum t tensor_split tile topk transpose unbind
         unsqueeze var view_as_complex view_as_real zeros zeros_like""",
 }
-"""The ones that pnnx is known to write. Any other of the PyTorch reader's functions is read too."""
+"""The ones that pnnx is known to write."""
 
 
 def operator_types() -> list[str]:
     return [
         *(f"{space}.{name}" for space, names in _SHARED_WITH_ATEN.items() for name in names.split()),
         *(f"nn.{name}" for name in (*FUNCTION_OF, *MODULES)),
-        *(f"aten::{name}" for name, _ in SIGNATURES),
         *PYTHON_API,
     ]
 
 
-def call_operator(
-    b: TorchBuilder, op: Operator, inputs: Sequence[Any], weights: dict[str, Value]
-) -> list[Any]:
-    if op.type.startswith("aten::"):
-        return _call_leftover(b, op, inputs)
-    op_type, given = op.type, dict(op.parameters)
+_ATEN_NAMES = {key.partition(".")[0] for key in (*functions.ATEN, *functions.COMPLEX)}
+_LIST_MAKERS = ("split", "chunk", "unbind", "meshgrid", "broadcast_tensors", "aten::where")
+
+
+@RULES.lowers(
+    *operator_types(),
+    *(f"{space}.{name.replace('fft_', 'fft.', 1)}" for space in _SHARED_WITH_ATEN for name in _ATEN_NAMES),
+    *(f"aten::{name}" for name in _ATEN_NAMES),
+)
+def call_operator(b: TorchBuilder, node: OperatorNode) -> list[Any]:
+    count = len(node.outputs)
+    b.result_count = node.packed_count or count
+    b.needs_all_results = b.result_count > 1
+    if node.op_type.startswith("aten::"):
+        results = call_leftover(b, node)
+    elif node.op_type.startswith("nn.") and node.packed_count is None:
+        return used_results(b, node, functools.partial(_call, b, node))
+    else:
+        results = _call(b, node)
+    is_list = node.op_type.endswith(_LIST_MAKERS)
+    if node.packed_count is not None or (is_list and count == 1 < len(results)):
+        return [results]
+    if len(results) < count or None in results[:count]:
+        raise UnsupportedError(f"it has {count} results here, not all of which mir gives")
+    return results if is_list else results[:count]
+
+
+def _call(b: TorchBuilder, node: OperatorNode, **overrides: Any) -> list[Any]:
+    op, inputs = node.operator, node.inputs
+    op_type, given = op.type, op.parameters | overrides
     if op_type.startswith("nn."):
         given = {key: value for key, value in given.items() if key not in DESCRIPTIVE}
         layer = op_type.removeprefix("nn.")
@@ -71,11 +97,14 @@ def call_operator(
         op_type += "imum"
 
     own = MODULES.get(op_type.removeprefix("nn.")) if op_type.startswith("nn.") else PYTHON_API.get(op_type)
-    namespace, _, name = op_type.replace(".fft.", ".fft_").partition(".")
-    lowering = own or (functions.find(name) if namespace in ("F", "torch", "Tensor") else None)
+    name = op_type.replace(".fft.", ".fft_").partition(".")[2]
+    lowering = own or functions.find(name)
     if lowering is None:
         raise UnsupportedError("mir has no lowering for it")
-    arguments = _bind(b, lowering, op, given, inputs, weights)
+    arguments = _bind(b, lowering, op, given, inputs, node.weights)
+    stored = node.declared[0].dtype if node.declared else None
+    if "dtype" in parameters(lowering) and arguments.get("dtype") is None and stored is not None:
+        arguments["dtype"] = stored  # pnnx leaves out that of softmax, cumsum and others
     if own is None:
         return functions.apply(b, name, "default", arguments)
     if "subscript" not in arguments and any(isinstance(each, functions.Complex) for each in inputs):
@@ -84,19 +113,6 @@ def call_operator(
     if op.type == "Tensor.index":
         _check_index(op, results[0])
     return results
-
-
-def _call_leftover(b: TorchBuilder, op: Operator, inputs: Sequence[Any]) -> list[Any]:
-    name = op.type.removeprefix("aten::")
-    if (name, len(inputs)) not in SIGNATURES:
-        raise UnsupportedError("mir has no lowering for it")
-    keys = ["input" if key == "self" else key for key in SIGNATURES[name, len(inputs)]]
-    arguments = dict(zip(keys, inputs))
-    if op.type in PATTERNS and not op.parameters and (results := lower_by_pattern(b, op.type, inputs)):
-        return results
-    if arguments.get("dtype") is not None:
-        raise UnsupportedError("its dtype argument is not supported")
-    return functions.apply(b, name, "default", op.parameters | arguments)
 
 
 def _bind(

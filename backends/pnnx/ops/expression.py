@@ -12,11 +12,11 @@ from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch import ops as functions
-from ..pytorch.ops import TorchBuilder
-from ..pytorch.ops.numbers import PYTHON
-from ..pytorch.ops.table import words
-from .param import literal
+from ...pytorch import ops as functions
+from ...pytorch.ops import TorchBuilder
+from ...pytorch.ops.numbers import PYTHON
+from ...pytorch.ops.table import words
+from ..file import literal
 
 _TOKEN = re.compile(r"[^()\[\],]+\(?|[()\[\]]")
 _CLOSERS = {"(": ")", "[": "]"}

@@ -10,11 +10,11 @@ from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch.ops import ATEN, Lowering, TorchBuilder, convolution, image, layout, normalization
-from ..pytorch.ops.builder import Ints, listed
-from ..pytorch.ops.linear import attention, linear
-from ..pytorch.ops.promotion import BOOL
-from ..pytorch.ops.table import registrar, words
+from ...pytorch.ops import ATEN, Lowering, TorchBuilder, convolution, image, layout, normalization
+from ...pytorch.ops.builder import Ints, listed
+from ...pytorch.ops.linear import attention, linear
+from ...pytorch.ops.promotion import BOOL
+from ...pytorch.ops.table import registrar, words
 
 MODULES: dict[str, Lowering] = {}
 module = registrar(MODULES)
@@ -63,22 +63,25 @@ def conv(
     bias: Value | None = None,
     kernel_size: Ints = (),
     stride: Ints = 1,
-    padding: Ints | str = 0,
+    padding: Ints | str | None = 0,
     dilation: Ints = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
 ) -> Value:
     if padding_mode != "zeros" and padding != "valid":
         rank = weight.rank - 2
-        if isinstance(padding, str):
+        # pnnx writes an uneven "same" as pairs for the last axis first, or as nothing.
+        if padding is None or isinstance(padding, str):
             spans = zip(
                 b.per_axis(dilation, rank, "dilation"), b.per_axis(b.sizes(weight)[2:], rank, "kernel")
             )
             totals = [step * (size - 1) for step, size in spans]
-        else:
-            totals = [2 * each for each in b.per_axis(padding, rank, "padding")]
-        pairs = [count for total in reversed(totals) for count in (total // 2, total - total // 2)]
+            pairs = [count for total in reversed(totals) for count in (total // 2, total - total // 2)]
+        elif len(pairs := listed(padding)) != 2 * rank:
+            pairs = [count for count in reversed(b.per_axis(padding, rank, "padding")) for _ in range(2)]
         input, padding = image.pad(b, input, pairs, padding_mode), 0
+    if padding is None:
+        raise UnsupportedError("its padding is missing")
     return convolution.convolution(b, input, weight, bias, stride, padding, dilation, groups)
 
 

@@ -90,7 +90,8 @@ def _weight(archive: TensorZip, folder: str, key: str, entry: Json) -> Weight:
         return Weight(MissingArray(dtype, shape, reason), key)
     if archive.size_of(member) == 0 and 0 not in shape:
         return Weight(MissingArray(dtype, shape, without_data(key)), key)
-    return Weight(archive.tensor(member, dtype, shape, strides, meta["storage_offset"]["as_int"]), member)
+    view = (dtype, shape, strides, meta["storage_offset"]["as_int"])
+    return Weight(archive.tensor(member, *view), member, view)
 
 
 def without_data(key: str) -> str:

@@ -11,29 +11,29 @@ from mir.core.value import Value
 from mir.graph.builder import END, Integer
 from mir.importing.attributes import UnsupportedError
 
-from ..pytorch.ops import (
+from ...pytorch.ops import (
     ATEN,
     Complex,
     Lowering,
     TorchBuilder,
+    distance,
     image,
     indexing,
     layout,
-    linear,
     normalization,
     pooling,
     spectral,
 )
-from ..pytorch.ops.builder import Ints, Scalar, listed, wrap_axis
-from ..pytorch.ops.creation import copy
-from ..pytorch.ops.table import registrar
+from ...pytorch.ops.builder import Ints, Scalar, listed, wrap_axis
+from ...pytorch.ops.creation import copy
+from ...pytorch.ops.table import registrar
 from .expression import as_number, evaluate
 
 PYTHON_API: dict[str, Lowering] = {
     "F.affine_grid": image.affine_grid_generator,
     "F.fold": ATEN["col2im"],
     "F.logsigmoid": ATEN["log_sigmoid"],
-    "F.normalize": linear.normalize,
+    "F.normalize": distance.normalize,
     "F.unfold": ATEN["im2col"],
     "torch.stft": spectral.stft,
     "torch.where": ATEN["where.self"],

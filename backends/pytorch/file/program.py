@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from mir.base.errors import MirError
 from mir.core.types import Array, DType, as_dtype
 from mir.core.weights import LazyArray
 from mir.importing.attributes import UnsupportedError
@@ -40,6 +39,8 @@ class Weight:
     data: Array | LazyArray
     storage: Hashable
     """Equal for weights that share their memory."""
+    view: Hashable = None
+    """Equal too for weights that are one tensor under two names."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,13 @@ class Program:
     model: Json
     weights: Mapping[str, Weight]
     """Parameters, buffers and constants, by their path in the module."""
+    written_arguments: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """For each op whose schema is at hand, the arguments that it writes to. An archive has no schemas."""
+
+    @property
+    def is_functional(self) -> bool:
+        """Whether no op writes to a tensor, as after `run_decompositions()`."""
+        return "TRAINING" not in (self.model.get("verifiers") or ["TRAINING"])
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Name:
 
 def dtype_of(code: int) -> DType:
     if code not in _DTYPES:
-        raise MirError(f"a tensor has PyTorch's dtype number {code}, which mir does not support.")
+        raise UnsupportedError(f"a tensor has PyTorch's dtype number {code}, which mir does not support")
     return as_dtype(_DTYPES[code])
 
 

@@ -55,6 +55,17 @@ class Operator:
     types: dict[str, StoredType] = field(default_factory=dict)
 
 
+def recognises(path: Path) -> bool:
+    """An ncnn file starts with the same two lines. Only pnnx's operator types have a namespace."""
+    with path.open("rb") as stream:
+        words = stream.read(4096).decode("utf-8-sig", errors="replace").split()
+    return len(words) > 3 and words[0] == MAGIC and _is_pnnx_type(words[3])
+
+
+def _is_pnnx_type(word: str) -> bool:
+    return "." in word or "::" in word
+
+
 def read_operators(path: Path) -> list[Operator]:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -65,7 +76,7 @@ def read_operators(path: Path) -> list[Operator]:
         raise MirError(f"this is no pnnx graph: that starts with a line of {MAGIC}, then one of two counts.")
     rows = lines[2:]
     check_operation_count(len(rows))
-    if rows and not any("." in words[0] or "::" in words[0] for _, words in rows):
+    if rows and not any(_is_pnnx_type(words[0]) for _, words in rows):
         raise MirError(
             "this is an ncnn model, which mir does not read; pnnx's files only start alike. "
             "Give the .pnnx.param file that pnnx writes beside it."
