@@ -8,11 +8,11 @@ from mir import ops
 from mir.base.errors import MirError, UnknownTypeError
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer, Integers
+from mir.importing.diagonals import diagonal_offsets
 from mir.symbolic.condition import any_of, at_least, equal
 from mir.symbolic.dim import Dim
 
 from .node import Lowered, Node, as_scalar, lowers, static_dim, wrap_axis
-from .source import diagonal_offsets
 
 
 @lowers("Identity")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from mir import ops
 from mir.graph.builder import Builder
 from mir.importing import pooling
-from mir.importing.patches import Geometry, deformable_conv, tap_positions
+from mir.importing.patches import Geometry, deformable_conv, fold
 
 from .node import Lowered, Node, lowers, static_dim
 from .precision import in_float32
@@ -22,23 +21,7 @@ def _geometry(node: Node, rank: int) -> Geometry:
 def col2im(b: Builder, node: Node) -> Lowered:
     columns, rank = node[0], static_dim(node[1], 0)
     sizes, window = ([b.gather(node[index], axis, 0) for axis in range(rank)] for index in (1, 2))
-    pads = node.get("pads", [0] * 2 * rank)
-    padded = [b.plus(size, pads[axis] + pads[axis + rank]) for axis, size in enumerate(sizes)]
-    cells, area, patch = b.scalar(0), b.scalar(1), b.scalar(1)
-    for positions, size, taps in zip(tap_positions(b, _geometry(node, rank), window, sizes), padded, window):
-        cells, area, patch = (
-            b.plus(b.times(cells, size), positions),
-            b.times(area, size),
-            b.times(patch, taps),
-        )
-    planes = [b.size(columns, 0), b.binary(ops.FloorDiv, b.size(columns, 1), patch)]
-    updates = b.reshape(columns, [*planes, b.times(patch, b.size(columns, 2))])
-    indices = b.broadcast(b.reshape(cells, [-1]), b.shape(updates))
-    canvas = b.full([*planes, area], 0, columns.known_dtype)
-    image = b.reshape(
-        b.add(ops.ScatterElements(canvas, indices, updates, axis=2, combine="add")), [*planes, *padded]
-    )
-    return b.pad(image, [0, 0, *(-pad for pad in pads[:rank])], [0, 0, *(-pad for pad in pads[rank:])])
+    return fold(b, columns, sizes, window, _geometry(node, rank))
 
 
 @lowers("DeformConv")

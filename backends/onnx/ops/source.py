@@ -10,6 +10,7 @@ from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import END, Builder
 from mir.importing.attributes import UnsupportedError
+from mir.importing.diagonals import diagonal_offsets
 
 from ..file.tensors import dtype_of
 from .node import Lowered, Node, as_scalar, lowers
@@ -59,12 +60,6 @@ def arange(b: Builder, node: Node) -> Lowered:
     if dtype.name in ("float16", "bfloat16"):
         bounds = [b.cast(bound, stash) for bound in bounds]
     return b.cast(b.add(ops.Range(*bounds)), dtype)
-
-
-def diagonal_offsets(b: Builder, x: Value) -> Value:
-    """Column minus row, for each cell of the matrices in the last two axes."""
-    rows, columns = (b.arange(0, b.size(x, axis)) for axis in (-2, -1))
-    return b.minus(columns, b.unsqueeze(rows, [1]))
 
 
 def _result_dtype(node: Node) -> DType:

@@ -27,7 +27,10 @@ _REAL: dict[str, type[ops.Unary]] = {
     "erf": ops.Erf,
     "exp": ops.Exp,
     "expm1": ops.Expm1,
+    "lgamma": ops.Lgamma,
     "log": ops.Log,
+    "log2": ops.Log2,
+    "log10": ops.Log10,
     "log1p": ops.Log1p,
     "reciprocal": ops.Reciprocal,
     "rsqrt": ops.Rsqrt,
@@ -78,12 +81,6 @@ def real_function(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
 def trigonometric(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     function: Any = node.op_type
     return b.add(ops.Trigonometric(_real(b, x), function=function))
-
-
-@lowers("log2", "log10")
-@in_float32
-def logarithm(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
-    return b.divide(b.add(ops.Log(_real(b, x))), math.log(int(node.op_type.removeprefix("log"))))
 
 
 @lowers(*_ROUNDING)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+from mir.importing.matrices import inverse
 from mir.importing.vectors import cross
 from mir.symbolic.condition import any_of, at_least, equal
 
@@ -60,6 +61,11 @@ def einsum(b: PaddleBuilder, node: PaddleNode, operands: list[Value]) -> Value:
 @lowers("det")
 def determinant(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
     return b.add(ops.Determinant(x))
+
+
+@lowers("inverse")
+def matrix_inverse(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    return inverse(b, x)
 
 
 @lowers("cross")

@@ -8,10 +8,10 @@ from typing import Any
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+from mir.importing.patches import Geometry, fold
 
 from .builder import Ints, TorchBuilder, listed
-from .indexing import index_add
-from .layout import unflatten, window_indices
+from .layout import window_indices
 from .table import aten
 
 _CONV = {1: ops.Conv1D, 2: ops.Conv2D, 3: ops.Conv3D}
@@ -100,11 +100,4 @@ def col2im(
     sizes, dilations, pads, strides = (
         b.per_axis(x, 2, "window") for x in (kernel_size, dilation, padding, stride)
     )
-    height, width = (b.compute(ops.Add, size, 2 * pad) for size, pad in zip(listed(output_size) * 2, pads))
-    pixels = b.reshape(b.arange(0, b.product([height, width])), [1, height, width])
-    targets = b.flatten(im2col(b, pixels, sizes, dilations, 0, strides))
-    columns = b.flatten(unflatten(b, input, -2, (-1, sizes[0] * sizes[1])), -2, -1)
-    blank = b.full([*b.sizes(columns)[:-1], b.product([height, width])], 0, input.known_dtype)
-    image = unflatten(b, index_add(b, blank, -1, targets, columns), -1, (height, width))
-    crop = [0] * (image.rank - 2) + [-pad for pad in pads]
-    return b.pad(image, crop, crop) if any(pads) else image
+    return fold(b, input, (listed(output_size) * 2)[:2], sizes, Geometry(strides, dilations, [*pads, *pads]))

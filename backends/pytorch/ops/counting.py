@@ -10,6 +10,7 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
+from mir.importing.vectors import search_sorted
 
 from .builder import Scalar, TorchBuilder, wrap_axis
 from .indexing import scatter
@@ -100,12 +101,9 @@ def searchsorted(
     sorter: Value | None = None,  # counting needs no order
 ) -> Value:
     bounds, x = b.promote(sorted_sequence, input)
-    if bounds.rank > 1:
-        bounds = b.unsqueeze(bounds, [-2])
-    stops = b.binary(
-        ops.Greater if right or side == "right" else ops.GreaterEqual, bounds, b.unsqueeze(x, [-1])
+    return search_sorted(
+        b, bounds, x, is_right=right or side == "right", dtype=np.int32 if out_int32 else INT64
     )
-    return b.add(ops.ReduceSum(b.cast(b.add(ops.Not(stops)), np.int32 if out_int32 else INT64), axes=(-1,)))
 
 
 @aten()

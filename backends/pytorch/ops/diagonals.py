@@ -6,30 +6,21 @@ from mir import ops
 from mir.core.types import DType
 from mir.core.value import Value
 from mir.graph.builder import Integer
+from mir.importing import diagonals
 
 from .builder import TorchBuilder
-from .layout import movedim
 from .promotion import INT64
 from .table import Lowering, aten
 
 
 @aten("diagonal")
 def diagonal_of(b: TorchBuilder, input: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    x = movedim(b, input, (dim1, dim2), (-2, -1))
-    rows, columns = b.size(x, -2), b.size(x, -1)
-    row, column = max(-offset, 0), max(offset, 0)
-    length = b.compute(ops.Min, b.compute(ops.Sub, rows, row), b.compute(ops.Sub, columns, column))
-    first = b.compute(ops.Add, b.compute(ops.Mul, columns, row), column)
-    positions = b.plus(b.times(b.arange(0, length), b.compute(ops.Add, columns, 1)), first)
-    return b.gather(b.flatten(x, -2, -1), positions, -1)
+    return diagonals.diagonal(b, input, offset, dim1, dim2)
 
 
 @aten()
 def diag_embed(b: TorchBuilder, input: Value, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
-    others = [0] * (input.rank - 1)
-    columns = b.unsqueeze(b.pad(input, [*others, max(offset, 0)], [*others, max(-offset, 0)]), [-2])
-    square = b.select(b.binary(ops.Equal, _offsets(b, columns, -1), offset), columns, 0)
-    return movedim(b, square, (-2, -1), (dim1, dim2))
+    return diagonals.diagonal_matrix(b, input, offset, dim1, dim2)
 
 
 @aten()
@@ -37,19 +28,14 @@ def diag(b: TorchBuilder, input: Value, diagonal: int = 0) -> Value:
     return diagonal_of(b, input, diagonal) if input.rank == 2 else diag_embed(b, input, diagonal)
 
 
-def _offsets(b: TorchBuilder, x: Value, row_axis: int = -2) -> Value:
-    """The diagonal that each element of a matrix lies on."""
-    return b.minus(b.arange(0, b.size(x, -1)), b.unsqueeze(b.arange(0, b.size(x, row_axis)), [1]))
-
-
 @aten()
 def tril(b: TorchBuilder, input: Value, diagonal: Integer = 0) -> Value:
-    return b.select(b.binary(ops.LessEqual, _offsets(b, input), diagonal), input, 0)
+    return b.select(b.binary(ops.LessEqual, diagonals.diagonal_offsets(b, input), diagonal), input, 0)
 
 
 @aten()
 def triu(b: TorchBuilder, input: Value, diagonal: Integer = 0) -> Value:
-    return b.select(b.binary(ops.GreaterEqual, _offsets(b, input), diagonal), input, 0)
+    return b.select(b.binary(ops.GreaterEqual, diagonals.diagonal_offsets(b, input), diagonal), input, 0)
 
 
 def _triangle_indices(triangle: Lowering) -> Lowering:

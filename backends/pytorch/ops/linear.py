@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from mir import ops
 from mir.core.value import Value
+from mir.importing import vectors
 from mir.importing.attributes import UnsupportedError
 
 from .activation import IN_TRAINING_MODE
 from .arithmetic import add, mul
 from .builder import Scalar, TorchBuilder
-from .layout import movedim, roll
+from .layout import movedim
 from .precision import in_float32
 from .promotion import BOOL, is_narrow_float
 from .table import ATEN, Lowering, aten
@@ -146,8 +147,7 @@ def tensordot(
 @aten("linalg_cross")
 @in_float32
 def linalg_cross(b: TorchBuilder, input: Value, other: Value, dim: int = -1) -> Value:
-    turned = b.minus(mul(b, input, roll(b, other, -1, dim)), mul(b, roll(b, input, -1, dim), other))
-    return roll(b, turned, -1, dim)
+    return vectors.cross(b, input, other, dim)
 
 
 @aten()

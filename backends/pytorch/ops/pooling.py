@@ -7,10 +7,9 @@ from typing import Any
 
 from mir import ops
 from mir.core.value import Value
+from mir.importing import pooling
 
 from .builder import Ints, TorchBuilder, listed
-from .indexing import scatter
-from .layout import unflatten
 from .table import aten
 
 MAX_POOLS = {1: ops.MaxPool1D, 2: ops.MaxPool2D, 3: ops.MaxPool3D}
@@ -110,10 +109,7 @@ def adaptive_max_pool(
 def max_unpool(
     b: TorchBuilder, input: Value, indices: Value, output_size: Ints, stride: Ints = (), padding: Ints = ()
 ) -> Value:
-    sizes = listed(output_size)
-    values, targets = b.flatten(input, -len(sizes)), b.flatten(indices, -len(sizes))
-    blank = b.full([*b.sizes(values)[:-1], b.product(sizes)], 0, input.known_dtype)
-    return unflatten(b, scatter(b, blank, -1, targets, values), -1, sizes)
+    return pooling.max_unpool(b, input, indices, listed(output_size))
 
 
 for _rank in (1, 2, 3):

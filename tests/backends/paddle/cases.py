@@ -298,7 +298,7 @@ for name in words(
     case(name, lambda p, x, name=name: getattr(p.nn.functional, name)(x * 4))
 for name in words(
     "abs sign exp expm1 erf tanh stanh floor ceil square reciprocal sin cos tan atan sinh cosh asinh "
-    "sqrt rsqrt log log2 log10 log1p asin acos acosh atanh"
+    "sqrt rsqrt log log2 log10 log1p asin acos acosh atanh lgamma"
 ):
     case(name, lambda p, x, name=name: getattr(p, name)(x))
 for name in words(
@@ -617,6 +617,11 @@ case(
     ],
     ROWS,
 )
+case(
+    "exact_logarithms",
+    lambda p, x: [p.log2(x).floor(), p.log2(x).ceil(), p.log10(x).floor(), p.log10(x).ceil()],
+    given([*2.0 ** np.arange(-30, 40), *10.0 ** np.arange(11)]),
+)
 case("integer_atan2", lambda p, x, y: p.atan2(x, y), *SIGNED)
 case("log_softmax_floor", lambda p, x: p.nn.functional.log_softmax(x), given([[0, -100, -np.inf]]))
 case(
@@ -750,6 +755,7 @@ case(
         p.trace(x, 1, 1, 2),
     ],
 )
+case("inverse", lambda p, x: [p.inverse(x), p.inverse(x[0].astype("float64"))], Input((3, 4, 4), (0,)))
 case("cross", lambda p, x, y: [p.cross(x, y), p.cross(x, y, -1)], *[Input((2, 3, 4, 3), (0,))] * 2)
 case(
     "searchsorted",
