@@ -13,8 +13,9 @@ from .ops import TorchBuilder
 from .ops.table import words
 
 _NARROWS = words(
-    """addmm baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
-    convolution einsum linear matmul mm prelu scaled_dot_product_attention"""
+    """addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d
+    conv_transpose3d convolution einsum linalg_matmul linalg_multi_dot linalg_vecdot linear matmul mm mv prelu
+    scaled_dot_product_attention tensordot"""
 )
 
 

@@ -17,7 +17,7 @@ from . import (  # noqa: F401  (they fill the table)
     matrices,
     numbers,
     pooling,
-    quantized,
+    qparams,
     random,
     recurrent,
     running,

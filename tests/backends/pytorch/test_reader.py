@@ -121,6 +121,19 @@ def test_what_cannot_be_lowered_stays_foreign_with_its_reason():
         mir.run(graph, {"x": np.zeros((2, 3), np.float32)})
 
 
+def test_a_buffer_that_is_written_to_is_a_state():
+    assert [state.name for state in mir.load(FIXTURES / "inplace.pt2").states] == ["total"]
+    assert [state.name for state in mir.load(FIXTURES / "inplace_decomposed.pt2").states] == ["total"]
+    assert not mir.load(SMALL).states
+
+
+def test_a_result_unlike_the_declared_one_is_not_used(tmp_path):
+    def widen(model):
+        model["graph_module"]["graph"]["tensor_values"]["conv2d"]["sizes"][1] = {"as_int": 5}
+
+    assert "declares" in foreign_ops(mir.load(edited(tmp_path, "model.json", widen)))["aten.conv2d.default"]
+
+
 def test_an_unknown_argument_is_not_ignored(tmp_path):
     extra = {"name": "shiny", "arg": {"as_int": 1}}
 

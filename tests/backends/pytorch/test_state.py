@@ -80,6 +80,8 @@ def test_a_stream_follows_the_module(make, states, is_decomposed, tmp_path):
     graph = mir.load(tmp_path / "model.pt2")
     assert {state.name for state in graph.states} == states
     assert_streams_like(module, graph, steps)
+    if not is_decomposed:
+        assert_streams_like(module, graph, steps, "cpu")
     mir.save(mir.optimize(graph), tmp_path / "model.mir")
     assert_streams_like(module, mir.load(tmp_path / "model.mir"), steps)
 
