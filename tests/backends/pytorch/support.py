@@ -58,5 +58,7 @@ def assert_survives_conversion(graph, inputs, expected, folder):
     for suffix in (".mir", ".onnx", ".dot"):
         mir.save(optimised, folder / f"model{suffix}")
     assert_agrees(mir.load(folder / "model.mir"), inputs, expected)
-    exported = run_onnxruntime(folder / "model.onnx", feeds_for(graph, inputs))
+    states = {state.name: state.initial.constant for state in graph.states}
+    exported = run_onnxruntime(folder / "model.onnx", feeds_for(graph, inputs) | states)
+    exported = {value.name: exported[value.name] for value in graph.outputs}
     assert_close(exported, dict(zip((value.name for value in graph.outputs), expected, strict=True)))
