@@ -9,21 +9,28 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.quantization import Arithmetic, Quantization
-from mir.core.types import Array, is_float
+from mir.core.types import is_float
 from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.graph import Graph
-from mir.graph.quantized import quantization_from, relabeled
+from mir.graph.quantized import relabeled
 from mir.integer.products import layer_of
 from mir.integer.stored import clip_is_idle
-from mir.passes.constants import computed
 from mir.passes.matching import made_by
+from mir.passes.qdq_matching import (
+    can_take_stored,
+    commutes_with_rounding,
+    constant_scales,
+    float_weight,
+    labeled_source,
+    quantized_source,
+    relabeled_operand,
+    survives_a_round_trip,
+)
 from mir.shapes.quantization import real_dtype_of
 
 
@@ -74,24 +81,24 @@ class _Raiser:
         if isinstance(op, ops.Quantize):
             self._type_quantize(builder, op)
         elif isinstance(op, ops.Dequantize):
-            if (scheme := _constant_scales(op)) is not None:
+            if (scheme := constant_scales(op)) is not None:
                 self._replace(
                     op, builder.add(ops.Dequantize(self._labeled(builder, op.x, scheme), name=op.name))
                 )
-        elif (source := _relabels(op)) is not None:
-            has_shortcut = _relabels(source.producer) or made_by(source, ops.Constant)
+        elif (source := relabeled_operand(op)) is not None:
+            has_shortcut = relabeled_operand(source.producer) or made_by(source, ops.Constant)
             if op.quantization is not None and has_shortcut:
                 self._replace(op, self._labeled(builder, source, op.quantization))
         elif op.keeps_scale:
-            self._move_stored(op, _dequantized, lambda stored: builder.add(ops.Dequantize(stored)))
+            self._move_stored(op, quantized_source, lambda stored: builder.add(ops.Dequantize(stored)))
             if op.graph is not None and not isinstance(op, ops.Pad):  # which would fill with the zero point
-                self._move_stored(op, _unlabeled, lambda stored: relabeled(builder, stored, None))
+                self._move_stored(op, labeled_source, lambda stored: relabeled(builder, stored, None))
 
     def _type_quantize(self, builder: Builder, op: ops.Quantize) -> None:
-        scheme = op.static_quantization or _constant_scales(op)
+        scheme = op.static_quantization or constant_scales(op)
         if scheme is None or op.x.dtype != scheme.real_dtype or op.quantization not in (None, scheme):
             return
-        if op.rounding == "half_even" and (weight := _float_weight(op.x)) is not None:
+        if op.rounding == "half_even" and (weight := float_weight(op.x)) is not None:
             stored = builder.constant(scheme.quantize(weight, reciprocal=op.reciprocal), quantization=scheme)
         elif op.scale is None:
             return
@@ -100,7 +107,7 @@ class _Raiser:
         self._replace(op, relabeled(builder, stored, op.quantization))
 
     def _labeled(self, builder: Builder, x: Value, scheme: Quantization) -> Value:
-        while x.quantization != scheme and (source := _relabels(x.producer)) is not None:
+        while x.quantization != scheme and (source := relabeled_operand(x.producer)) is not None:
             x = source
         constant = made_by(x, ops.Constant)
         if constant is None or x.quantization == scheme:
@@ -126,7 +133,7 @@ class _Raiser:
             or (scheme := schemes.pop()) is None
         ):
             return
-        if not _can_take_stored(op, scheme):
+        if not can_take_stored(op, scheme):
             return
         operands = [sources[x] if op.role_of(slot) == "data" else x for slot, x in enumerate(op.inputs)]
         try:
@@ -157,7 +164,7 @@ class _Raiser:
         value, passed = op.x, []
         while (result := self._quantized(value, scheme, arithmetic)) is None:
             inner = value.producer
-            if inner is None or value.use_count > 1 or not _commutes_with_rounding(inner, scheme):
+            if inner is None or value.use_count > 1 or not commutes_with_rounding(inner, scheme):
                 return
             passed.append(inner)
             value = inner.inputs[0]
@@ -174,8 +181,8 @@ class _Raiser:
         op = value.producer
         if op is None:
             return None
-        if (source := _dequantized(value)) is not None:
-            if source.quantization == scheme and _survives_a_round_trip(scheme):
+        if (source := quantized_source(value)) is not None:
+            if source.quantization == scheme and survives_a_round_trip(scheme):
                 return source
             return self._builder(op).add(ops.Requantize(source, quantization=scheme, arithmetic=arithmetic))
         is_plain = op.is_builtin and op.is_pure and not op.ignores_quantization and not op.takes_containers
@@ -185,7 +192,7 @@ class _Raiser:
             return None
         if any(x.quantization for x in op.inputs) and not op.computes_in_floats:
             return None
-        operands = [_dequantized(x) or x for x in op.inputs]
+        operands = [quantized_source(x) or x for x in op.inputs]
         floats = [x for x in operands if x.dtype is None or is_float(x.dtype)]
         if not any(x.quantization for x in operands) or not all(made_by(x, ops.Constant) for x in floats):
             return None
@@ -206,77 +213,9 @@ class _Raiser:
         step = None if weight is None else made_by(weight, ops.Dequantize)
         if step is None or step.static_quantization is None or any(x.quantization for x in op.inputs):
             return
-        operands = [step.x if x is weight else _dequantized(x) or x for x in op.inputs]
+        operands = [step.x if x is weight else quantized_source(x) or x for x in op.inputs]
         if (result := self._typed(op, operands, arithmetic="onnx")) is not None:
             self._replace(op, result)
-
-
-def _constant_scales(op: ops.LinearQuantization) -> Quantization | None:
-    """What the op's operands spell out, if they are known now and a type can hold them."""
-    if op.scale is None or op.zero_point is None or op.x.shape is None:
-        return None
-    stored = op.output if isinstance(op, ops.Quantize) else op.x
-    if stored.dtype is None or op.zero_point.dtype != stored.dtype or op.scale.dtype == np.float64:
-        return None
-    scheme = quantization_from(
-        stored.type, computed(op.scale), computed(op.zero_point), op.axis, op.block_size
-    )
-    return scheme if scheme is not None and scheme.real_dtype == op.scale.dtype else None
-
-
-def _float_weight(value: Value) -> Array | None:
-    """A weight that is quantized as the model runs, perhaps clipped or transposed first."""
-    source = value
-    while isinstance(op := source.producer, ops.Clip | ops.View | ops.Transpose):
-        source = op.x
-    return computed(value) if made_by(source, ops.Constant) else None
-
-
-def _relabels(op: Operation | None) -> Value | None:
-    """The operand of an op that changes only the quantization."""
-    return op.x if isinstance(op, ops.Bitcast) and op.x.dtype is not None and op.x.dtype == op.dtype else None
-
-
-def _unlabeled(value: Value) -> Value | None:
-    return _relabels(value.producer) if value.quantization is None else None
-
-
-def _dequantized(value: Value) -> Value | None:
-    """The quantized tensor whose real numbers these are."""
-    op = made_by(value, ops.Dequantize)
-    scheme = None if op is None else op.static_quantization
-    return op.x if op is not None and scheme is not None and value.dtype == scheme.real_dtype else None
-
-
-def _can_take_stored(op: Operation, scheme: Quantization) -> bool:
-    values = (*op.inputs, *op.outputs)
-    if (
-        op.fresh_symbols
-        or op.quantization_keywords
-        or any(x.type.containers or x.shape is None for x in values)
-    ):
-        return False
-    if op.moves_elements:
-        return scheme.is_per_tensor or not isinstance(op, ops.Elementwise)
-    is_value = len(op.outputs) == 1 and not isinstance(op, ops.ArgReduce)
-    return op.only_compares and is_value and scheme.is_per_tensor and scheme.dtype in (np.int8, np.uint8)
-
-
-def _commutes_with_rounding(op: Operation, scheme: Quantization) -> bool:
-    if not op.is_builtin or op.data_operands != op.inputs[:1] or len(op.outputs) > 1 or not op.inputs:
-        return False
-    if op.inputs[0].quantization is not None:
-        return False
-    return isinstance(op, ops.Relu | ops.Clip) or _can_take_stored(op, scheme)
-
-
-def _survives_a_round_trip(scheme: Quantization) -> bool:
-    """Whether each stored integer comes back from its real number, which a narrow float may not hold."""
-    if scheme.dtype.itemsize > 2:
-        return False
-    stored = np.arange(256**scheme.dtype.itemsize).astype(scheme.dtype)
-    with np.errstate(all="ignore"):
-        return np.array_equal(scheme.quantize(scheme.dequantize(stored)), stored)
 
 
 def _label_input(graph: Graph, value: Value) -> bool:
@@ -286,7 +225,7 @@ def _label_input(graph: Graph, value: Value) -> bool:
             if user.moves_elements and user.role_of(slot) == "data" and len(user.data_operands) == 1:
                 pending += user.outputs
             elif not isinstance(user, ops.Shape):
-                schemes.add(user.quantization if _relabels(user) else None)
+                schemes.add(user.quantization if relabeled_operand(user) else None)
     scheme = schemes.pop() if len(schemes) == 1 else None
     if scheme is None or not scheme.is_per_tensor or value.quantization is not None or value.is_output:
         return False
@@ -297,7 +236,7 @@ def _label_input(graph: Graph, value: Value) -> bool:
 
 
 def _label_output(graph: Graph, value: Value) -> bool:
-    op, source = value.producer, _unlabeled(value)
+    op, source = value.producer, labeled_source(value)
     if op is None or source is None or source.quantization is None:
         return False
     for user, slot in value.uses:

@@ -14,6 +14,7 @@ from tests.backends.tflite.models import RELU6, Model, Spec
 from tests.backends.tflite.oracle import random_feeds
 from tests.support.models import shared_model
 
+INT32_CODE, INT16_CODE = 2, 7  # of TFLite's TensorType
 # Comparisons jump, int16 tables are coarse at a pole, and the deep convolution outgrows float32.
 _DISTANT = ("comparison", "unary_of_positive", "conv_whose_sums")
 _QUANTIZED = [name for name in CASES if any(word in name for word in ("int8", "int16", "hybrid"))]
@@ -49,6 +50,31 @@ def test_each_operator_stays_close(name, tmp_path):
     ):
         assert (actual.dtype, actual.shape) == (exact.dtype, exact.shape)
         assert name.startswith(_DISTANT) or share_of_range(actual, exact) < limit, output
+
+
+@pytest.mark.parametrize("convert", [dequantize, lower_quantization])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conv-int8-channel-same",
+        "fully_connected-int8-tensor-True",
+        "sequence_lstm-int8-plain-False",
+        "sequence_lstm-int8-norm-False",
+        "sequence_lstm-int8-norm+projection-True",
+    ],
+)
+def test_floats_follow_the_kernels_and_not_the_declared_scales(name, convert, tmp_path):
+    """TFLite ignores the scale of a bias, and saturates an LSTM's sums before it normalises them."""
+    model = build_case(name)
+    for tensor in model.main.table.tensors:
+        is_bias, is_gate = tensor.type == INT32_CODE, tensor.type == INT16_CODE and not tensor.buffer
+        if tensor.quantization and (is_bias or (is_gate and not tensor.isVariable)):
+            tensor.quantization.scale = np.float32(tensor.quantization.scale) / 8
+    graph = mir.load(model.save(tmp_path))
+    expected = mir.run(graph, model.main.feeds)
+    assert convert(graph)
+    for output, actual in mir.run(graph, model.main.feeds).items():
+        assert np.abs(actual.astype(int) - expected[output]).max() <= 2
 
 
 def test_a_range_that_stands_for_relu6_still_clips(tmp_path):

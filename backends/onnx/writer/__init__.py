@@ -31,7 +31,10 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     """Writes the model. By default, large weights go to `path`.data."""
     refuse_other_formats(graph)
     graph = graph.copy()
-    lower_quantization(graph, keep=lambda op: moves_stored_integers(op) or operator_for(op) is not None)
+    is_qdq = not any((operator_for(op) or "").startswith("QLinear") for op in graph.walk())
+    lower_quantization(
+        graph, keep=lambda op: moves_stored_integers(op, is_qdq) or operator_for(op) is not None
+    )
     remove_dead_code(graph)  # which must not call for a newer opset
     model, body = _lower_at_default_opset(graph) if opset is None else _lower(graph, OnnxWriter(opset))
     serialiser = Serialiser(body)

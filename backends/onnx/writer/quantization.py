@@ -13,10 +13,19 @@ from .emitter import Emitter, Written
 from .nodes import Tensor
 
 
-def moves_stored_integers(op: Operation) -> bool:
+def moves_stored_integers(op: Operation, in_qdq_model: bool) -> bool:
     """Whether it needs no QDQ form. Those that compare or join get it: engines lack some integer types."""
     is_indexing = isinstance(op, ops.Gather | ops.GatherND | ops.Tile)
-    return (op.is_strided_view or is_indexing) and works_on_stored_integers(op)
+    if not (op.is_strided_view or is_indexing) or not works_on_stored_integers(op):
+        return False
+    # On x86, ONNX Runtime fuses a layer only if its int8 neighbours are a Quantize and a Dequantize in a row.
+    x = op.inputs[0]
+    scheme = x.quantization
+    is_int8 = scheme is not None and scheme.dtype == np.int8 and scheme.is_per_tensor and scheme.scale[0] > 0
+    is_inside = (
+        x.producer is not None and not isinstance(x.producer, ops.Constant) and not op.output.is_output
+    )
+    return not (in_qdq_model and is_int8 and is_inside)
 
 
 class QuantizationRules(Emitter):

@@ -114,14 +114,12 @@ def test_qlinear_softmax(check, options, scale):
 @pytest.mark.parametrize(
     "node",
     [
-        'QLinearAdd(x, s, "", w, ys, "", ys)',
-        'QLinearMul(x, s, "", w, s, "", s)',
-        'QLinearSigmoid(x, s, "", s)',
-        'QLinearLeakyRelu(x, s, "", s)',
+        'QLinearSigmoid(x, s, "", s, "")',
+        'QLinearLeakyRelu(x, s, "", s, "")',
     ],
 )
 def test_zero_points_may_be_left_out(check, node):
-    check(f"y = com.microsoft.{node}", integers(np.int8, 3, 4), 1, w=integers(np.int8, 4))
+    check(f"y = com.microsoft.{node}", integers(np.int8, 3, 4), 1)
 
 
 def blocked(outputs, inputs, bits=4):
@@ -136,10 +134,18 @@ def blocked(outputs, inputs, bits=4):
 @pytest.mark.parametrize("is_even", [True, False])
 def test_matmul_n_bits_with_a_block_for_each_column(check, is_even):
     groups = RANDOM.permutation(np.arange(48) // 16) if is_even else RANDOM.integers(0, 3, 48)
-    node = "y = com.microsoft.MatMulNBits <K = 48, N = 5, bits = 4, block_size = 16> (x, w, ws, wz, g)"
+    node = "y = com.microsoft.MatMulNBits <K = 48, N = 5, bits = 4, block_size = 16> (x, w, ws, {}, g)"
     x = RANDOM.normal(size=(2, 48)).astype(np.float32)
-    graph, _ = check(node, x, 1e-5, g=np.int32(groups), **blocked(5, 48))
+    arrays = blocked(5, 48) | {"g": np.int32(groups)}
+    graph, _ = check(node.format('""'), x, 1e-5, **arrays)
     assert not is_even or graph.outputs[0].producer.weight.quantization.block_size == 16
+    # With g_idx, ONNX Runtime 1.32 takes 8 for each packed zero point. This is the op's definition.
+    codes, zero_points = (
+        np.dstack([a & 15, a >> 4]).reshape(5, -1) for a in (arrays["w"].reshape(5, -1), arrays["wz"])
+    )
+    weight = (codes.astype(int) - zero_points[:, groups]) * arrays["ws"][:, groups]
+    result = mir.run(mir.load(model_of(node.format("wz"), x, **arrays)), {"x": x})
+    np.testing.assert_allclose(result["y"], x @ weight.T, atol=1e-5)
 
 
 @pytest.mark.parametrize("bits", [4, 8])

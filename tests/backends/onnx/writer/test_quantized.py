@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import mir
@@ -143,3 +144,34 @@ def test_qdq_form_stays_standard_and_below_the_opset_at_which_onnx_runtime_break
     path = exported(mir.optimize(mir.load(model), ["attention"]))
     assert not any(node.domain for node in onnx.load(path).graph.node)
     assert_close(load_with_optimisations(path).run(None, {"x": x})[0], run_onnxruntime(model, {"x": x})["y"])
+
+
+def test_onnx_runtime_still_fuses_the_layers_around_a_reshape(exported, tmp_path):
+    nodes = """
+        v = DequantizeLinear(w, s) q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) c = Conv(d, v)
+        r = QuantizeLinear(c, s, z) e = DequantizeLinear(r, s, z) f = Reshape(e, shape)
+        t = QuantizeLinear(f, s, z) g = DequantizeLinear(t, s, z) h = Conv(g, v)
+        u = QuantizeLinear(h, s, z) y = DequantizeLinear(u, s, z)
+    """
+    x, weight = np.zeros((1, 4, 6, 6), np.float32), integers(np.int8, 4, 4, 1, 1)
+    model = model_of(nodes, x, w=weight, s=np.float32(0.02), z=np.int8(3), shape=[1, 4, 4, 9])
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 4
+    onnxruntime.InferenceSession(exported(mir.optimize(mir.load(model))), options)
+    assert [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node].count("QLinearConv") == 2
+
+
+def test_each_layer_of_the_keyword_spotter_is_within_a_step_of_tflites(exported):
+    """Its outputs are not: later layers and the Softmax amplify where the two round differently."""
+    source = mir.load(shared_model("tflite/kws_ref_model.tflite"))
+    path = exported(source)
+    written = mir.load(path)
+    layers = [op.output.name for op in source.operations if op.inputs and written.has_name(op.output.name)]
+    layers = [name for name in layers if source.value(name).quantization]
+    feeds = {source.inputs[0].name: integers(np.int8, 1, 49, 10, 1)}
+    expected, executor = mir.run(source, feeds, layers), mir.compile(written, "interpreter")
+    assert len(layers) == 13
+    for index, name in enumerate(layers):
+        seeds = {earlier: expected[earlier] for earlier in layers[:index]}
+        errors = np.abs(executor.run(feeds, [name], seeds=seeds)[name].astype(int) - expected[name])
+        assert errors.max() <= 1 and np.count_nonzero(errors) <= max(errors.size // 100, 1), name
