@@ -11,7 +11,7 @@ import numpy as np
 from mir import ops
 from mir.base.errors import printable
 from mir.core.quantization import Quantization
-from mir.core.types import TensorType
+from mir.core.types import Array, TensorType
 from mir.core.value import Value
 from mir.core.weights import LazyArray
 from mir.graph.graph import Graph
@@ -56,11 +56,13 @@ def type_text(type: TensorType, limit: int | None = None) -> str:
 
 
 def quantization_text(quantization: Quantization) -> str:
-    def span(numbers: Sequence[float]) -> str:
-        low, high = f"{min(numbers):.5g}", f"{max(numbers):.5g}"
+    def span(numbers: Array) -> str:
+        low, high = f"{float(numbers.min()):.5g}", f"{float(numbers.max()):.5g}"
         return low if low == high else f"{low}…{high}"
 
-    text = f"scale {span(quantization.scale)}, zero {span(quantization.zero_point)}"
+    if quantization.block_size is not None:  # its scales are weights, and stay unread
+        return f"blocks of {quantization.block_size}, axis {quantization.axis}"
+    text = f"scale {span(quantization.scales)}, zero {span(quantization.zero_points)}"
     return text if quantization.axis is None else f"{text}, axis {quantization.axis}"
 
 

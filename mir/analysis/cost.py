@@ -94,6 +94,11 @@ class _Accountant:
             self._weights[op.output] = count if is_parameter(op.output) else 0
             self.cost.parameters += self._weights[op.output]
             self.cost.weight_bytes += _stored_bytes(count, op.data.dtype)
+            if count and (scheme := op.quantization) is not None and scheme.block_size:
+                for each in (scheme.stored_scales, scheme.stored_zero_points):
+                    self.cost.weight_bytes += (
+                        _stored_bytes(math.prod(each.shape), each.dtype) if each.shape else 0
+                    )
             return
         entry = OpCost()
         for slot, operand in enumerate(op.inputs):
