@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +20,9 @@ from mir.core.types import Array, Shape
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.importing.load import given_size
-from mir.runtime.array_files import read_array, read_arrays, restore_dtype
+from mir.runtime.datasets import check_options_apply, split_source
+from mir.runtime.input_files import read_inputs
+from mir.runtime.media_files import Preprocessing
 
 Command = Callable[..., Any]
 
@@ -114,16 +117,35 @@ class Feeding:
     input_archive: Path | None
     random: bool
     seed: int | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    bgr: bool
+    crop: float | None
+    sample_rate: int | None
+
+    def files(self, graph: Graph) -> list[tuple[Value | None, Path]]:
+        """Each file with the input that it is named for. Later ones take precedence."""
+        named = [split_source(text, graph) for text in self.input_files]
+        archive = [(None, self.input_archive)] if self.input_archive else []
+        return [*archive, *((value, Path(place)) for value, place in named)]
 
     def given(self, graph: Graph) -> dict[str, Array]:
         """The arrays in the user's files; --input takes precedence over --inputs."""
-        feeds = read_arrays(self.input_archive) if self.input_archive else {}
-        files = [_split_input(text, graph) for text in self.input_files]
-        if len(dict(files)) < len(files):
-            raise MirError("--input names the same input twice. Give each one file.")
-        feeds |= {name: read_array(path) for name, path in files}
-        dtypes = {value.name: value.dtype for value in graph.inputs}
-        return {name: restore_dtype(array, dtypes.get(name)) for name, array in feeds.items()}
+        preprocessing = Preprocessing(self.mean, self.std, self.bgr, self.crop, self.sample_rate)
+        files = self.files(graph)
+        check_options_apply(preprocessing, [path for _, path in files])
+        others = [value for value in graph.inputs if value not in dict(files)]
+        feeds: dict[str, Array] = {}
+        for at, (value, path) in reversed(list(enumerate(files))):
+            is_archive = self.input_archive is not None and at == 0
+            inputs = (
+                [x for x in others if x.name not in feeds] if is_archive else [value] if value else others
+            )
+            arrays = read_inputs(path, inputs if is_archive else inputs or graph.inputs, preprocessing)
+            if feeds.keys() & arrays.keys():
+                raise MirError("--input names the same input twice. Give each one file.")
+            feeds |= arrays
+        return {value.name: feeds[value.name] for value in graph.inputs if value.name in feeds}
 
     def feeds(self, graph: Graph, *, always_fill: bool = False) -> dict[str, Array]:
         """The given arrays, and random ones for the other inputs if that was asked for."""
@@ -138,18 +160,6 @@ class Feeding:
                 f"the model needs {needed}.\nGive --input NAME=FILE.npy, --inputs FILE.npz or --random."
             )
         return given
-
-
-def _split_input(text: str, graph: Graph) -> tuple[str, Path]:
-    """Both a name and a path may hold an equals sign, so the model's own names decide where to split."""
-    names = [value.name for value in graph.inputs]
-    if name := max((name for name in names if text.startswith(f"{name}=")), key=len, default=None):
-        return name, Path(text.removeprefix(f"{name}=")).expanduser()
-    if len(names) == 1 and ("=" not in text or Path(text).exists()):
-        return names[0], Path(text)
-    raise MirError(
-        f"--input {text} names none of the model's inputs, which are: {', '.join(names) or 'none'}."
-    )
 
 
 def bundle_options(
@@ -179,10 +189,51 @@ reading_options = bundle_options(
     click.option("--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"),
 )
 
+
+def _parse_numbers(
+    ctx: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        numbers = tuple(map(float, text.strip(" []()").replace(",", " ").split()))
+    except ValueError:
+        numbers = ()
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise click.BadParameter(f"'{text}' is no list of numbers. Write it as in 0.485,0.456,0.406.")
+    if parameter.name == "std" and min(numbers) <= 0:
+        raise click.BadParameter("a deviation must be more than 0.")
+    return numbers
+
+
+_PREPROCESSING = (
+    click.option(
+        "--mean",
+        callback=_parse_numbers,
+        metavar="R,G,B",
+        help="Subtract this from a picture's pixels, which are 0 to 1, or 0 to 255 if a number exceeds 1.",
+    ),
+    click.option("--std", callback=_parse_numbers, metavar="R,G,B", help="Then divide by this."),
+    click.option("--bgr", is_flag=True, help="First put a picture's channels in the order blue, green, red."),
+    click.option(
+        "--crop",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="SHARE",
+        help="Crop a picture's middle, as with ImageNet's 0.875.  [default: stretch it]",
+    ),
+    click.option(
+        "--sample-rate", type=click.IntRange(1, 1_000_000), metavar="HZ", help="Resample sound to this rate."
+    ),
+)
+
+preprocessing_options = bundle_options("preprocessing", Preprocessing, *_PREPROCESSING)
+
 feeding_options = bundle_options(
     "feeding",
     Feeding,
-    click.option("--input", "input_files", multiple=True, metavar="NAME=FILE.npy", help="One input's value."),
+    click.option(
+        "--input", "input_files", multiple=True, metavar="NAME=FILE", help="An array, picture or sound."
+    ),
     click.option("--inputs", "input_archive", type=PATH, metavar="FILE.npz", help="Inputs by their names."),
     click.option("--random", is_flag=True, help="Make up valid values for the inputs that are not given."),
     click.option(
@@ -191,4 +242,5 @@ feeding_options = bundle_options(
         metavar="N",
         help="Seed for --random, which it implies.  [default: 0]",
     ),
+    *_PREPROCESSING,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 import mir
 from mir.base.errors import MirError
+from mir.cli.classes import best_classes, read_labels
 from mir.cli.options import (
     PATH,
     Feeding,
@@ -38,6 +39,8 @@ _MOST_ELEMENTS_SHOWN = 10
 @click.option(
     "--backend", default="interpreter", metavar="NAME", help="interpreter or cpu.", show_default=True
 )
+@click.option("--top", type=click.IntRange(min=1), metavar="N", help="List a classifier's N best classes.")
+@click.option("--labels", type=PATH, metavar="FILE", help="The classes' names, one a line. Implies --top 5.")
 @threads_option
 @reading_options
 def command(
@@ -45,6 +48,8 @@ def command(
     output: Path | None,
     tensors: tuple[str, ...],
     backend: str,
+    top: int | None,
+    labels: Path | None,
     threads: int | None,
     feeding: Feeding,
     reading: Reading,
@@ -52,13 +57,14 @@ def command(
     """Run MODEL, and sum up each result."""
     if output is not None and output.suffix.lower() != ".npz":
         raise MirError(f"{output}: results are saved as an .npz file. Give it that suffix.")
-    archive = feeding.input_archive
-    if output is not None and archive is not None and output.resolve() == archive.resolve():
-        raise MirError(f"{output} holds the inputs, which the results would replace. Choose another name.")
     graph = reading.load(model)
+    if output is not None and output.resolve() in (path.resolve() for _, path in feeding.files(graph)):
+        raise MirError(f"{output} holds the inputs, which the results would replace. Choose another name.")
+    names = None if labels is None else read_labels(labels)
     feeds = feeding.feeds(graph)
     results = mir.compile(graph, backend, threads=threads)(feeds, tensors or None)
     arrays = dict(pair for name, result in results.items() for pair in _arrays_in(name, result))
+    rankings = best_classes(graph, arrays, top or 5, names) if top or labels else {}
     if output is not None:
         write_arrays(output, arrays)
 
@@ -66,6 +72,9 @@ def command(
     for title, named in (("Inputs", feeds), ("Results", arrays)):
         heading(title)
         table((name, TensorType(array.dtype, array.shape), _summary(array)) for name, array in named.items())
+    for title, rows in rankings.items():
+        heading(title)
+        table(rows, right=(0, 1))
     if output is not None:
         echo(f"\nWrote {output}")
 

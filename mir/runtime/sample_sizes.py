@@ -20,14 +20,18 @@ _MAX_TRIALS = 500
 
 
 def sample_sizes(
-    graph: Graph, given: Mapping[str, tuple[int, ...]] | None = None, *, other: bool = False
+    graph: Graph,
+    given: Mapping[str, tuple[int, ...]] | None = None,
+    *,
+    other: bool = False,
+    near: Mapping[str, int] | None = None,
 ) -> dict[str, int]:
-    """A value for each input symbol. `given` holds the shapes of the inputs that are already chosen."""
-    sizes, fixed, required = (
-        _usual_sizes(graph, *(_OTHER if other else _USUAL)),
-        set(),
-        list(graph.constraints),
-    )
+    """A value for each input symbol: the usual one, the `other` one, or that in `near`, or the nearest valid.
+
+    `given` holds the shapes of the inputs that are already chosen.
+    """
+    sizes = _usual_sizes(graph, *(_OTHER if other else _USUAL)) | dict(near or {})
+    fixed, required = set(), list(graph.constraints)
     for value in graph.inputs:
         for dim, size in zip(value.shape or (), (given or {}).get(value.name, ())):
             if isinstance(dim, Dim) and dim.name is not None:

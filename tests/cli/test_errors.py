@@ -54,9 +54,8 @@ def test_bad_model_files(command, name, kept, cause):
         ("run digits.onnx", "--random"),
         ("run digits.onnx --input x=image.npy", "which are: image"),
         ("run digits.onnx --input image=absent.npy", "cannot read absent.npy"),
-        ("run digits.onnx --input image=digits.onnx", "not a whole .npy file"),
+        ("run digits.onnx --input image=digits.onnx", "mir reads inputs from"),
         ("run digits.onnx --input image.npy --input image=image.npy", "twice"),
-        ("run digits.onnx --input image=float64.npy", "float64"),
         ("run digits.onnx --input image=narrow.npy", "(1, 1, 8, 7)"),
         ("run digits.onnx --inputs misnamed.npz", "'image'"),
         ("run digits.onnx --random --backend gpu", "cpu, interpreter"),
@@ -70,9 +69,8 @@ def test_bad_model_files(command, name, kept, cause):
     ],
 )
 def test_bad_usage(arguments, cause):
-    np.save("float64.npy", np.zeros((1, 1, 8, 8)))
     np.save("narrow.npy", np.zeros((1, 1, 8, 7), np.float32))
-    np.savez("misnamed.npz", x=np.load("image.npy"))
+    np.savez("misnamed.npz", x=np.load("image.npy"), y=np.load("image.npy"))
     assert cause in refuse(*arguments.split())
 
 
