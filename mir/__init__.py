@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from mir.graph.save import save
     from mir.importing.load import load
     from mir.passes import optimize
+    from mir.quantizer import quantize
     from mir.runtime.run import compile, run
     from mir.symbolic.dim import Dim
     from mir.text.parser import parse
@@ -40,6 +41,7 @@ __all__ = [
     "ops",
     "optimize",
     "parse",
+    "quantize",
     "reduce",
     "rewrite",
     "run",
@@ -63,6 +65,7 @@ _LOADED_ON_USE = {
     "extract": "mir.analysis.extract",
     "optimize": "mir.passes",
     "parse": "mir.text.parser",
+    "quantize": "mir.quantizer",
     "reduce": "mir.debug.reduce",
 }
 

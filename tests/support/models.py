@@ -24,6 +24,8 @@ _PUBLISHED = {
 }
 TORCH_MODELS = ("resnet50", "mobilenetv2", "vit", "distilgpt2", "whisper_encoder", "whisper_decoder")
 NAMED_MODELS = (*TORCH_MODELS, *_PUBLISHED)
+TIMM_MODELS = ("mobilenetv3", "efficientnet")
+"""For the quantizer, and named like the others. They need `pip install --no-deps timm`."""
 
 _GPT2_CACHE = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
 _OUTPUT_NAMES = {
@@ -86,7 +88,7 @@ def example_inputs(name, *, batch=1, length=None, past=5, seed=0):
         return rng.integers(low, high, (batch, default_length if length is None else length), dtype=np.int64)
 
     match name:
-        case "resnet50" | "mobilenetv2" | "vit":
+        case "resnet50" | "mobilenetv2" | "vit" | "mobilenetv3" | "efficientnet":
             return {"pixel_values": normal(3, 224, 224)}
         case "minilm" | "minilm_int8":
             ids = tokens(1000, 30000, 128)

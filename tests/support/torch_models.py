@@ -1,5 +1,8 @@
 """The named PyTorch models, wrapped to take and return plain tensors. Reach them through `torch_model`."""
 
+import sys
+from unittest import mock
+
 import torch
 import transformers
 
@@ -57,6 +60,28 @@ def resnet50():
 
 def vit():
     return _Classifier(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"))
+
+
+def _timm_model(name):
+    """timm imports torchvision, which its models do not use and which does not import beside this torch."""
+    parts = ("", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional")
+    stand_in = mock.MagicMock(FrozenBatchNorm2d=type("FrozenBatchNorm2d", (torch.nn.Module,), {}))
+    added = [f"torchvision{part}" for part in parts if f"torchvision{part}" not in sys.modules]
+    sys.modules.update(dict.fromkeys(added, stand_in))
+    try:
+        import timm
+    finally:
+        for module in added:
+            del sys.modules[module]
+    return timm.create_model(name, pretrained=True)
+
+
+def mobilenetv3():
+    return _timm_model("mobilenetv3_small_100.lamb_in1k")
+
+
+def efficientnet():
+    return _timm_model("efficientnet_b0.ra_in1k")
 
 
 def mobilenetv2():
