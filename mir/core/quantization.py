@@ -167,7 +167,7 @@ class Quantization:
             ratios = ratios.astype(self.real_dtype, copy=False)  # the division has the scale's precision
             exact = np.float32 if self.dtype.itemsize < 4 else np.float64
             steps = np.rint(ratios.astype(exact, copy=False)) + points.astype(exact)
-            bounded = np.nan_to_num(np.clip(steps, *finite_range(self.dtype)), copy=False)
+            bounded = np.nan_to_num(np.asarray(np.clip(steps, *finite_range(self.dtype))), copy=False)
             return np.asarray(bounded).astype(self.dtype)
 
     def __eq__(self, other: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from enum import Enum, auto
 
 import numpy as np
@@ -60,7 +60,7 @@ def has_fixed_range(op: Operation | None) -> bool:
 
 
 class Plan:
-    def __init__(self, job: Job, bits: int) -> None:
+    def __init__(self, job: Job, bits: int, unlike_joins: Set[Operation] = frozenset()) -> None:
         self.graph = job.graph
         self.roles: dict[Operation, Role] = {}
         self._signal = activations(job.graph)
@@ -69,6 +69,8 @@ class Plan:
             if self._signal.isdisjoint(op.inputs + op.outputs):
                 continue
             found = "it is kept on request" if op in job.kept else self._role_of(op, bits)
+            if op in unlike_joins:
+                found = "it joins parts of unlike magnitude, each of which has a range of its own"
             if isinstance(found, Role):
                 self.roles[op] = found
             else:
