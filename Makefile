@@ -47,6 +47,8 @@ PACKAGES_demo := -e .
 PACKAGES_test := -e ".[test,lint]"
 PACKAGES_frameworks := -e ".[test,frameworks]"
 PACKAGES_bench := -e ".[test,frameworks,bench]"
+# Without its dependencies: torchvision does not import beside this torch.
+ALONE_bench := timm
 # Paddle pins versions that the other frameworks cannot share, so tests run it as a separate process.
 PACKAGES_paddle := paddlepaddle==3.3.1 setuptools
 # Paddle 3 can no longer write most ops in the legacy form.
@@ -55,4 +57,5 @@ PACKAGES_paddle2 := paddlepaddle==2.6.2 "numpy<2" setuptools
 $(VENVS)/%/ready: setup.cfg
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile $(PACKAGES_$*)
+	$(if $(ALONE_$*),$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps $(ALONE_$*))
 	touch $@

@@ -35,7 +35,7 @@ def is_real(value: Value) -> bool:
 
 
 def array_of(value: Value, tensors: Tensors) -> Array:
-    array = tensors[value] if value in tensors else value.constant
+    array = value.constant if isinstance(value.producer, ops.Constant) else tensors[value]
     assert array is not None
     return array
 

@@ -25,7 +25,7 @@ from mir.runtime.executor import Feeds
 from mir.runtime.run import compile
 
 DAMAGE = 0.35
-"""The relative error from which a result counts as damaged. ImageNet classifiers lose about 5 points there."""
+"""The relative error from which a result counts as damaged. MobileNetV3 loses 1 point at half that."""
 _MOST_SAMPLES_FOR_RANKING = 8
 
 
@@ -67,8 +67,8 @@ class Report:
             return None
         how = f"off by {error:.0%}" if math.isfinite(error) else "no longer finite"
         return (
-            f"the quantized model is badly damaged: '{name}' is {how}. Check that the samples are prepared as "
-            "the model expects, then keep the layers that matter most in floats, or choose a wider scheme."
+            f"the quantized model is badly damaged: '{name}' is {how}. Check that the samples are prepared "
+            "as the model expects, then keep the layers that matter most in floats, or choose a wider scheme."
         )
 
     def marks(self, graph: Graph) -> dict[Operation, Mark]:
@@ -168,7 +168,7 @@ def _squares(actual: Array, expected: Array, weights: Array) -> tuple[float, flo
 
 
 def _ranking(graph: Graph, quantized: Graph, samples: Samples) -> list[LayerEffect]:
-    """Each layer runs on the float model's operands, and its error is weighed by the float model's gradient."""
+    """Each layer runs on the float model's operands, and its error is weighed by that model's gradient."""
     made = {
         value.name: value for op in graph.operations if op.inputs for value in op.outputs if is_real(value)
     }

@@ -47,7 +47,7 @@ class Samples:
         return self if total <= count else self._chosen(index * total // count for index in range(count))
 
     def split(self) -> tuple[Samples, Samples]:
-        """Those that calibrate, and the few that are held out to measure the error. A handful all calibrate."""
+        """Those that calibrate, and the few held out to measure the error. A handful all calibrate."""
         count = min(max(len(self) // _HOLD_OUT_EVERY, len(self) >= _FEWEST_TO_HOLD_OUT), _MOST_HELD_OUT)
         held = [(2 * index + 1) * len(self) // (2 * count) for index in range(count)]
         return self._chosen(index for index in range(len(self)) if index not in held), self._chosen(held)

@@ -51,7 +51,7 @@ def joined_parts(value: Value) -> list[Value]:
 
 
 class Sensitivity:
-    """Each final result counts alike, and so does each part of one that is a Concat, whatever its magnitude."""
+    """Each final result counts alike, as does each part of one that is a Concat, whatever its size."""
 
     def __init__(self, graph: Graph, records: Iterable[Tensors]) -> None:
         """`records` are a few runs, which tell the magnitudes."""

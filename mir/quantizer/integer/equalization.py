@@ -60,7 +60,7 @@ class _Channels:
 
 
 def equalize(job: Job) -> dict[Operation, Array]:
-    """Rescales the job's weights. Gives the factors that `expand_gates` must then apply to keep the results."""
+    """Rescales the job's weights. Gives the factors that `expand_gates` must apply to keep the results."""
     plan = Plan(job, 8)
     groups = list(find_channel_groups(job))
     if not groups:

@@ -53,7 +53,7 @@ def saturation_for(value: Value) -> tuple[float, float]:
 
 
 def expand_gates(job: Job, scales: Mapping[Operation, Array]) -> dict[Value, Bounds]:
-    """Writes out each Silu, and each activation whose operand was divided by `scales`, as x * gate(x * scales).
+    """Writes out each Silu, and each gated op whose x was divided by `scales`, as x * gate(x * scales).
 
     Gives the saturation of the tensors that the written-out ops read, which no longer shows in the graph.
     """
