@@ -148,15 +148,10 @@ class _Backward(Visitor[Gradients]):
         rows, columns = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
         g = g[..., None] if b.ndim == 1 else g
         g = g[..., None, :] if a.ndim == 1 else g
-        return [
-            None
-            if value.producer and not value.producer.inputs
-            else _summed_to(form(), like.shape).reshape(x.shape)
-            for value, x, like, form in (
-                (op.a, a, rows, lambda: g @ columns.mT),
-                (op.b, b, columns, lambda: rows.mT @ g),
-            )
-        ]
+        of_a = _summed_to(g @ columns.mT, rows.shape).reshape(a.shape)
+        if isinstance(op.b.producer, ops.Constant):
+            return [of_a]
+        return of_a, _summed_to(rows.mT @ g, columns.shape).reshape(b.shape)
 
     def visit_Conv(
         self, op: ops.Conv, g: Array, y: Array, x: Array, weight: Array, *bias: Array

@@ -59,7 +59,7 @@ class Calibration:
 
     def rounded_tensors(self) -> list[Value]:
         """Those at which a rounding shows: the owners of ranges, and results and constants with their own."""
-        plan, found = self._plan, []
+        plan, found = self._plan, list[Value]()
         for op, role in plan.roles.items():
             found += (x for x in real_operands(op) if x.producer not in plan.roles)
             if role is not Role.PASSES:

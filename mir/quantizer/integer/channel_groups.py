@@ -126,7 +126,7 @@ def _axis_pairs(op: Operation, x: Value) -> list[tuple[int, int]]:
             (a, b)
             for a in every
             for b in range(y.rank)
-            if x.dims[a] == y.dims[b] and math.prod(x.dims[a + 1 :]) == math.prod(y.dims[b + 1 :])  # type: ignore[arg-type]
+            if x.dims[a] == y.dims[b] and math.prod(x.dims[a + 1 :]) == math.prod(y.dims[b + 1 :])
         ]
     if isinstance(op, ops.Reduce):
         kept = [axis for axis in every if axis not in op.reduced_axes(x.rank)]

@@ -69,7 +69,7 @@ class _Emitter:
         elif role is Role.PASSES:
             results = self._pass_on(op)
         elif role is Role.JOINS:
-            is_wide = self._wide.issuperset(self._plan.writers(op.output)) and self._is_read_wide(op.output)
+            is_wide = self._wide >= set(self._plan.writers(op.output)) and self._is_read_wide(op.output)
             joint = self._calibration.quantization(op.output, 16 if is_wide else 8)
             results = self._copy(op, [self._as(x, joint if is_real(x) else None) for x in op.inputs])
         else:

@@ -73,7 +73,7 @@ def equalize(job: Job) -> dict[Operation, Array]:
         for value, channels in statistics.items():
             channels.add(tensors[value], gradients.get(value), 1 / len(job.samples))
 
-    gate_factors = {}
+    gate_factors: dict[Operation, Array] = {}
     for group in groups:
         if (factors := _best_factors(group, statistics, plan)) is not None:
             gate_factors |= _apply(group, factors)

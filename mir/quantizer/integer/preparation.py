@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from mir import ops
@@ -86,7 +88,7 @@ def resize_to_sizes(op: ops.Resize, rewriter: Rewriter) -> None:
 def clip_at_a_number(op: ops.Binary, rewriter: Rewriter) -> None:
     for x, bound in (op.inputs, op.inputs[::-1]):
         if op.output.dtype == np.float32 and bound.shape == () and (number := bound.constant) is not None:
-            side = {"min" if isinstance(op, ops.Max) else "max": float(number)}
+            side: dict[str, Any] = {"min" if isinstance(op, ops.Max) else "max": float(number)}
             inner = made_by(x, ops.Clip)
             if inner is not None and all(getattr(inner, name) is None for name in side):
                 return rewriter.replace(op, inner.copy_with_inputs([inner.x], **side))
