@@ -7,12 +7,14 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from mir import Graph, MirError
+from mir import Graph, MirError, ops
+from mir.graph.decompositions import decompose
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.lower_quantization import lower_quantization
 
 from .. import source_fields
 from ..file.schemas import OLDEST_OPSET
+from . import states
 from .data_file import DataFile, check_companion
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter
@@ -30,7 +32,9 @@ _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: bool | None = None) -> None:
     """Writes the model. By default, large weights go to `path`.data."""
     refuse_other_formats(graph)
-    graph = graph.copy()
+    graph, exposed = states.expose(graph)
+    # A user's decomposition may read the values of its operands, so it gets the real ones.
+    decompose(graph, lambda op: not isinstance(op, ops.Custom))
     is_qdq = not any((operator_for(op) or "").startswith("QLinear") for op in graph.walk())
     lower_quantization(
         graph, keep=lambda op: moves_stored_integers(op, is_qdq) or operator_for(op) is not None
@@ -45,6 +49,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     data_file = DataFile(path.with_name(f"{path.name}.data"))
     serialiser.fill(model.graph, graph.name or "main", data_file if external_data else None)
     source_fields.restore(graph, model)
+    states.describe(exposed, model)
     data_file.seal(model)
     path.write_bytes(model.SerializeToString())
 

@@ -1,4 +1,4 @@
-"""Attention, as ONNX's op where ONNX Runtime then computes the same, else written out."""
+"""Attention, as ONNX's op where ONNX Runtime then computes the same, else decomposed."""
 
 from __future__ import annotations
 
@@ -8,20 +8,19 @@ import numpy as np
 from mir import Value, ops
 from mir.passes.matching import is_quantized, made_by
 
-from .emitter import came_from
-from .layout import LayoutRules
+from .emitter import Emitter, Written, came_from
 from .nodes import Tensor
 
 
-class AttentionRules(LayoutRules):
+class AttentionRules(Emitter):
     def visit_Attention(
         self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
-    ) -> Tensor:
+    ) -> Written:
         if not self._is_native(op):
-            return self._plain_attention(op, query, key, value, mask)
+            return self.decomposed(op, query, key, value, mask)
         return self._native_attention(op, [query, key, value], mask, length_axis=2)
 
-    def visit_Squeeze(self, op: ops.Squeeze | ops.Unsqueeze, x: Tensor) -> Tensor:
+    def visit_Squeeze(self, op: ops.Squeeze, x: Tensor) -> Tensor:
         """Attention whose one head is only added and removed again takes ONNX's form of rank 3."""
         attention = made_by(op.x, ops.Attention)
         if attention is not None and op.axes == (1,) and op.x.use_count == 1 and not is_quantized(attention):
@@ -30,7 +29,7 @@ class AttentionRules(LayoutRules):
             if len(operands) == 3 and self._is_native(attention):
                 mask = None if attention.mask is None else self.tensors[attention.mask]
                 return self._native_attention(attention, operands, mask, length_axis=1)
-        return super().visit_Squeeze(op, x)
+        return self.node("Squeeze", x, self.ints(op.axes)) if op.axes else x
 
     def _is_native(self, op: ops.Attention) -> bool:
         if op.mask_fills or op.zero_nan_rows:  # ONNX's op adds every mask, and passes a NaN on
@@ -89,50 +88,3 @@ class AttentionRules(LayoutRules):
             if all(side.array is not None for side in sides):
                 return self.node("Where", condition, *map(lifted, sides))
         return lifted(mask)
-
-    def _for_every_head(self, op: ops.Attention, query: Tensor, x: Tensor, shared: Value) -> Tensor:
-        """A key or value with each head repeated for the query heads that it serves."""
-        wanted, given = op.query.dims[1], shared.dims[1]
-        if given in (1, wanted):
-            return x
-        if isinstance(wanted, int) and isinstance(given, int):
-            served_by = self.ints(np.arange(wanted) // (wanted // given))
-        else:
-            heads = self.dims(query, 1)
-            served_by = self.node("Div", self.arange(heads), self.node("Div", heads, self.dims(x, 1)))
-        return self.node("Gather", x, served_by, axis=1)
-
-    def _plain_attention(
-        self, op: ops.Attention, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        key = self._for_every_head(op, query, key, op.key)
-        value = self._for_every_head(op, query, value, op.value)
-        scores = self.node("MatMul", query, self.transpose(key, [0, 1, 3, 2]))
-        depth = op.query.dims[3]
-        if op.scale is not None:
-            scores = self.node("Mul", scores, self.number(op.scale, op))
-        elif isinstance(depth, int):
-            scores = self.node("Mul", scores, self.number(depth**-0.5, op))
-        else:
-            root = self.node("Sqrt", self.cast(self.dims(query, 3), self.dtype_of(op.query)))
-            scores = self.node("Div", scores, root)
-        hidden = self.number(-np.inf, op)
-        if op.mask is not None:
-            is_boolean = op.mask.dtype == np.bool_
-            scores = (
-                self.node("Where", mask, scores, hidden) if is_boolean else self.node("Add", scores, mask)
-            )
-            if op.mask_fills and not is_boolean:
-                fills = self.node("LessOrEqual", mask, self.number(op.FILL_LIMIT, op))
-                scores = self.node("Where", fills, mask, scores)
-        if op.causal:
-            rows = self.unsqueeze(self.arange(self.dims(query, 2)), [1])
-            is_past = self.node("LessOrEqual", self.arange(self.dims(key, 2)), rows)
-            scores = self.node("Where", is_past, scores, hidden)
-        weights = self.node("Softmax", scores, axis=-1)
-        if op.zero_masked_rows and op.mask is not None:
-            sees_nothing = self.node("Equal", self.reduce("ReduceMax", scores, [-1]), hidden)
-            weights = self.node("Where", sees_nothing, self.number(0, op), weights)
-        if op.zero_nan_rows:
-            weights = self.node("Where", self.node("IsNaN", weights), self.number(0, op), weights)
-        return self.node("MatMul", weights, value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mir import Operation, ops
 
 from .emitter import Emitter, element_type
+from .node_types import node_type
 from .nodes import Tensor
 from .serialise import type_proto
 
@@ -16,7 +17,7 @@ class ContainerRules(Emitter):
         return self.node("SequenceConstruct", *values)
 
     def _same_name(self, op: Operation, *operands: Tensor) -> Tensor:
-        return self.node(op.type_name, *operands)
+        return self.node(node_type(op), *operands)
 
     visit_SequenceInsert = visit_SequenceErase = visit_SequenceAt = visit_SequenceLength = _same_name
 

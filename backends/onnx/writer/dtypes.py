@@ -11,11 +11,13 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from mir import Graph, Operation, Value, ops
+from mir import Operation, Value, ops
 from mir.core.types import DType, is_float
+from mir.graph.decompositions import has_decomposition
 from mir.passes.matching import is_quantized
 
-from .emitter import Emitter, element_type
+from .emitter import Emitter, element_type, retyped
+from .node_types import builtin_class
 from .nodes import Node, Tensor
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -35,30 +37,15 @@ _MISSING_KERNELS = {
     }.items()
     for op_type in op_types.split()
 }
-# On integers, these give the same in a float type that holds every value.
-_EXACT_IN_FLOATS = (
-    ops.AdaptiveMaxPool,
-    ops.Ceil,
-    ops.Floor,
-    ops.IsNaN,
-    ops.MaxPool,
-    ops.PixelRearrange,
-    ops.ReduceLogSumExp,
-    ops.Round,
-)
-# Written out, these would compute in integers where they need fractions.
-_ONLY_ON_FLOATS = (
-    ops.AdaptiveAvgPool,
-    ops.Atan2,
-    ops.Gelu,
-    ops.Log1p,
-    ops.TrailingNorm,
-)
-# Their weights may have another dtype than x, which ONNX mostly forbids.
-_NORMS = (ops.BatchNorm, ops.GroupNorm, ops.TrailingNorm)
-_MOVING_NODES = ("Gather", "Pad", "Reshape", "Transpose", "Unsqueeze")
-# Their dtypes are their meaning, so their own rules see to them.
-_NEVER_WIDENED = (ops.Bitcast, ops.Cast, ops.ControlFlow, ops.Foreign, ops.LinearQuantization)
+
+
+_MOVING_NODES = (
+    "Gather",
+    "Pad",
+    "Reshape",
+    "Transpose",
+    "Unsqueeze",
+)  # whose result has their first input's dtype
 
 
 @cache
@@ -70,9 +57,16 @@ def _is_legal(op_type: str, slot: int, dtype: DType, opset: int) -> bool:
 
 def _wider_dtypes(op: Operation, dtype: DType) -> list[DType]:
     names = ["float32"] if is_float(dtype) else ["int32", "int64"]
-    if isinstance(op, _EXACT_IN_FLOATS):
+    if op.keeps_scale or op.is_discontinuous:  # which gives the same in a float that holds every value
         names += ["float32", "float64"] if dtype.itemsize < 4 else ["float64"]
     return [wide for wide in map(np.dtype, names) if wide.itemsize > dtype.itemsize]
+
+
+def _layer_dtypes(op: Operation) -> set[DType]:
+    """The float dtypes of an op that has weights. ONNX wants them all alike, and mir's norms do not."""
+    if op.ignores_quantization or is_quantized(op) or not op.operands_in("weight"):
+        return set()
+    return {x.dtype for x in op.inputs if x.dtype is not None and is_float(x.dtype)}
 
 
 class _Attempt(NamedTuple):
@@ -83,14 +77,14 @@ class _Attempt(NamedTuple):
     """Those that ONNX Runtime has no kernel for."""
 
 
-class Widening(Emitter):
+class DtypeRules(Emitter):
     def write_in_a_dtype_that_runs(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Nodes of an attempt that is given up go unused, and are pruned."""
-        if isinstance(op, _ONLY_ON_FLOATS) and not self.may_be_real(op.inputs[0]):
-            self.refuse(f"this op on {op.inputs[0].dtype}", "Cast its operands first.")
+        """Writes the op in its own dtype or a wider one. The nodes of a failed attempt are pruned later."""
+        if builtin_class(op).is_abstract:  # a user's op, of which its family's rule knows nothing
+            return self.decomposed(op, *operands)
         if isinstance(op, ops.Scatter) and op.combine != "replace" and op.x.dtype in _HALVES:
             return self._attempt_as(op, operands, _HALVES, np.dtype(np.float32)).results
-        if isinstance(op, _NORMS) and len(dtypes := self._plain_dtypes(op)) > 1:
+        if len(dtypes := _layer_dtypes(op)) > 1:
             common = np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
             return self._attempt_as(op, operands, dtypes, common).results
         attempt = self._attempt(op, operands)
@@ -99,25 +93,18 @@ class Widening(Emitter):
                 widened = self._attempt_as(op, operands, {narrow}, wide)
                 if not widened.illegal and not widened.unsupported:
                     return widened.results
+        if attempt.illegal and has_decomposition(op):
+            return self.decomposed(op, *operands)
         if attempt.illegal:
             self.refuse(f"this op on {attempt.illegal[0]} at opset {self.opset}", "Cast its operands first.")
         return attempt.results
 
-    @staticmethod
-    def _plain_dtypes(op: Operation) -> set[DType]:
-        return set() if is_quantized(op) else {x.dtype for x in op.inputs if x.dtype is not None}
-
     def _attempt_as(
         self, op: Operation, operands: Sequence[Tensor], narrow: Set[DType], wide: DType
     ) -> _Attempt:
-        scratch = Graph()
-        twin = op.copy_with_inputs(
-            scratch.typed_input(None, replace(x.type, dtype=wide) if x.dtype in narrow else x.type)
-            for x in op.inputs
-        )
-        scratch.add(twin)
-        attempt = self._attempt(twin, self._recast(operands, op.inputs, twin.inputs))
-        return attempt._replace(results=self._recast(attempt.results, twin.outputs, op.outputs))
+        widened_op = retyped(op, lambda x: replace(x.type, dtype=wide) if x.dtype in narrow else x.type)
+        attempt = self._attempt(widened_op, self._recast(operands, op.inputs, widened_op.inputs))
+        return attempt._replace(results=self._recast(attempt.results, widened_op.outputs, op.outputs))
 
     def _recast(
         self, tensors: Sequence[Tensor], olds: Sequence[Value], news: Sequence[Value]
@@ -131,7 +118,8 @@ class Widening(Emitter):
         first = len(self.body.nodes)
         written = self.visit(op, *operands)
         results = [written] if isinstance(written, Tensor) else written
-        if isinstance(op, _NEVER_WIDENED) or any(
+        keeps_dtypes = op.ignores_quantization or isinstance(op, ops.Cast)  # they are its meaning
+        if keeps_dtypes or any(
             value.dtype is None or value.type.containers for value in (*op.inputs, *op.outputs)
         ):
             return _Attempt(results)

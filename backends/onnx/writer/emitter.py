@@ -1,8 +1,8 @@
-"""What every family's writing rules build on."""
+"""The base of every family's writing rules: opsets, nodes, constants and decompositions."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import FunctionProto, helper
 
-from mir import MirError, Operation, Value, Visitor, ops
+from mir import Graph, MirError, Operation, Value, Visitor, ops
 from mir.core.attributes import hashable
-from mir.core.types import Array, DType, is_float
+from mir.core.types import Array, DType, TensorType, is_float
+from mir.graph.decompositions import decomposition_of, has_decomposition
+from mir.passes.matching import is_quantized
 
 from ..file.graphs import FunctionKey
 from .nodes import Body, Node, Tensor
@@ -28,6 +30,14 @@ def element_type(dtype: DTypeLike) -> int:
 
 def came_from(op: Operation, op_type: str) -> bool:
     return op.origin is not None and op.origin.op_type == op_type
+
+
+def retyped(op: Operation, type_of: Callable[[Value], TensorType]) -> Operation:
+    """A copy of the op in a graph of its own, on operands of other types and without quantization."""
+    scratch = Graph()
+    copy = op.copy_with_inputs([scratch.typed_input(None, type_of(x)) for x in op.inputs], quantization=None)
+    scratch.add(copy)
+    return copy
 
 
 class Emitter(Visitor[Written]):
@@ -76,6 +86,32 @@ class Emitter(Visitor[Written]):
 
     def refuse(self, what: str, remedy: str = "") -> NoReturn:
         raise MirError(f"ONNX cannot express {what}. {remedy}".strip())
+
+    # Ops without a form of their own
+
+    def write_op(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The tensors of the op's results, in whichever way it can be written."""
+        raise NotImplementedError
+
+    def decomposed(self, op: Operation, *operands: Tensor | None) -> list[Tensor]:
+        """Writes the op's shared decomposition in its place, or refuses it if it has none."""
+        if is_quantized(op):
+            op = retyped(op, lambda x: x.type if x.quantization is None else TensorType(self.dtype_of(x), x.shape))
+        if not has_decomposition(op):
+            remedy = (
+                "Rewrite it into standard ops" if op.is_builtin else "Give a Custom op a `decompose` method"
+            )
+            self.refuse(f"this op at opset {self.opset}", f"{remedy} first.")
+        graph = decomposition_of(op)
+        self.tensors.update(zip(graph.inputs, filter(None, operands), strict=True))
+        for part in graph.operations:
+            part.name = op.name
+            results = self.write_op(part, [self.tensors[x] for x in part.inputs])
+            self.tensors.update(zip(part.outputs, results, strict=True))
+        return [self.tensors[result] for result in graph.outputs]
+
+    def visit_Operation(self, op: Operation, *operands: Tensor) -> Written:
+        return self.decomposed(op, *operands)
 
     # Nodes
 

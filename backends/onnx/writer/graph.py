@@ -11,11 +11,12 @@ from mir.core.types import BOOL, INT64, TensorType
 
 from .attention import AttentionRules
 from .container import ContainerRules
-from .dtypes import Widening
+from .dtypes import DtypeRules
 from .elementwise import ElementwiseRules
 from .emitter import Written
 from .foreign import ForeignRules
 from .image import ImageRules
+from .layout import LayoutRules
 from .microsoft import MicrosoftRules, is_stored_in_blocks, operator_for
 from .nodes import Body, Tensor
 from .pooling import PoolingRules
@@ -40,11 +41,14 @@ class OnnxWriter(
     ElementwiseRules,
     ForeignRules,
     ImageRules,
+    LayoutRules,
     MicrosoftRules,
     PoolingRules,
     ReductionRules,
-    Widening,
+    DtypeRules,
 ):
+    """No two of its unrelated bases define the same name, so their order does not matter."""
+
     def write_main(self, graph: Graph) -> Body:
         body = self._write_body(graph, [])
         for (tensor, _), value in zip(body.outputs, graph.outputs, strict=True):
@@ -60,7 +64,7 @@ class OnnxWriter(
         node_name = self.node_name
         with self.inside(body):
             for op in graph.operations:
-                results = self._write_op(op, [tensors[operand] for operand in op.inputs])
+                results = self.write_op(op, [tensors[operand] for operand in op.inputs])
                 for value, tensor in zip(op.outputs, results, strict=True):
                     if not is_stored_in_blocks(value):
                         self._note_type(value.type)
@@ -84,7 +88,7 @@ class OnnxWriter(
             available.discard(tensor)
             self.body.outputs.append((tensor, self._stored_type(graph, value)))
 
-    def _write_op(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def write_op(self, op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         self.node_name = op.name
         with located(op.label):
             if (op_type := operator_for(op)) is not None:
@@ -151,6 +155,3 @@ class OnnxWriter(
         return self.nodes(
             "Loop", len(op.outputs), self.dims(scanned[0], 0), self.constant(True), *carried, body=body
         )
-
-    def visit_Operation(self, op: Operation, *operands: Tensor) -> Written:
-        self.refuse("this op", "Rewrite it into standard ops first.")

@@ -12,6 +12,7 @@ from mir.passes.shapes import constant_target
 from mir.symbolic.dim import bounds
 
 from .emitter import Emitter, Written, came_from, element_type
+from .node_types import node_type
 from .nodes import Tensor
 
 _SEED_MODULUS = 2**24 - 3  # a prime; a seed is a float32, in which larger neighbours would merge
@@ -19,7 +20,7 @@ _SEED_MODULUS = 2**24 - 3  # a prime; a seed is a float32, in which larger neigh
 
 class LayoutRules(Emitter):
     def visit_Constant(self, op: ops.Constant) -> Tensor:
-        return Tensor(array=op.value)
+        return Tensor(array=op.value) if op.output.is_named else self.constant(op.value)
 
     def visit_Identity(self, op: ops.Identity, x: Tensor) -> Tensor:
         return x
@@ -76,10 +77,8 @@ class LayoutRules(Emitter):
         )
         return self._reshape_with_zeros(op, x, shape)
 
-    def visit_Squeeze(self, op: ops.Squeeze | ops.Unsqueeze, x: Tensor) -> Tensor:
-        return self.node(op.type_name, x, self.ints(op.axes)) if op.axes else x
-
-    visit_Unsqueeze = visit_Squeeze
+    def visit_Unsqueeze(self, op: ops.Unsqueeze, x: Tensor) -> Tensor:
+        return self.node("Unsqueeze", x, self.ints(op.axes)) if op.axes else x
 
     def visit_Bitcast(self, op: ops.Bitcast, x: Tensor) -> Tensor:
         if op.x.dtype == op.dtype:  # it only changes the quantization
@@ -159,16 +158,10 @@ class LayoutRules(Emitter):
         y = self.node("DepthToSpace", self.to_channels_first(op, x), blocksize=op.factor, mode=mode)
         return self.from_channels_first(op, y)
 
-    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle, x: Tensor) -> Tensor:
+    def visit_PixelUnshuffle(self, op: ops.PixelUnshuffle, x: Tensor) -> Written:
+        if op.order == "channel_major" and op.split_dims(op.x.dims)[1] != 1:  # SpaceToDepth is block-major
+            return self.decomposed(op, x)
         y = self.node("SpaceToDepth", self.to_channels_first(op, x), blocksize=op.factor)
-        channels = op.split_dims(op.x.dims)[1]
-        if op.order == "channel_major" and channels != 1:  # SpaceToDepth numbers them block-major
-            if isinstance(channels, int):
-                order = self.ints(np.arange(channels * op.factor**2).reshape(-1, channels).T.reshape(-1))
-            else:
-                blocks = self.reshape(self.arange(self.dims(y, 1)), [op.factor**2, -1])
-                order = self.reshape(self.transpose(blocks, [1, 0]), [-1])
-            y = self.node("Gather", y, order, axis=1)
         return self.from_channels_first(op, y)
 
     # Indexing
@@ -199,7 +192,7 @@ class LayoutRules(Emitter):
         if op.combine != "replace":
             self.require(16 if op.combine in ("add", "mul") else 18, f"a scatter with '{op.combine}'")
             attributes["reduction"] = op.combine
-        return self.node(op.type_name, x, self._indices(op, indices), updates, **attributes)
+        return self.node(node_type(op), x, self._indices(op, indices), updates, **attributes)
 
     def visit_NonZero(self, op: ops.NonZero, x: Tensor) -> Tensor:
         # ONNX Runtime has no NonZero for doubles.

@@ -9,6 +9,7 @@ from mir.core.types import TensorType
 from mir.passes.matching import is_quantized, made_by
 
 from .emitter import Emitter, Written
+from .node_types import node_type
 from .nodes import Body, Tensor
 
 _GATES_WITH_BETA = ("affine", "scaled_tanh", "hard_sigmoid")
@@ -68,7 +69,7 @@ class LinearRules(Emitter):
                 return self._lstm_with_cell_clip(op, *operands)
             attributes["input_forget"] = op.couple_gates
         inputs = (x, weight, recurrence, bias, lengths, *states, *optional[1:])
-        return self.nodes(op.type_name, len(op.outputs), *inputs, **attributes)
+        return self.nodes(node_type(op), len(op.outputs), *inputs, **attributes)
 
     def _lstm_with_cell_clip(
         self, op: ops.LSTM, x: Tensor, weight: Tensor, recurrence: Tensor, bias: Tensor, *rest: Tensor

@@ -12,6 +12,7 @@ from mir.core.types import finite_range
 from mir.symbolic.dim import bounds
 
 from .emitter import Written, came_from
+from .node_types import node_type
 from .nodes import Tensor
 from .window import Padding, WindowRules, auto_pad, fixed_padding
 
@@ -126,13 +127,9 @@ class PoolingRules(WindowRules):
 
     # Whole planes and adaptive windows
 
-    def visit_GlobalPool(self, op: ops.GlobalPool, x: Tensor) -> Tensor:
-        is_average = isinstance(op, ops.GlobalAvgPool)
-        if op.data_format == "NHWC":
-            return self.reduce("ReduceMean" if is_average else "ReduceMax", x, range(1, op.x.rank - 1))
-        if not is_average and not self.may_be_real(op.x):
-            return self.reduce("ReduceMax", x, range(2, op.x.rank))
-        return self.node("GlobalAveragePool" if is_average else "GlobalMaxPool", x)
+    def visit_GlobalPool(self, op: ops.GlobalPool, x: Tensor) -> Written:
+        is_native = op.data_format == "NCHW" and self.may_be_real(op.x)
+        return self.node(node_type(op), x) if is_native else self.decomposed(op, x)
 
     def _adaptive_taps(self, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
         """Positions as (count, widest window), each row ending in repeats; and which are no repeats."""
@@ -157,6 +154,8 @@ class PoolingRules(WindowRules):
         return windows
 
     def visit_AdaptiveAvgPool(self, op: ops.AdaptiveAvgPool, x: Tensor) -> Tensor:
+        if not self.may_be_real(op.x):
+            self.refuse(f"this op on {op.x.dtype}", "Cast its operands first.")
         x = self.to_channels_first(op, x)
         if set(op.output_size) == {1}:
             return self.from_channels_first(op, self.node("GlobalAveragePool", x))

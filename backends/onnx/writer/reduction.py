@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from mir import ops
 
 from .emitter import Emitter, Written
+from .node_types import node_type
 from .nodes import Tensor
 
 
 class ReductionRules(Emitter):
     def visit_Reduce(self, op: ops.Reduce, x: Tensor) -> Tensor:
-        op_type = "ReduceL2" if isinstance(op, ops.FrobeniusNorm) else op.type_name
+        op_type = node_type(op)
         if not op.axes and not op.reduce_all:
             return self.node("Abs", x) if op_type == "ReduceL2" else x
         is_boolean = op.x.dtype == np.bool_
@@ -28,7 +27,7 @@ class ReductionRules(Emitter):
 
     def visit_ArgReduce(self, op: ops.ArgReduce, x: Tensor) -> Tensor:
         x = self.cast(x, np.int32) if op.x.dtype == np.bool_ else x
-        return self.node(op.type_name, x, axis=op.axis, keepdims=op.keep_dims, select_last_index=op.last)
+        return self.node(node_type(op), x, axis=op.axis, keepdims=op.keep_dims, select_last_index=op.last)
 
     def visit_Cumulative(self, op: ops.Cumulative, x: Tensor) -> Tensor:
         if op.function == "prod":
@@ -42,11 +41,11 @@ class ReductionRules(Emitter):
 
     def visit_Softmax(self, op: ops.Softmax | ops.LogSoftmax, x: Tensor) -> Tensor:
         if self.opset >= 13 or all(size == 1 for size in op.x.dims[op.axis + 1 :]):
-            return self.node(op.type_name, x, axis=op.axis)
+            return self.node(node_type(op), x, axis=op.axis)
         # Before opset 13, the axis and all after it count as one.
         last = op.x.rank - 1
         swap = [{op.axis: last, last: op.axis}.get(axis, axis) for axis in range(op.x.rank)]
-        return self.transpose(self.node(op.type_name, self.transpose(x, swap), axis=last), swap)
+        return self.transpose(self.node(node_type(op), self.transpose(x, swap), axis=last), swap)
 
     visit_LogSoftmax = visit_Softmax
 
@@ -54,58 +53,23 @@ class ReductionRules(Emitter):
         y = self.node("BatchNormalization", self.to_channels_first(op, x), *parameters, epsilon=op.epsilon)
         return self.from_channels_first(op, y)
 
-    def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm, x: Tensor) -> Tensor:
+    def visit_LocalResponseNorm(self, op: ops.LocalResponseNorm, x: Tensor) -> Written:
+        if not (op.size % 2 and op.x.rank == 4):  # all that ONNX Runtime's LRN takes
+            return self.decomposed(op, x)
         x = self.to_channels_first(op, x)
-        if op.size % 2 and op.x.rank == 4:  # all that ONNX Runtime's LRN takes
-            y = self.node("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.bias)
-            return self.from_channels_first(op, y)
-        squares = self.unsqueeze(self.reshape(self.node("Mul", x, x), [0, 0, -1]), [1])
-        pads = [(op.size - 1) // 2, 0, op.size // 2, 0]
-        mean = self.node("AveragePool", squares, kernel_shape=[op.size, 1], pads=pads, count_include_pad=1)
-        base = self.node("Add", self.node("Mul", mean, self.number(op.alpha, op)), self.number(op.bias, op))
-        divisor = self.node(
-            "Reshape", self.node("Pow", base, self.number(op.beta, op)), self.node("Shape", x)
-        )
-        return self.from_channels_first(op, self.node("Div", x, divisor))
-
-    def visit_GroupNorm(self, op: ops.GroupNorm, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-        x = self.to_channels_first(op, x)
-        if op.groups is None:
-            y = self.node("InstanceNormalization", x, scale, bias, epsilon=op.epsilon)
-        elif self.since(21):
-            y = self.node("GroupNormalization", x, scale, bias, num_groups=op.groups, epsilon=op.epsilon)
-        else:
-            dtype, spatial = self.dtype_of(op.x), range(1, op.x.rank - 1)
-            ones, zeros = self.constant(np.ones(op.groups), dtype), self.constant(np.zeros(op.groups), dtype)
-            y = self.node(
-                "InstanceNormalization", self.reshape(x, [0, op.groups, -1]), ones, zeros, epsilon=op.epsilon
-            )
-            y = self.node(
-                "Mul", self.node("Reshape", y, self.node("Shape", x)), self.unsqueeze(scale, spatial)
-            )
-            y = self.node("Add", y, self.unsqueeze(bias, spatial))
+        y = self.node("LRN", x, size=op.size, alpha=op.alpha, beta=op.beta, bias=op.bias)
         return self.from_channels_first(op, y)
 
-    def visit_TrailingNorm(
-        self, op: ops.TrailingNorm, x: Tensor, scale: Tensor, bias: Tensor | None = None
-    ) -> Tensor:
-        is_centred = isinstance(op, ops.LayerNorm)
-        normalised = op.x.dims[op.axis :]
-        is_native = all(parameter.shape == normalised for parameter in op.inputs[1:])
-        if is_native and self.since(17 if is_centred else 23):
-            op_type = "LayerNormalization" if is_centred else "RMSNormalization"
-            return self.node(op_type, x, scale, bias, axis=op.axis, epsilon=op.epsilon)
-        y = self.node("Mul", self._standardise(op, x, range(-len(normalised), 0), is_centred), scale)
-        return y if bias is None else self.node("Add", y, bias)
+    def visit_GroupNorm(self, op: ops.GroupNorm, x: Tensor, scale: Tensor, bias: Tensor) -> Written:
+        if op.groups is not None and not self.since(21):
+            return self.decomposed(op, x, scale, bias)
+        op_type = "InstanceNormalization" if op.groups is None else "GroupNormalization"
+        x = self.to_channels_first(op, x)
+        y = self.node(op_type, x, scale, bias, num_groups=op.groups, epsilon=op.epsilon)
+        return self.from_channels_first(op, y)
 
-    def _standardise(self, op: ops.TrailingNorm, x: Tensor, axes: Sequence[int], is_centred: bool) -> Tensor:
-        dtype = self.dtype_of(op.x)
-        wide = dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
-        x = x if wide == dtype else self.cast(x, wide)
-        if is_centred:
-            x = self.node("Sub", x, self.reduce("ReduceMean", x, axes))
-        variance = self.reduce("ReduceMean", self.node("Pow", x, self.constant(2, wide)), axes)
-        y = self.node(
-            "Div", x, self.node("Sqrt", self.node("Add", variance, self.constant(op.epsilon, wide)))
-        )
-        return y if wide == dtype else self.cast(y, dtype)
+    def visit_TrailingNorm(self, op: ops.TrailingNorm, x: Tensor, *parameters: Tensor) -> Written:
+        is_native = all(parameter.shape == op.x.dims[op.axis :] for parameter in op.inputs[1:])
+        if not (is_native and self.since(17 if isinstance(op, ops.LayerNorm) else 23)):
+            return self.decomposed(op, x, *parameters)
+        return self.node(node_type(op), x, *parameters, axis=op.axis, epsilon=op.epsilon)

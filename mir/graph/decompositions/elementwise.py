@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from mir import ops
+from mir.core.types import is_float
 from mir.core.value import Value
 from mir.graph.decompositions.base import Decompositions, on_floats
 
@@ -32,6 +35,20 @@ class ElementwiseDecompositions(Decompositions):
         corrected = b.times(b.add(ops.Log(u)), b.divide(x, b.minus(u, 1)))
         is_x = b.binary(ops.Or, b.binary(ops.Equal, u, 1), b.binary(ops.Equal, u, math.inf))
         return b.select(is_x, x, corrected)
+
+    def visit_FloorDiv(self, op: ops.FloorDiv, x: Value, divisor: Value) -> Value:
+        b = self.b
+        if x.known_dtype.kind == "u":
+            return b.divide(x, divisor)
+        if not is_float(x.known_dtype):  # The multiple of the divisor below x may not fit a narrow dtype.
+            x, divisor = b.cast(x, np.int64), b.cast(divisor, np.int64)
+            return b.divide(b.minus(x, b.binary(ops.Mod, x, divisor)), divisor)
+        # floor(x / divisor) is one too many where the quotient rounds up to a whole number, as 1 / 0.1 does.
+        remainder = b.binary(ops.Mod, x, divisor, sign="dividend")
+        truncated = b.add(ops.Round(b.divide(b.minus(x, remainder), divisor)))
+        is_negative = b.binary(ops.Less, b.times(b.add(ops.Sign(remainder)), b.add(ops.Sign(divisor))), 0)
+        floored = b.minus(truncated, b.cast(is_negative, x.known_dtype))
+        return b.select(b.binary(ops.Equal, divisor, 0), b.divide(x, divisor), floored)
 
     def visit_IsNaN(self, op: ops.IsNaN, x: Value) -> Value:
         return self.b.add(ops.Not(self.b.binary(ops.Equal, x, x)))

@@ -44,7 +44,8 @@ def has_decomposition(op: Operation) -> bool:
     values = op.inputs + op.outputs
     return (
         Decomposer.handles(type(op))
-        and all(value.dtype is not None and value.shape is not None for value in values)
+        and all(value.dtype is not None for value in values)
+        and (isinstance(op, ops.Elementwise) or all(value.shape is not None for value in values))
         and (op.moves_elements or all(value.quantization is None for value in values))
     )
 

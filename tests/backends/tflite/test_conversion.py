@@ -36,7 +36,9 @@ def test_qdq_form_is_close(name, tmp_path):
     model = build_case(name)
     graph = mir.load(model.save(tmp_path))
     mir.save(graph, tmp_path / "model.onnx")
-    actual = run_onnxruntime(tmp_path / "model.onnx", model.main.feeds)
+    actual = run_onnxruntime(
+        tmp_path / "model.onnx", model.main.feeds | mir.compile(graph, "interpreter").stream().state
+    )
     for output, expected in mir.run(graph, model.main.feeds).items():
         limit = 0.02 * np.ptp(expected) if expected.dtype.kind == "f" else 2
         assert np.abs(actual[output].astype(float) - expected).max() <= limit

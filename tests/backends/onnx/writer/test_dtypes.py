@@ -73,11 +73,18 @@ def test_a_float16_norm_with_float32_weights(exported, make, opset):
 
 @pytest.mark.parametrize(
     "make",
-    [ops.Gelu, ops.Log1p, lambda x: ops.AdaptiveAvgPool(x, output_size=(3, 3)), lambda x: ops.Conv2D(x, x)],
+    [lambda x: ops.AdaptiveAvgPool(x, output_size=(3, 3)), lambda x: ops.Conv2D(x, x)],
 )
 def test_what_would_be_inexact_on_integers_is_refused(exported, make):
     with pytest.raises(mir.MirError, match="ONNX cannot express"):
         exported(graph_of(make, IMAGE, dtype="int32"), opset=13)
+
+
+@pytest.mark.parametrize("opset", [13, None])
+@pytest.mark.parametrize("make", [ops.Gelu, ops.Log1p, lambda x: ops.ReduceLogSumExp(x, axes=(0,))])
+def test_a_function_of_reals_on_integers_computes_in_floats(exported, make, opset):
+    graph, feeds = graph_of(make, (4,), dtype="int32"), {"x0": np.int32([0, 1, 30, 9])}
+    assert_close(run_onnxruntime(exported(graph, opset=opset), feeds), mir.run(graph, feeds))
 
 
 def test_floor_division_of_floats_is_pythons(exported):
