@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from mir import Value, ops
-from mir.passes.matching import is_quantized, made_by
+from mir.passes.matching import made_by
 
 from .emitter import Emitter, Written, came_from
 from .nodes import Tensor
@@ -23,7 +23,7 @@ class AttentionRules(Emitter):
     def visit_Squeeze(self, op: ops.Squeeze, x: Tensor) -> Tensor:
         """Attention whose one head is only added and removed again takes ONNX's form of rank 3."""
         attention = made_by(op.x, ops.Attention)
-        if attention is not None and op.axes == (1,) and op.x.use_count == 1 and not is_quantized(attention):
+        if attention is not None and op.axes == (1,) and op.x.use_count == 1:
             views = [made_by(operand, ops.Unsqueeze) for operand in attention.inputs[:3]]
             operands = [self.tensors[view.x] for view in views if view is not None and view.axes == (1,)]
             if len(operands) == 3 and self._is_native(attention):
@@ -71,7 +71,7 @@ class AttentionRules(Emitter):
 
     def _above_the_lowest_float(self, value: Value, mask: Tensor) -> Tensor:
         """ONNX Runtime reads that number as -inf, and gives zeros for a row of it, not the values' mean."""
-        if value.dtype == np.bool_ or value.quantization is not None:
+        if value.dtype == np.bool_:
             return mask
         dtype = value.known_dtype
         lowest = ml_dtypes.finfo(dtype).min

@@ -11,12 +11,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from mir import Operation, Value, ops
+from mir import Graph, Operation, Value, ops
 from mir.core.types import DType, is_float
 from mir.graph.decompositions import has_decomposition
-from mir.passes.matching import is_quantized
 
-from .emitter import Emitter, element_type, retyped
+from .emitter import Emitter, element_type
 from .node_types import builtin_class
 from .nodes import Node, Tensor
 
@@ -64,7 +63,7 @@ def _wider_dtypes(op: Operation, dtype: DType) -> list[DType]:
 
 def _layer_dtypes(op: Operation) -> set[DType]:
     """The float dtypes of an op that has weights. ONNX wants them all alike, and mir's norms do not."""
-    if op.ignores_quantization or is_quantized(op) or not op.operands_in("weight"):
+    if op.ignores_quantization or not op.operands_in("weight"):
         return set()
     return {x.dtype for x in op.inputs if x.dtype is not None and is_float(x.dtype)}
 
@@ -102,7 +101,12 @@ class DtypeRules(Emitter):
     def _attempt_as(
         self, op: Operation, operands: Sequence[Tensor], narrow: Set[DType], wide: DType
     ) -> _Attempt:
-        widened_op = retyped(op, lambda x: replace(x.type, dtype=wide) if x.dtype in narrow else x.type)
+        scratch = Graph()
+        widened_op = op.copy_with_inputs(
+            scratch.typed_input(None, replace(x.type, dtype=wide) if x.dtype in narrow else x.type)
+            for x in op.inputs
+        )
+        scratch.add(widened_op)
         attempt = self._attempt(widened_op, self._recast(operands, op.inputs, widened_op.inputs))
         return attempt._replace(results=self._recast(attempt.results, widened_op.outputs, op.outputs))
 
@@ -124,7 +128,7 @@ class DtypeRules(Emitter):
         ):
             return _Attempt(results)
         if any(value.quantization is not None for value in op.inputs):
-            return _Attempt(results)  # it reads float32, or only moves the stored integers
+            return _Attempt(results)  # it only moves the stored integers
         dtypes: dict[Tensor | None, DType] = {
             x: value.known_dtype for x, value in zip(operands, op.inputs, strict=True)
         }

@@ -7,7 +7,7 @@ import numpy as np
 from mir import ops
 from mir.core.operation import declared_attributes
 from mir.core.types import is_float, is_integer
-from mir.passes.matching import is_quantized, made_only_for_this_use
+from mir.passes.matching import made_only_for_this_use
 
 from .emitter import Emitter, Written, element_type
 from .node_types import NODE_TYPES, builtin_class, node_type
@@ -55,7 +55,7 @@ class ElementwiseRules(Emitter):
         return self.cast(self.node("Div", multiple, factor), dtype)
 
     def visit_Mod(self, op: ops.Mod, a: Tensor, b: Tensor) -> Tensor:
-        if op.sign == "dividend" or not is_float(self.dtype_of(op.a)):
+        if op.sign == "dividend" or not is_float(op.a.known_dtype):
             return self.node("Mod", a, b, fmod=int(op.sign == "dividend"))
         remainder = self.node("Mod", a, b, fmod=1)
         signs = self.node("Mul", self.node("Sign", remainder), self.node("Sign", b))
@@ -70,7 +70,7 @@ class ElementwiseRules(Emitter):
         return self.node("Or", self.node("And", condition, a), otherwise)
 
     def _arithmetic(self, op: ops.Binary, a: Tensor, b: Tensor) -> Tensor:
-        dtype = op.a.dtype if op.a.quantization is None else None
+        dtype = op.a.dtype
         if dtype == np.bool_:
             return self.node("Or" if isinstance(op, ops.Add | ops.Max) else "And", a, b)
         if dtype is not None and is_integer(dtype) and dtype.itemsize < 4:
@@ -83,7 +83,7 @@ class ElementwiseRules(Emitter):
         for x, gate, tensor in ((op.a, op.b, a), (op.b, op.a, b)):
             tanh = made_only_for_this_use(gate, ops.Tanh)
             softplus = None if tanh is None else made_only_for_this_use(tanh.x, ops.Softplus)
-            if softplus is not None and softplus.x is x and not is_quantized(op) and self.since(18):
+            if softplus is not None and softplus.x is x and self.since(18):
                 return self.node("Mish", tensor)
         return self._arithmetic(op, a, b)
 
@@ -91,7 +91,7 @@ class ElementwiseRules(Emitter):
         return self.node("Relu", x) if self.may_be_real(op.x) else self.decomposed(op, x)
 
     def visit_Clip(self, op: ops.Clip, x: Tensor) -> Tensor:
-        dtype = self.dtype_of(op.x)
+        dtype = op.x.known_dtype
 
         def bound(number: float | None) -> Tensor | None:
             if number is not None and is_integer(dtype):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import FunctionProto, helper
 
-from mir import Graph, MirError, Operation, Value, Visitor, ops
+from mir import MirError, Operation, Value, Visitor, ops
 from mir.core.attributes import hashable
-from mir.core.types import Array, DType, TensorType, is_float
+from mir.core.types import Array, is_float
 from mir.graph.decompositions import decomposition_of, has_decomposition
-from mir.passes.matching import is_quantized
 
 from ..file.graphs import FunctionKey
 from .nodes import Body, Node, Tensor
@@ -30,14 +29,6 @@ def element_type(dtype: DTypeLike) -> int:
 
 def came_from(op: Operation, op_type: str) -> bool:
     return op.origin is not None and op.origin.op_type == op_type
-
-
-def retyped(op: Operation, type_of: Callable[[Value], TensorType]) -> Operation:
-    """A copy of the op in a graph of its own, on operands of other types and without quantization."""
-    scratch = Graph()
-    copy = op.copy_with_inputs([scratch.typed_input(None, type_of(x)) for x in op.inputs], quantization=None)
-    scratch.add(copy)
-    return copy
 
 
 class Emitter(Visitor[Written]):
@@ -95,8 +86,6 @@ class Emitter(Visitor[Written]):
 
     def decomposed(self, op: Operation, *operands: Tensor | None) -> list[Tensor]:
         """Writes the op's shared decomposition in its place, or refuses it if it has none."""
-        if is_quantized(op):
-            op = retyped(op, lambda x: x.type if x.quantization is None else TensorType(self.dtype_of(x), x.shape))
         if not has_decomposition(op):
             remedy = (
                 "Rewrite it into standard ops" if op.is_builtin else "Give a Custom op a `decompose` method"
@@ -145,16 +134,12 @@ class Emitter(Visitor[Written]):
 
     def number(self, number: float, op: Operation) -> Tensor:
         """A scalar of the dtype that `op` computes in."""
-        return self.constant(number, self.dtype_of(op.inputs[0]))
+        return self.constant(number, op.inputs[0].known_dtype)
 
     @staticmethod
-    def dtype_of(value: Value) -> DType:
-        """Rules see a quantized tensor as the real numbers that it stands for."""
-        return np.dtype(np.float32) if value.quantization is not None else value.known_dtype
-
-    def may_be_real(self, value: Value) -> bool:
+    def may_be_real(value: Value) -> bool:
         """After a Foreign op the dtype can be unknown."""
-        return value.dtype is None or is_float(self.dtype_of(value))
+        return value.dtype is None or is_float(value.known_dtype)
 
     # Common steps
 

@@ -21,6 +21,7 @@ from .microsoft import MicrosoftRules, is_stored_in_blocks, operator_for
 from .nodes import Body, Tensor
 from .pooling import PoolingRules
 from .reduction import ReductionRules
+from .resize import ResizeRules
 
 _TRUTH = TensorType(BOOL, ())
 # The opset that brought each family of dtypes; the first prefix that fits counts.
@@ -45,6 +46,7 @@ class OnnxWriter(
     MicrosoftRules,
     PoolingRules,
     ReductionRules,
+    ResizeRules,
     DtypeRules,
 ):
     """No two of its unrelated bases define the same name, so their order does not matter."""

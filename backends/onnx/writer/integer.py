@@ -31,7 +31,7 @@ class _Bytes(NamedTuple):
 
 class IntegerRules(QuantizationRules, ConvolutionRules):
     def visit_Conv(self, op: ops.Conv, x: Tensor, *parameters: Tensor) -> Tensor:
-        if is_float(self.dtype_of(op.x)):
+        if is_float(op.x.known_dtype):
             return super().visit_Conv(op, x, *parameters)
         if (operands := self._as_bytes(op)) is None:
             self.refuse("an integer convolution, but of 8-bit tensors less their zero points")

@@ -6,7 +6,7 @@ import numpy as np
 
 from mir import ops
 from mir.core.types import TensorType
-from mir.passes.matching import is_quantized, made_by
+from mir.passes.matching import made_by
 
 from .emitter import Emitter, Written
 from .node_types import node_type
@@ -24,10 +24,10 @@ class LinearRules(Emitter):
         self, op: ops.FullyConnected, x: Tensor, weight: Tensor, bias: Tensor | None = None
     ) -> Tensor:
         transpose = made_by(op.weight, ops.Transpose)
-        is_transposed = transpose is not None and transpose.permutation == (1, 0) and not is_quantized(op)
+        is_transposed = transpose is not None and transpose.permutation == (1, 0)
         if transpose is not None and is_transposed:
             weight = self.tensors[transpose.x]
-        if op.x.shape is not None and op.x.rank == 2 and self.dtype_of(op.x).kind == "f":
+        if op.x.shape is not None and op.x.rank == 2 and op.x.known_dtype.kind == "f":
             if bias is None and self.opset < 11:  # it was required
                 bias = self.number(0, op)
             return self.node("Gemm", x, weight, bias, transB=None if is_transposed else 1)

@@ -105,7 +105,7 @@ class PoolingRules(WindowRules):
         if native is None:
             if op.indices is not None:
                 self.refuse("the indices of a max pooling that needs a Pad before it")
-            lowest, _ = finite_range(self.dtype_of(op.x))
+            lowest, _ = finite_range(op.x.known_dtype)
             x, native = self._padded(op, x, padding, self.number(lowest, op)), {}
         if op.indices is None:
             return self.from_channels_first(op, self._pool("MaxPool", op, x, **native)[0])
@@ -170,9 +170,7 @@ class PoolingRules(WindowRules):
                 cells = self.node(
                     "Where", counts, self.node("Gather", x, taps, axis=axis), self.number(0, op)
                 )
-                widths = self.reduce(
-                    "ReduceSum", self.cast(counts, self.dtype_of(op.x)), [1], keep_dims=False
-                )
+                widths = self.reduce("ReduceSum", self.cast(counts, op.x.known_dtype), [1], keep_dims=False)
                 x = self.node("Div", self.reduce("ReduceSum", cells, [axis + 1], keep_dims=False), widths)
         return self.from_channels_first(op, x)
 

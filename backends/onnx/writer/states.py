@@ -6,7 +6,6 @@ import json
 import logging
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from mir import Graph, MirError, Value, ops
@@ -42,7 +41,9 @@ def describe(states: list[ExposedState], model: onnx.ModelProto) -> None:
     model.metadata_props.add(key=KEY, value=json.dumps([state._asdict() for state in states]))
     inputs = {value.name: value for value in model.graph.input}
     for name, output, initial in states:
-        start = f"all {initial}" if not isinstance(initial, list) else f"the values in the metadata entry '{KEY}'"
+        start = (
+            f"all {initial}" if not isinstance(initial, list) else f"the values in the metadata entry '{KEY}'"
+        )
         inputs[name].doc_string = f"State. Feed it {start} at first, then the last step's '{output}'."
     if nonzero := [state.input for state in states if state.initial != 0]:
         _log.warning(

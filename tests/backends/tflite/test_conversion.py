@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import mir
+from mir.passes.constants import computed
 from tests.support.checks import run_onnxruntime
 from tests.support.models import shared_model
 
@@ -36,9 +37,8 @@ def test_qdq_form_is_close(name, tmp_path):
     model = build_case(name)
     graph = mir.load(model.save(tmp_path))
     mir.save(graph, tmp_path / "model.onnx")
-    actual = run_onnxruntime(
-        tmp_path / "model.onnx", model.main.feeds | mir.compile(graph, "interpreter").stream().state
-    )
+    states = {state.name: computed(state.initial) for state in graph.states}
+    actual = run_onnxruntime(tmp_path / "model.onnx", model.main.feeds | states)
     for output, expected in mir.run(graph, model.main.feeds).items():
         limit = 0.02 * np.ptp(expected) if expected.dtype.kind == "f" else 2
         assert np.abs(actual[output].astype(float) - expected).max() <= limit

@@ -83,7 +83,7 @@ def test_what_would_be_inexact_on_integers_is_refused(exported, make):
 @pytest.mark.parametrize("opset", [13, None])
 @pytest.mark.parametrize("make", [ops.Gelu, ops.Log1p, lambda x: ops.ReduceLogSumExp(x, axes=(0,))])
 def test_a_function_of_reals_on_integers_computes_in_floats(exported, make, opset):
-    graph, feeds = graph_of(make, (4,), dtype="int32"), {"x0": np.int32([0, 1, 30, 9])}
+    graph, feeds = graph_of(make, (4,), dtype="int16"), {"x0": np.int16([0, 1, 30, 9])}
     assert_close(run_onnxruntime(exported(graph, opset=opset), feeds), mir.run(graph, feeds))
 
 

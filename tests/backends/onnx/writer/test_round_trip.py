@@ -230,3 +230,20 @@ def test_a_float16_scatter_that_adds(exported):
         lambda x: ops.ScatterElements(x, constant(x, [0, 0]), x, combine="add"), (2,), dtype="float16"
     )
     assert run_onnxruntime(exported(graph), {"x0": np.float16([1, 2])})["y0"].tolist() == [4, 2]
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 9, 11), (1, 2, "H", "W")])
+@pytest.mark.parametrize(
+    ("scales", "options"),
+    [
+        ([1.05, 1.05], {"mode": "linear"}),
+        ([1.05, 1.0], {"coordinates": "asymmetric", "nearest": "floor"}),
+        ([1.05, 0.5], {"mode": "cubic", "antialias": True, "exclude_outside": True}),
+        ([1.05, 0.5], {"mode": "linear", "antialias": True, "exclude_outside": True}),
+    ],
+)
+def test_a_scale_that_keeps_a_size_still_resamples(exported, shape, scales, options):
+    """ONNX Runtime would copy the axis."""
+    graph = graph_of(lambda x: ops.Resize(x, constant(x, scales, "float64"), axes=(2, 3), **options), shape)
+    feeds = {"x0": floats(1, 2, 9, 11)}
+    assert_close(run_onnxruntime(exported(graph), feeds), mir.run(graph, feeds))
