@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from mir import ops
 from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.graph.builder import Builder
 from mir.graph.decompositions import decomposition_of, has_decomposition
 from mir.graph.graph import Graph
-from mir.graph.quantized import quantized
 from mir.integer.products import integer_product
-from mir.shapes.quantization import real_dtype_of
+from mir.passes.lower_quantization import lower_quantization
 
 
 def expansion_of(op: Operation) -> Graph | None:
@@ -26,13 +24,9 @@ def expansion_of(op: Operation) -> Graph | None:
 
 def _in_floats(op: Operation) -> Graph:
     """Dequantize, the float op, and Quantize."""
-    b = Builder(op.output.graph.subgraph(op.name))
-    inputs = [b.graph.typed_input(None, operand.type) for operand in op.inputs]
-    reals = [b.add(ops.Dequantize(x, dtype=real_dtype_of(op))) if x.quantization else x for x in inputs]
-    if not isinstance(op, ops.Requantize):
-        reals = list(b.add_all(op.copy_with_inputs(reals, quantization=None, arithmetic="litert")))
-    for result, real in zip(op.outputs, reals, strict=True):
-        b.graph.output(
-            quantized(b, real, result.quantization, op.arithmetic) if result.quantization else real
-        )
-    return b.graph
+    graph = op.output.graph.subgraph(op.name)
+    twin = op.copy_with_inputs([graph.typed_input(None, operand.type) for operand in op.inputs])
+    for result in Builder(graph).add_all(twin):
+        graph.output(result)
+    lower_quantization(graph)
+    return graph
