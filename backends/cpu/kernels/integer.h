@@ -123,7 +123,7 @@ KERNEL vi v_shift_right(vi x, vi places) {
 }
 
 /* Each lane of `sums` gains the dot product of four bytes of `a` with four signed bytes of `b`.
- * Those of `a` are signed too, unless `a_is_unsigned`, which only x86's VNNI offers. */
+ * Those of `a` are signed too, unless `a_is_unsigned`, which is only for x86's 8 and 16 lanes. */
 KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
     (void)a_is_unsigned;
 #if LANES == 16 && defined(__AVX512VNNI__)
@@ -134,6 +134,9 @@ KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
 #if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
 #define EVEN_BYTES(x) M(X86(srai_epi16, M(X86(slli_epi16, M(x), 8)), 8))
 #define ODD_BYTES(x) M(X86(srai_epi16, M(x), 8))
+    if (a_is_unsigned) /* by shifts: a mask would take a register from the tile */
+        return sums + X86(madd_epi16, M(X86(srli_epi16, M(X86(slli_epi16, M(a), 8)), 8)), EVEN_BYTES(b)) +
+               X86(madd_epi16, M(X86(srli_epi16, M(a), 8)), ODD_BYTES(b));
     return sums + X86(madd_epi16, EVEN_BYTES(a), EVEN_BYTES(b)) + X86(madd_epi16, ODD_BYTES(a), ODD_BYTES(b));
 #elif LANES == 4 && defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
     return (vi)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
@@ -146,8 +149,8 @@ KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
 #else
 #define BYTE_AT(x, shift) ((vi)((vu)(x) << (shift)) >> 24)
 #endif
-    return sums + BYTE_AT(a, 0) * BYTE_AT(b, 0) + BYTE_AT(a, 8) * BYTE_AT(b, 8) +
-           BYTE_AT(a, 16) * BYTE_AT(b, 16) + BYTE_AT(a, 24) * BYTE_AT(b, 24);
+#define TERM(shift) ((BYTE_AT(a, shift) & (a_is_unsigned ? 255 : -1)) * BYTE_AT(b, shift))
+    return sums + TERM(0) + TERM(8) + TERM(16) + TERM(24);
 #endif
 }
 

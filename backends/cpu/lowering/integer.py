@@ -152,7 +152,9 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
             raise NoKernelError("its weights are not bytes, or its sums could overflow")
         b_shift = -128 if b.dtype == UINT8 else 0
         signed = (b ^ 128).view(INT8) if b_shift else b
-        kernel_type = UINT8 if self.target.unsigned_dot else INT8
+        # On x86 without VNNI, either sign is as quick, and flipping one to the other costs a register.
+        is_wide_x86 = self.target.lanes >= 8 and not self.target.exported
+        kernel_type = UINT8 if self.target.unsigned_dot else a.dtype if is_wide_x86 else INT8
         a_shift = 0 if a.dtype == kernel_type else 128 if a.dtype == INT8 else -128
         sums = self._dot(a, offsets, signed, kernel_type)
 

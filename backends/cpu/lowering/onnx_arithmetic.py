@@ -17,14 +17,14 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.integer.products import IntegerProduct, integer_product
 from mir.shapes.quantization import real_dtype_of
-from mir.symbolic.dim import Size, ceil_div
+from mir.symbolic.dim import Size, bounds, ceil_div
 from mir.symbolic.dim import product as size_product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, apply
 from ..ir.plan import interpreter
 from ..ir.steps import Field, Kernel
-from ..ir.views import DOUBLE, FLOAT, INT8, UINT8, Array, TensorView, estimate
+from ..ir.views import FLOAT, INT8, UINT8, Array, TensorView, estimate
 from .builder import Lowered, NoKernelError
 from .elementwise import cast
 from .integer import IntegerLowering, integers
@@ -33,6 +33,7 @@ from .linear import ELEMENTS
 from .quantize import saturated
 from .window import geometry
 
+_LOW_BITS = 0xFFFF
 _MEAN_COLUMNS = 64
 """MEAN_COLUMNS in kernels/mean_int8.h."""
 _MEAN_TASK = 8192
@@ -75,20 +76,21 @@ class OnnxArithmetic(Visitor[Lowered]):
         offsets = np.zeros(1, np.int64)
         if bias is not None and product.bias_is_in_sums:
             offsets, bias = self.plain.constant(bias).astype(np.int64), None
-        if np.abs(offsets).max(initial=0) + 255**2 * estimate(_depth(op)) < 2**31:
+        if np.abs(offsets).max(initial=0) + 255**2 * bounds(_depth(op))[1] < 2**31:
             totals = compute(lambda total: cast(total, FLOAT), self._sums(op, product, offsets))
         else:  # a quantizer saturated the bias, and the sums would wrap
-            wide = self._sums(op, product, 0), TensorView.constant(offsets.astype(DOUBLE))
-            totals = compute(
-                lambda total, offset: cast(apply(f.ADD, cast(total, DOUBLE), offset), FLOAT), *wide
-            )
+            upper = TensorView.constant((offsets & ~_LOW_BITS).astype(FLOAT))
+            totals = compute(_wide_sum, self._sums(op, product, offsets & _LOW_BITS), upper)
 
         scheme = op.output.quantization
         if product.multipliers is not None and scheme is not None and scheme.dtype.itemsize <= 2:
+            is_finite = np.isfinite(product.multipliers).all()
 
             def requantize(total: Formula, multiplier: Formula) -> Formula:
                 steps = apply(f.ROUND, apply(f.MUL, total, multiplier))
-                return saturated(apply(f.ADD, steps, scheme.zero_point[0]), scheme.dtype)
+                return saturated(
+                    apply(f.ADD, steps, scheme.zero_point[0]), scheme.dtype, may_be_nan=not is_finite
+                )
 
             result = compute(requantize, totals, TensorView.constant(product.multipliers))
         else:
@@ -174,6 +176,12 @@ class OnnxArithmetic(Visitor[Lowered]):
             Kernel("mean_int8.h", "mean_int8", "mean_int8", fields, (layout.matrices,), tasks), means
         )
         return self._result(op, self.plain.reshape(layout.restored(means), op.output.dims))
+
+
+def _wide_sum(total: Formula, upper: Formula) -> Formula:
+    """An int32 plus a float multiple of 2**16, with one rounding: the sum of the upper parts is exact."""
+    high, low = (cast(apply(f.INT_AND, total, bits), FLOAT) for bits in (~_LOW_BITS, _LOW_BITS))
+    return apply(f.ADD, apply(f.ADD, high, upper), low)
 
 
 def _depth(op: Operation) -> Size:

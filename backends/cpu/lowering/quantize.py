@@ -104,7 +104,8 @@ class QuantizeLowering(ReductionLowering):
         return [stored, scale, zero]
 
 
-def saturated(whole: Formula, dtype: DType) -> Formula:
-    """NaN becomes 0, as in the interpreter."""
-    bounded = clamp(apply(f.NAN_TO_ZERO, whole), np.iinfo(dtype).min, np.iinfo(dtype).max)
+def saturated(whole: Formula, dtype: DType, *, may_be_nan: bool = True) -> Formula:
+    """A float that holds a whole number, clamped into an integer type. NaN gives 0, as in the interpreter."""
+    number = apply(f.NAN_TO_ZERO, whole) if may_be_nan else whole
+    bounded = clamp(number, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return apply(f.TRUNCATE, bounded, dtype=dtype)
