@@ -1,5 +1,6 @@
 """Other people's cases and models. ONNX Runtime is the oracle for floats."""
 
+import re
 import warnings
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import example_inputs, named_model, shared_model
 
 from .support import assert_agrees, side_by_side
+from .test_export import run_exported
 
 pytestmark = pytest.mark.frameworks
 
@@ -74,3 +76,17 @@ def test_named_models(name):
 def test_an_int8_model_is_exact():
     graph = mir.load(shared_model("tflite/pretrainedResnet_quant.tflite"))
     assert_agrees(mir.compile(graph), random_inputs(graph))
+
+
+def test_a_qdq_model_exports_like_the_tflite_model_that_it_came_from(tmp_path):
+    source = mir.load(shared_model("tflite/kws_ref_model.tflite"), shapes={"input_1": (1, 49, 10, 1)})
+    mir.save(source, tmp_path / "qdq.onnx")
+    macros = []
+    for graph in (source, mir.load(tmp_path / "qdq.onnx")):
+        mir.save(graph, tmp_path / "net.c")
+        macros.append(re.findall("#define .*", (tmp_path / "net.h").read_text()))
+    assert macros[0] == macros[1] and any("OUTPUT0_SCALE" in line for line in macros[1])
+    feeds = {
+        "input_1": np.random.default_rng(0).normal(83, 9, (1, 49, 10, 1)).clip(-128, 127).astype(np.int8)
+    }
+    assert_close(run_exported(tmp_path, graph, feeds, ["-O2"]), mir.run(mir.optimize(graph), feeds))

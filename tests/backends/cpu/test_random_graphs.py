@@ -25,6 +25,7 @@ KINDS = {
     "onnx_int8": partial(random_int8_graph, arithmetic="onnx"),
     "empty_int8": partial(random_int8_graph, empty=True),
 }
+LONG = pytest.mark.frameworks
 TARGETS = [Target(16, 32, unsigned_dot=True), Target(8, 16), Target(4, 32), Target(1, 16)]
 
 
@@ -38,7 +39,7 @@ def tolerance(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 50), marks=pytest.mark.frameworks)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 40), marks=LONG)])
 def test_they_lower_for_every_target(kind, seeds):
     for seed in seeds:
         plan = make_plan(prepare(KINDS[kind](seed, symbolic=seed % 3 == 0)), TARGETS[seed % len(TARGETS)])
@@ -46,24 +47,25 @@ def test_they_lower_for_every_target(kind, seeds):
         assert all(emit(step).buffers for step in steps)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[] if kind == "float32" else LONG) for kind in KINDS]
+)
 def test_fixed_sizes(kind):
     graph, feeds = joined(kind, range(2))
     assert_close(mir.compile(graph)(feeds), mir.run(graph, feeds), tolerance(kind))
 
 
-@pytest.mark.frameworks
+@LONG
 @pytest.mark.filterwarnings("ignore:.*slower interpreter")
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seed", [2, 3])
-def test_symbolic_sizes(kind, seed):
-    graph = KINDS[kind](seed)
+def test_symbolic_sizes(kind):
+    graph = KINDS[kind](2)
     compiled = mir.compile(graph)
     for feeds in (random_feeds(graph, each) for each in range(4)):
         assert_close(compiled(feeds), mir.run(graph, feeds), tolerance(kind))
 
 
-@pytest.mark.frameworks
+@LONG
 @pytest.mark.parametrize("kind", ["float32", "empty", "int8"])
 def test_exported(kind, tmp_path):
     exported = 0

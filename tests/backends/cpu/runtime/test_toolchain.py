@@ -10,6 +10,7 @@ import mir
 from ..support import Cases, assert_agrees
 
 
+@pytest.mark.frameworks  # each case builds the runtime anew
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [
