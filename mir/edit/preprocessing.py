@@ -31,8 +31,8 @@ def bake_preprocessing(
 ) -> Graph:
     """A model whose image input takes raw pixels, and that gives the old one `(pixels - mean) / std`.
 
-    With `uint8` the input is bytes, and pixels are those over 255. `nhwc` puts its channels last, and `bgr`
-    reverses them. `mean` and `std` are in the old input's channel order.
+    With `uint8` the input is bytes, which are first divided by 255 unless a mean or std exceeds 1.
+    `nhwc` puts its channels last, and `bgr` reverses them. `mean` and `std` are in the old order.
     """
     expect_graph(graph)
     graph = graph.copy()
@@ -42,8 +42,9 @@ def bake_preprocessing(
     assert isinstance(channels, int)
     if bgr and channels != 3:
         raise MirError(f"input '{old.name}' has {channels} channels, so it has no BGR order.")
-    unit = 255.0 if uint8 else 1.0
-    offset, divisor = (unit * _by_channel(*each, channels) for each in (("mean", mean), ("std", std)))
+    offset, divisor = _by_channel("mean", mean, channels), _by_channel("std", std, channels)
+    if uint8 and max(np.abs(offset).max(), divisor.max()) <= 1:
+        offset, divisor = 255 * offset, 255 * divisor
     if not divisor.all():
         raise MirError("std must not be 0.")
 

@@ -123,3 +123,9 @@ def test_real_models_take_another_batch(name):
     ((input_name, x),) = random_inputs(g).items()
     for output, expected in mir.run(original, {input_name: x[2:]}).items():
         np.testing.assert_allclose(mir.run(g, {input_name: x})[output][2:], expected, atol=1e-4)
+
+
+def test_a_mean_above_1_is_in_bytes():
+    g = mir.parse("graph g(%x: float32[1, 1, 2, 2]) { %y = Identity(%x); return %y }")
+    g = edit.bake_preprocessing(g, uint8=True, mean=127.5, std=127.5)
+    assert mir.run(g, {"x": np.uint8([[[[0, 255]] * 2]])})["y"].ravel().tolist() == [-1, 1] * 2
