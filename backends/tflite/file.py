@@ -92,6 +92,22 @@ class Model:
     def subgraph(self, index: int) -> Table:
         return item(self.subgraphs, index, "subgraph")
 
+    @property
+    def signatures(self) -> list[Table]:
+        return list(self._root.signatureDefs or ())
+
+    def metadata(self) -> dict[str, bytes]:
+        buffers = range(len(self._root.buffers or ()))
+        entries = [each for each in self._root.metadata or () if each.buffer in buffers]
+        return {text(each.name): self.buffer(each.buffer).tobytes() for each in entries}
+
+    def appended_zip(self, limit: int) -> bytes:
+        """The file's last bytes, if it ends as a zip archive without a comment does."""
+        return bytes(self._bytes[-limit:]) if bytes(self._bytes[-22:-18]) == b"PK\x05\x06" else b""
+
+    def version(self, operator: Table) -> int:
+        return int(item(self._root.operatorCodes, operator.opcodeIndex, "operator code").version)
+
     def entry_point(self, signature: str | None) -> int:
         """The subgraph of the named signature, by default of the first."""
         entries = {

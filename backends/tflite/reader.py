@@ -15,6 +15,7 @@ from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
 from .importer import Program, SubgraphImporter
+from .metadata import metadata_of
 from .ops import RULES
 from .tensors import dims_of, dtype_of, quantization_of
 
@@ -39,6 +40,7 @@ def read(source: Path, options: ReadOptions) -> Graph:
             )
         graph.output(output)
     importer.states.write_all({**importer.entries, **importer.variables})
+    graph.metadata = metadata_of(model, index, importer.names)
     return graph
 
 

@@ -49,6 +49,9 @@ ACTIVATIONS = {0: "NONE", 1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 BLOCKWISE_DETAILS = {TFLITE: 2, CIRCLE: 3}
 """The tag of BlockwiseQuantization in the union QuantizationDetails."""
 
+BUFFER_LOCATION = "buffer_location"
+"""The metadata entry of a file whose buffers follow its flatbuffer."""
+
 # The operators whose options table is not named after them.
 _OPTIONS = {
     "Pool2D": ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),

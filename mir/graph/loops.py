@@ -7,6 +7,7 @@ from mir import ops
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.graph.builder import Builder
+from mir.graph.graph import Graph
 from mir.symbolic.dim import symbol
 
 
@@ -34,6 +35,15 @@ def scan(
         body.output(result)
     operands = (*carried, *scanned, *captured)
     return b.add_all(ops.Scan(*operands, body=body, carried_count=len(carried), scanned_count=len(scanned)))
+
+
+def inline(b: Builder, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    """Add a copy of a subgraph's ops on these values, and give its outputs."""
+    values = dict(zip(graph.inputs, arguments, strict=True))
+    for op in graph.operations:
+        twin = op.copy_with_inputs(values[x] for x in op.inputs)
+        values.update(zip(op.outputs, b.add_all(twin), strict=True))
+    return [values[y] for y in graph.outputs]
 
 
 def widened(taken: TensorType, returned: TensorType, stem: str) -> TensorType:

@@ -7,7 +7,8 @@ import mir
 from mir import ops
 from mir.analysis.flops import FlopCounter
 from mir.core.operation import OPERATION_CLASSES
-from mir.graph.decompositions import decompose
+from mir.graph.builder import Builder
+from mir.graph.decompositions import decompose, has_decomposition
 from mir.graph.decompositions.expand import Decomposer
 
 EDGES = [-np.inf, -6e4, -90, -3, -1, -0.3, -1e-4, -0.0, 0, 1e-7, 3e-3, 0.5, 2, 90, 6e4, np.inf, np.nan]
@@ -51,6 +52,14 @@ CASES = [
     ),
     ("Solve(%0, %1)", [(np.eye(17)[::-1] * 9 + np.tri(17) / 9).tolist(), [[[1, 2]] * 17] * 2]),
     ("FloorDiv(%0, %1)", [[[-7], [0], [1], [7], [np.inf]], [-2, -0.1, 0, 0.1, 3, np.inf]]),
+    ('Einsum(%0, %1, %2, equation="nchw,ncvw,c->nvh")', [IMAGE, ("N", 4, 3, 4), (4,)]),
+    ('Einsum(%0, %1, equation="...ii,...j")', [("N", 3, 4, 4), (1, 2)]),
+    ("GridSample(%0, %1)", [IMAGE, ("N", 3, 5, 2)]),
+    ('GridSample(%0, %1, mode="nearest", padding="border")', [IMAGE, ("N", 3, 5, 2)]),
+    ('GridSample(%0, %1, mode="cubic", padding="reflection", align_corners=True)', [IMAGE, ("N", 3, 5, 2)]),
+    ("AdaptiveAvgPool(%0, output_size=(4, 3))", [IMAGE]),
+    ("AdaptiveAvgPool(%0, output_size=(None, 2))", [IMAGE]),
+    ('AdaptiveMaxPool(%0, output_size=(3, 4), data_format="NHWC")', [IMAGE]),
     ("PRelu(%0, %1)", [IMAGE, (4,)]),
     ("Atan2(%0, %1)", [[[each] for each in EDGES], EDGES]),
     ("Softmax(%0, axis=1)", [IMAGE]),
@@ -102,7 +111,7 @@ def test_a_decomposition_agrees_with_the_kernel(op, operands, dtype, tolerance):
     expected = mir.run(graph, feeds)["y"]
     assert decompose(graph, lambda op: False)
     graph.verify()
-    assert not any(Decomposer.handles(type(each)) for each in graph.operations)
+    assert not any(map(has_decomposition, graph.operations))
     # Sums of random numbers may cancel. Single elements keep their relative error, however small.
     floor = tolerance if isinstance(operands[0], tuple) else 1e-37
     np.testing.assert_allclose(mir.run(graph, feeds)["y"], expected, rtol=tolerance, atol=floor, strict=True)
@@ -117,9 +126,52 @@ def test_the_logarithm_of_a_power_of_its_base_is_whole(op, base, reach):
     np.testing.assert_array_equal(mir.run(graph, feeds)["y"], exponents)
 
 
+def assert_decomposes(graph, feeds):
+    expected = mir.run(graph, feeds)
+    assert decompose(graph, lambda op: False)
+    graph.verify()
+    for name, actual in mir.run(graph, feeds).items():
+        np.testing.assert_allclose(actual, expected[name], atol=3e-6, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])
+def test_padding_by_gathers(mode):
+    b = Builder(mir.Graph())
+    b.graph.output(b.pad(b.graph.input("x", "float32", ("H", 4)), [7, -1], [2, 5], mode=mode), "y")
+    assert_decomposes(b.graph, {"x": np.arange(12, dtype=np.float32).reshape(3, 4)})
+
+
+@pytest.mark.parametrize(
+    ("op_class", "attributes"),
+    [
+        (ops.RNN, {"activations": ("softsign", "leaky_relu"), "clip": 1.0}),
+        (ops.GRU, {}),
+        (ops.GRU, {"linear_before_reset": True}),
+        (ops.LSTM, {"cell_clip": 0.5}),
+        (ops.LSTM, {"couple_gates": True}),
+    ],
+)
+def test_a_recurrent_layer_becomes_a_loop(op_class, attributes):
+    g, rng, gates = mir.Graph(), np.random.default_rng(0), 5 * op_class.gate_count
+    shapes = [(2, gates, 3), (2, gates, 5), (2, 2 * gates), *[(2, 2, 5)] * (1 + (op_class is ops.LSTM))]
+    operands = [g.constant(rng.uniform(-1, 1, shape), "float32") for shape in shapes]
+    operands += [
+        g.constant([4, 2], "int32"),
+        *[g.constant(np.ones((2, 15)), "float32")] * (op_class is ops.LSTM),
+    ]
+    for result in g.add(
+        op_class(g.input("x", "float32", ("T", 2, 3)), *operands, direction="bidirectional", **attributes)
+    ):
+        g.output(result)
+    assert_decomposes(g, {"x": rng.standard_normal((4, 2, 3), np.float32)})
+    assert [op.type_name for op in g.operations if op.subgraphs] == ["Loop", "Loop"]
+
+
 def test_every_decomposition_has_a_case():
     composite = {n for n, cls in OPERATION_CLASSES.items() if Decomposer.handles(cls) and not cls.is_abstract}
-    assert composite - {"HybridFullyConnected"} == {op.partition("(")[0] for op, _ in CASES}
+    assert composite - {"HybridFullyConnected", "GRU", "LSTM", "Pad", "RNN", "Scan"} == {
+        op.partition("(")[0] for op, _ in CASES
+    }
 
 
 def test_every_op_says_what_it_costs():

@@ -40,3 +40,13 @@ def on_floats(method: Method) -> Method:
         return method(self, op, *map(as_float, operands))
 
     return cast(Method, with_floats)
+
+
+def only_if(applies: Callable[[Any], bool]) -> Callable[[Method], Method]:
+    """For an op that has a decomposition only in some of its forms."""
+
+    def mark(method: Method) -> Method:
+        vars(method)["applies"] = applies
+        return method
+
+    return mark

@@ -15,22 +15,28 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.decompositions.activation import ActivationDecompositions
 from mir.graph.decompositions.base import Results
+from mir.graph.decompositions.einsum import EinsumDecompositions
 from mir.graph.decompositions.elementwise import ElementwiseDecompositions
 from mir.graph.decompositions.layout import LayoutDecompositions
 from mir.graph.decompositions.linear import LinearDecompositions
 from mir.graph.decompositions.normalization import NormalizationDecompositions
+from mir.graph.decompositions.recurrent import RecurrentDecompositions
 from mir.graph.decompositions.reduction import ReductionDecompositions
+from mir.graph.decompositions.sampling import SamplingDecompositions
 from mir.graph.decompositions.special import SpecialDecompositions
 from mir.graph.graph import Graph
 
 
 class Decomposer(
     ActivationDecompositions,
+    EinsumDecompositions,
     ElementwiseDecompositions,
     LayoutDecompositions,
     LinearDecompositions,
     NormalizationDecompositions,
+    RecurrentDecompositions,
     ReductionDecompositions,
+    SamplingDecompositions,
     SpecialDecompositions,
 ):
     def visit_Custom(self, op: ops.Custom, *operands: Value) -> Results:
@@ -46,6 +52,8 @@ def has_decomposition(op: Operation) -> bool:
         Decomposer.handles(type(op))
         and all(value.dtype is not None for value in values)
         and (isinstance(op, ops.Elementwise) or all(value.shape is not None for value in values))
+        and getattr(Decomposer.method_for(type(op)), "applies", bool)(op)
+        and not any(value.type.containers for value in values)
         and (op.moves_elements or all(value.quantization is None for value in values))
     )
 

@@ -1,0 +1,35 @@
+"""Writes .tflite and .circle files. docs/tflite.md says what they hold."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mir.base.errors import MirError
+from mir.graph.graph import Graph
+from mir.passes.io_layout import with_io_layout
+from mir.runtime.sample_sizes import sample_sizes
+
+from .. import metadata, schema
+from .prepare import to_subgraph
+from .serialize import Signature, write_model
+
+
+def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
+    """`io_layout="NHWC"` lets the images among the inputs and outputs have their channels last."""
+    is_circle = path.suffix.lower() == ".circle"
+    if io_layout is not None:
+        graph = with_io_layout(graph, io_layout)
+    key, aliases = metadata.signature_of(graph.metadata)
+    signature = Signature(key, to_subgraph(graph, is_circle=is_circle), aliases, _example_sizes(graph))
+    write_model(
+        path, schema.CIRCLE if is_circle else schema.TFLITE, [signature], metadata.entries_of(graph.metadata)
+    )
+    metadata.append_files(graph.metadata, path)
+
+
+def _example_sizes(graph: Graph) -> dict[str, int]:
+    """Sizes that the model accepts, so that the file runs before anyone has resized its inputs."""
+    try:
+        return sample_sizes(graph)
+    except MirError:
+        return {}
