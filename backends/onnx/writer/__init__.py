@@ -19,7 +19,7 @@ from .data_file import DataFile, check_companion
 from .foreign import pinned_opset, refuse_other_formats
 from .graph import OnnxWriter
 from .microsoft import operator_for
-from .nodes import Body
+from .nodes import OnnxGraph
 from .old_opsets import BASE_OPSET, check_types
 from .quantization import moves_stored_integers
 from .serialise import Serialiser
@@ -54,7 +54,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     path.write_bytes(model.SerializeToString())
 
 
-def _lower_at_default_opset(graph: Graph) -> tuple[onnx.ModelProto, Body]:
+def _lower_at_default_opset(graph: Graph) -> tuple[onnx.ModelProto, OnnxGraph]:
     """The nearest to an ONNX source's that holds the graph, else the lowest that decomposes no op."""
     source = source_fields.source_opset(graph)
     if source is not None and (lowered := _try_opset(graph, source)) is not None:
@@ -68,7 +68,7 @@ def _lower_at_default_opset(graph: Graph) -> tuple[onnx.ModelProto, Body]:
     return _lower(graph, OnnxWriter(pinned_opset(graph, trial.default_opset)))
 
 
-def _try_opset(graph: Graph, opset: int) -> tuple[onnx.ModelProto, Body] | None:
+def _try_opset(graph: Graph, opset: int) -> tuple[onnx.ModelProto, OnnxGraph] | None:
     writer = OnnxWriter(opset)
     try:
         lowered = _lower(graph, writer)
@@ -77,7 +77,7 @@ def _try_opset(graph: Graph, opset: int) -> tuple[onnx.ModelProto, Body] | None:
     return lowered if writer.runs_in_onnxruntime else None
 
 
-def _lower(graph: Graph, writer: OnnxWriter) -> tuple[onnx.ModelProto, Body]:
+def _lower(graph: Graph, writer: OnnxWriter) -> tuple[onnx.ModelProto, OnnxGraph]:
     """A model that lacks only its graph, and that graph's nodes."""
     opset, newest = writer.opset, onnx.defs.onnx_opset_version()
     if not OLDEST_OPSET <= opset <= newest:

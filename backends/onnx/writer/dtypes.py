@@ -17,7 +17,7 @@ from mir.graph.decompositions import has_decomposition
 
 from .emitter import Emitter, element_type
 from .node_types import builtin_class
-from .nodes import Node, Tensor
+from .nodes import OnnxNode, Tensor
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _HALVES = {np.dtype(np.float16), _BFLOAT16}
@@ -147,7 +147,7 @@ class DtypeRules(Emitter):
         )
 
 
-def _reads(node: Node, dtypes: Mapping[Tensor | None, DType]) -> list[tuple[str, int, DType]]:
+def _reads(node: OnnxNode, dtypes: Mapping[Tensor | None, DType]) -> list[tuple[str, int, DType]]:
     """The node's inputs whose dtypes are known: the op's operands, moved or not, and constants."""
     return [
         (node.op_type, slot, dtypes[x] if x.array is None else x.array.dtype)

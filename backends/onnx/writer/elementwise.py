@@ -104,8 +104,9 @@ class ElementwiseRules(Emitter):
         return self.node("HardSwish", x) if self.since(14) else self.decomposed(op, x)
 
     def visit_Silu(self, op: ops.Silu, x: Tensor) -> Written:
-        # Swish does not raise the default opset, since ONNX Runtime runs the two nodes faster.
-        return self.node("Swish", x) if self.opset >= 24 else self.decomposed(op, x)
+        # Swish does not raise the default opset, since ONNX Runtime runs the two nodes faster,
+        # and past opset 24 not at all.
+        return self.node("Swish", x) if self.opset == 24 else self.decomposed(op, x)
 
     def visit_Gelu(self, op: ops.Gelu, x: Tensor) -> Written:
         if not self.since(20):

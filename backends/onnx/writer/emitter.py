@@ -16,7 +16,7 @@ from mir.core.types import Array, is_float
 from mir.graph.decompositions import decomposition_of, has_decomposition
 
 from ..file.graphs import FunctionKey
-from .nodes import Body, Node, Tensor
+from .nodes import OnnxGraph, OnnxNode, Tensor
 from .old_opsets import BASE_OPSET, downgrade
 
 Written = Tensor | Sequence[Tensor]
@@ -43,7 +43,7 @@ class Emitter(Visitor[Written]):
         self.runs_in_onnxruntime = True
         self.domains: dict[str, int] = {}
         self.functions: dict[FunctionKey, FunctionProto] = {}  # that Foreign ops call
-        self.body = Body()
+        self.body = OnnxGraph()
         self.node_name = ""
         self.tensors: dict[Value, Tensor] = {}  # lets a rule write several ops as one node
         self._small_constants: dict[Hashable, Tensor] = {}
@@ -107,7 +107,7 @@ class Emitter(Visitor[Written]):
     def nodes(self, op_type: str, count: int, *inputs: Tensor | None, **attributes: Any) -> list[Tensor]:
         outputs = [Tensor() for _ in range(count)]
         given = {name: value for name, value in attributes.items() if value is not None}
-        node = Node(op_type, inputs, outputs, given, self.node_name)
+        node = OnnxNode(op_type, inputs, outputs, given, self.node_name)
         self.body.nodes += [node] if self.opset >= BASE_OPSET else downgrade(node, self.opset)
         return outputs
 
@@ -115,7 +115,7 @@ class Emitter(Visitor[Written]):
         return self.nodes(op_type, 1, *inputs, **attributes)[0]
 
     @contextmanager
-    def inside(self, body: Body) -> Iterator[Body]:
+    def inside(self, body: OnnxGraph) -> Iterator[OnnxGraph]:
         outer, self.body = self.body, body
         yield body
         self.body = outer

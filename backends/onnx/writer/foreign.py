@@ -10,7 +10,7 @@ from ..file.graphs import domain_of, graphs_in
 from ..file.schemas import OLDEST_OPSET
 from ..foreign import CAPTURED, OPSET, functions_for, node_for, opsets_for
 from .emitter import Emitter, Written
-from .nodes import Node, Tensor
+from .nodes import OnnxNode, Tensor
 
 
 def refuse_other_formats(graph: Graph) -> None:
@@ -71,5 +71,7 @@ class ForeignRules(Emitter):
         inputs, outputs = ([tensors.get(name) for name in names] for names in (proto.input, proto.output))
         attributes = {attribute.name: attribute for attribute in proto.attribute}
         captured = dict(zip(reversed(op.properties.get(CAPTURED, ())), reversed(operands), strict=False))
-        self.body.nodes.append(Node(op.op_type, inputs, outputs, attributes, op.name, proto.domain, captured))
+        self.body.nodes.append(
+            OnnxNode(op.op_type, inputs, outputs, attributes, op.name, proto.domain, captured)
+        )
         return results

@@ -18,7 +18,7 @@ from .foreign import ForeignRules
 from .image import ImageRules
 from .layout import LayoutRules
 from .microsoft import MicrosoftRules, is_stored_in_blocks, operator_for
-from .nodes import Body, Tensor
+from .nodes import OnnxGraph, Tensor
 from .pooling import PoolingRules
 from .reduction import ReductionRules
 from .resize import ResizeRules
@@ -51,16 +51,16 @@ class OnnxWriter(
 ):
     """No two of its unrelated bases define the same name, so their order does not matter."""
 
-    def write_main(self, graph: Graph) -> Body:
+    def write_main(self, graph: Graph) -> OnnxGraph:
         body = self._write_body(graph, [])
         for (tensor, _), value in zip(body.outputs, graph.outputs, strict=True):
             tensor.name = value.name
         return body
 
-    def _write_body(self, graph: Graph, captured: Sequence[Tensor]) -> Body:
+    def _write_body(self, graph: Graph, captured: Sequence[Tensor]) -> OnnxGraph:
         """The graph's last inputs are `captured` outer tensors, which ONNX refers to by name."""
         own_inputs = graph.inputs[: len(graph.inputs) - len(captured)]
-        body = Body([(Tensor(value.name), self._stored_type(graph, value)) for value in own_inputs])
+        body = OnnxGraph([(Tensor(value.name), self._stored_type(graph, value)) for value in own_inputs])
         tensors = self.tensors
         tensors.update(zip(graph.inputs, [*(tensor for tensor, _ in body.inputs), *captured], strict=True))
         node_name = self.node_name
@@ -142,11 +142,11 @@ class OnnxWriter(
         )
 
     def _scan_as_loop(
-        self, op: ops.Scan, body: Body, carried: Sequence[Tensor], scanned: Sequence[Tensor]
+        self, op: ops.Scan, body: OnnxGraph, carried: Sequence[Tensor], scanned: Sequence[Tensor]
     ) -> Written:
         """ONNX Runtime's Scan needs the rank of every result of its body, and its Loop does not."""
         counter, condition = Tensor(), Tensor()
-        with self.inside(Body()) as start:
+        with self.inside(OnnxGraph()) as start:
             for (row, _), x in zip(body.inputs[len(carried) :], scanned, strict=True):
                 self.node("Gather", x, counter)
                 start.nodes[-1].outputs = [row]

@@ -126,32 +126,12 @@ class LayoutRules(Emitter):
 
     def visit_Pad(
         self, op: ops.Pad, x: Tensor, before: Tensor, after: Tensor, fill: Tensor | None = None
-    ) -> Tensor:
+    ) -> Written:
         if op.mode == "symmetric" or (op.mode == "wrap" and not self.since(19)):
-            return self._pad_by_gathering(op, x, before, after)
+            return self.decomposed(op, x, before, after, fill)
         whole = _before_halving(op.before, op.after)
         pads = self.concat([before, after]) if whole is None else self.tensors[whole]
         return self.node("Pad", x, pads, fill, mode=op.mode)
-
-    def _pad_by_gathering(self, op: ops.Pad, x: Tensor, before: Tensor, after: Tensor) -> Tensor:
-        for axis in range(op.x.rank):
-            if all(side.array is not None and side.array[axis] == 0 for side in (before, after)):
-                continue
-            first, extra = (self.node("Gather", side, self.ints(axis)) for side in (before, after))
-            # Negative counts crop before the rest is repeated.
-            skipped, dropped = (self.node("Max", self.node("Neg", n), self.ints(0)) for n in (first, extra))
-            first, extra = self.node("Add", first, skipped), self.node("Add", extra, dropped)
-            size = self.node("Sub", self.dims(x, axis), self.node("Add", skipped, dropped))
-            positions = self.node(
-                "Range", self.node("Neg", first), self.node("Add", size, extra), self.ints(1)
-            )
-            period = size if op.mode == "wrap" else self.node("Add", size, size)
-            positions = self.node("Mod", positions, period)
-            if op.mode == "symmetric":
-                mirrored = self.node("Sub", self.node("Sub", period, self.ints(1)), positions)
-                positions = self.node("Min", positions, mirrored)
-            x = self.node("Gather", x, self.node("Add", positions, skipped), axis=axis)
-        return x
 
     def visit_PixelShuffle(self, op: ops.PixelShuffle, x: Tensor) -> Tensor:
         mode = "CRD" if op.order == "channel_major" else "DCR"

@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.core.types import TensorType
 from mir.passes.matching import made_by
 
 from .emitter import Emitter, Written
 from .node_types import node_type
-from .nodes import Body, Tensor
+from .nodes import Tensor
 
 _GATES_WITH_BETA = ("affine", "scaled_tanh", "hard_sigmoid")
 _GATES_WITH_ALPHA = (*_GATES_WITH_BETA, "leaky_relu", "thresholded_relu", "elu")
@@ -65,37 +64,8 @@ class LinearRules(Emitter):
         if isinstance(op, ops.GRU):
             attributes["linear_before_reset"] = op.linear_before_reset
         if isinstance(op, ops.LSTM):
-            if op.cell_clip is not None:
-                return self._lstm_with_cell_clip(op, *operands)
+            if op.cell_clip is not None:  # ONNX's LSTM cannot bound its cell state
+                return self.decomposed(op, *operands)
             attributes["input_forget"] = op.couple_gates
         inputs = (x, weight, recurrence, bias, lengths, *states, *optional[1:])
         return self.nodes(node_type(op), len(op.outputs), *inputs, **attributes)
-
-    def _lstm_with_cell_clip(
-        self, op: ops.LSTM, x: Tensor, weight: Tensor, recurrence: Tensor, bias: Tensor, *rest: Tensor
-    ) -> Written:
-        """ONNX's LSTM cannot bound its cell state, so the steps are written out as a Scan."""
-        usual = op.activations in ((), op.default_activations)
-        if op.direction != "forward" or op.lengths or op.couple_gates or op.clip is not None or not usual:
-            self.refuse("an LSTM that clips its cell state and is not a plain forward one")
-        assert op.cell_clip is not None
-        bias = self.reduce("ReduceSum", self.reshape(bias, [2, -1]), [0], keep_dims=False)
-        projected = self.node("Add", self.node("MatMul", x, self.transpose(weight, [0, 2, 1])), bias)
-        recurrence = self.transpose(recurrence, [0, 2, 1])
-        state = op.outputs[1].type
-        hidden, cell, step = Tensor(), Tensor(), Tensor()
-        sums = TensorType(state.dtype, (op.x.dims[1], op.weight.dims[1]))
-        with self.inside(Body([(hidden, state), (cell, state), (step, sums)])) as body:
-            gates = self.node("Add", step, self.node("MatMul", hidden, recurrence))
-            *sigmoids, candidate = self.nodes(
-                "Split", 4, gates, axis=-1, num_outputs=4 if self.opset >= 18 else None
-            )
-            admit, emit, keep = (self.node("Sigmoid", gate) for gate in sigmoids)
-            cell = self.node(
-                "Add", self.node("Mul", keep, cell), self.node("Mul", admit, self.node("Tanh", candidate))
-            )
-            cell = self.node("Clip", cell, self.number(-op.cell_clip, op), self.number(op.cell_clip, op))
-            hidden = self.node("Mul", emit, self.node("Tanh", cell))
-            body.outputs = [(hidden, state), (cell, state), (self.node("Identity", hidden), state)]
-        hidden, cell, history = self.nodes("Scan", 3, *rest, projected, body=body, num_scan_inputs=1)
-        return [history, hidden, cell]

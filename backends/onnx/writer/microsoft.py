@@ -19,7 +19,7 @@ from mir.shapes.quantization import real_dtype_of
 from .emitter import came_from
 from .integer import IntegerRules
 from .linear import LinearRules
-from .nodes import Node, Tensor
+from .nodes import OnnxNode, Tensor
 
 _DOMAIN = "com.microsoft"
 _PRODUCTS: dict[str, type[Operation]] = {
@@ -117,7 +117,7 @@ class MicrosoftRules(IntegerRules, LinearRules):
     def _microsoft_node(self, op_type: str, inputs: Sequence[Tensor | None], **attributes: Any) -> Tensor:
         self.domains.setdefault(_DOMAIN, 1)
         given = {name: value for name, value in attributes.items() if value is not None}
-        self.body.nodes.append(Node(op_type, inputs, [y := Tensor()], given, self.node_name, _DOMAIN))
+        self.body.nodes.append(OnnxNode(op_type, inputs, [y := Tensor()], given, self.node_name, _DOMAIN))
         return y
 
     def _on_blocks(self, op: Operation, weight: Value, operands: Sequence[Tensor]) -> Tensor:

@@ -18,7 +18,7 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Node:
+class OnnxNode:
     op_type: str
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor | None]
@@ -28,17 +28,17 @@ class Node:
     captured: dict[str, Tensor] = field(default_factory=dict)
     """What the subgraphs of a Foreign op read from outside, under the names that they use."""
 
-    def bodies(self) -> list[Body]:
-        return [value for value in self.attributes.values() if isinstance(value, Body)]
+    def bodies(self) -> list[OnnxGraph]:
+        return [value for value in self.attributes.values() if isinstance(value, OnnxGraph)]
 
 
 @dataclass(eq=False)
-class Body:
+class OnnxGraph:
     """The main graph, a branch or a loop body."""
 
     inputs: list[tuple[Tensor, TensorType]] = field(default_factory=list)
     outputs: list[tuple[Tensor, TensorType]] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[OnnxNode] = field(default_factory=list)
     shared: dict[Hashable, Tensor] = field(default_factory=dict)
     """Helper tensors that several ops need."""
 

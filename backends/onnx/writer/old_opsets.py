@@ -12,7 +12,7 @@ from onnx import helper
 from mir.base.errors import MirError
 from mir.core.types import Array
 
-from .nodes import Node, Tensor
+from .nodes import OnnxNode, Tensor
 
 BASE_OPSET = 13
 
@@ -32,14 +32,14 @@ _SCALAR_ATTRIBUTES = {"min": float, "max": float, "value": float, "k": int}
 _CHANGED_MEANING = {"Scan": 9, "Max": 8, "Min": 8}
 
 
-def downgrade(node: Node, opset: int) -> list[Node]:
+def downgrade(node: OnnxNode, opset: int) -> list[OnnxNode]:
     """The nodes that do in `opset` what `node` does in opset 13. Raises a MirError if there are none."""
     if opset < 12 and node.op_type in ("LessOrEqual", "GreaterOrEqual"):
         tests = [
-            Node(op_type, node.inputs, [Tensor()], {}, node.name)
+            OnnxNode(op_type, node.inputs, [Tensor()], {}, node.name)
             for op_type in (node.op_type.removesuffix("OrEqual"), "Equal")
         ]
-        return [*tests, Node("Or", [test.outputs[0] for test in tests], node.outputs, {}, node.name)]
+        return [*tests, OnnxNode("Or", [test.outputs[0] for test in tests], node.outputs, {}, node.name)]
     if node.op_type == "Resize":
         _downgrade_resize(node, opset)
     elif node.op_type == "ScatterElements" and opset < 11:
@@ -67,7 +67,7 @@ def check_types(outline: onnx.ModelProto) -> None:
         ) from None
 
 
-def _refuse(node: Node, opset: int) -> NoReturn:
+def _refuse(node: OnnxNode, opset: int) -> NoReturn:
     raise MirError(f"opset {opset} has no form for this {node.op_type}. Choose opset {BASE_OPSET}, or none.")
 
 
@@ -78,13 +78,13 @@ def _is_default(op_type: str, name: str, value: Any) -> bool:
     return bool(helper.get_attribute_value(attribute.default_value) == value)
 
 
-def _array(node: Node, opset: int, tensor: Tensor | None) -> Array:
+def _array(node: OnnxNode, opset: int, tensor: Tensor | None) -> Array:
     if tensor is None or tensor.array is None:
         _refuse(node, opset)
     return tensor.array
 
 
-def _inputs_to_attributes(node: Node, opset: int) -> None:
+def _inputs_to_attributes(node: OnnxNode, opset: int) -> None:
     if node.op_type == "Clip":
         node.attributes |= {"min": -np.inf, "max": np.inf}  # the defaults would clip an infinity
     for name, tensor in zip(_FORMER_ATTRIBUTES[node.op_type][1], node.inputs[1:]):
@@ -99,7 +99,7 @@ def _inputs_to_attributes(node: Node, opset: int) -> None:
     node.inputs = node.inputs[:1]
 
 
-def _downgrade_resize(node: Node, opset: int) -> None:
+def _downgrade_resize(node: OnnxNode, opset: int) -> None:
     x, region, scales, *sizes = node.inputs
     if opset >= 11:
         empty = Tensor(array=np.zeros(0, np.float32))

@@ -131,8 +131,8 @@ class PoolingRules(WindowRules):
         is_native = op.data_format == "NCHW" and self.may_be_real(op.x)
         return self.node(node_type(op), x) if is_native else self.decomposed(op, x)
 
-    def _adaptive_taps(self, x: Tensor, axis: int, count: int) -> tuple[Tensor, Tensor]:
-        """Positions as (count, widest window), each row ending in repeats; and which are no repeats."""
+    def _adaptive_taps(self, x: Tensor, axis: int, count: int) -> Tensor:
+        """Positions as (count, widest window), each row filled up by repeating its last one."""
         size, divisor = self.dims(x, axis), self.ints(count)
         numbers = np.arange(count).reshape(-1, 1)
         first = self.node("Div", self.node("Mul", self.ints(numbers), size), divisor)
@@ -141,7 +141,7 @@ class PoolingRules(WindowRules):
         )
         widest = self.node("Add", self.node("Div", size, divisor), self.ints(2))
         taps = self.node("Add", first, self.arange(widest))
-        return self.node("Min", taps, last), self.node("LessOrEqual", taps, last)
+        return self.node("Min", taps, last)
 
     @staticmethod
     def _even_windows(op: ops.AdaptivePool) -> list[int] | None:
@@ -153,40 +153,28 @@ class PoolingRules(WindowRules):
             windows.append(size // count if count is not None and isinstance(size, int) else 1)
         return windows
 
-    def visit_AdaptiveAvgPool(self, op: ops.AdaptiveAvgPool, x: Tensor) -> Tensor:
-        if not self.may_be_real(op.x):
+    def visit_AdaptivePool(self, op: ops.AdaptivePool, x: Tensor) -> Written:
+        if isinstance(op, ops.AdaptiveMaxPool) and op.indices is not None:
+            return self._adaptive_max_with_indices(op, x)
+        is_average, windows = isinstance(op, ops.AdaptiveAvgPool), self._even_windows(op)
+        if is_average and not self.may_be_real(op.x):
             self.refuse(f"this op on {op.x.dtype}", "Cast its operands first.")
-        x = self.to_channels_first(op, x)
-        if set(op.output_size) == {1}:
-            return self.from_channels_first(op, self.node("GlobalAveragePool", x))
-        if (windows := self._even_windows(op)) is not None:
-            return self.from_channels_first(
-                op, self.node("AveragePool", x, kernel_shape=windows, strides=windows)
-            )
-        for axis, count in enumerate(op.output_size, start=2):
-            if count is not None:
-                taps, counts = self._adaptive_taps(x, axis, count)
-                counts = self.unsqueeze(counts, range(2, op.x.rank + 1 - axis))
-                cells = self.node(
-                    "Where", counts, self.node("Gather", x, taps, axis=axis), self.number(0, op)
-                )
-                widths = self.reduce("ReduceSum", self.cast(counts, op.x.known_dtype), [1], keep_dims=False)
-                x = self.node("Div", self.reduce("ReduceSum", cells, [axis + 1], keep_dims=False), widths)
-        return self.from_channels_first(op, x)
+        if is_average and set(op.output_size) == {1}:
+            return self.from_channels_first(op, self.node("GlobalAveragePool", self.to_channels_first(op, x)))
+        if windows is None:
+            return self.decomposed(op, x)
+        op_type, x = "AveragePool" if is_average else "MaxPool", self.to_channels_first(op, x)
+        return self.from_channels_first(op, self.node(op_type, x, kernel_shape=windows, strides=windows))
 
-    def visit_AdaptiveMaxPool(self, op: ops.AdaptiveMaxPool, x: Tensor) -> Written:
+    def _adaptive_max_with_indices(self, op: ops.AdaptiveMaxPool, x: Tensor) -> Written:
         y = x = self.to_channels_first(op, x)
-        if op.indices is None and (windows := self._even_windows(op)) is not None:
-            return self.from_channels_first(
-                op, self.node("MaxPool", x, kernel_shape=windows, strides=windows)
-            )
         if op.indices == "tensor_column_major":
             self.refuse("column-major indices of an adaptive pooling")
         indices = self.node("Reshape", self.arange(self.node("Size", x)), self.node("Shape", x))
         # The last axis goes first, so that of equal maxima the first in row-major order wins.
         for axis, count in reversed(list(enumerate(op.output_size, start=2))):
             if count is not None:
-                taps, _ = self._adaptive_taps(x, axis, count)
+                taps = self._adaptive_taps(x, axis, count)
                 cells = self.node("Gather", y, taps, axis=axis)
                 winners = self.node("ArgMax", cells, axis=axis + 1)
                 chosen = self.node(
@@ -194,5 +182,4 @@ class PoolingRules(WindowRules):
                 )
                 indices = self.node("Squeeze", chosen, self.ints([axis + 1]))
                 y = self.reduce("ReduceMax", cells, [axis + 1], keep_dims=False)
-        results = [y] if op.indices is None else [y, self._rebase(op, x, indices)]
-        return [self.from_channels_first(op, result) for result in results]
+        return [self.from_channels_first(op, result) for result in (y, self._rebase(op, x, indices))]

@@ -14,7 +14,7 @@ from mir.core.types import TensorType
 from ..file.graphs import graphs_in
 from .data_file import DataFile
 from .emitter import element_type
-from .nodes import Body, Node, Tensor
+from .nodes import OnnxGraph, OnnxNode, Tensor
 
 _INLINE_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
 
@@ -48,7 +48,7 @@ class _Namer:
 
 
 class Serialiser:
-    def __init__(self, main: Body) -> None:
+    def __init__(self, main: OnnxGraph) -> None:
         self._main = main
         needed: dict[Tensor, None] = {}
         main.prune(needed)
@@ -86,7 +86,7 @@ class Serialiser:
             self._names[tensor] = self._tensor_names.unique(tensor.name or "t")
         return self._names[tensor]
 
-    def _fill_body(self, graph: onnx.GraphProto, body: Body, name: str) -> onnx.GraphProto:
+    def _fill_body(self, graph: onnx.GraphProto, body: OnnxGraph, name: str) -> onnx.GraphProto:
         graph.name = name
         for protos, values in ((graph.input, body.inputs), (graph.output, body.outputs)):
             protos.extend(
@@ -95,7 +95,7 @@ class Serialiser:
         graph.node.extend(self._node(node) for node in body.nodes)
         return graph
 
-    def _node(self, node: Node) -> onnx.NodeProto:
+    def _node(self, node: OnnxNode) -> onnx.NodeProto:
         inputs = [self._name(tensor) for tensor in node.inputs]
         while inputs and not inputs[-1]:
             inputs.pop()
@@ -132,7 +132,7 @@ class Serialiser:
     def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
         if isinstance(value, onnx.AttributeProto):
             return value
-        if isinstance(value, Body):
+        if isinstance(value, OnnxGraph):
             value = self._fill_body(onnx.GraphProto(), value, name)
         elif isinstance(value, np.ndarray):
             value = numpy_helper.from_array(value)

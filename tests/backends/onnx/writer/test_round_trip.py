@@ -16,7 +16,8 @@ from tests.support.models import shared_model
 
 from ..models import floats, i64, one_node, parse
 from ..test_conformance import RANDOM, as_arrays
-from .support import constant, graph_of, opset_of
+from .support import constant, feeds_for, graph_of, opset_of
+from .test_writer import DECOMPOSED
 
 DTYPES = [
     "float16",
@@ -247,3 +248,13 @@ def test_a_scale_that_keeps_a_size_still_resamples(exported, shape, scales, opti
     graph = graph_of(lambda x: ops.Resize(x, constant(x, scales, "float64"), axes=(2, 3), **options), shape)
     feeds = {"x0": floats(1, 2, 9, 11)}
     assert_close(run_onnxruntime(exported(graph), feeds), mir.run(graph, feeds))
+
+
+@pytest.mark.parametrize("opset", [24, 26])
+@pytest.mark.parametrize(
+    "name", ["silu", "hard swish", "mish", "gelu", "group norm", "rms norm", "causal attention"]
+)
+def test_late_ops_run_in_later_opsets_too(exported, name, opset):
+    graph = graph_of(*DECOMPOSED[name])
+    feeds = feeds_for(graph, {"N": 2, "H": 8, "W": 6})
+    assert_close(run_onnxruntime(exported(graph, opset=opset), feeds), mir.run(graph, feeds))
