@@ -31,6 +31,6 @@ def _without_arena(self, steps, live_out):
 
 if __name__ == "__main__":
     main(
-        [word for word in sys.argv[1:] if word.isalpha()],
+        [word for word in sys.argv[1:] if not word.isdigit()],
         [int(word) for word in sys.argv[1:] if word.isdigit()],
     )
