@@ -123,7 +123,7 @@ CASES = [
     lambda b: ops.FullyConnected(b.tensor("A", 2, "B"), b.tensor(5, 3), b.tensor(5)),
     lambda b: ops.Einsum(b.tensor("A", "B", 2), b.tensor("C", 3), equation="...ij,ik->k...j"),
     lambda b: ops.Einsum(b.tensor("A", "B", "C"), equation="iia"),
-    lambda b: ops.Solve(b.plus(b.tensor("A", 1, 1), 1), b.tensor("B", "C", 2)),
+    lambda b: ops.Solve(b.plus(b.tensor("A", 1, 1), 2), b.tensor("B", "C", 2)),
     lambda b: ops.Determinant(b.tensor("A", "B", "C")),
     lambda b: ops.Attention(b.tensor(1, "A", "Q", 2), b.tensor(1, 2, "K", 2), b.tensor(1, 2, "K", 3)),
     lambda b: ops.BatchNorm(b.tensor("N", 3, "W"), *[b.tensor(3)] * 4),

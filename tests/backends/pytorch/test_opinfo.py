@@ -8,7 +8,7 @@ import pytest
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 pytest.importorskip("torch")
 
-PARTS = 8
+PARTS = 4
 LEAST_RIGHT = 0.72
 
 
@@ -18,5 +18,5 @@ def test_none_is_wrong_and_most_are_right(part):
 
     verdicts = opinfo.verdicts(sorted(opinfo.OPS)[part::PARTS])
     assert verdicts["wrong"] == []
-    assert len(verdicts["right"]) > 150
+    assert len(verdicts["right"]) > 300
     assert len(verdicts["right"]) >= LEAST_RIGHT * sum(map(len, verdicts.values()))
