@@ -13,7 +13,7 @@ from mir.graph.graph import Graph
 def source_ops(graph: Graph) -> dict[str, list[str]]:
     """The names of the operators of each type, most frequent type first. A .mir file's are mir's own."""
     origins = graph.source_ops or [
-        Origin(op.type_name, op.name or op.output.name)
+        Origin(op.type_name, op.name or next((y.name for y in op.outputs), ""))
         for op in graph.walk()
         if not isinstance(op, ops.Constant)
     ]
