@@ -70,7 +70,7 @@ def _quantize(
     scheme = SCHEMES[name]
     if io not in get_args(InterfaceType):
         raise MirError(f"io must be one of {', '.join(get_args(InterfaceType))}, not {io!r}.")
-    if (strict or io != "float") and not scheme.has_integer_activations:
+    if ((strict and not scheme.can_widen) or io != "float") and not scheme.has_integer_activations:
         raise MirError(
             f"strict and io are for integer activations, which {name} does not have. Leave them out."
         )

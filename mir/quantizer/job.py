@@ -66,6 +66,8 @@ class Scheme(NamedTuple):
     needs_data: bool = False
     has_integer_activations: bool = False
     """Whether `io` and `strict` apply."""
+    can_widen: bool = False
+    """Whether `strict` applies all the same."""
 
 
 def name_every_tensor(graph: Graph) -> None:

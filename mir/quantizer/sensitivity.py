@@ -13,6 +13,7 @@ from mir.graph.graph import Graph
 from mir.quantizer.gradients import array_of, backward, evaluate, has_gradient, is_real
 from mir.quantizer.recording import Recorder, Tensors
 from mir.quantizer.samples import Samples
+from mir.runtime.stream import cache_pairs
 
 _SAMPLES_FOR_NORMS = 8
 _INDEPENDENT_BLOCKS = 8
@@ -36,7 +37,11 @@ def final_results(graph: Graph) -> list[Value]:
     """The float outputs, and the operands of ops such as ArgMax, through which no gradient leads."""
     ends = (op for op in graph.operations if not has_gradient(op) and not isinstance(op, ops.Shape))
     signal = activations(graph)
-    values = (*graph.outputs, *(value for op in ends for value in op.inputs))
+    caches = set(cache_pairs(graph).values())  # They matter only through the other outputs.
+    values = (
+        *(x for x in graph.outputs if x.name not in caches),
+        *(value for op in ends for value in op.inputs),
+    )
     return [value for value in dict.fromkeys(values) if value in signal]
 
 

@@ -17,6 +17,7 @@ from mir.graph.graph import Graph
 from mir.runtime.array_files import ArrayHeader, read_headers, read_rows
 from mir.runtime.input_files import RAW_SUFFIXES, assign_arrays, fitted, read_inputs, sound_in_dtype_of
 from mir.runtime.media_files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Preprocessing, read_audio
+from mir.runtime.prompts import with_prompt_defaults
 
 _ARRAY_SUFFIXES = frozenset((".npy", ".npz"))
 _log = logging.getLogger("mir")
@@ -60,7 +61,8 @@ class Dataset:
             chosen = (first[at] if is_constant[at] else part for at, part in enumerate(row))
             if len(parts := [part for part in chosen if part is not None]) < len(row):
                 raise MirError(f"the inputs have different numbers of samples: one ends after {number:,}.")
-            sample = Sample(item for part in parts for item in part.items())
+            feeds = dict(item for part in parts for item in part.items())
+            sample = Sample(with_prompt_defaults(self._graph, feeds))
             sample.source = " with ".join(part.source for part in parts)
             yield sample
 

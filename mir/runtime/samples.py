@@ -47,7 +47,7 @@ def random_inputs(
             "Choose smaller sizes with --shape, or give the inputs."
         )
     for index, value in missing:
-        drawn = _draw(value, shapes[value], sizes, np.random.default_rng([seed, index]))
+        drawn = draw(value, shapes[value], sizes, np.random.default_rng([seed, index]))
         feeds[value.name] = np.asarray(drawn).astype(value.known_dtype, copy=False)
     return {value.name: feeds[value.name] for value in graph.inputs} | feeds
 
@@ -59,7 +59,7 @@ def _shape_of(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(dim, sizes) for dim in value.shape)
 
 
-def _draw(value: Value, shape: tuple[int, ...], sizes: Mapping[str, int], rng: np.random.Generator) -> Array:
+def draw(value: Value, shape: tuple[int, ...], sizes: Mapping[str, int], rng: np.random.Generator) -> Array:
     dtype = value.known_dtype
     if _MASK.search(value.name) and value.quantization is None:
         return np.ones(shape, dtype)  # A row that is all masked has no defined attention.
@@ -91,7 +91,7 @@ def _integer_range(value: Value, sizes: Mapping[str, int]) -> tuple[int, int]:
     if value.quantization is not None or value.known_dtype.itemsize <= 2:
         limits = ml_dtypes.iinfo(value.known_dtype)
         return int(limits.min), int(limits.max)
-    if any(other.shape == value.shape and _is_index(other) for other in value.graph.inputs):
+    if any(other.shape == value.shape and holds_tokens(other) for other in value.graph.inputs):
         return 1, 1  # What comes with each token, and indexes nothing, is its mask.
     if value.rank <= 1 and _LENGTHS.search(value.name):
         length = _size_or_one(_sequence_length(value), sizes)
@@ -103,8 +103,10 @@ def _integer_range(value: Value, sizes: Mapping[str, int]) -> tuple[int, int]:
     return 1, 9
 
 
-def _is_index(value: Value) -> bool:
-    return value.rank > 1 and any(_indexed_size(use) is not None for use in _uses(value, _moves_elements))
+def holds_tokens(value: Value) -> bool:
+    """Whether an input is a batch of sequences of indices into a table."""
+    is_batch = value.shape is not None and value.rank > 1
+    return is_batch and any(_indexed_size(use) is not None for use in _uses(value, _moves_elements))
 
 
 def _uses(value: Value, follow: Callable[[Use], bool]) -> Iterator[Use]:

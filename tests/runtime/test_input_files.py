@@ -208,3 +208,18 @@ def test_an_option_that_would_be_ignored_is_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((1, 2)))
     with pytest.raises(MirError, match="for pictures"):
         Dataset(taking((1, 2)), [tmp_path], Preprocessing(mean=(0.5,)))
+
+
+def test_tokens_get_their_mask_their_positions_and_an_empty_cache(tmp_path):
+    graph = mir.Graph()
+    ids, mask, positions = (
+        graph.input(name, "int64", ("N", "T")) for name in ("ids", "attention_mask", "position_ids")
+    )
+    entries = graph.add(ops.Gather(graph.constant(np.eye(9), "float32"), ids, axis=0))
+    past = graph.input("past_key_values.0.key", "float32", ("N", "P", 9))
+    graph.output(graph.add(ops.Concat(past, entries, axis=1)), "present.0.key")
+    graph.output(graph.add(ops.Add(mask, positions)))
+    np.savez(tmp_path / "a.npz", ids=[[4, 5, 6]])
+    (sample,) = Dataset(graph, [tmp_path])
+    assert (sample["attention_mask"].tolist(), sample["position_ids"].tolist()) == ([[1, 1, 1]], [[0, 1, 2]])
+    assert sample["past_key_values.0.key"].shape == (1, 0, 9)

@@ -115,3 +115,9 @@ def whisper_encoder():
 
 def whisper_decoder():
     return _WhisperDecoder(_whisper())
+
+
+def smollm_logits():
+    """Takes only `input_ids`."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return _LanguageModel(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32))
