@@ -30,9 +30,20 @@ def settings(op: Operation) -> dict[str, Any]:
     return {name: value for name, value in op.attributes.items() if name not in op.subgraphs}
 
 
+def module_of(op: Operation | None) -> str:
+    """The dotted path of the module that holds the op; "" where its source gives none."""
+    return ".".join(op.origin.scope) if op is not None and op.origin is not None else ""
+
+
+def located_label(op: Operation) -> str:
+    """The label, with the module if the name does not say it: `FullyConnected 'linear_13' in layers.1.up`."""
+    scope = op.origin.scope if op.origin else ()
+    return op.label if all(part in op.name for part in scope) else f"{op.label} in {shortened(module_of(op))}"
+
+
 def describe(op: Operation) -> str:
     shown = ", ".join(f"{name}={_shown(value)}" for name, value in settings(op).items() if value is not None)
-    return f"{op.label} {shown}".rstrip()
+    return f"{located_label(op)} {shown}".rstrip()
 
 
 def attribute_changes(old: Operation, new: Operation) -> list[str]:

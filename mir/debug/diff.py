@@ -15,7 +15,13 @@ from mir.core.value import Value
 from mir.core.weights import MissingArray
 from mir.debug.alignment import align, canonical_order, is_weight
 from mir.debug.compare.run import Model
-from mir.debug.describing import attribute_changes, describe, quantization_change, weight_changes
+from mir.debug.describing import (
+    attribute_changes,
+    describe,
+    located_label,
+    quantization_change,
+    weight_changes,
+)
 from mir.graph.graph import Graph
 from mir.graph.save import save
 from mir.symbolic.dim import Dim, Size, substitute
@@ -40,7 +46,7 @@ class Change:
         op = self.after or self.before
         if op is None:
             return "inputs and outputs"
-        return op.label if self.kind == "changed" else describe(op)
+        return located_label(op) if self.kind == "changed" else describe(op)
 
     def _lines(self) -> list[str]:
         return [f"{_SIGNS[self.kind]} {self._title()}", *(f"    {each}" for each in self.details)]

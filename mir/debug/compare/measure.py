@@ -42,7 +42,7 @@ class Pair:
     tolerance: Tolerance
     agrees: bool
     layout: int | None
-    """Which of the reference tensor's `_layouts` was compared; None where the shapes cannot be matched."""
+    """Which of the reference tensor's `layouts` was compared; None where the shapes cannot be matched."""
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
     """Of the reference tensor and of the subject's."""
     has_ties: bool
@@ -84,7 +84,7 @@ class Reference:
         wanted, theirs_outside = _as_reals(partner, expected, theirs, value, tolerance)
         saturated, step = ours_outside + theirs_outside, _step(ours, theirs)
         best, best_layout, agrees, overflow = FAR, None, False, None
-        for index, seen in enumerate(_layouts(wanted, array.shape)):
+        for index, seen in enumerate(layouts(wanted, array.shape)):
             gap = distance(_with_masks_of(seen, actual) if tolerance.is_lossy else actual, seen)
             # A tensor that is plain wrong is about as far in any layout, and then the usual one counts.
             is_usual = index == 1 and array.squeeze().shape != expected.squeeze().shape
@@ -130,7 +130,7 @@ class Reference:
             value.quantization in (None, partner.quantization) or partner.quantization is None
         )
         source = array if keeps_numbers else real_numbers(array, partner.quantization)
-        moved = next(itertools.islice(_layouts(source, pair.shapes[1]), pair.layout, None))
+        moved = in_layout(source, pair.shapes[1], pair.layout)
         return moved if keeps_numbers else stored_as(moved, value.dtype, value.quantization)
 
 
@@ -182,7 +182,7 @@ def _step(*quantizations: Quantization | None) -> float | None:
     return max(steps, default=None)
 
 
-def _layouts(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+def layouts(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     """The ways to see an array in another shape: a plain reshape, then moving one axis, as to NHWC."""
     if array.size != math.prod(shape):
         return
@@ -191,6 +191,10 @@ def _layouts(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     for old, new in itertools.permutations(range(source.ndim), 2):
         if new != old - 1 and (moved := np.moveaxis(source, old, new)).shape == target:
             yield moved.reshape(shape)
+
+
+def in_layout(array: Array, shape: tuple[int, ...], index: int) -> Array:
+    return next(itertools.islice(layouts(array, shape), index, None))
 
 
 def _as_reals(

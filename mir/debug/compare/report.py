@@ -11,12 +11,13 @@ from mir.analysis.marks import Mark
 from mir.base.errors import printable, shortened
 from mir.base.files import PathLike
 from mir.core.operation import Operation
+from mir.core.types import Array
 from mir.core.value import Value
 from mir.debug.alignment import changes_between
 from mir.debug.compare.measure import Pair
 from mir.debug.compare.record import data_values
 from mir.debug.compare.verdict import Note
-from mir.debug.describing import describe
+from mir.debug.describing import describe, located_label, module_of
 from mir.graph.graph import Graph
 from mir.graph.save import save
 
@@ -35,19 +36,33 @@ class TensorComparison:
     relative_error: float
     """The largest error, over the largest magnitude in the reference's tensor."""
     cosine: float
+    rms_error: float
+    """The RMS of the error, over that of the reference's tensor. It decides where only one is quantized."""
+    module: str
+    """The path of the module that holds the op, where the file names one."""
 
     @classmethod
     def _of(cls, pair: Pair) -> TensorComparison:
         op, gap = pair.subject.producer, pair.distance
         label = "input" if op is None else op.label
         return cls(
-            pair.subject.name, pair.reference.name, label, pair.agrees, gap.absolute, gap.relative, gap.cosine
+            pair.subject.name,
+            pair.reference.name,
+            label,
+            pair.agrees,
+            gap.absolute,
+            gap.relative,
+            gap.cosine,
+            gap.rms,
+            module_of(op) or module_of(pair.reference.producer),
         )
 
 
 @dataclass(frozen=True)
 class Findings:
+    reference: Graph
     subject: Graph
+    feeds: tuple[dict[str, Array], dict[str, Array]]
     pairs: list[Pair]
     titles: tuple[str, str]
     """Of the reference and of the subject."""
@@ -127,6 +142,7 @@ class Comparison:
             "step": found.step,
             "first_nan": found.first_nans,
             "notes": [note.text for note in found.notes],
+            "outputs": [row(TensorComparison._of(pair)) for pair in found.outputs],
             "tensors": list(map(row, self.tensors)),
         }
 
@@ -161,7 +177,7 @@ class Comparison:
     def _headline(self) -> str:
         found = self._findings
         if found.fault is not None:
-            labels = [op.label for op in found.suspects[1]]
+            labels = list(map(located_label, found.suspects[1]))
             if len(labels) > _OPS_IN_HEADLINE:
                 labels = [f"the {len(labels)} ops from {labels[0]} to {labels[-1]}"]
             name = shortened(found.fault.subject.name)
@@ -169,10 +185,12 @@ class Comparison:
             return f"{start} first tensor to diverge is '{name}', from {' then '.join(labels)}."
         if not self.agrees:
             return "No paired tensor diverges, but the outputs cannot be said to agree."
-        worst = max((pair.distance.relative for pair in found.pairs), default=0)
+        gaps = [pair.distance for pair in found.pairs + found.outputs]
+        worst = max((gap.rms if found.is_coarse else gap.relative for gap in gaps), default=0)
+        metric = "relative RMS" if found.is_coarse else "relative"
         verdict = "No difference beyond quantization" if found.is_coarse else "No difference"
         verdict += f" in {found.steps} steps" if found.steps > 1 else ""
-        return f"{verdict}: all {len(found.pairs)} paired tensors agree, to a relative error of {worst:.2g}."
+        return f"{verdict}: all {len(found.pairs)} paired tensors agree, to a {metric} error of {worst:.2g}."
 
     def _details(self, pair: Pair) -> list[str]:
         found, gap, lines = self._findings, pair.distance, []

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mir import ops
-from mir.base.errors import MirError, located
+from mir.base.errors import MirError, located, shortened
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.debug.compare.inputs import Feeds, SharedInputs, SubjectError
@@ -75,10 +75,14 @@ class SubjectRun:
             notes.append(Note(f"As '{misfit.name}' has another shape, the ops after it are not isolated."))
         self._shared.link_updates([pair for pair in pairs if pair.subject.is_output])
         outputs = [pair for pair in outputs if pair.subject.name not in self._shared.subject.updates.values()]
-        if any(pair.tolerance.is_coarse for pair in pairs):
-            notes += map(Note, _quantization_notes(pairs, outputs))
+        notes += _rounding_notes(pairs, outputs, isolate=isolate)
+        feeds = {
+            x.name: self.recorded.recording[x] for x in self.reference.inputs if x in self.recorded.recording
+        }
         return Findings(
+            self.reference,
             self.subject,
+            (feeds, self.feeds),
             pairs,
             self._titles,
             self._first_nans,
@@ -117,8 +121,7 @@ class SubjectRun:
         sound = {pair.subject for pair in self._isolate()[0] if pair.agrees}
 
         def is_drift(pair: Pair) -> bool:
-            is_bearable = not pair.subject.is_output or pair.tolerance.accepts_in_total(pair.distance)
-            return pair.agrees or (pair.tolerance.is_lossy and pair.subject in sound and is_bearable)
+            return pair.agrees or (pair.tolerance.is_lossy and pair.subject in sound)
 
         excused = [replace(pair, agrees=True) for pair in itertools.takewhile(is_drift, pairs)]
         return excused + pairs[len(excused) :]
@@ -196,13 +199,31 @@ def _is_unrounded(pair: Pair) -> bool:
     return pair.tolerance.is_conversion and pair.agrees and is_mixed
 
 
-def _quantization_notes(pairs: list[Pair], outputs: list[Pair]) -> Iterator[str]:
-    yield "The sides quantize differently, so small faults pass as rounding."
-    comparable = [pair for pair in outputs if pair.layout is not None]
-    if worst := max(comparable, key=lambda pair: pair.distance.rms, default=None):
-        yield f"The worst output, '{worst.subject.name}', has an RMS error of {worst.distance.rms:.1%}."
-    if (fault := next((pair for pair in pairs if not pair.agrees), None)) and fault.saturated:
-        yield (
+def _rounding_notes(pairs: list[Pair], outputs: list[Pair], *, isolate: bool) -> Iterator[Note]:
+    """What the errors of all the ops add up to, in `outputs`."""
+    fault, is_coarse = (
+        next((x for x in pairs if not x.agrees), None),
+        any(x.tolerance.is_coarse for x in pairs),
+    )
+    if is_coarse:
+        yield Note("The sides quantize differently, so small faults pass as rounding.")
+    outputs = [x for x in outputs if x.layout is not None and not x.tolerance.is_conversion]
+    excessive = [x for x in outputs if x.tolerance.is_lossy and not x.tolerance.accepts_in_total(x.distance)]
+    if worst := max(excessive or outputs, key=lambda pair: pair.distance.rms, default=None):
+        name, gap = shortened(worst.subject.name), worst.distance
+        error = f"largest error {gap.absolute:.3g}, {worst.tolerance.describe(gap)}"
+        if excessive and fault is None:
+            limit = worst.tolerance.total_limit
+            yield Note(
+                f"No op is wrong on its own, but their errors add up in '{name}': {error}, over {limit:.2g}.",
+                counts=True,
+            )
+        elif is_coarse or isolate:
+            yield Note(
+                f"When the model runs{' without --isolate' * isolate}, its worst output is '{name}': {error}."
+            )
+    if fault is not None and fault.saturated:
+        yield Note(
             f"{fault.saturated:,} elements of '{fault.subject.name}' lie outside the quantized range. "
             "If the inputs were made up, give real ones."
         )

@@ -111,9 +111,13 @@ class Tolerance:
     def accepts_in_total(self, gap: Distance) -> bool:
         """Whether the rounding of many ops may add up to this error."""
         if self.is_requantized:
-            limit = _MOST_QUANTIZED if self.given is None else self.given
-            return math.isfinite(gap.absolute) and gap.rms <= limit
-        return gap.relative <= (self._most_drift if self.given is None else self.given)
+            return math.isfinite(gap.absolute) and gap.rms <= self.total_limit
+        return gap.relative <= self.total_limit
+
+    @property
+    def total_limit(self) -> float:
+        default = _MOST_QUANTIZED if self.is_requantized else self._most_drift
+        return default if self.given is None else self.given
 
     @property
     def _most_drift(self) -> float:
@@ -122,7 +126,7 @@ class Tolerance:
     def describe(self, gap: Distance) -> str:
         """The metric that decides, and its value."""
         if self.is_coarse:
-            return f"RMS error {gap.rms:.1%} of the tensor's"
+            return f"relative RMS error {gap.rms:.3g}"
         return f"relative {gap.relative:.3g}"
 
 
@@ -228,6 +232,11 @@ class Tolerances:
                     pending.append(operand)
                     total |= self._own[operand]
         return total
+
+
+def is_full_precision(graph: Graph) -> bool:
+    """Whether it has no quantized tensor, and no float narrower than float32."""
+    return all(_arithmetic_of(result) == _FLOAT32 for op in graph.operations for result in op.outputs)
 
 
 def _is_hybrid(op: Operation) -> bool:
