@@ -9,6 +9,7 @@ import mir
 from mir import ops
 from mir.core.operation import Origin
 from tests.cli.support import invoke
+from tests.debug.faults import first, with_weight
 
 
 def chain(steps, *, joined_step=None):
@@ -69,5 +70,6 @@ def test_errors_that_add_up_blame_no_op_and_are_not_understated(isolate):
 
 
 def test_an_op_is_named_with_its_module():
-    a, b = chain([None], joined_step=0), chain([3.0], joined_step=0)
+    a = chain([None], joined_step=0)
+    b = with_weight(a, first(a, ops.FullyConnected), np.negative)
     assert "FullyConnected 'linear_0' in blocks.0" in str(mir.compare(a, b))
