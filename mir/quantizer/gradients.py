@@ -50,7 +50,9 @@ def has_gradient(op: Operation) -> bool:
         or not any(map(is_real, op.outputs))
     ):
         return False
-    return op.moves_elements or _Backward.handles(type(op))
+    if op.moves_elements:
+        return isinstance(op, ops.View | ops.Transpose) or op.output.dtype == np.float32
+    return _Backward.handles(type(op))
 
 
 def backward(graph: Graph, tensors: Tensors, seeds: Tensors) -> Tensors:
@@ -87,7 +89,7 @@ def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _through_copies(op: Operation, operands: list[Array], gradients: Gradients) -> Gradients:
-    """Runs the op on the positions of its elements, which tells where each one went."""
+    """Runs the op on the positions of its elements, held in the bits of floats, to see where each goes."""
     if gradients[0] is not None and isinstance(op, ops.View):
         return [gradients[0].reshape(operands[0].shape)]
     if gradients[0] is not None and isinstance(op, ops.Transpose):
@@ -100,12 +102,14 @@ def _through_copies(op: Operation, operands: list[Array], gradients: Gradients) 
         is_moved = is_real(value) and op.role_of(slot) == "data"
         spans.append(slice(count, count + array.size) if is_moved else None)
         if is_moved:
-            numbered[slot] = np.arange(count, count + array.size, dtype=np.float64).reshape(array.shape)
+            numbered[slot] = (
+                np.arange(count, count + array.size, dtype=np.uint32).view(np.float32).reshape(array.shape)
+            )
             count += array.size
     total = np.zeros(count)
     for positions, gradient in zip(evaluate(op, numbered), gradients, strict=True):
         if gradient is not None:
-            total += np.bincount(positions.astype(np.intp).reshape(-1), gradient.reshape(-1), count)
+            total += np.bincount(positions.reshape(-1).view(np.uint32), gradient.reshape(-1), count)
     return [span and total[span].reshape(array.shape) for span, array in zip(spans, operands, strict=True)]
 
 
