@@ -18,6 +18,7 @@ READERS = {
     "pnnx": "pnnx",
     "Paddle": "paddle",
     "Caffe": "caffe",
+    "ncnn": "ncnn",
 }
 
 

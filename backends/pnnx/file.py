@@ -32,6 +32,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 _REAL = r"(?:[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|inf|nan)"
 _FLOAT = re.compile(f"-?{_REAL}")
 _COMPLEX = re.compile(rf"(-?{_REAL})\+(-?{_REAL})j")
+_PNNX_TYPE = re.compile(r"\w+(\.|::)\w")
 _TYPE = re.compile(r"\((.*)\)(\w+)")
 
 
@@ -56,14 +57,16 @@ class Operator:
 
 
 def recognises(path: Path) -> bool:
-    """An ncnn file starts with the same two lines. Only pnnx's operator types have a namespace."""
+    """An ncnn file starts with the same two lines. Only pnnx's operator types have a namespace.
+
+    Where the text is too damaged to tell, the name decides.
+    """
     with path.open("rb") as stream:
-        words = stream.read(4096).decode("utf-8-sig", errors="replace").split()
-    return len(words) > 3 and words[0] == MAGIC and _is_pnnx_type(words[3])
-
-
-def _is_pnnx_type(word: str) -> bool:
-    return "." in word or "::" in word
+        lines = stream.read(4096).decode("utf-8-sig", errors="replace").split("\n")
+    types = [words[0] for line in lines if (words := line.split())][2:]
+    if "Input" in types:
+        return False
+    return any(map(_PNNX_TYPE.match, types)) or path.name.lower().endswith(".pnnx.param")
 
 
 def read_operators(path: Path) -> list[Operator]:
@@ -76,11 +79,6 @@ def read_operators(path: Path) -> list[Operator]:
         raise MirError(f"this is no pnnx graph: that starts with a line of {MAGIC}, then one of two counts.")
     rows = lines[2:]
     check_operation_count(len(rows))
-    if rows and not any(_is_pnnx_type(words[0]) for _, words in rows):
-        raise MirError(
-            "this is an ncnn model, which mir does not read; pnnx's files only start alike. "
-            "Give the .pnnx.param file that pnnx writes beside it."
-        )
     if lines[1][1][0] != str(len(rows)):
         raise MirError(
             f"line {lines[1][0]} announces {lines[1][1][0][:20]} operators, but {len(rows)} follow. "

@@ -100,6 +100,6 @@ def _fail(ctx: click.Context, message: str) -> NoReturn:
 def main(traceback: bool) -> None:
     """Inspect, run, draw, convert and compare neural networks.
 
-    A model is an ONNX, TFLite, Circle, PyTorch (.pt2), pnnx, Paddle, Caffe or .mir file. The exit status is 0
-    when all is well, 1 when a comparison found a difference, and 2 for bad input or usage.
+    A model is an ONNX, TFLite, Circle, PyTorch (.pt2), pnnx, Paddle, Caffe, ncnn or .mir file. The exit
+    status is 0 when all is well, 1 when a comparison found a difference, and 2 for bad input or usage.
     """

@@ -41,7 +41,7 @@ picture_option = click.option(
     "-o", "--output", "picture", type=PATH, help="Also draw the result: .svg, .png, .pdf, .dot or .html."
 )
 against_option = click.option(
-    "--against", metavar="ENGINE", help="Hold the interpreter against onnxruntime, litert or cpu."
+    "--against", metavar="ENGINE", help="Hold the interpreter against onnxruntime, litert, ncnn or cpu."
 )
 tolerance_option = click.option(
     "--tolerance",
@@ -93,8 +93,9 @@ class Reading:
     def load_second(self, model: Path, first: Graph) -> Graph:
         """The other model of a pair. It takes the given shapes too, under its own names and layout."""
         from mir.debug.compare.inputs import SharedInputs
+        from mir.importing.load import load_beside
 
-        graph = mir.load(model)
+        graph = load_beside(model, first)
         shapes = {
             theirs.name: _in_layout_of(theirs, self.shapes[ours.name])
             for theirs, ours in (SharedInputs(first, graph).inputs if self.shapes else {}).items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mir.base.errors import MirError, located
@@ -14,8 +14,14 @@ class ReadOptions:
     """The user's choices. One that no reader asked for is an error, never ignored."""
 
     def __init__(
-        self, shapes: Mapping[str, ShapeLike], weights: Path | None = None, signature: str | None = None
+        self,
+        shapes: Mapping[str, ShapeLike],
+        weights: Path | None = None,
+        signature: str | None = None,
+        peer: Graph | None = None,
     ) -> None:
+        self.peer_shapes: Sequence[Shape | None] = [x.shape for x in peer.inputs] if peer else []
+        """The inputs of a model that this one is to be compared with: a hint where a file gives no ranks."""
         self._shapes: dict[str, Shape] = {}
         for name, shape in shapes.items():
             with located(f"the shape given for '{name}'"):
@@ -37,13 +43,13 @@ class ReadOptions:
             raise MirError(f"input '{name}' has {len(stored)} dims, {stored}, but was given {shape}.")
         return shape
 
-    def weights_file(self, beside_graph: Path) -> Path:
+    def weights_file(self, beside_graph: Path, *, may_be_empty: bool = False) -> Path:
         """The file that the user named, which must exist, else `beside_graph`, which may not."""
         self._unused.discard("weights")
         path = self._weights or beside_graph
         if self._weights or path.exists():
             with located(path):
-                check_model_file(path)
+                check_model_file(path, may_be_empty=may_be_empty)
         return path
 
     def signature(self) -> str | None:
@@ -59,7 +65,7 @@ class ReadOptions:
             raise MirError(f"'{option}' means nothing for this format. Leave it out.")
 
 
-def check_model_file(path: Path) -> None:
+def check_model_file(path: Path, *, may_be_empty: bool = False) -> None:
     """Refuse what people often have in place of a model."""
     try:
         with path.open("rb") as stream:
@@ -68,7 +74,7 @@ def check_model_file(path: Path) -> None:
         raise MirError("there is no such file. Check the path.") from None
     except OSError as error:
         raise MirError(f"cannot read it: {error.strerror}.") from error
-    if not start:
+    if not start and not may_be_empty:
         raise MirError("the file is empty. Export or download it again.")
     text = start.decode("utf-8-sig", errors="replace").lstrip().lower()
     if text.startswith("version https://git-lfs"):

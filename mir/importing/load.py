@@ -31,7 +31,15 @@ def load(
 ) -> Graph:
     """Read a model from a file, a Paddle folder, an `onnx.ModelProto` or an `ExportedProgram`."""
     shapes = _given_shapes({} if shapes is None else shapes)
-    options = ReadOptions(shapes, None if weights is None else as_path(weights), signature)
+    return _read(source, ReadOptions(shapes, None if weights is None else as_path(weights), signature))
+
+
+def load_beside(source: PathLike | object, peer: Graph) -> Graph:
+    """A model to compare with `peer`, whose inputs stand in for those that the file leaves unsaid."""
+    return _read(source, ReadOptions({}, peer=peer))
+
+
+def _read(source: PathLike | object, options: ReadOptions) -> Graph:
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     with located(source if isinstance(source, Path) else type(source).__name__):
@@ -52,9 +60,9 @@ def load(
                 f"({type(error).__name__}: {error}). Export or download it again."
             ) from error
         options.check_all_used(graph)
-        if shapes:
+        if options.has_shapes:
             check_input_shapes(graph)
-    if shapes:
+    if options.has_shapes:
         for sentence in pinned_symbols(graph):
             logging.getLogger("mir").warning("%s", sentence)
     return graph

@@ -18,6 +18,8 @@ from mir.backends.paddle.file.schema import ProgramMessage
 from tests.backends.caffe import recorded
 from tests.backends.caffe import test_against_opencv as caffe
 from tests.backends.caffe.nets import write_net
+from tests.backends.ncnn import cases as ncnn
+from tests.backends.ncnn.nets import write_net as write_ncnn_net
 from tests.backends.onnx import test_reader as onnx_texts
 from tests.backends.onnx.models import parse
 from tests.backends.tflite import cases as tflite
@@ -48,6 +50,7 @@ class Format(NamedTuple):
     def write_damaged(self, folder, rng):
         path = self.write(folder, rng)
         others = [file for suffix in list(self.mutators)[1:] for file in folder.glob(f"*{suffix}")]
+        others = [file for file in others if file.stat().st_size]
         file = rng.choice([path] * 6 + others)
         mutate = mutations.mutate_bytes if rng.random() < 0.1 else self.mutators[file.suffix]
         file.write_bytes(mutate(file.read_bytes(), rng))
@@ -107,6 +110,10 @@ def _caffe(folder, rng):
     return write_net(folder, (2, 4, 9, 8), layers, blobs, legacy=rng.random() < 0.2)
 
 
+def _ncnn(folder, rng):
+    return write_ncnn_net(folder, *rng.choice(rng.choice(ncnn.FAMILIES)))
+
+
 def _graph(folder, rng):
     """Imported graphs bring the ops that random ones lack."""
     write = rng.choice([_onnx, _caffe, _flatbuffer(".tflite"), _flatbuffer(".tflite"), None])
@@ -143,6 +150,7 @@ FORMATS = {
         {".pdmodel": _as_message(ProgramMessage), **_PARAMETERS},
     ),
     "caffe": Format(_caffe, {".prototxt": _as_text, ".caffemodel": _as_message(StoredNet)}),
+    "ncnn": Format(_ncnn, {".param": _as_text, ".bin": mutations.mutate_bytes}),
     "mir": Format(_container, {".mir": mutations.mutate_container}),
     "text": Format(_text, {".mir": _as_text}),
 }

@@ -14,6 +14,7 @@ TRIALS = {
     "paddle": 12,
     "paddle-legacy": 8,
     "caffe": 50,
+    "ncnn": 40,
     "mir": 25,
     "text": 40,
     "pattern": 300,

@@ -21,7 +21,7 @@ def sound_model(format, folder, companion=""):
             return path
 
 
-@pytest.mark.parametrize("format", ["caffe", "pnnx", "paddle", "text"])
+@pytest.mark.parametrize("format", ["caffe", "ncnn", "pnnx", "paddle", "text"])
 def test_a_text_saved_on_windows_reads_the_same(format, tmp_path):
     path = sound_model(format, tmp_path)
     expected = str(mir.load(path))
@@ -30,7 +30,7 @@ def test_a_text_saved_on_windows_reads_the_same(format, tmp_path):
 
 
 @pytest.mark.parametrize(("content", "message"), NO_MODELS, ids=[message for _, message in NO_MODELS])
-@pytest.mark.parametrize("format", ["caffe", "pnnx", "paddle", "paddle-legacy"])
+@pytest.mark.parametrize("format", ["caffe", "ncnn", "pnnx", "paddle", "paddle-legacy"])
 def test_weights_that_were_not_downloaded_are_named(format, content, message, tmp_path):
     _, suffix = FORMATS[format].mutators
     path = sound_model(format, tmp_path, suffix)

@@ -164,10 +164,17 @@ def _pair(ours: Sequence[Value], theirs: Sequence[Value]) -> dict[Value, Value]:
     """For each of ours that has one, its counterpart: by name, else by shape, else in order."""
     left = {value.name: value for value in theirs}
     pairs = {value: left.pop(value.name) for value in ours if value.name in left}
-    for value in (value for value in ours if value not in pairs):
+    rest = [value for value in ours if value not in pairs]
+    if list(map(_long_axes, rest)) == list(map(_long_axes, left.values())):
+        return pairs | dict(zip(rest, left.values(), strict=True))
+    for value in rest:
         if twin := next((each for each in left.values() if _outline(each) == _outline(value)), None):
             pairs[value] = left.pop(twin.name)
     return pairs | dict(zip((value for value in ours if value not in pairs), left.values(), strict=False))
+
+
+def _long_axes(value: Value) -> list[object]:
+    return [size for size in value.shape or () if size != 1]
 
 
 def _outline(value: Value) -> tuple[int, list[int]]:
@@ -231,6 +238,8 @@ def converted(array: Array, source: Value, target: Value) -> Array:
     channel_moves = [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
     # Some formats have no batch axis.
     batch_changes = [array[None], *([array[0]] if array.shape[:1] == (1,) else [])]
+    if array.ndim == target.rank and 1 in array.shape:  # or have it elsewhere
+        batch_changes.append(np.moveaxis(array, array.shape.index(1), 0))
     for option in (array, *channel_moves, *batch_changes):
         pairs = zip(target.shape, option.shape, strict=False)
         if option.ndim == target.rank and all(size == n or not isinstance(size, int) for size, n in pairs):

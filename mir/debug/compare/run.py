@@ -24,7 +24,7 @@ from mir.debug.compare.subject import SubjectRun, SubjectState
 from mir.debug.compare.tolerance import Tolerances
 from mir.debug.compare.verdict import Note
 from mir.graph.graph import Graph
-from mir.importing.load import load
+from mir.importing.load import load, load_beside
 from mir.passes.constants import inline_known_branch
 from mir.rewrite import apply_rules
 from mir.runtime.run import run
@@ -37,12 +37,13 @@ class Model:
     """Another engine reads the file itself, so that a fault of our importer shows too."""
 
     @classmethod
-    def of(cls, model: object) -> Model:
+    def of(cls, model: object, peer: Model | None = None) -> Model:
         if isinstance(model, Model):
             return model
         if isinstance(model, Graph):
             return cls(model)
-        return cls(load(model), Path(model) if isinstance(model, str | os.PathLike) else None)
+        graph = load(model) if peer is None else load_beside(model, peer.graph)
+        return cls(graph, Path(model) if isinstance(model, str | os.PathLike) else None)
 
 
 def compare(
@@ -62,8 +63,9 @@ def compare(
     reference's tensors, so that only ops that are wrong themselves diverge. A model with state runs for
     `steps` steps: by default 8, or as many as the feeds hold frames along an extra first axis.
     """
-    second = None if b is None else Model.of(b)
-    return Request(Model.of(a), second, against, feeds or {}, seed, tolerance, steps).compare(isolate=isolate)
+    first = Model.of(a)
+    second = None if b is None else Model.of(b, first)
+    return Request(first, second, against, feeds or {}, seed, tolerance, steps).compare(isolate=isolate)
 
 
 @dataclass(frozen=True)

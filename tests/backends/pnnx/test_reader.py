@@ -163,9 +163,9 @@ def test_a_bad_line_is_named(line, message, load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("7767517\n2 2\nInput in0 0 1 in0\nReLU relu 1 1 in0 out0\n", "ncnn model"),
+        ("7767517\n2 2\nInput in0 0 1 in0\n", "announces 2 layers, but 1 follow"),
         ("7767517\n3 2\npnnx.Input in 0 1 0\n", "announces 3 operators, but 1 follow"),
-        ("learning_rate=0.1\n", "no pnnx graph"),
+        ("learning_rate=0.1\n", "neither an ncnn nor a pnnx graph"),
     ],
 )
 def test_other_param_files_are_named(text, message, tmp_path):

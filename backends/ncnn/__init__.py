@@ -1,0 +1,1 @@
+"""ncnn: a `.param` text with a `.bin` of weights, read and written."""

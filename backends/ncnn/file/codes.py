@@ -1,0 +1,76 @@
+"""The numbers by which parameters name operations and axes."""
+
+from __future__ import annotations
+
+import itertools
+
+from mir import ops
+
+MAX_BLOB_RANK = 4
+AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
+"""The names of a blob's axes, outermost first."""
+SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
+"""The parameter that holds each of them in Input, MemoryData, Reshape and Squeeze."""
+
+SAME_UPPER, SAME_LOWER = -233, -234
+"""In place of a convolution's padding."""
+
+BINARY_OPS: dict[type[ops.Binary], tuple[int, int]] = {
+    ops.Add: (0, 0),
+    ops.Sub: (1, 7),
+    ops.Mul: (2, 2),
+    ops.Div: (3, 8),
+    ops.Max: (4, 4),
+    ops.Min: (5, 5),
+    ops.Pow: (6, 9),
+    ops.Atan2: (10, 11),
+}
+"""BinaryOp's code for each, and that for its operands swapped."""
+
+UNARY_OPS: dict[type[ops.Unary], int] = {
+    ops.Abs: 0,
+    ops.Neg: 1,
+    ops.Floor: 2,
+    ops.Ceil: 3,
+    ops.Sqrt: 5,
+    ops.Rsqrt: 6,
+    ops.Exp: 7,
+    ops.Log: 8,
+    ops.Reciprocal: 15,
+    ops.Log10: 17,
+    ops.Round: 18,
+    ops.Sign: 20,
+    ops.Expm1: 21,
+    ops.Log1p: 27,
+}
+SQUARE, TANH, TRUNCATE = 4, 16, 19
+TRIGONOMETRIC = {"sin": 9, "cos": 10, "tan": 11, "asin": 12, "acos": 13, "atan": 14}
+TRIGONOMETRIC |= {"sinh": 22, "asinh": 23, "cosh": 24, "acosh": 25, "atanh": 26}
+
+REDUCTIONS: dict[type[ops.Reduce], int] = {
+    ops.ReduceSum: 0,
+    ops.ReduceMean: 3,
+    ops.ReduceMax: 4,
+    ops.ReduceMin: 5,
+    ops.ReduceProd: 6,
+    ops.FrobeniusNorm: 8,
+}
+
+PADDING_MODES = ("constant", "edge", "reflect")
+PIXEL_ORDERS = ("channel_major", "block_major")
+DIRECTIONS = ("forward", "reverse", "bidirectional")
+RESIZE_MODES = {"nearest": 1, "linear": 2, "cubic": 3}
+SAMPLING_MODES = {"linear": 1, "nearest": 2, "cubic": 3}
+SAMPLING_PADDINGS = {"zeros": 1, "border": 2, "reflection": 3}
+
+GATE_ORDERS: dict[type[ops.Recurrent], tuple[int, ...]] = {
+    ops.LSTM: (0, 2, 1, 3),
+    ops.GRU: (1, 0, 2),
+    ops.RNN: (0,),
+}
+"""Takes ncnn's gates to mir's, and also back."""
+
+
+def permutations(rank: int) -> list[tuple[int, ...]]:
+    """Those of a blob's axes, in the order in which Permute numbers them."""
+    return list(itertools.permutations(range(rank)))
