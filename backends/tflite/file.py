@@ -57,6 +57,7 @@ class Model:
         if identifier not in _SCHEMA_VERSIONS:
             raise MirError("this is neither a TFLite nor a Circle model. Check the file and its suffix.")
         self.is_circle = identifier == CIRCLE
+        self._blockwise_tag = schema.BLOCKWISE_DETAILS[identifier]
         self._root: Table = circle.Model.ModelT.InitFromPackedBuf(self._bytes)  # type: ignore[no-untyped-call]
         if self._root.version not in _SCHEMA_VERSIONS[identifier]:
             raise MirError(f"schema version {self._root.version} is not supported. Convert the model again.")
@@ -73,7 +74,9 @@ class Model:
                 "its images have their channels first, which Circle has dropped. Convert it again."
             )
         for index, tensor in enumerate(subgraph.tensors or ()):
-            tensor.externalBuffer = 0
+            tensor.externalBuffer, tensor.blocks = 0, None
+            if tensor.quantization and tensor.quantization.detailsType == self._blockwise_tag:
+                tensor.blocks = _blocks(stored.Tensors(index).Quantization().Details(), subgraph)
             if not self.is_circle:
                 fields, tensor.compressionType = stored.Tensors(index)._tab, 0
                 tensor.externalBuffer = fields.GetSlot(4 + 2 * _TENSOR_STORAGE, 0, Uint32Flags)
@@ -160,6 +163,15 @@ class Model:
 
 def _plain(option: Any) -> Any:
     return tuple(option.tolist()) if isinstance(option, np.ndarray) else option
+
+
+def _blocks(details: Table, subgraph: Table) -> tuple[Table, int] | None:
+    """The tensor of the scales, and the size of a block. None for a form that the bindings do not know."""
+    if details is None or schema.field_offset(details, schema.field_count("BlockwiseQuantization")):
+        return None
+    bindings: Any = circle.BlockwiseQuantization
+    blocks = bindings.BlockwiseQuantizationT.InitFromBuf(details.Bytes, details.Pos)
+    return item(subgraph.tensors, blocks.scales, "tensor"), blocks.blockSize
 
 
 def _kind(table: Table) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from mir import ops
 from mir.base.errors import MirError
 from mir.base.limits import MAX_NESTING
+from mir.core.operation import Operation
+from mir.core.types import TensorType, as_shape
 from mir.core.value import Value
 from mir.graph.builder import Builder, Integer
 from mir.importing.attributes import UnsupportedError
@@ -20,12 +23,31 @@ from mir.importing.node import Declared, Output
 
 from .file import Model, damaged, item, numbers, text
 from .ops import RULES
-from .ops.node import Complex, Entry, Handle, Node, add_constant, relabeled
+from .ops.node import Entry, Handle, Node, add_constant, relabeled
 from .schema import DTYPES, Table
+from .source import Operand, StateOperand
 from .states import States, assigned_variables
-from .tensors import Stored, dims_of, dtype_of, quantization_of, stored_in, unique_names
+from .tensors import Complex, Stored, dims_of, dtype_of, quantization_of, stored_in, unique_names
+from .verbatim import Verbatim
 
 _MOST_COPIES = 64
+_COMMON = (
+    *(
+        "ADD",
+        "SUB",
+        "MUL",
+        "RELU",
+        "RELU6",
+        "LOGISTIC",
+        "TANH",
+        "HARD_SWISH",
+        "SOFTMAX",
+        "QUANTIZE",
+        "DEQUANTIZE",
+    ),
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"),
+    *("CONCATENATION", "PAD", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE"),
+)
 _CALLERS = ("CALL", "CALL_ONCE", "IF", "WHILE")
 
 
@@ -170,9 +192,35 @@ class SubgraphImporter(Importer[Builder, Node]):
         return [self.conformed(self.builder, *pair) for pair in zip(results, node.results, strict=True)]
 
     def results_of(self, node: Node) -> list[Any]:
+        count = len(self.builder.added)
         results = super().results_of(node)
+        if not _is_written_as_read(node.op_type, self.builder.added[count:]):
+            with suppress(UnsupportedError):
+                self._record(node, results)
         self.entries.update(node.new_states)
         return results
+
+    def _record(self, node: Node, results: Sequence[Entry]) -> None:
+        operands: list[Operand] = []
+        for index in (index for index in node.inputs if index is not None):
+            entry = self.entry(index) or self.states.value_of(index)
+            if isinstance(entry, Value) and isinstance(after := node.new_states.get(index), Value):
+                operands.append(StateOperand(self._stored_type(index), entry, after))
+            elif (
+                isinstance(entry, Value) and (known := entry.constant) is not None and not entry.quantization
+            ):
+                operands.append(Stored(known))
+            elif isinstance(entry, Value | Stored | Complex):
+                operands.append(entry)
+            else:
+                return
+        values = [result for result in results if isinstance(result, Value | Complex)]
+        if (operator := node.verbatim()) is not None and len(values) == len(results) > 0:
+            node.source.record(operator, [*operands, *map(self._stored_type, node.intermediates)], values)
+
+    def _stored_type(self, index: int) -> TensorType:
+        tensor, dtype = self.tensor(index), dtype_of(self.tensor(index))
+        return TensorType(dtype, as_shape(numbers(tensor.shape)), quantization_of(tensor, dtype))
 
     def conformed(self, builder: Builder, result: Entry, index: int) -> Entry:
         """Positions may be int32, and an operator that copies bytes may give them another scale."""
@@ -196,9 +244,26 @@ class SubgraphImporter(Importer[Builder, Node]):
         has_handle = any(isinstance(self.entries.get(index), Handle) for index in node.inputs)
         if has_handle or node.op_type in _CALLERS:
             self.variables.clear()  # It may assign to them, so later reads would be stale.
-        operands = [self._value_or_foreign(index) for index in node.inputs if index is not None]
-        properties = dict(node.attributes.values)
+        operands = [self._foreign_operand(index) for index in node.inputs if index is not None]
+        operator = node.verbatim()
+        if operator is not None:
+            operands += map(self._bare_tensor, node.intermediates)
+        properties = dict(node.attributes.values) if operator is None else operator.properties
         return ops.Foreign(*operands, op_type=node.origin.op_type, properties=properties, reason=reason)
+
+    def _foreign_operand(self, index: int) -> Value:
+        """A state tensor stays one: only the unknown operator can tell what becomes of it."""
+        if self.tensor(index).isVariable and index not in self.entries:
+            self.entries[index] = self._bare_tensor(index)
+        return self._value_or_foreign(index)
+
+    def _bare_tensor(self, index: int) -> Value:
+        marks = Verbatim("TENSOR", {"is_variable": self.tensor(index).isVariable}).properties
+        op = ops.Foreign(
+            op_type="TENSOR", properties=marks, reason="it belongs to an operator that mir cannot run"
+        )
+        output = self._as_stored(index)
+        return self.named(self.add_foreign(op, [output])[0], output)
 
     def keep(self, node: Node, error: MirError) -> list[Any]:
         node.outputs = [self._as_stored(index) for index in node.results]
@@ -225,3 +290,15 @@ class SubgraphImporter(Importer[Builder, Node]):
         except UnsupportedError:
             declared = Declared()
         return Output(self.names[index], declared)
+
+
+def _is_written_as_read(op_type: str, added: Sequence[Operation]) -> bool:
+    """Whether the writer makes that one operator of its ops again, and passes had better see through them."""
+    main = [
+        op
+        for op in added
+        if not isinstance(op, ops.Constant | ops.View | ops.Relu | ops.Clip | ops.Dequantize)
+    ]
+    is_typed = all(y.shape is not None for op in added for y in op.outputs)
+    is_signed_clip = any(isinstance(op, ops.Clip) and op.min for op in added)  # Only layers have it in int16.
+    return not is_signed_clip and op_type in _COMMON and len(main) <= 1 and is_typed

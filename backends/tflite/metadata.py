@@ -5,11 +5,13 @@ from __future__ import annotations
 import base64
 import io
 import json
+import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from mir.base.errors import MirError
+from mir.graph.graph import Graph
 
 from .file import Model, numbers, text
 from .schema import BUFFER_LOCATION
@@ -17,6 +19,7 @@ from .schema import BUFFER_LOCATION
 _BINARY, _FILE = "tflite.base64:", "tflite.file.base64:"
 """The start of the key of a binary entry, and of a file such as a list of labels."""
 _SIGNATURE = "tflite.signature"
+OTHER_SIGNATURES = "tflite.other_signatures"
 DEFAULT_SIGNATURE = "serving_default"
 # These count the tensors, operators or bytes of one file, and would be wrong in any other.
 _OF_ONE_FILE = (
@@ -29,8 +32,27 @@ _OF_ONE_FILE = (
 _LARGEST_FILES = 2**26
 
 
-def metadata_of(model: Model, subgraph: int, names: list[str]) -> dict[str, str]:
-    """`names` are those of the subgraph's tensors in the graph."""
+class OtherSignatures(str):
+    """The keys of the signatures that were not loaded. Until it is saved as text, it can load them."""
+
+    load: Callable[[], list[Graph]]
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+def other_signatures(metadata: Mapping[str, str]) -> list[Graph]:
+    others = metadata.get(OTHER_SIGNATURES)
+    if others is not None and not isinstance(others, OtherSignatures):
+        warnings.warn(
+            f"the model's source also had the signatures {others}. To keep them, convert from that file.",
+            stacklevel=1,
+        )
+    return others.load() if isinstance(others, OtherSignatures) else []
+
+
+def metadata_of(model: Model, key: str | None, names: list[str]) -> dict[str, str]:
+    """`key` names the signature, by default the first. `names` are those of its tensors in the graph."""
     found = {}
     for name, data in model.metadata().items():
         if name not in _OF_ONE_FILE:
@@ -38,8 +60,8 @@ def metadata_of(model: Model, subgraph: int, names: list[str]) -> dict[str, str]
             found[name if is_text else _BINARY + name] = (
                 data if is_text else base64.b64encode(data)
             ).decode()
-    if signature := next((each for each in model.signatures if each.subgraphIndex == subgraph), None):
-        table = model.subgraph(subgraph)
+    if signature := next((each for each in model.signatures if key in (None, text(each.signatureKey))), None):
+        table = model.subgraph(signature.subgraphIndex)
         ends = set(numbers(table.inputs) + numbers(table.outputs))
         entries = [
             each
@@ -83,7 +105,7 @@ def entries_of(metadata: Mapping[str, str]) -> dict[str, bytes]:
     return {
         key.removeprefix(_BINARY): _decoded(key, value) if key.startswith(_BINARY) else value.encode()
         for key, value in metadata.items()
-        if key != _SIGNATURE and not key.startswith(_FILE)
+        if key not in (_SIGNATURE, OTHER_SIGNATURES) and not key.startswith(_FILE)
     }
 
 

@@ -15,7 +15,7 @@ from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
 from .importer import Program, SubgraphImporter
-from .metadata import metadata_of
+from .metadata import OTHER_SIGNATURES, OtherSignatures, metadata_of
 from .ops import RULES
 from .tensors import dims_of, dtype_of, quantization_of
 
@@ -26,7 +26,16 @@ def read(source: Path, options: ReadOptions) -> Graph:
     except (struct.error, ValueError, TypeError):
         damaged("it is cut short, or its tables point outside it")
     check_operation_count(model.operator_count)
-    index = model.entry_point(options.signature())
+    graph = _read_signature(model, options.signature(), options)
+    others = [text(each.signatureKey) for each in model.signatures[1:]]
+    if others and options.signature() is None:
+        graph.metadata[OTHER_SIGNATURES] = keys = OtherSignatures(", ".join(others))
+        keys.load = lambda: [_read_signature(model, key, ReadOptions({})) for key in others]
+    return graph
+
+
+def _read_signature(model: Model, key: str | None, options: ReadOptions) -> Graph:
+    index = model.entry_point(key)
     graph = Graph(text(model.subgraph(index).name))
     importer = SubgraphImporter(Program(model, is_resized=options.has_shapes), index, Builder(graph), {})
     inputs = [
@@ -40,7 +49,7 @@ def read(source: Path, options: ReadOptions) -> Graph:
             )
         graph.output(output)
     importer.states.write_all({**importer.entries, **importer.variables})
-    graph.metadata = metadata_of(model, index, importer.names)
+    graph.metadata = metadata_of(model, key, importer.names)
     return graph
 
 

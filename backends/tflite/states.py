@@ -31,6 +31,9 @@ class States:
             self._builder.add(self._reads[key])
         return self._reads[key].output
 
+    def value_of(self, key: Handle | int) -> Value | None:
+        return self._reads[key].output if key in self._reads else None
+
     def write_all(self, contents: Mapping[Any, Entry]) -> None:
         """Let each state become what its variable or tensor holds after the last operator."""
         b = self._builder

@@ -10,6 +10,7 @@ import numpy as np
 
 from mir.core.quantization import Quantization
 from mir.core.types import Array, DType, as_dtype
+from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
@@ -37,6 +38,14 @@ class Stored:
         return Stored(self.array.transpose(permutation), quantization, self.is_widened)
 
 
+@dataclass(frozen=True)
+class Complex:
+    """A complex tensor lives in the graph as two real ones."""
+
+    real: Value
+    imaginary: Value
+
+
 def dtype_of(tensor: Table) -> DType:
     if tensor.type not in DTYPES:
         kind = _UNSUPPORTED.get(tensor.type, f"type {tensor.type}")
@@ -53,7 +62,7 @@ def dims_of(tensor: Table) -> list[int | None]:
 def quantization_of(tensor: Table, dtype: DType) -> Quantization | None:
     parameters, name = tensor.quantization, text(tensor.name)
     if parameters is not None and parameters.detailsType:
-        raise UnsupportedError(f"'{name}' is quantized in blocks or in a custom way, which is not supported")
+        raise UnsupportedError(f"'{name}' is quantized in a way of its own, which is not supported")
     if parameters is None or dtype.kind not in "iu" or not any(scales := numbers(parameters.scale)):
         return None
     zero_points = numbers(parameters.zeroPoint) or [0]
@@ -84,6 +93,8 @@ def stored_in(model: Model, tensor: Table) -> Stored | None:
         return None
     elements = _unpacked(data, *_PACKED[tensor.type]) if tensor.type in _PACKED else _viewed(data, tensor)
     count = math.prod(shape)
+    if elements.size < count and "COMPRESSION_METADATA" in model.metadata():
+        raise UnsupportedError(f"the contents of '{name}' are compressed, which is not supported")
     if min(shape, default=0) < 0 or (tensor.sparsity is None and elements.size < count):
         damaged(f"'{name}' has the shape {tuple(shape)}, but {elements.size} elements")
     if tensor.sparsity is None:
@@ -94,7 +105,28 @@ def stored_in(model: Model, tensor: Table) -> Stored | None:
         )
     else:
         array = _densified(elements, shape, tensor.sparsity)
+    if tensor.blocks is not None:
+        return _in_blocks(model, tensor, array)
     return Stored(array, quantization_of(tensor, array.dtype))
+
+
+def _in_blocks(model: Model, tensor: Table, array: Array) -> Stored:
+    """LiteRT's kernels take int4 matrices with float16 scales along each row, and read no zero points."""
+    table, size = tensor.blocks
+    scales = None if table.blocks else stored_in(model, table)
+    is_plain = (
+        _PACKED.get(tensor.type) == ("int8", 4) and array.ndim == 2 and size > 0 and not array.shape[1] % size
+    )
+    if (
+        not is_plain
+        or scales is None
+        or scales.array.dtype != np.float16
+        or scales.array.size * size != array.size
+    ):
+        raise UnsupportedError(f"'{text(tensor.name)}' is quantized in blocks that LiteRT has no kernel for")
+    # In float32, since that is the dtype of the numbers that they stand for.
+    scheme = Quantization("int4", scales.array.astype(np.float32).reshape(len(array), -1), 0, 1, size)
+    return Stored(array.astype(scheme.dtype), scheme)
 
 
 def _viewed(data: Array, tensor: Table) -> Array:

@@ -37,6 +37,8 @@ class Origin:
     name: str = ""
     scope: tuple[str, ...] = ()
     """The path of the module that holds it, outermost first."""
+    source: object = dataclasses.field(default=None, compare=False, repr=False)
+    """What a reader keeps so that its format's writer can write the op back. No file holds it."""
 
 
 class Attribute(NamedTuple):

@@ -33,6 +33,8 @@ def _embedding_lookup(b: Builder, node: Node) -> Value:
     quantization = table.quantization
     if quantization is None or node.dtype.kind != "f":
         return b.gather(table, rows, 0)
+    if quantization.block_size:
+        return b.cast(b.add(ops.Gather(table, rows, axis=0, arithmetic="onnx")), node.dtype)
     if table.known_dtype.itemsize > 1 or quantization.axis not in (None, 0):
         raise UnsupportedError("a table must hold bytes, with one scale or one for each row")
     # The kernel reads signed bytes, whatever the type and the zero points say.

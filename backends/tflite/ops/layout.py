@@ -12,7 +12,8 @@ from mir.core.value import Value
 from mir.graph.builder import END, Builder, Integer
 from mir.importing.attributes import UnsupportedError
 
-from .node import RULES, Complex, Entry, Node, relabeled
+from ..tensors import Complex
+from .node import RULES, Entry, Node, relabeled
 
 
 def _also_complex(rule: Callable[[Builder, Node, Value], Value]) -> Callable[[Builder, Node], Entry]:

@@ -16,7 +16,7 @@ from .node import RULES, Node, relabeled
 def is_hybrid(x: Value, weight: Value) -> bool:
     """Whether quantized weights meet float activations."""
     hybrid = weight.quantization is not None and x.quantization is None
-    if hybrid and (x.dtype != np.float32 or weight.dtype != np.int8):
+    if hybrid and (x.dtype != np.float32 or weight.known_dtype.name not in ("int8", "int4")):
         raise UnsupportedError(f"{weight.dtype} weights under {x.dtype} activations are not supported")
     if hybrid:
         require_symmetric(weight)
@@ -26,7 +26,7 @@ def is_hybrid(x: Value, weight: Value) -> bool:
 def require_symmetric(*tensors: Value) -> None:
     """For signed tensors whose zero points LiteRT's kernels pass over."""
     for x in tensors:
-        if x.quantization is not None and x.known_dtype.kind != "u" and np.any(x.quantization.zero_point):
+        if x.quantization is not None and x.known_dtype.kind != "u" and x.quantization.common_zero_point != 0:
             raise UnsupportedError(f"'{x.name}' has a zero point, which this operator's kernels ignore")
 
 
@@ -50,6 +50,10 @@ def layer_bias(node: Node, position: int, x: Value, weight: Value) -> list[Value
 
 def dense(node: Node, x: Value, weight: Value, *bias: Value) -> Value:
     asymmetric = node.option("asymmetric_quantize_inputs")
+    if weight.quantization is not None and weight.quantization.block_size:
+        if x.quantization is not None:
+            raise UnsupportedError("weights in blocks are supported under float activations only")
+        asymmetric = True  # whatever the option says
     if is_hybrid(x, weight):
         return node.builder.add(ops.HybridFullyConnected(x, weight, *bias, asymmetric=asymmetric))
     return node.compute(ops.FullyConnected, x, weight, *bias)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,18 +22,14 @@ from mir.importing.node import Node as BaseNode
 
 from ..file import damaged, numbers
 from ..schema import ACTIVATIONS, Table
-from ..tensors import Stored, dtype_of, quantization_of
+from ..source import SourceOperator
+from ..tensors import Complex, Stored, dtype_of, quantization_of
+from ..verbatim import Verbatim
 
 if TYPE_CHECKING:
     from ..importer import SubgraphImporter
 
-
-@dataclass(frozen=True)
-class Complex:
-    """A complex tensor lives in the graph as two real ones."""
-
-    real: Value
-    imaginary: Value
+_NOT_COPYABLE = re.compile("subgraph|^field_")
 
 
 @dataclass(frozen=True)
@@ -74,13 +71,23 @@ class Node(BaseNode):
         self.builder = importer.builder
         self.results: list[int] = numbers(operator.outputs)
         self.intermediates: list[int] = numbers(operator.intermediates)
+        self.version = model.version(operator)
+        self.source = SourceOperator()
         self.new_states: dict[int, Entry] = {}
         op_type, outputs = model.operator_type(operator), [importer.output(index) for index in self.results]
         # An operator goes by its result's name, which after fusion lists all that it replaced.
         name = (outputs[0].name or "").partition(";")[0] if outputs else ""
-        origin = Origin(op_type.removeprefix("custom:"), name, tuple(name.split("/")[:-1]))
+        origin = Origin(op_type.removeprefix("custom:"), name, tuple(name.split("/")[:-1]), self.source)
         inputs = [index if index >= 0 else None for index in numbers(operator.inputs)]
         super().__init__(op_type, origin, inputs, model.options(operator), outputs)
+
+    def verbatim(self) -> Verbatim | None:
+        """The operator as the file has it; None if it calls subgraphs, or is new to the bindings."""
+        options = self.attributes.values
+        if self.op_type.startswith(("BUILTIN_", "STABLEHLO_")) or any(map(_NOT_COPYABLE.search, options)):
+            return None
+        omitted = tuple(position for position, index in enumerate(self.inputs) if index is None)
+        return Verbatim(self.op_type, options, self.version, omitted, len(self.intermediates))
 
     # Operands
 

@@ -22,7 +22,7 @@ from .linear import dense, is_hybrid, require_symmetric
 from .node import RULES, Node, add_constant, relabeled
 
 # The inputs of one direction, each list in mir's gate order. TFLite's is input, forget, cell, output.
-_GATE_INPUTS = {
+GATE_INPUTS = {
     "weight": (1, 4, 2, 3),
     "recurrence": (5, 8, 6, 7),
     "bias": (12, 15, 13, 14),
@@ -30,7 +30,7 @@ _GATE_INPUTS = {
     "projection": (16,),
     "projection_bias": (17,),
 }
-_NORM_INPUTS = (20, 23, 21, 22)
+NORM_INPUTS = (20, 23, 21, 22)
 _FORGET_GATE = 2
 
 
@@ -73,9 +73,9 @@ def _stacked(node: Node, positions: Sequence[int]) -> Value:
 
 def _lstm(node: Node, x: Value, time_major: bool, offset: int = 0, first_state: int = 18) -> Value:
     """One direction, whose weights lie `offset` inputs further on than those of a plain LSTM."""
-    inputs = {role: [position + offset for position in each] for role, each in _GATE_INPUTS.items()}
+    inputs = {role: [position + offset for position in each] for role, each in GATE_INPUTS.items()}
     if first_state == 18:
-        inputs["norm"] = list(_NORM_INPUTS)
+        inputs["norm"] = list(NORM_INPUTS)
     tensors = {role: _stacked(node, each) for role, each in inputs.items() if node.has(each[-1])}
     if not tensors.keys() >= {"weight", "recurrence", "bias"}:
         damaged("the LSTM lacks weights")

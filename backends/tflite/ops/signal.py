@@ -7,7 +7,8 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 
-from .node import RULES, Complex, Node
+from ..tensors import Complex
+from .node import RULES, Node
 
 
 @RULES.lowers("RFFT2D")

@@ -10,20 +10,20 @@ from mir.passes.io_layout import with_io_layout
 from mir.runtime.sample_sizes import sample_sizes
 
 from .. import metadata, schema
+from .emit.base import Target
 from .prepare import to_subgraph
 from .serialize import Signature, write_model
 
 
 def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
     """`io_layout="NHWC"` lets the images among the inputs and outputs have their channels last."""
-    is_circle = path.suffix.lower() == ".circle"
-    if io_layout is not None:
-        graph = with_io_layout(graph, io_layout)
-    key, aliases = metadata.signature_of(graph.metadata)
-    signature = Signature(key, to_subgraph(graph, is_circle=is_circle), aliases, _example_sizes(graph))
-    write_model(
-        path, schema.CIRCLE if is_circle else schema.TFLITE, [signature], metadata.entries_of(graph.metadata)
-    )
+    target, signatures = Target(is_circle=path.suffix.lower() == ".circle"), []
+    for each in (graph, *metadata.other_signatures(graph.metadata)):
+        each = each if io_layout is None else with_io_layout(each, io_layout)
+        key, aliases = metadata.signature_of(each.metadata)
+        signatures.append(Signature(key, to_subgraph(each, target), aliases, _example_sizes(each)))
+    identifier = schema.CIRCLE if target.is_circle else schema.TFLITE
+    write_model(path, identifier, signatures, metadata.entries_of(graph.metadata))
     metadata.append_files(graph.metadata, path)
 
 

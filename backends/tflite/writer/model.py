@@ -20,6 +20,7 @@ class Tensor:
     data: Array | LazyArray | None = None
     name: str = ""
     is_variable: bool = False
+    has_rank: bool = True
     producer: Operator | None = field(default=None, repr=False)
 
     @property

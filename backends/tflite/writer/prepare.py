@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mir import ops
 from mir.base.errors import MirError
 from mir.graph.graph import Graph
@@ -16,25 +18,30 @@ from .emit import OperatorEmitter
 from .emit.base import Target
 from .legalize import legalize
 from .legalize.driver import copy_constants_inside
+from .legalize.infinities import keep_infinities
 from .legalize.weights import symmetric_weights
 from .model import Subgraph
+from .restore import restore_operators
 
 
-def to_subgraph(graph: Graph, *, is_circle: bool) -> Subgraph:
+def to_subgraph(graph: Graph, target: Target) -> Subgraph:
     """Raises a MirError that lists every op which TFLite cannot express."""
     graph = graph.copy()
+    restore_operators(graph, is_circle=target.is_circle)
     for op in graph.walk():
         for subgraph in op.subgraphs.values():
             copy_constants_inside(op, subgraph)
     raise_quantization(graph, interface=True)
     graph = optimize(graph)
     convert_data_format(graph, "NHWC")
-    target = Target(is_circle, prefers_int8=_prefers_int8(graph))
+    target = replace(target, prefers_int8=_prefers_int8(graph))
     legalize(graph, target)
     remove_dead_code(graph)
+    if keep_infinities(graph):
+        legalize(graph, target)
     merge_common_subexpressions(graph)
     main = OperatorEmitter(graph.name or "main", target).emit_main(graph)
-    _check_refusals(main, "Circle" if is_circle else "TFLite")
+    _check_refusals(main, "Circle" if target.is_circle else "TFLite")
     return main
 
 
@@ -60,9 +67,11 @@ def _check_refusals(main: Subgraph, format_name: str) -> None:
     if not refusals:
         return
     by_reason: dict[tuple[str, str], list[str]] = {}
-    for label, reason in refusals:
-        if reason:
-            by_reason.setdefault((label.partition(" ")[0], reason), []).append(label)
+    causes = [each for each in refusals if each[1]] or [
+        (label, "a rank is not known") for label, _ in refusals
+    ]
+    for label, reason in causes:
+        by_reason.setdefault((label.partition(" ")[0], reason), []).append(label)
     lines = [
         f"  {', '.join(labels[:3])}{f' and {len(labels) - 3} more' if labels[3:] else ''}: {reason}"
         for (_, reason), labels in ((key, list(dict.fromkeys(each))) for key, each in by_reason.items())

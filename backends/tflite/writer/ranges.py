@@ -38,6 +38,9 @@ class Ranges(Visitor[Range]):
     def __init__(self) -> None:
         self._known: dict[Value, Range] = {}
 
+    def assume(self, value: Value, known: Range) -> None:
+        self._known[value] = known
+
     def of(self, value: Value) -> Range:
         pending = [value]
         while pending:

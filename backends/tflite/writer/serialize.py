@@ -178,7 +178,7 @@ class _Tables:
             type=schema.RESOURCE if tensor.dtype is None else _TYPES[tensor.dtype.name],
             shape=[_example(dim, sizes) for dim in tensor.shape],
             shapeSignature=signature if -1 in signature else None,
-            hasRank=True,
+            hasRank=tensor.has_rank,
             isVariable=tensor.is_variable,
             buffer=self.buffers.index_of(tensor.data),
             quantization=self._quantization(tensor),

@@ -35,7 +35,13 @@ def step(interpreter, feeds):
     for name, array in feeds.items():
         interpreter.set_tensor(inputs[name]["index"], array)
     interpreter.invoke()
-    return {each["name"]: interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()}
+    return {
+        # LiteRT does not hand out an empty tensor.
+        each["name"]: interpreter.get_tensor(each["index"])
+        if all(each["shape"])
+        else np.zeros(each["shape"], each["dtype"])
+        for each in interpreter.get_output_details()
+    }
 
 
 def run_litert(content, feeds):

@@ -13,7 +13,6 @@ from mir.core.quantization import Quantization
 from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.core.visitor import Visitor
-from mir.graph.graph import Graph
 
 from ..kernels import FLOAT32, INT32, INT64, has_quantized_kernel
 from ..model import Subgraph, Tensor
@@ -31,6 +30,8 @@ class Target:
     prefers_int8: bool = False
     """Whether tensors that are quantized to uint8 are held as int8 inside the model."""
     ranges: Ranges = field(default_factory=Ranges)
+    initializer: SubgraphBuilder = field(default_factory=lambda: SubgraphBuilder("initialize"))
+    """Gives each variable its first value."""
 
     def held(self, scheme: Quantization) -> Quantization:
         is_shifted = self.prefers_int8 and scheme.dtype == np.uint8 and not scheme.block_size
@@ -48,8 +49,8 @@ class Emitter(Visitor[Tensors]):
         self.b = SubgraphBuilder(name)
         self.tensors: dict[Value, Tensor] = {}
 
-    def emit_ops(self, graph: Graph, inputs: Mapping[Value, Tensor]) -> None:
-        """Add a graph's ops, given the tensors of the inputs that they read."""
+    def emit_ops(self, operations: Sequence[Operation], inputs: Mapping[Value, Tensor]) -> None:
+        """Add these ops, given the tensors of the other values that they read."""
         raise NotImplementedError
 
     def finish(self, outputs: Sequence[Tensor]) -> Subgraph:

@@ -15,15 +15,14 @@ from mir.passes.constants import computed
 from mir.symbolic.dim import symbol
 
 from ..kernels import FLOAT32, INT32, INT64
-from ..model import Subgraph, Tensor
-from ..ranges import LARGEST_SIZE
+from ..model import Operator, Subgraph, Tensor
+from ..ranges import LARGEST_SIZE, Range
 from .base import Emitter
+from .conditions import separable_test
 from .tensors import SubgraphBuilder, constant
 
 
 class ControlEmitter(Emitter):
-    _initializer: SubgraphBuilder | None = None
-
     def _crossing(self, value: Value) -> Tensor:
         """A new tensor in the dtype in which a value passes between subgraphs, whatever its range."""
         return self.result(value, INT64 if value.dtype == INT64 else None)
@@ -44,61 +43,83 @@ class ControlEmitter(Emitter):
         def subgraph(branch: Graph, name: str) -> Subgraph:
             inner = self._inner(branch.name or name, arguments)
             inner.emit_ops(
-                branch, dict(zip((branch.inputs[n] for n in used), inner.b.subgraph.inputs, strict=True))
+                branch.operations,
+                dict(zip((branch.inputs[n] for n in used), inner.b.subgraph.inputs, strict=True)),
             )
             return inner.finish([inner._passed(output) for output in branch.outputs])
 
         results = [self._crossing(result) for result in op.outputs]
         self.b.add_all(
             "IF",
-            [self.read(op.condition), *arguments],
+            [self._flag(op.condition), *arguments],
             results,
             then_subgraph_index=subgraph(op.then_branch, "then"),
             else_subgraph_index=subgraph(op.else_branch, "else"),
         )
         return results
 
+    def _flag(self, value: Value) -> Tensor:
+        """IF and WHILE take one element of any shape."""
+        flag = self.read(value)
+        return reshape.source if (reshape := flag.made_by("RESHAPE")) else flag
+
     def visit_Loop(self, op: ops.Loop) -> list[Tensor]:
-        """WHILE carries the iteration, the trip count, the condition, the op's values, and its stacks."""
-        body, count = op.body, op.carried_count
+        """WHILE carries the Loop's operands that it needs, a stack for each collected value, and a limit."""
+        body, count, b = op.body, op.carried_count, self.b
+        self.target.ranges.assume(body.inputs[0], Range(0, LARGEST_SIZE))
         is_counted = _is_true(op.condition) and (
             _is_true(body.outputs[0]) or body.outputs[0] is body.inputs[1]
         )
+        own_test = None if is_counted or body.inputs[1].use_count else separable_test(op)
         limit = self._trip_count(op.trip_count)
-        used = [n for n in range(2, len(op.inputs)) if n < 2 + count or body.inputs[n].use_count]
+        is_limited = is_counted or limit.data is None or np.asarray(limit.data) < LARGEST_SIZE
+        given = {
+            n: self._passed(op.inputs[n])
+            for n in range(2, len(op.inputs))
+            if n < 2 + count or body.inputs[n].use_count
+        }
+        if is_limited or body.inputs[0].use_count:
+            given[0] = constant(0)
+        if not (is_counted or own_test):
+            given[1] = b.reshaped(self.read(op.condition), (), None)
         stacks = [self._empty_stack(result, limit if is_counted else None) for result in op.outputs[count:]]
-        condition = self.b.reshaped(self.read(op.condition), (), None)
-        arguments = [constant(0), limit, condition, *(self._passed(op.inputs[n]) for n in used), *stacks]
-        types = [*arguments[:3], *(self._crossing(body.inputs[n]) for n in used), *stacks]
+        rest = [*stacks, *[limit] * bool(is_limited)]
+        types = [self._crossing(body.inputs[n]) if n >= 2 else x for n, x in given.items()] + rest
 
         test = self._inner(f"{body.name or 'loop'}/condition", types)
-        iteration, trips, goes_on = test.b.subgraph.inputs[:3]
-        is_early = test.b.add("LESS", [iteration, trips], Tensor(BOOL, ()))
-        verdict = is_early if is_counted else test.b.add_like("LOGICAL_AND", [is_early, goes_on])
+        carried = dict(zip(given, test.b.subgraph.inputs, strict=False))
+        flags = [carried[1]] if 1 in carried else []
+        if own_test is not None:
+            test.emit_ops(own_test.operations, {value: carried[n] for value, n in own_test.leaves.items()})
+            flags.append(test._flag(body.outputs[0]))
+        if is_limited:
+            flags.append(test.b.add("LESS", [carried[0], test.b.subgraph.inputs[-1]], Tensor(BOOL, ())))
+        verdict = test.b.add_like("LOGICAL_AND", flags) if flags[1:] else flags[0]
 
         inner = self._inner(body.name or "loop", types)
-        iteration, trips, goes_on, *rest = inner.b.subgraph.inputs
-        given = dict(zip((body.inputs[n] for n in (0, 1, *used)), (iteration, goes_on, *rest), strict=False))
-        inner.emit_ops(body, given)
-        rows = zip(rest[len(used) :], body.outputs[1 + count :], strict=True)
-        following = [
-            inner.b.add_like("ADD", [iteration, constant(1)]),
-            trips,
-            goes_on if is_counted else inner.b.reshaped(inner.read(body.outputs[0]), (), None),
-            *map(inner._passed, body.outputs[1 : 1 + count]),
-            *rest[count : len(used)],
-            *(inner._stacked(stack, row, iteration if is_counted else None) for stack, row in rows),
-        ]
+        carried = dict(zip(given, inner.b.subgraph.inputs, strict=False))
+        inner.emit_ops(
+            body.operations,
+            {body.inputs[1]: constant(True, BOOL)} | {body.inputs[n]: x for n, x in carried.items()},
+        )
+        following = carried | {n + 2: inner._passed(y) for n, y in enumerate(body.outputs[1 : 1 + count])}
+        if 0 in carried:
+            following[0] = inner.b.add_like("ADD", [carried[0], constant(1)])
+        if 1 in carried:
+            following[1] = inner.b.reshaped(inner.read(body.outputs[0]), (), None)
+        others = inner.b.subgraph.inputs[len(given) :]
+        for place, row in enumerate(body.outputs[1 + count :]):
+            others[place] = inner._stacked(others[place], row, carried[0] if is_counted else None)
 
         results = [Tensor(x.dtype, x.shape, x.quantization) for x in types]
-        places = [*range(3, 3 + count), *range(3 + len(used), len(results))]
+        places = [*range(count), *range(len(given), len(given) + len(stacks))]
         for place, value in zip(places, op.outputs, strict=True):
             results[place] = self._crossing(value)
         graphs = {
             "cond_subgraph_index": test.finish([verdict]),
-            "body_subgraph_index": inner.finish(following),
+            "body_subgraph_index": inner.finish([*following.values(), *others]),
         }
-        self.b.add_all("WHILE", arguments, results, **graphs)
+        b.add_all("WHILE", [*given.values(), *rest], results, **graphs)
         return [results[place] for place in places]
 
     def _trip_count(self, count: Value) -> Tensor:
@@ -140,12 +161,14 @@ class ControlEmitter(Emitter):
             raise UnsupportedError(
                 "a variable's size cannot depend on the inputs; fix their sizes with --shape"
             )
-        if self._initializer is None:
-            self._initializer = SubgraphBuilder("initialize")
-            self.b.add_all("CALL_ONCE", [], [], init_subgraph_index=self._initializer.subgraph)
-        state = self._variable(op.output)
-        first = constant(initial, state.known_dtype, state.quantization)
-        self._initializer.add_all("ASSIGN_VARIABLE", [_handle(self._initializer, op.state), first], [])
+        initializer, state = self.target.initializer, self._variable(op.output)
+        if "CALL_ONCE" not in (each.name for each in self.b.subgraph.operators[:1]):
+            self.b.subgraph.operators.insert(
+                0, Operator("CALL_ONCE", [], [], {"init_subgraph_index": initializer.subgraph})
+            )
+        if ("VAR_HANDLE", op.state) not in initializer.made:  # Signatures share their variables.
+            first = constant(initial, state.known_dtype, state.quantization)
+            initializer.add_all("ASSIGN_VARIABLE", [_handle(initializer, op.state), first], [])
         return self.b.add("READ_VARIABLE", [_handle(self.b, op.state)], state)
 
     def visit_WriteState(self, op: ops.WriteState) -> Tensor:

@@ -106,9 +106,6 @@ class ElementwiseEmitter(Emitter):
             return self.b.add("NOT_EQUAL", equality.inputs, self.result(op.output))
         return self.direct(op)
 
-    def visit_Shift(self, op: ops.Shift) -> Tensor:
-        return self.apply("RIGHT_SHIFT", op)
-
     def visit_LeakyRelu(self, op: ops.LeakyRelu) -> Tensor:
         return self.direct(op, alpha=op.alpha)
 

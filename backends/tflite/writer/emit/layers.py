@@ -115,12 +115,8 @@ class LayerEmitter(Emitter):
     def visit_FullyConnected(self, op: ops.FullyConnected) -> Tensor:
         x, weight = self._data("FULLY_CONNECTED", op.x), self.read(op.weight)
         flattening = op.x.producer
-        if (
-            isinstance(flattening, ops.Reshape)
-            and op.x.rank == 2
-            and op.origin
-            and flattening.origin is op.origin
-        ):
+        is_own = flattening and flattening.origin and flattening.origin.op_type == "FULLY_CONNECTED"
+        if is_own and isinstance(flattening, ops.Reshape) and op.x.rank == 2:
             x = self.read(flattening.x)  # The operator flattens by itself, as it did in its source.
         bias = None if op.bias is None else self._bias(op.bias, x, weight, op.weight.dims[0])
         asymmetric = isinstance(op, ops.HybridFullyConnected) and op.asymmetric

@@ -44,7 +44,7 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
         for x in graph.inputs:
             if not is_typed(x) or x.known_dtype.name not in schema.DTYPES.values():
                 self._refuse(f"input '{x.name}'", f"TFLite has no tensor of {x.type}", [], [])
-        self.emit_ops(graph, inputs)
+        self.emit_ops(graph.operations, inputs)
         outputs: dict[Value, Tensor] = dict(inputs)
         for y in graph.outputs:
             if y not in outputs:
@@ -81,11 +81,11 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
         fuse_activations(self.b.subgraph)
         return self.b.subgraph
 
-    def emit_ops(self, graph: Graph, inputs: Mapping[Value, Tensor]) -> None:
+    def emit_ops(self, operations: Sequence[Operation], inputs: Mapping[Value, Tensor]) -> None:
         self.tensors.update(inputs)
         for tensor in inputs.values():
             self.b.note_sizes(tensor)
-        for op in graph.operations:
+        for op in operations:
             for value, tensor in zip(op.outputs, self._emit(op), strict=True):
                 self.tensors[value] = tensor
                 self.b.note_sizes(tensor)
@@ -132,11 +132,13 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
     def visit_Foreign(self, op: ops.Foreign) -> Sequence[Tensor]:
         if (operator := Verbatim.of(op)) is None:
             raise UnsupportedError(op.reason or "mir does not know this op")
-        if not all(map(is_typed, op.inputs)) or not all(y.dtype is not None for y in op.outputs):
+        if any(value.dtype is None for value in op.inputs + op.outputs):
             raise UnsupportedError("it has tensors that mir cannot hold")
         if schema.OPERATOR_CODES.get(operator.name, 0) < 0 and not self.target.is_circle:
             raise UnsupportedError("only Circle has this operator")
-        results = [Tensor(y.dtype, y.shape or (), y.quantization) for y in op.outputs]
+        results = [
+            Tensor(y.dtype, y.shape or (), y.quantization, has_rank=y.shape is not None) for y in op.outputs
+        ]
         if operator.name == "TENSOR":  # It holds a recurrent layer's state, or only a scale.
             results[0].is_variable = operator.options["is_variable"]
             return results

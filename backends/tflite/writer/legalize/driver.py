@@ -21,6 +21,7 @@ from mir.symbolic.dim import all_static, product
 from ..emit import OperatorEmitter
 from ..emit.base import Target
 from ..emit.visitor import is_typed
+from ..ranges import LARGEST_SIZE, Range
 from .base import Replacement
 from .elementwise import ElementwiseRules
 from .image import ImageRules
@@ -71,6 +72,8 @@ def legalize(graph: Graph, target: Target) -> None:
     for op in graph.operations:
         for subgraph in op.subgraphs.values():
             copy_constants_inside(op, subgraph)
+            if isinstance(op, ops.Loop):
+                target.ranges.assume(subgraph.inputs[0], Range(0, LARGEST_SIZE))
             legalize(subgraph, target)
 
 
@@ -83,7 +86,7 @@ def _rewritten(builder: Builder, op: Operation, target: Target) -> Replacement:
     is_integer_op = is_quantized(op) or op.computes_in_floats
     if is_integer_op and op.is_builtin and not op.ignores_quantization:
         made = QuantizedRules(builder, target).visit(op)
-    if made is None and isinstance(op, ops.LinearQuantization):
+    if made is None and isinstance(op, ops.LinearQuantization | ops.DynamicQuantize):
         made = QuantizedRules(builder, target).visit(op)
     if made is None and op.is_builtin:
         made = OperatorRules(builder, target).visit(op)
@@ -96,6 +99,11 @@ def _folded(builder: Builder, op: Operation) -> Sequence[Value] | None:
     """What depends on constants alone is computed now. Narrow weights are moved, but never widened."""
     if not op.inputs or not op.is_pure or op.subgraphs:
         return None
+    if all(0 in y.dims and all_static(y.dims) for y in op.outputs):  # XNNPACK fails on some empty tensors.
+        return [
+            builder.constant(np.zeros(all_static(y.dims) or (), y.dtype), quantization=y.quantization)
+            for y in op.outputs
+        ]
     if isinstance(op, ops.View | ops.Transpose) and (widening := widening_of(op.x)) is not None:
         if widening.inputs[0].quantization and widening.inputs[0].quantization.block_size:
             return None

@@ -9,6 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.types import is_float
 from mir.core.value import Value
+from mir.graph.decompositions import expand
 from mir.importing.attributes import UnsupportedError
 from mir.ops.activation import bounds_of
 from mir.passes.matching import made_by, single_number
@@ -29,6 +30,8 @@ _ERF_TERMS = (
     1.41912466e-7,
 )
 """Of the polynomial p with erf(x) = tanh(x * p(x * x)): a minimax fit, within 1e-7 up to the reach."""
+_EXP_ABSORBS_ONE = 18
+"""Above it, exp(x) - 1 is exp(x) in float32."""
 _HIGHEST_POWER = 4
 
 
@@ -89,7 +92,17 @@ class ElementwiseRules(Legalizer):
                 return b.binary(ops.Mod, op.a, modulus)
         if all(self.target.ranges.of(x).low >= 0 and self.target.ranges.of(x).high <= 1 for x in op.inputs):
             return b.binary(ops.Min if isinstance(op, ops.And) else ops.Max, op.a, op.b)
-        raise UnsupportedError("TFLite has no bitwise form of it")
+        dtype = op.a.known_dtype
+        is_narrow = dtype.itemsize <= 4 or all(self.target.ranges.of(x).fits_int32 for x in op.inputs)
+        if not is_narrow:
+            raise UnsupportedError("TFLite has no bitwise operators for 64 bits")
+        # a + b = (a ^ b) + 2 * (a & b) = 2 * (a | b) - (a ^ b)
+        bits = [b.cast(x, dtype if dtype.itemsize <= 4 else np.int32) for x in op.inputs]
+        total, odd = b.plus(*(b.cast(x, np.int64) for x in bits)), b.cast(b.binary(ops.Xor, *bits), np.int64)
+        return b.cast(
+            b.binary(ops.FloorDiv, b.binary(ops.Sub if isinstance(op, ops.And) else ops.Add, total, odd), 2),
+            dtype,
+        )
 
     visit_Or = visit_And
 
@@ -98,13 +111,16 @@ class ElementwiseRules(Legalizer):
 
     def visit_Shift(self, op: ops.Shift) -> Replacement:
         """A product or a quotient by a power of two."""
-        b, dtype, places = self.b, op.a.known_dtype, self.target.ranges.of(op.b)
-        if places.low < 0 or places.high >= 8 * dtype.itemsize - (dtype.kind == "i"):
-            raise UnsupportedError("TFLite shifts only by counts that are known to be less than the width")
-        factor = b.gather(
-            b.constant([2**n for n in range(int(places.high) + 1)], dtype), b.cast(op.b, np.int64), 0
-        )
-        return b.binary(ops.Mul if op.direction == "left" else ops.FloorDiv, op.a, factor)
+        b, dtype, counts = self.b, op.a.known_dtype, self.target.ranges.of(op.b)
+        width = min(8 * dtype.itemsize, 62)
+        if dtype == np.uint64 or (dtype.itemsize > 4 and not 0 <= counts.low <= counts.high <= width):
+            raise UnsupportedError("TFLite shifts 64 bits only if they are signed, by a count that is known")
+        places = b.cast(op.b, np.int64)
+        if counts.low < 0:
+            places = b.select(b.binary(ops.Less, places, 0), width, places)
+        factor = b.gather(b.constant(2 ** np.arange(width + 1)), b.binary(ops.Min, places, width), 0)
+        op_class = ops.Mul if op.direction == "left" else ops.FloorDiv
+        return b.cast(b.binary(op_class, b.cast(op.a, np.int64), factor), dtype)
 
     def visit_Max(self, op: ops.Max | ops.Min | ops.Add | ops.Mul) -> Replacement:
         if op.a.dtype == np.bool_:
@@ -180,6 +196,29 @@ class ElementwiseRules(Legalizer):
             return None
         a = self.b.broadcast(op.a, self.b.shape(op.b))
         return self.operator("ATAN2", [a, self.b.broadcast(op.b, self.b.shape(a))], op.output.type)
+
+    def visit_Expm1(self, op: ops.Expm1) -> Replacement:
+        """The decomposition ends in a product, which LiteRT would clamp."""
+        is_large = self.b.binary(ops.Greater, op.x, _EXP_ABSORBS_ONE)
+        return self.b.select(is_large, self.b.add(ops.Exp(op.x)), *expand(self.b, op, op.inputs))
+
+    def visit_Log1p(self, op: ops.Log1p) -> Replacement:
+        b, x = self.b, self.b.cast(op.x, np.promote_types(op.x.known_dtype, np.float32))
+        plain = b.add(ops.Log(b.binary(ops.Max, b.plus(x, 1), x)))  # The sum alone is never infinite.
+        y = b.select(b.binary(ops.Less, b.add(ops.Abs(x)), 0.5), self._log1p(x), plain)
+        return b.cast(y, op.x.known_dtype)
+
+    def visit_Softplus(self, op: ops.Softplus) -> Replacement:
+        """Without a Select, which XNNPACK lacks."""
+        b = self.b
+        return b.plus(
+            b.add(ops.Relu(op.x)), self._log1p(b.add(ops.Exp(b.add(ops.Neg(b.add(ops.Abs(op.x)))))))
+        )
+
+    def _log1p(self, x: Value) -> Value:
+        """For x that is finite and above -1. The second term makes up for the rounding of 1 + x."""
+        b, rounded = self.b, self.b.plus(x, 1)
+        return b.plus(b.add(ops.Log(rounded)), b.divide(b.minus(x, b.minus(rounded, 1)), rounded))
 
     def visit_Erf(self, op: ops.Erf) -> Replacement:
         if op.x.dtype == np.float64 or not is_float(op.x.known_dtype):

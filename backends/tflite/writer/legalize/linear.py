@@ -9,6 +9,7 @@ import numpy as np
 from mir import ops
 from mir.core.types import TensorType, is_float
 from mir.core.value import Value
+from mir.graph.builder import present
 from mir.graph.decompositions import expand
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import all_static
@@ -28,7 +29,7 @@ def is_weight(x: Value) -> bool:
 
 class LinearRules(Legalizer):
     def visit_FullyConnected(self, op: ops.FullyConnected) -> Replacement:
-        if not op.weight.quantization and not is_float(op.x.known_dtype):
+        if not op.weight.quantization and (not is_float(op.x.known_dtype) or op.x.dims[-1] == 0):
             return self.decomposed(op)
         if op.weight.quantization is None and not is_weight(
             op.weight
@@ -44,7 +45,7 @@ class LinearRules(Legalizer):
             return b.squeeze(self.again(op, b.unsqueeze(left, [0])), [-2])
         if right.quantization:
             return None
-        if not is_float(left.known_dtype):
+        if not is_float(left.known_dtype) or left.dims[-1] == 0:
             products = b.times(b.unsqueeze(left, [-1]), b.unsqueeze(right, [-3]))
             return b.add(ops.ReduceSum(products, axes=(-2,)))
         if right.rank == 2 and is_weight(right):
@@ -113,13 +114,15 @@ class LinearRules(Legalizer):
             rows = b.unsqueeze(b.arange(0, b.size(op.query, 2)), [1])
             is_seen = b.binary(ops.LessEqual, b.arange(0, b.size(op.key, 2)), rows)
             mask = b.select(is_seen, b.constant(0, dtype) if mask is None else mask, -math.inf)
-        plain = ops.Attention(*op.inputs[:3], *([] if mask is None else [mask]), scale=op.scale)
+        sees_any = None
+        if mask is not None and op.mask is not None and (op.zero_masked_rows or op.zero_nan_rows):
+            is_finite = b.add(
+                ops.Not(b.binary(ops.Equal, mask if mask.rank else b.unsqueeze(mask, [0]), -math.inf))
+            )
+            sees_any = b.add(ops.ReduceMax(is_finite, axes=(-1,), keep_dims=True))
+            mask = b.select(sees_any, mask, 0)
+        plain = ops.Attention(*op.inputs[:3], *present(mask), scale=op.scale)
         b.add(plain)
         (result,) = expand(b, plain, plain.inputs)
         b.graph.erase(plain)
-        if mask is None or op.mask is None or not (op.zero_masked_rows or op.zero_nan_rows):
-            return result
-        is_finite = b.add(
-            ops.Not(b.binary(ops.Equal, mask if mask.rank else b.unsqueeze(mask, [0]), -math.inf))
-        )
-        return b.times(result, b.cast(b.add(ops.ReduceMax(is_finite, axes=(-1,), keep_dims=True)), dtype))
+        return result if sees_any is None else b.times(result, b.cast(sees_any, dtype))

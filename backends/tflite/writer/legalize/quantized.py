@@ -46,6 +46,14 @@ class QuantizedRules(WeightRules, ConversionRules):
     def visit_Shape(self, op: ops.Shape) -> Replacement:
         return None
 
+    def visit_Concat(self, op: ops.Concat) -> Replacement:
+        """Only the uint8 kernel rescales."""
+        schemes = [x.quantization for x in (*op.values, op.output)]
+        is_legacy = all(
+            each and each.is_per_tensor and self.target.held(each).dtype == np.uint8 for each in schemes
+        )
+        return None if is_legacy and not op.computes_in_floats else self._on_one_scale(op)
+
     def visit_Gather(self, op: ops.Gather) -> Replacement:
         gives_floats = op.x.quantization is not None and op.output.quantization is None
         return self.embedding(op) if gives_floats else self._on_one_scale(op)
