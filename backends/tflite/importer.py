@@ -20,6 +20,7 @@ from mir.graph.builder import Builder, Integer
 from mir.importing.attributes import UnsupportedError
 from mir.importing.importer import Importer
 from mir.importing.node import Declared, Output
+from mir.ops.activation import bounds_of
 
 from .file import Model, damaged, item, numbers, text
 from .ops import RULES
@@ -27,7 +28,7 @@ from .ops.node import Entry, Handle, Node, add_constant, relabeled
 from .schema import DTYPES, Table
 from .source import Operand, StateOperand
 from .states import States, assigned_variables
-from .tensors import Complex, Stored, dims_of, dtype_of, quantization_of, stored_in, unique_names
+from .tensors import Complex, Stored, dims_of, dtype_of, quantization_of, stored_in, unique_names, widening_of
 from .verbatim import Verbatim
 
 _MOST_COPIES = 64
@@ -194,7 +195,7 @@ class SubgraphImporter(Importer[Builder, Node]):
     def results_of(self, node: Node) -> list[Any]:
         count = len(self.builder.added)
         results = super().results_of(node)
-        if not _is_written_as_read(node.op_type, self.builder.added[count:]):
+        if not _is_written_as_read(node.op_type, self.builder.added[count:], results):
             with suppress(UnsupportedError):
                 self._record(node, results)
         self.entries.update(node.new_states)
@@ -292,13 +293,13 @@ class SubgraphImporter(Importer[Builder, Node]):
         return Output(self.names[index], declared)
 
 
-def _is_written_as_read(op_type: str, added: Sequence[Operation]) -> bool:
-    """Whether the writer makes that one operator of its ops again, and passes had better see through them."""
-    main = [
-        op
-        for op in added
-        if not isinstance(op, ops.Constant | ops.View | ops.Relu | ops.Clip | ops.Dequantize)
+def _is_written_as_read(op_type: str, added: Sequence[Operation], results: Sequence[Entry]) -> bool:
+    """Whether the writer makes that one operator of its ops again, so that passes may see through them."""
+    if op_type not in _COMMON or not all(isinstance(y, Value) and y.shape is not None for y in results):
+        return False
+    # Only a fused activation clips int16 at -1.
+    rest = [op for op in added if not isinstance(op, ops.Relu | ops.Clip) or bounds_of(op)[0]]
+    rest = [
+        op for op in rest if not isinstance(op, ops.Constant | ops.View) and widening_of(op.output) is None
     ]
-    is_typed = all(y.shape is not None for op in added for y in op.outputs)
-    is_signed_clip = any(isinstance(op, ops.Clip) and op.min for op in added)  # Only layers have it in int16.
-    return not is_signed_clip and op_type in _COMMON and len(main) <= 1 and is_typed
+    return len(rest) <= 1 and not any(isinstance(op, ops.Bitcast) for op in rest)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
+
+import numpy as np
 
 from mir import ops
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.symbolic.dim import all_static
 
 from .tensors import Complex, Stored
 from .verbatim import Verbatim
+
+_LARGEST_STAND_IN = 64
 
 
 @dataclass(frozen=True)
@@ -78,9 +84,19 @@ class SourceOperator:
         for y in dict.fromkeys(outputs):
             pattern.output(twins[y])
         self.operator, self.pattern = operator, pattern
-        self.operands = [translated(each, twins) for each in operands]
+        self.operands = [_unless_unread(translated(each, twins)) for each in operands]
         self.results = [translated(each, twins) for each in results]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """It is only a hint, and so is left out of a pickle."""
         return SourceOperator, ()
+
+
+def _unless_unread(operand: Operand) -> Operand:
+    """A constant in place of a tensor that the ops do not read, as with bounds that are all masked."""
+    if not isinstance(operand, Value) or operand.use_count or operand.shape is None:
+        return operand
+    shape, known = all_static(operand.shape), all_static(operand.type.contents or ())
+    if shape is None or known is None or math.prod(shape) > _LARGEST_STAND_IN:
+        return operand
+    return Stored(np.resize(np.array(known or [0], operand.known_dtype), shape), operand.quantization)

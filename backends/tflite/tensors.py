@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mir import ops
+from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import Array, DType, as_dtype
 from mir.core.value import Value
@@ -44,6 +46,19 @@ class Complex:
 
     real: Value
     imaginary: Value
+
+
+def widening_of(value: Value) -> Operation | None:
+    """The op that makes floats of float16 or quantized weights, if that is what the value is."""
+    op = value.producer
+    if (
+        not isinstance(op, ops.Cast | ops.Dequantize)
+        or len(op.inputs) > 1
+        or not isinstance(op.x.producer, ops.Constant)
+    ):
+        return None
+    is_half = op.x.dtype == np.float16 and op.output.dtype == np.float32
+    return op if is_half or isinstance(op, ops.Dequantize) else None
 
 
 def dtype_of(tensor: Table) -> DType:

@@ -14,7 +14,8 @@ from mir.cli.options import PATH, Feeding, Reading, feeding_options, model_argum
 from mir.cli.terminal import counted, echo, missing_weights, op_count
 from mir.core.types import Array
 from mir.graph.graph import Graph
-from mir.graph.save import writer_for
+from mir.graph.save import operators_in, writer_for
+from mir.passes.io_layout import with_io_layout
 
 Stages = Sequence[Sequence[str] | None]
 """The passes of each call to `mir.optimize`; None for the standard ones."""
@@ -22,13 +23,20 @@ Stages = Sequence[Sequence[str] | None]
 
 @click.command("convert")
 @model_argument
-@click.option("-o", "--output", type=PATH, required=True, help="The file to write: .onnx, .mir or .c.")
+@click.option(
+    "-o", "--output", type=PATH, required=True, help="The file to write: .onnx, .tflite, .circle, .mir or .c."
+)
 @click.option("-O", "--optimize", is_flag=True, help="Run the standard passes.")
 @click.option("--passes", metavar="NAME,...", help="Run these passes; with -O, as well as the standard ones.")
 @click.option(
     "--layout",
     type=click.Choice(["NCHW", "NHWC"], case_sensitive=False),
     help="Convert convolutions and pooling to this data format.  [default: NCHW with -O to ONNX]",
+)
+@click.option(
+    "--io-layout",
+    type=click.Choice(["NHWC"], case_sensitive=False),
+    help="Give the images among the inputs and outputs this layout.  [default: the model's own]",
 )
 @click.option(
     "--verify/--no-verify", default=True, help="Run the written file beside MODEL.  [default: verify]"
@@ -43,6 +51,7 @@ def command(
     optimize: bool,
     passes: str | None,
     layout: str | None,
+    io_layout: str | None,
     verify: bool,
     opset: int | None,
     feeding: Feeding,
@@ -63,10 +72,14 @@ def command(
     writer_for(output)  # A wrong suffix is refused before the long work.
 
     source = editing.apply(reading.load(model))
+    if io_layout is not None:
+        source = with_io_layout(source, io_layout)
     feeds = feeding.given(source)
     is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in source.walk())
     if optimize and is_onnx and is_channels_last and not {"to_nchw", "to_nhwc"} & set(chosen):
         chosen.append("to_nchw")  # ONNX has no other
+    # The TFLite writer always optimises, once it has put the operators of a TFLite source together again.
+    optimize &= output.suffix.lower() not in (".tflite", ".circle")
     stages = [*([chosen] if chosen else []), *([None] if optimize else [])]
     graph = _optimized(source, stages)
     options = {} if opset is None else {"opset": opset}
@@ -77,8 +90,9 @@ def command(
 
     if output.suffix.lower() == ".mir" and (missing := missing_weights(graph)):
         warnings.warn(f"{output} lacks weights, and cannot run: {missing[0]}", stacklevel=1)
+    count = op_count(graph) if (written := operators_in(output)) is None else written
     change = f", from {op_count(source):,}" if stages else ""
-    echo(f"Wrote {output}: {counted(op_count(graph), 'op')}{change}{f'; {verdict}' if verify else ''}")
+    echo(f"Wrote {output}: {counted(count, 'op')}{change}{f'; {verdict}' if verify else ''}")
 
 
 def _optimized(graph: Graph, stages: Stages, verify: Mapping[str, Array] | bool = False) -> Graph:

@@ -44,6 +44,12 @@ def saving(graph: Graph, path: PathLike, **options: Any) -> Iterator[Path]:
             yield scratch
 
 
+def operators_in(path: Path) -> int | None:
+    """How many operators a written file holds, where its writer's module has a `count_operators`."""
+    count = getattr(sys.modules[writer_for(path).__module__], "count_operators", None)
+    return None if count is None else int(count(path))
+
+
 def svg_of(graph: Graph) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.svg")

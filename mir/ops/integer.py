@@ -27,12 +27,12 @@ class IntegerL2Normalize(Operation):
 
 
 class HybridFullyConnected(FullyConnected):
-    """A float x by int8 weights. Each row of x is first rounded to int8 over its own range."""
+    """A float x by int8 weights, or int4 ones in blocks. Each row of x is first rounded to int8."""
 
     is_discontinuous = True
 
     asymmetric: bool = False
-    """Whether that range runs from the minimum to the maximum, not evenly about zero."""
+    """Whether a row's range runs from its minimum to its maximum, not evenly about zero."""
 
 
 class HybridMatMul(MatMul):

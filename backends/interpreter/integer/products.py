@@ -42,6 +42,12 @@ class ProductKernels(Visitor[Any]):
     def visit_FullyConnected(
         self, op: ops.FullyConnected, x: Array, weight: Array, bias: Array | None = None
     ) -> Array:
+        blocks = op.weight.quantization
+        if isinstance(op, ops.HybridFullyConnected) and blocks and blocks.block_size:
+            rounded = RoundedRows.of(x, (-1,), op.asymmetric)
+            steps = rounded.integers.astype(np.float32) - rounded.zero_point
+            product = matmul(steps, blocks.dequantize(weight, np.float32).T) * rounded.scale
+            return np.asarray(product if bias is None else product + bias)
         scheme = _weight_scheme(op, op.weight, axis=0)
         if op.x.quantization is None:
             asymmetric = isinstance(op, ops.HybridFullyConnected) and op.asymmetric

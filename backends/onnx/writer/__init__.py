@@ -24,7 +24,7 @@ from .old_opsets import BASE_OPSET, check_types
 from .quantization import moves_stored_integers
 from .serialise import Serialiser
 
-__all__ = ["check_companion", "write"]
+__all__ = ["check_companion", "count_operators", "write"]
 
 _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 
@@ -52,6 +52,15 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     states.describe(exposed, model)
     data_file.seal(model)
     path.write_bytes(model.SerializeToString())
+
+
+def count_operators(path: Path) -> int:
+    """The nodes in a file that mir wrote, those of branches and loop bodies included."""
+    pending, count = [onnx.load(path, "protobuf", load_external_data=False).graph], 0
+    for graph in pending:
+        count += len(graph.node)
+        pending += [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+    return count
 
 
 def _lower_at_default_opset(graph: Graph) -> tuple[onnx.ModelProto, OnnxGraph]:

@@ -27,6 +27,6 @@ def _part(b: Builder, node: Node) -> Value:
     if not isinstance(x, Complex):
         raise UnsupportedError("only the complex numbers that RFFT2D makes are supported")
     if node.op_type != "COMPLEX_ABS":
-        return x.real if node.op_type == "REAL" else x.imaginary
+        return b.add(ops.Identity(x.real if node.op_type == "REAL" else x.imaginary))
     power = b.plus(b.times(x.real, x.real), b.times(x.imaginary, x.imaginary))
     return b.add(ops.Sqrt(power))

@@ -10,6 +10,7 @@ from mir.passes.io_layout import with_io_layout
 from mir.runtime.sample_sizes import sample_sizes
 
 from .. import metadata, schema
+from ..file import Model
 from .emit.base import Target
 from .prepare import to_subgraph
 from .serialize import Signature, write_model
@@ -25,6 +26,10 @@ def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
     identifier = schema.CIRCLE if target.is_circle else schema.TFLITE
     write_model(path, identifier, signatures, metadata.entries_of(graph.metadata))
     metadata.append_files(graph.metadata, path)
+
+
+def count_operators(path: Path) -> int:
+    return Model(path).operator_count
 
 
 def _example_sizes(graph: Graph) -> dict[str, int]:

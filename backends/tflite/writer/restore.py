@@ -168,7 +168,7 @@ def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation])
         zip(source.pattern.inputs + source.pattern.outputs, pattern.inputs + pattern.outputs, strict=True)
     )
     values = {x: bound[twin] for x, twin in own.items() if twin in bound}
-    if len(values) < len(own):
+    if any(x not in values for x in parts_of(source.operands)):
         return None
 
     matched = {y.producer for x, y in bound.items() if x.producer is not None and y.producer is not None}

@@ -13,7 +13,7 @@ from mir.core.weights import loaded
 from mir.importing.attributes import UnsupportedError
 from mir.ops.activation import bounds_of
 
-from ..kernels import FLOAT32, INT32
+from ..kernels import FLOAT32, INT32, INT64
 from ..model import Tensor
 from .base import Emitter
 from .tensors import constant
@@ -123,6 +123,8 @@ class ElementwiseEmitter(Emitter):
             is_float(op.dtype) and op.dtype.itemsize < 4
         ):  # It must round, though float32 is to hold the result.
             return self.b.converted(x, op.dtype)
+        if op.x.dtype == INT32 and op.dtype == INT64:
+            return x  # Whatever needs it wide converts it.
         return self.b.converted(x, self.held_dtype(op.output))
 
     def visit_Bitcast(self, op: ops.Bitcast) -> Tensor:

@@ -37,8 +37,8 @@ class LayoutEmitter(Emitter):
     def visit_View(self, op: ops.View) -> Tensor:
         x = self.tensors[op.x] if op.x.quantization is None else self.read(op.x)
         target = self.int32(op.shape) if isinstance(op, ops.Reshape) else None
-        is_kept = isinstance(op, ops.Reshape) and isinstance(op.shape.producer, ops.Foreign)
-        if is_kept and target is not None and sum(not isinstance(dim, int) for dim in op.output.dims) > 1:
+        is_kept = target and target.producer and target.producer.kept_version
+        if is_kept and target and sum(not isinstance(dim, int) for dim in op.output.dims) > 1:
             return self.b.add_like(
                 "RESHAPE", [x, target], op.output.dims
             )  # The source computes its sizes anyway.

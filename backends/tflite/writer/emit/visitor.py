@@ -118,6 +118,8 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
         """A vector of dims is read from the tensors that have them, however the graph computes it."""
         if len(op.outputs) != 1 or isinstance(op, ops.Constant | ops.Foreign) or op.has_effect:
             return None
+        if isinstance(op, ops.Cast) and isinstance(op.x.producer, ops.Foreign):
+            return None
         value = op.output
         if value.dtype not in (INT32, INT64) or value.shape is None or value.rank > 1 or value.quantization:
             return None

@@ -18,6 +18,7 @@ from mir.passes.constants import GROWTH_BUDGET_BYTES, computed
 from mir.passes.matching import is_quantized, made_by
 from mir.symbolic.dim import all_static, product
 
+from ...tensors import widening_of
 from ..emit import OperatorEmitter
 from ..emit.base import Target
 from ..emit.visitor import is_typed
@@ -127,15 +128,6 @@ def _folded(builder: Builder, op: Operation) -> Sequence[Value] | None:
         return None
     results = [builder.constant(array, quantization=y.quantization) for array, y in zip(arrays, op.outputs)]
     return results if len(results) == len(op.outputs) else None
-
-
-def widening_of(value: Value) -> Operation | None:
-    """The op that makes floats of float16 or quantized weights, if that is what the value is."""
-    op = value.producer
-    if not isinstance(op, ops.Cast | ops.Dequantize) or len(op.inputs) > 1 or not made_by(op.x, ops.Constant):
-        return None
-    is_half = op.x.dtype == np.float16 and op.output.dtype == np.float32
-    return op if is_half or isinstance(op, ops.Dequantize) else None
 
 
 def copy_constants_inside(op: Operation, subgraph: Graph) -> None:

@@ -14,6 +14,7 @@ from mir.graph.decompositions import expand
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import all_static
 
+from ...tensors import widening_of
 from ..kernels import INT32
 from .base import Legalizer, Replacement
 
@@ -22,9 +23,7 @@ _LARGEST_TRANSFORM = 4096
 
 
 def is_weight(x: Value) -> bool:
-    """Whether it is a constant, perhaps stored in a narrower type."""
-    op = x.producer
-    return isinstance(op, ops.Constant) or (isinstance(op, ops.Cast | ops.Dequantize) and is_weight(op.x))
+    return isinstance(x.producer, ops.Constant) or widening_of(x) is not None
 
 
 class LinearRules(Legalizer):
