@@ -97,7 +97,7 @@ def _restore(graph: Graph, match: Match, variables: dict[Value, str], made: dict
     for old, new in zip(match.results, results, strict=True):
         if isinstance(old, Value):
             graph.replace_all_uses(old, new)
-        made[old if isinstance(old, Value) else old.real] = new
+        made |= dict.fromkeys(parts_of([old]), new)
 
 
 def _variables(graph: Graph, matches: Sequence[Match]) -> dict[Value, str]:
@@ -168,6 +168,9 @@ def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation])
         zip(source.pattern.inputs + source.pattern.outputs, pattern.inputs + pattern.outputs, strict=True)
     )
     values = {x: bound[twin] for x, twin in own.items() if twin in bound}
+    for each in source.operands:
+        if isinstance(each, Complex) and (read := values.get(each.real) or values.get(each.imaginary)):
+            values = {each.real: read, each.imaginary: read} | values  # REAL and IMAG read one part.
     if any(x not in values for x in parts_of(source.operands)):
         return None
 

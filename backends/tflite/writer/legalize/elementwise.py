@@ -195,7 +195,8 @@ class ElementwiseRules(Legalizer):
         if op.a.dims == op.b.dims:
             return None
         a = self.b.broadcast(op.a, self.b.shape(op.b))
-        return self.operator("ATAN2", [a, self.b.broadcast(op.b, self.b.shape(a))], op.output.type)
+        b = self.b.broadcast(op.b, self.b.shape(a))
+        return self.again(op, a, b) if a.dims == b.dims else self.operator("ATAN2", [a, b], op.output.type)
 
     def visit_Expm1(self, op: ops.Expm1) -> Replacement:
         """The decomposition ends in a product, which LiteRT would clamp."""

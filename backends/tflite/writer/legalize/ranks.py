@@ -124,7 +124,7 @@ class RankRules(Legalizer):
         kinds = [
             tuple(shape[axis] == 1 for shape in shapes) if dims[axis] != 1 else None for axis in range(rank)
         ]
-        first = next(filter(None, kinds), None)
+        first = next(filter(None, kinds), ())
         joined = list(itertools.accumulate(kinds, lambda last, kind: kind or last, initial=first))[1:]
         groups, operands = _runs(rank, joined.__getitem__), list(op.inputs)
         if len(groups) > MAX_RANK:

@@ -217,7 +217,7 @@ class WindowRules(Legalizer):
         if op.divisor is not None or is_whole:
             return b.scaled(y, gain / (op.divisor or area))
         counts = [b.along_axis(self._cell_counts(op, y, axis), axis + 1, y.rank) for axis in range(len(axes))]
-        return b.times(y, b.divide(gain, functools.reduce(b.times, counts)))
+        return b.divide(y, b.scaled(functools.reduce(b.times, counts), 1 / gain))
 
     def _cell_counts(self, op: ops.AvgPool, y: Value, axis: int) -> Value:
         """How many taps of each window along an axis count in the divisor."""
