@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from mir import ops
 from mir.analysis.flops import FlopCounter
@@ -30,6 +30,18 @@ class OpCost:
     flops: Size = 0
     live_bytes: Size | None = 0
     """The activations that exist while it runs; None where the formula is too long."""
+    subgraphs: dict[str, SubgraphCost] = field(default_factory=dict)
+    """Of an If, Loop or Scan. The figures above include them: the costlier branch, or every iteration."""
+
+
+@dataclass
+class SubgraphCost:
+    cost: GraphCost
+    """Of one run."""
+    runs: Size | None = 1
+    """0 for a branch that is never taken; None where only a run can tell."""
+    outer_bytes: Size | None = 0
+    """The activations that exist outside it meanwhile."""
 
 
 @dataclass
@@ -44,6 +56,16 @@ class GraphCost:
     uncounted: list[Operation] = field(default_factory=list)
     """Ops whose work or results the totals leave out, since they cannot be told before a run."""
 
+    def walk(self) -> Iterator[tuple[Operation, OpCost]]:
+        """`by_op`, each followed by the ops of its subgraphs, with their work in all iterations."""
+        for op, entry in self.by_op.items():
+            yield op, entry
+            for body in entry.subgraphs.values():
+                for inner, each in body.cost.walk():
+                    live = within_limits(total, [body.outer_bytes, each.live_bytes])
+                    flops = within_limits(product, [each.flops, body.runs]) or 0
+                    yield inner, replace(each, flops=flops, live_bytes=live)
+
 
 def cost_of(graph: Graph, sizes: Mapping[str, int] | None = None) -> GraphCost:
     """The cost of running the ops in order, each tensor being freed after its last use.
@@ -54,7 +76,7 @@ def cost_of(graph: Graph, sizes: Mapping[str, int] | None = None) -> GraphCost:
 
 
 def within_limits(combine: Callable[[list[Size]], Size], sizes: Iterable[Size | None]) -> Size | None:
-    """`total` or `largest` of the sizes, or None if the formula would be too long."""
+    """`total`, `product` or `largest` of the sizes, or None if the formula would be too long."""
     given = list(sizes)
     known = [size for size in given if size is not None]
     try:
@@ -124,12 +146,12 @@ class _Accountant:
                 raise UnknownTypeError
         except MirError:
             self.cost.uncounted.append(op)
-        if len(self._live) > _MOST_LIVE_TERMS:
-            entry.live_bytes = None
-        else:
-            entry.live_bytes = within_limits(
-                total, [*(size_of((t,)) for t in self._live.items()), inner_bytes]
-            )
+        outer_bytes = None
+        if len(self._live) <= _MOST_LIVE_TERMS:
+            outer_bytes = within_limits(total, (size_of((term,)) for term in self._live.items()))
+        entry.live_bytes = within_limits(total, [outer_bytes, inner_bytes])
+        for body in entry.subgraphs.values():
+            body.outer_bytes = outer_bytes
         for operand in op.inputs:
             self._release(operand, 1)
         for result in op.outputs:
@@ -137,20 +159,23 @@ class _Accountant:
 
     def _account_subgraphs(self, op: Operation, entry: OpCost) -> Size | None:
         """Add the work of the costlier branch, or of every iteration. Gives the memory inside."""
-        inner: list[GraphCost] = []
-        for subgraph in op.subgraphs.values():
+        repeats = iteration_count(op) if isinstance(op, ops.Loop | ops.Scan) else 1
+        runs = None if repeats is None else self._simplify(repeats)
+        for name, subgraph in op.subgraphs.items():
             pairs = zip(reversed(subgraph.inputs), reversed(op.inputs), strict=False)
             weights = [inside for inside, outside in pairs if outside in self._weights]
             weights = weights if isinstance(op, ops.If) else []
-            inner.append(_Accountant(subgraph, self._sizes, weights, self._counted).cost)
-            entry.parameters += inner[-1].parameters
-            self.cost.parameters += inner[-1].parameters
-            self.cost.weight_bytes += inner[-1].weight_bytes
+            cost = _Accountant(subgraph, self._sizes, weights, self._counted).cost
+            entry.subgraphs[name] = SubgraphCost(cost, runs)
+            entry.parameters += cost.parameters
+            self.cost.parameters += cost.parameters
+            self.cost.weight_bytes += cost.weight_bytes
+        bodies = list(entry.subgraphs.values())
         if isinstance(op, ops.If) and op.condition.type.contents in ((0,), (1,)):
-            del inner[op.condition.type.contents == (1,)]
+            bodies.pop(op.condition.type.contents == (1,)).runs = 0
+        inner = [body.cost for body in bodies]
         self.cost.uncounted += [each for cost in inner for each in cost.uncounted]
         flops = within_limits(largest, (cost.flops for cost in inner))
-        repeats = iteration_count(op) if isinstance(op, ops.Loop | ops.Scan) else 1
         if flops is None or repeats is None:
             raise UnknownTypeError
         entry.flops = self._simplify(flops * repeats)

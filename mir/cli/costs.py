@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from mir import ops
-from mir.analysis.cost import GraphCost, OpCost, within_limits
+from mir.analysis.cost import GraphCost, OpCost, SubgraphCost, within_limits
 from mir.base.errors import MirError
 from mir.cli.terminal import echo, heading, table
 from mir.graph.graph import Graph
@@ -71,27 +71,51 @@ def cost_report(graph: Graph, cost: GraphCost, each_op: bool) -> dict[str, Any]:
         },
     }
     if each_op:
-        report["each_op"] = [
-            {
-                "type": op.type_name,
-                "name": op.name,
-                "parameters": each.parameters,
-                "flops": json_size(each.flops),
-                "live_bytes": json_size(each.live_bytes),
-            }
-            for op, each in cost.by_op.items()
-        ]
+        report["each_op"] = _each_op(cost)
+    report["subgraphs"] = [
+        {
+            "name": name,
+            "ops": op_counts(subgraph).total(),
+            "parameters": body.cost.parameters,
+            "flops": json_size(body.cost.flops),
+            "runs": json_size(body.runs),
+            **({"each_op": _each_op(body.cost)} if each_op else {}),
+        }
+        for name, subgraph, body in _subgraphs(cost)
+    ]
     return report
+
+
+def _each_op(cost: GraphCost) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": op.type_name,
+            "name": op.name,
+            "parameters": each.parameters,
+            "flops": json_size(each.flops),
+            "live_bytes": json_size(each.live_bytes),
+        }
+        for op, each in cost.by_op.items()
+    ]
+
+
+def _subgraphs(cost: GraphCost) -> list[tuple[str, Graph, SubgraphCost]]:
+    return [
+        (f"{name} of {op.label}", op.subgraphs[name], body)
+        for op, each in cost.walk()
+        for name, body in each.subgraphs.items()
+    ]
 
 
 def print_costs(graph: Graph, cost: GraphCost, each_op: bool) -> None:
     example = _Example(graph)
     _print_types(graph, cost, example)
+    _print_subgraphs(cost, example)
     if each_op:
         heading("Each op")
         rows = (
             (op.label, *map(_figure, (each.parameters, each.flops, each.live_bytes)))
-            for op, each in cost.by_op.items()
+            for op, each in cost.walk()
         )
         numeric = (1, 2, 3) if isinstance(cost.flops, int) else (1,)
         table(rows, header=("op", "parameters", "FLOPs", "live activation bytes"), right=numeric)
@@ -117,8 +141,26 @@ def _print_types(graph: Graph, cost: GraphCost, example: _Example) -> None:
     table(rows, header=("type", "count", "parameters", "FLOPs"), right=numeric)
     if are_too_long:
         echo(f"  FLOPs at {example}. --each-op and --json give the formulas.")
-    if any(op.subgraphs for op in graph.operations):
-        echo("  The cost of the ops inside a subgraph is charged to the op that holds it.")
+    if any(isinstance(op, ops.If) for op in graph.walk()):
+        echo("  These rows count both branches of an If, and the totals below only the costlier one.")
+
+
+def _print_subgraphs(cost: GraphCost, example: _Example) -> None:
+    rows, has_symbols = [], False
+    for name, subgraph, body in _subgraphs(cost):
+        flops = sum(example.value(each.flops) for each in body.cost.by_op.values())
+        runs = "unknown" if body.runs is None else _figure(body.runs)
+        rows.append((name, op_counts(subgraph).total(), _figure(body.cost.parameters), _figure(flops), runs))
+        has_symbols |= not isinstance(body.cost.flops, int)
+    if rows:
+        heading("Branches and loop bodies")
+        table(
+            rows,
+            header=("subgraph", "ops", "parameters", "FLOPs of one run", "runs, at most"),
+            right=(1, 2, 3),
+        )
+    if has_symbols:
+        echo(f"  FLOPs at {example}.")
 
 
 def _print_totals(cost: GraphCost, example: _Example) -> None:
@@ -149,7 +191,9 @@ def _print_totals(cost: GraphCost, example: _Example) -> None:
 
 def _by_type(cost: GraphCost) -> dict[str, list[OpCost]]:
     groups: dict[str, list[OpCost]] = {}
-    for op, each in cost.by_op.items():
+    for op, each in cost.walk():
+        if each.subgraphs:  # Their ops have rows of their own.
+            each = OpCost(each.parameters - sum(body.cost.parameters for body in each.subgraphs.values()))
         groups.setdefault(op.type_name, []).append(each)
     return groups
 

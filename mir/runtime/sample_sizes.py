@@ -12,7 +12,7 @@ from mir.graph.graph import Graph
 from mir.symbolic.condition import equal
 from mir.symbolic.constraints.constraint_set import Constraint
 from mir.symbolic.constraints.text import nearest_valid
-from mir.symbolic.dim import Dim, symbols_in
+from mir.symbolic.dim import Dim, symbol, symbols_in
 
 _USUAL, _OTHER = (1, 16, 64, 512), (2, 11, 37, 576)
 """The batch, a number of tokens, the side of an image, and a number of audio samples."""
@@ -42,6 +42,9 @@ def sample_sizes(
 
     # It is not known which branches will run, so sizes that suit all of them are best.
     in_branches = [c for op in graph.walk() for inner in op.subgraphs.values() for c in inner.constraints]
+    for names in _paired_symbols(required + in_branches, sizes):
+        leader = min(names, key=lambda name: (name not in fixed, name not in (near or ()), sizes[name]))
+        sizes |= dict.fromkeys(names - fixed - set(near or ()), sizes[leader])
     order = {name: index for index, name in enumerate(sizes)}
     for constraints in (required + in_branches, required):
         # What the given inputs alone break is for the run to report, and the rest depends on data.
@@ -75,6 +78,22 @@ def _usual_sizes(graph: Graph, batch: int, tokens: int, frames: int, samples: in
                 if len(shape) > 1 and axis == 0:
                     batches.add(name)
     return sizes | dict.fromkeys(batches, batch)
+
+
+def _paired_symbols(constraints: Sequence[Constraint], sizes: Mapping[str, int]) -> set[frozenset[str]]:
+    """Groups of symbols that must be equal or broadcast, such as the batches of an input and of a state.
+
+    Broadcasting lets one be 1 and the other not, but no real run is like that.
+    """
+    groups: dict[str, frozenset[str]] = {}
+    for condition in {constraint.condition for constraint in constraints}:
+        names = condition.symbols
+        if len(names) != 2 or not sizes.keys() >= names:
+            continue
+        if equal(*map(symbol, names)).relations[0] in condition.relations:
+            joined = names.union(*(groups.get(name, ()) for name in names))
+            groups |= dict.fromkeys(joined, joined)
+    return set(groups.values())
 
 
 def _independent_groups(constraints: Sequence[Constraint]) -> Iterator[list[Constraint]]:

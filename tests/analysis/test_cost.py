@@ -109,3 +109,16 @@ def test_a_weight_that_both_branches_read_counts_once(is_external, tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=is_external, size_threshold=0)
     cost = cost_of(mir.load(tmp_path / "m.onnx"))
     assert (cost.parameters, cost.weight_bytes) == (15, 60)
+
+
+def test_info_gives_figures_for_branches_and_their_ops(tmp_path):
+    model = parse("""g (bool c, float[2,3] x, float[3,3] w) => (y) {
+        y = If (c) <then_branch = a () => (t) { m = MatMul (x, w) t = Relu (m) },
+            else_branch = b () => (e) { e = Relu (x) }>
+    }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    report = json.loads(succeed("info", tmp_path / "m.onnx", "--json"))
+    assert [(each["ops"], each["flops"]) for each in report["subgraphs"]] == [(2, 36 + 6), (1, 6)]
+    assert {name: row["flops"] for name, row in report["ops"].items()} == {"MatMul": 36, "Relu": 12, "If": 0}
+    assert report["flops"] == 42
+    assert "else_branch of If" in succeed("info", tmp_path / "m.onnx")

@@ -117,3 +117,14 @@ def test_real_models_accept_them(name):
 @pytest.mark.parametrize("name", ["minilm", "piper", "distilgpt2", "whisper_decoder"])
 def test_models_of_tokens_accept_them(name):
     assert_onnxruntime_accepts_random_inputs(named_model(name))
+
+
+def test_sizes_that_broadcast_against_each_other_are_equal():
+    """As in Silero, whose state has its batch second, under another name."""
+    graph = mir.Graph()
+    x, state = graph.input("x", "float32", ("N", 8)), graph.input("state", "float32", (2, "B", 8))
+    graph.output(graph.add(ops.Add(x, state)))
+    assert sample_sizes(graph) == {"N": 1, "B": 1}
+    assert sample_sizes(graph, other=True) == {"N": 2, "B": 2}
+    assert sample_sizes(graph, {"x": (5, 8)}) == {"N": 5, "B": 5}
+    assert sample_sizes(graph, {"x": (1, 8), "state": (2, 3, 8)}) == {"N": 1, "B": 3}
