@@ -22,6 +22,7 @@ _COMMANDS = {
     "run": "Run a model on given or random inputs.",
     "dot": "Draw a model as SVG, PNG, PDF, DOT or HTML.",
     "convert": "Write a model as ONNX, .mir or C, optimised if asked.",
+    "quantize": "Make a model smaller and faster, and say what that cost.",
     "compare": "Find the first tensor on which two models or engines disagree.",
     "diff": "Show how two models differ in structure and weights.",
     "extract": "Cut out the part of a model between named tensors.",

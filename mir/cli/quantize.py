@@ -1,0 +1,110 @@
+"""mir quantize"""
+
+import dataclasses
+import logging
+import math
+from pathlib import Path
+
+import click
+
+import mir
+from mir.base.errors import MirError
+from mir.cli.edits import Editing, editing_options
+from mir.cli.options import PATH, Reading, json_option, model_argument, preprocessing_options, reading_options
+from mir.cli.terminal import counted, echo, echo_json, heading, table
+from mir.graph.save import writer_for
+from mir.quantizer import Report, quantize_with_report
+from mir.quantizer.job import InterfaceType
+from mir.quantizer.schemes import SCHEMES
+from mir.runtime.datasets import Dataset
+from mir.runtime.media_files import Preprocessing
+
+_SHOWN_LAYERS = 10
+_SHOWN_FLOAT_OPS = 3
+
+
+@click.command("quantize")
+@model_argument
+@click.option("-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .mir or .c.")
+@click.option("--scheme", type=click.Choice(list(SCHEMES)), default="int8", show_default=True, help="What to round.")
+@click.option(
+    "--data",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="Samples: a folder or a pattern of pictures, .wav, .npy or .npz files, or one array of them all.",
+)
+@click.option("--strict", is_flag=True, help="Widen nothing to int16.")
+@click.option(
+    "--io",
+    type=click.Choice(["float", "int8", "uint8"]),
+    default="float",
+    show_default=True,
+    help="The type of the inputs and outputs.",
+)
+@click.option("--keep", multiple=True, metavar="NAME", help="Leave this op or scope in floats. Repeat it for more.")
+@click.option("--picture", type=PATH, help="Also draw each layer's effect: .svg, .png, .pdf, .dot or .html.")
+@json_option
+@preprocessing_options
+@editing_options
+@reading_options
+def command(
+    model: Path,
+    output: Path,
+    scheme: str,
+    data: tuple[str, ...],
+    strict: bool,
+    io: InterfaceType,
+    keep: tuple[str, ...],
+    picture: Path | None,
+    as_json: bool,
+    preprocessing: Preprocessing,
+    editing: Editing,
+    reading: Reading,
+) -> None:
+    """Quantize MODEL, and report the size, the error and the layers that caused it.
+
+    A badly damaged result is still written, with a warning.
+    """
+    for path in filter(None, (output, picture)):
+        writer_for(path)  # A wrong suffix is refused before the long work.
+        if path.exists() and model.exists() and path.samefile(model):
+            raise MirError(f"{path} is the float model, which quantizing cannot give back. Choose another name.")
+    graph = editing.apply(reading.load(model))
+    samples = Dataset(graph, data, preprocessing)
+    small, report = quantize_with_report(graph, samples, scheme, strict=strict, io=io, keep=keep)
+    mir.save(small, output)
+    if picture is not None:
+        mir.save(small, picture, marks=report.marks(small))
+
+    if as_json:
+        errors = {name: error if math.isfinite(error) else None for name, error in report.errors.items()}
+        file = {"output": str(output), "file_bytes": output.stat().st_size}
+        echo_json(file | dataclasses.asdict(report) | {"errors": errors, "damage": report.damage})
+    else:
+        _print(report)
+        echo("\nWrote " + " and ".join(str(path) for path in (output, picture) if path is not None))
+    if report.damage is not None:
+        logging.getLogger("mir").warning("%s", report.damage)
+
+
+def _print(report: Report) -> None:
+    share = report.weight_bytes / max(report.float_weight_bytes, 1)
+    echo(f"Weights: {report.weight_bytes:,} bytes, {share:.2f} of the {report.float_weight_bytes:,} in floats")
+    echo("Layers: " + (", ".join(f"{count} in {dtype}" for dtype, count in report.layer_dtypes.items()) or "none"))
+    if report.left_float:
+        heading("Left in floats")
+        for reason, names in report.left_float.items():
+            more = f" and {len(names) - _SHOWN_FLOAT_OPS} more" if len(names) > _SHOWN_FLOAT_OPS else ""
+            echo(f"  {counted(len(names), 'op')}, since {reason}: {', '.join(names[:_SHOWN_FLOAT_OPS])}{more}")
+    if not report.errors:
+        echo("\nThe error was not measured. Give --data for that.")
+        return
+    if report.held_out_samples:
+        heading(f"Relative error, on {counted(report.held_out_samples, 'sample')} that did not calibrate")
+    else:
+        heading("Relative error, on the samples that calibrated: they were too few to hold any out")
+    table(((name, f"{error:.2%}") for name, error in report.errors.items()), right={1})
+    if report.ranking:
+        heading("Layers by their effect on the outputs")
+        rows = ((each.path, each.op_type, each.dtype, f"{each.effect:.2%}") for each in report.ranking[:_SHOWN_LAYERS])
+        table(rows, header=("layer", "op", "type", "effect"), right={3})

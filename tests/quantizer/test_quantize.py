@@ -1,0 +1,90 @@
+"""The entry points: samples, the report and the command."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import mir
+from mir.cli import main
+from mir.quantizer import quantize_with_report
+from tests.passes.support import build
+from tests.support.checks import run_onnxruntime
+
+from .test_integer import error_of, network, samples_for
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "message"),
+    [
+        (None, {}, "int8 needs samples"),
+        ({"x": 0}, {}, "iterable of feed dicts"),
+        ([{"x": np.zeros((1, 4, 6, 6), np.float32)}, {"x": np.full((1, 4, 6, 6), np.nan, np.float32)}], {}, "sample 1.*NaN"),
+        ([{"x": np.zeros(3, np.float32)}], {}, "sample 0.*must have shape"),
+        (None, {"scheme": "int4"}, "no scheme 'int4'.*int8"),
+        (None, {"scheme": "dynamic", "io": "int8"}, "integer activations"),
+        (None, {"keep": ["blocks.7"]}, "no op or scope 'blocks.7'"),
+    ],
+)
+def test_bad_arguments_are_named(samples, options, message):
+    with pytest.raises(mir.MirError, match=message):
+        mir.quantize(network(), samples, **options)
+
+
+def test_a_quantized_model_is_refused():
+    graph = network()
+    with pytest.raises(mir.MirError, match="quantized already"):
+        mir.quantize(mir.quantize(graph, samples_for(graph, 2)), samples_for(graph, 2))
+
+
+def test_the_reported_error_is_that_of_unseen_samples():
+    graph = network()
+    samples = samples_for(graph, 8)
+    samples[4] = {"x": samples[4]["x"] * 20}  # the one that is held out
+    _, report = quantize_with_report(graph, samples)
+    assert (report.calibration_samples, report.held_out_samples) == (7, 1)
+    assert report.errors["y"] > 0.5 and "badly damaged" in report.damage
+
+
+def test_memory_does_not_grow_with_the_samples():
+    graph = build("%x: float32[512, 64]", "%y = FullyConnected(%x, float32[2, 64])")
+
+    def peak(count):
+        tracemalloc.start()
+        mir.quantize(graph, ({"x": np.full((512, 64), index + 1, np.float32)} for index in range(count)))
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(8) + 1e6 > peak(64)  # the samples alone would add 7 MB
+
+
+def test_dynamic_needs_no_data_and_keeps_tied_weights_tied(tmp_path):
+    graph, rng = mir.Graph(), np.random.default_rng(0)
+    weight, x = graph.constant(rng.standard_normal((40, 40), np.float32)), graph.input("x", "float32", (3, 40))
+    graph.output(graph.add(mir.ops.FullyConnected(graph.add(mir.ops.FullyConnected(x, weight)), weight)), "y")
+    small, report = quantize_with_report(graph, scheme="dynamic")
+    assert report.weight_bytes < 0.3 * report.float_weight_bytes and not report.errors
+    mir.save(small, tmp_path / "m.onnx")
+    assert error_of(small, graph) < 0.02 and error_of(tmp_path / "m.onnx", graph, run_onnxruntime) < 0.02
+
+
+def test_the_command_reports_and_gives_the_same_file_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = network(mir.ops.HardSwish, spread=30)
+    mir.save(graph, "float.mir")
+    np.save("data.npy", np.concatenate([feeds["x"] for feeds in samples_for(graph)]))
+
+    def run(*arguments):
+        return CliRunner().invoke(main, ["quantize", "float.mir", "--data", "data.npy", *arguments])
+
+    text = run("-o", "a.onnx", "--picture", "effects.dot")
+    assert text.exit_code == 0 and "2 samples that did not calibrate" in text.output and "blocks.0.filter" in text.output
+    assert "effect" in (tmp_path / "effects.dot").read_text()
+    report = json.loads(run("-o", "b.onnx", "--json").stdout)
+    assert report["errors"]["y"] < 0.06 and report["damage"] is None
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+    assert run("-o", "float.mir").exit_code == 2
