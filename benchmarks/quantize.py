@@ -143,6 +143,7 @@ def run_file(path: Path, samples: Iterator[Feeds], outputs: Sequence[str]) -> Re
         return [[results[name] for name in outputs] for results in (runner(**feeds) for feeds in samples)]
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(3)
     session = onnxruntime.InferenceSession(path)
     return [session.run(outputs, feeds) for feeds in samples]
 

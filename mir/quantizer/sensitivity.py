@@ -72,17 +72,14 @@ class Sensitivity:
 
     def weights(self, result: Value, tensors: Tensors) -> Array:
         """Factors for the result's elements, with which its sum of squares is about 1."""
-        parts = self._parts[result]
+        return self._spread(result, self._parts[result], tensors)
 
-        def spread(value: Value) -> Array:
-            if value in parts:
-                factor = 1 / (self._norms[value] * len(parts) ** 0.5) if self._norms[value] else 0
-                return np.broadcast_to(np.float32(factor), array_of(value, tensors).shape)
-            op = value.producer
-            assert op is not None
-            return evaluate(op, [spread(x) if is_real(x) else array_of(x, tensors) for x in op.inputs])[0]
-
-        return spread(result)
+    def _spread(self, value: Value, parts: list[Value], tensors: Tensors) -> Array:
+        if value in parts or (op := value.producer) is None:
+            factor = 1 / (self._norms[value] * len(parts) ** 0.5) if self._norms[value] else 0
+            return np.broadcast_to(np.array(factor, value.dtype), array_of(value, tensors).shape)
+        operands = [self._spread(x, parts, tensors) if is_real(x) else array_of(x, tensors) for x in op.inputs]
+        return evaluate(op, operands)[0]
 
     def with_gradients(self, records: Iterable[Tensors]) -> Iterator[tuple[Tensors, Tensors]]:
         rng = np.random.default_rng(0)

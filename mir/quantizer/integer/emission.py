@@ -71,7 +71,7 @@ class _Emitter:
         elif role is Role.JOINS:
             is_wide = self._wide >= set(self._plan.writers(op.output)) and self._is_read_wide(op.output)
             joint = self._calibration.quantization(op.output, 16 if is_wide else 8)
-            results = self._copy(op, [self._as(x, joint if is_real(x) else None) for x in op.inputs])
+            results = self._copy_keeping(op, [self._as(x, joint if is_real(x) else None) for x in op.inputs], joint)
         else:
             results = (self._compute(op, 16 if op in self._wide else 8),)
         for old, new in zip(op.outputs, results, strict=True):
@@ -85,6 +85,11 @@ class _Emitter:
         twin = op.copy_with_inputs(operands, **changes)
         twin.fresh_symbols = op.fresh_symbols
         return self._b.add_all(twin)
+
+    def _copy_keeping(self, op: Operation, operands: list[Value], quantization: Quantization | None) -> tuple[Value, ...]:
+        """Only the shape rules of ops that move elements pass a quantization on by themselves."""
+        is_declared = not op.moves_elements and is_real(op.output)
+        return self._copy(op, operands, quantization=quantization if is_declared else None)
 
     def _is_read_wide(self, value: Value) -> bool:
         """True too where only float ops read it, if anything is wide."""
@@ -102,7 +107,8 @@ class _Emitter:
                 else self._in_bits(operand, 16 if self._is_read_wide(operand) else 8)
             )
         if not isinstance(op, ops.Relu | ops.Clip):
-            return self._copy(op, [x if each is operand else self._as(each, None) for each in op.inputs])
+            operands = [x if each is operand else self._as(each, None) for each in op.inputs]
+            return self._copy_keeping(op, operands, x.quantization)
         # The range may do the work of either bound.
         scaling, (low, high) = scaling_of(x), bounds_of(op)
         first, last = scaling.clip_bounds(low, high)

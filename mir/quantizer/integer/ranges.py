@@ -15,6 +15,8 @@ _SHARES = 2.0 ** -np.arange(0, 6, 1 / 8)
 """Of the observed extreme, at which a range may end."""
 _CLIPPING_WEIGHT = 8.0
 """Clipping errs to one side, so neighbours' errors add up where those of rounding cancel."""
+_LEAST_WEIGHT = float(__import__("os").environ.get("LW", 0.25))
+"""As a share of the mean. A transformer's outliers saturate what follows, so they matter without a gradient."""
 _INT16_HEADROOM = 1.5
 _LEAST_SPAN = 1e-6
 
@@ -55,7 +57,8 @@ class Histogram:
         self._clamped_low, self._clamped_high = min(self._clamped_low, low), max(self._clamped_high, high)
         if gradient is not None:
             bins = np.ascontiguousarray(x).view(np.uint32).reshape(-1) >> _DROPPED_BITS
-            self._weights += np.bincount(bins, np.square(gradient).reshape(-1), _BINS)
+            weights = np.square(gradient).reshape(-1)
+            self._weights += np.bincount(bins, weights + weights.mean() * _LEAST_WEIGHT, _BINS)
 
     def as_int16(self, limit: float) -> Quantization:
         """`limit` is a magnitude that the tensor cannot pass."""

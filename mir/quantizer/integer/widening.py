@@ -5,6 +5,7 @@ A tensor escapes int8 only if the ops that make it and those that read it are al
 
 from __future__ import annotations
 
+from mir import ops
 from mir.core.operation import Operation
 from mir.quantizer.integer.calibration import Calibration
 from mir.quantizer.integer.plan import Plan, can_widen, is_layer
@@ -12,10 +13,11 @@ from mir.quantizer.integer.plan import Plan, can_widen, is_layer
 _WORTH_A_LAYER = 0.02**2
 """The squared relative error of the outputs that widening one layer must save."""
 _PRICE_BETWEEN_LAYERS = 0.25
-_PRICE_AFTER_THE_LAST_LAYER = 0.01
-"""Of widening another op, where a layer costs 1. Decoding boxes is little work, and needs the precision."""
+"""Of widening another op, where a layer costs 1."""
+_PRICE_OF_DECODING = 1e-4
+"""For arithmetic after the last layer. It is little work, and a box in 256 steps misses a small object."""
 _MOST_WIDE_LAYERS = 0.25
-_RUINOUS = 0.15**2
+_RUINOUS = 0.06**2
 """A saving for which a layer is widened even past that share."""
 
 
@@ -57,5 +59,11 @@ def _prices(plan: Plan) -> dict[Operation, float]:
         users = (use.operation for result in op.outputs for use in result.uses)
         if any(user.sums_products or user in before_a_layer for user in users):
             before_a_layer.add(op)
-    others = {True: _PRICE_BETWEEN_LAYERS, False: _PRICE_AFTER_THE_LAST_LAYER}
-    return {op: 1.0 if is_layer(op) else others[op in before_a_layer] for op in plan.roles}
+
+    def price(op: Operation) -> float:
+        if is_layer(op):
+            return 1.0
+        is_decoding = op not in before_a_layer and isinstance(op, ops.Elementwise) and not op.is_bounded
+        return _PRICE_OF_DECODING if is_decoding else _PRICE_BETWEEN_LAYERS
+
+    return {op: price(op) for op in plan.roles}
