@@ -65,7 +65,9 @@ def sentences() -> list[str]:
 
 def classifier(name: str, pictures: list[Path], statistics: Any = IMAGENET) -> Case:
     def top1(results: Results, _: Results, labels: Sequence[int]) -> float:
-        return float(np.mean([logits.argmax() == label for (logits,), label in zip(results, labels, strict=True)]))
+        return float(
+            np.mean([logits.argmax() == label for (logits,), label in zip(results, labels, strict=True)])
+        )
 
     def sample(index: int) -> Feeds:
         return {"pixel_values": as_batch(cropped(pictures[index]), *statistics)}
@@ -99,8 +101,14 @@ def text_detector(pictures: list[Path]) -> Case:
         for top in range(5, 200, 55):
             font = ImageFont.load_default(int(rng.integers(14, 36)))
             text = sentences()[rng.integers(len(sentences()))][: rng.integers(4, 16)]
-            colours = {"fill": "white", "stroke_fill": "black"} if rng.integers(2) else {"fill": "black", "stroke_fill": "white"}
-            ImageDraw.Draw(page).text((int(rng.integers(60)), top), text, font=font, stroke_width=1, **colours)
+            colours = (
+                {"fill": "white", "stroke_fill": "black"}
+                if rng.integers(2)
+                else {"fill": "black", "stroke_fill": "white"}
+            )
+            ImageDraw.Draw(page).text(
+                (int(rng.integers(60)), top), text, font=font, stroke_width=1, **colours
+            )
         return {"x": as_batch(np.asarray(page), *HALVES)}
 
     def overlap(results: Results, floats: Results, _: Sequence[int]) -> float:
@@ -192,7 +200,14 @@ def rows_for(name: str, case: Case, folder: Path, peers: Sequence[str] = tuple(P
         results = floats if path == case.path else run_file(path, map(case.sample, tested), outputs)
         size = path.stat().st_size / case.path.stat().st_size
         score = f"{100 * case.score(results, floats, tested):.1f}"
-        return [f"{name}: {case.metric}", tool, score, f"{size:.2f}", layers, "" if seconds is None else f"{seconds:.0f}"]
+        return [
+            f"{name}: {case.metric}",
+            tool,
+            score,
+            f"{size:.2f}",
+            layers,
+            "" if seconds is None else f"{seconds:.0f}",
+        ]
 
     yield row("float", case.path, None)
     start = time.process_time()
@@ -217,9 +232,15 @@ def main() -> None:
         print(f"Skipped: give a folder of pictures.\n{__doc__}")
         return
     logging.disable(logging.WARNING)
-    pictures = sorted(path for path in Path(sys.argv[1]).iterdir() if path.suffix.lower() in (".jpeg", ".jpg"))
+    pictures = sorted(
+        path for path in Path(sys.argv[1]).iterdir() if path.suffix.lower() in (".jpeg", ".jpg")
+    )
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row for name in sys.argv[2:] or CASES for row in rows_for(name, CASES[name](pictures), Path(folder))]
+        rows = [
+            row
+            for name in sys.argv[2:] or CASES
+            for row in rows_for(name, CASES[name](pictures), Path(folder))
+        ]
     print(table(["model", "quantizer", "%", "size", "layers in int8", "CPU seconds"], rows))
     print(f"\n{hardware()}")
 

@@ -25,8 +25,12 @@ _SHOWN_FLOAT_OPS = 3
 
 @click.command("quantize")
 @model_argument
-@click.option("-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .mir or .c.")
-@click.option("--scheme", type=click.Choice(list(SCHEMES)), default="int8", show_default=True, help="What to round.")
+@click.option(
+    "-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .mir or .c."
+)
+@click.option(
+    "--scheme", type=click.Choice(list(SCHEMES)), default="int8", show_default=True, help="What to round."
+)
 @click.option(
     "--data",
     multiple=True,
@@ -41,7 +45,9 @@ _SHOWN_FLOAT_OPS = 3
     show_default=True,
     help="The type of the inputs and outputs.",
 )
-@click.option("--keep", multiple=True, metavar="NAME", help="Leave this op or scope in floats. Repeat it for more.")
+@click.option(
+    "--keep", multiple=True, metavar="NAME", help="Leave this op or scope in floats. Repeat it for more."
+)
 @click.option("--picture", type=PATH, help="Also draw each layer's effect: .svg, .png, .pdf, .dot or .html.")
 @json_option
 @preprocessing_options
@@ -68,7 +74,9 @@ def command(
     for path in filter(None, (output, picture)):
         writer_for(path)  # A wrong suffix is refused before the long work.
         if path.exists() and model.exists() and path.samefile(model):
-            raise MirError(f"{path} is the float model, which quantizing cannot give back. Choose another name.")
+            raise MirError(
+                f"{path} is the float model, which quantizing cannot give back. Choose another name."
+            )
     graph = editing.apply(reading.load(model))
     samples = Dataset(graph, data, preprocessing)
     small, report = quantize_with_report(graph, samples, scheme, strict=strict, io=io, keep=keep)
@@ -89,13 +97,20 @@ def command(
 
 def _print(report: Report) -> None:
     share = report.weight_bytes / max(report.float_weight_bytes, 1)
-    echo(f"Weights: {report.weight_bytes:,} bytes, {share:.2f} of the {report.float_weight_bytes:,} in floats")
-    echo("Layers: " + (", ".join(f"{count} in {dtype}" for dtype, count in report.layer_dtypes.items()) or "none"))
+    echo(
+        f"Weights: {report.weight_bytes:,} bytes, {share:.2f} of the {report.float_weight_bytes:,} in floats"
+    )
+    echo(
+        "Layers: "
+        + (", ".join(f"{count} in {dtype}" for dtype, count in report.layer_dtypes.items()) or "none")
+    )
     if report.left_float:
         heading("Left in floats")
         for reason, names in report.left_float.items():
             more = f" and {len(names) - _SHOWN_FLOAT_OPS} more" if len(names) > _SHOWN_FLOAT_OPS else ""
-            echo(f"  {counted(len(names), 'op')}, since {reason}: {', '.join(names[:_SHOWN_FLOAT_OPS])}{more}")
+            echo(
+                f"  {counted(len(names), 'op')}, since {reason}: {', '.join(names[:_SHOWN_FLOAT_OPS])}{more}"
+            )
     if not report.errors:
         echo("\nThe error was not measured. Give --data for that.")
         return
@@ -106,5 +121,8 @@ def _print(report: Report) -> None:
     table(((name, f"{error:.2%}") for name, error in report.errors.items()), right={1})
     if report.ranking:
         heading("Layers by their effect on the outputs")
-        rows = ((each.path, each.op_type, each.dtype, f"{each.effect:.2%}") for each in report.ranking[:_SHOWN_LAYERS])
+        rows = (
+            (each.path, each.op_type, each.dtype, f"{each.effect:.2%}")
+            for each in report.ranking[:_SHOWN_LAYERS]
+        )
         table(rows, header=("layer", "op", "type", "effect"), right={3})

@@ -23,6 +23,9 @@ Arithmetic = Literal["litert", "onnx", "pytorch"]
 - "pytorch": as "onnx", but it multiplies by the reciprocal of a result's scale, which decides ties.
 """
 
+SCHEME_KEY = "mir.quantization_scheme"
+"""The entry of a graph's metadata in which `mir.quantize` names its scheme."""
+
 _FLOAT32 = np.dtype(np.float32)
 _HALF_FLOATS = ("float16", "bfloat16")
 _HASHED_SCALES = 32

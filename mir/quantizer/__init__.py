@@ -9,6 +9,7 @@ from typing import get_args
 from mir import ops
 from mir.base.errors import MirError
 from mir.base.progress import progress
+from mir.core.quantization import SCHEME_KEY
 from mir.graph.graph import Graph, expect_graph
 from mir.passes import optimize
 from mir.passes.pipeline import STANDARD
@@ -89,6 +90,7 @@ def _quantize(
         calibrating, held_out = stored.split()
         job = Job(floats, calibrating, kept, strict, io)
         result = scheme.quantize(job)
+        result.metadata[SCHEME_KEY] = name
         return result, make_report(name, job, result, held_out, with_ranking=with_ranking)
 
 

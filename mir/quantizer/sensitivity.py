@@ -78,7 +78,9 @@ class Sensitivity:
         if value in parts or (op := value.producer) is None:
             factor = 1 / (self._norms[value] * len(parts) ** 0.5) if self._norms[value] else 0
             return np.broadcast_to(np.array(factor, value.dtype), array_of(value, tensors).shape)
-        operands = [self._spread(x, parts, tensors) if is_real(x) else array_of(x, tensors) for x in op.inputs]
+        operands = [
+            self._spread(x, parts, tensors) if is_real(x) else array_of(x, tensors) for x in op.inputs
+        ]
         return evaluate(op, operands)[0]
 
     def with_gradients(self, records: Iterable[Tensors]) -> Iterator[tuple[Tensors, Tensors]]:

@@ -45,4 +45,6 @@ def test_the_gradient_predicts_a_small_change(body):
     seed = rng.standard_normal(graph.outputs[0].shape, np.float32)
     gradient = backward(graph, tensors, {graph.outputs[0]: seed})[graph.inputs[0]]
     above, below = (mir.run(graph, {"x": x + step * change})["y"] for step in (1e-3, -1e-3))
-    assert np.sum(gradient * change) == pytest.approx(np.sum(seed * (above - below)) / 2e-3, rel=0.02, abs=0.02)
+    assert np.sum(gradient * change) == pytest.approx(
+        np.sum(seed * (above - below)) / 2e-3, rel=0.02, abs=0.02
+    )

@@ -19,7 +19,9 @@ def samples_for(graph, count=16, seed=0):
 
 def error_of(small, graph, run=mir.run, part=...):
     """Relative, on samples that did not calibrate."""
-    pairs = [(run(small, feeds)["y"][part], mir.run(graph, feeds)["y"][part]) for feeds in samples_for(graph, 8, 1)]
+    pairs = [
+        (run(small, feeds)["y"][part], mir.run(graph, feeds)["y"][part]) for feeds in samples_for(graph, 8, 1)
+    ]
     actual, expected = np.array(pairs).swapaxes(0, 1)
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
@@ -73,12 +75,15 @@ def test_channels_of_unlike_range_are_equalised(activation):
 
 
 def test_only_what_int8_ruins_is_widened():
-    graph = network(ops.Gelu, spread=200, depth=4)  # which no factor passes
+    graph = network(ops.Gelu, spread=1000, depth=4)  # which no factor passes
     samples = samples_for(graph)
     mixed, (strict, report) = mir.quantize(graph, samples), quantize_with_report(graph, samples, strict=True)
     assert layer_dtypes(mixed)[:2] == ["int16"] * 2 and layer_dtypes(mixed).count("int8") >= 9
     assert error_of(mixed, graph) < 0.1 < error_of(strict, graph)
-    assert report.ranking[0].path in ("blocks.0.expand", "blocks.0.filter") or report.ranking[0].op_type == "Gelu"
+    assert (
+        report.ranking[0].path in ("blocks.0.expand", "blocks.0.filter")
+        or report.ranking[0].op_type == "Gelu"
+    )
 
 
 @pytest.mark.parametrize("activation", [ops.Relu, ops.HardSwish, ops.HardSigmoid, ops.Silu, ops.Tanh])
@@ -158,7 +163,9 @@ def test_a_state_is_kept_and_calibrated_as_it_grows():
     )
     graph = build("%x: float32[1, 4]", body)
     samples = samples_for(graph, 24)
-    ours, theirs = (mir.compile(each, "interpreter").stream() for each in (mir.quantize(graph, samples), graph))
+    ours, theirs = (
+        mir.compile(each, "interpreter").stream() for each in (mir.quantize(graph, samples), graph)
+    )
     for feeds in samples[:10]:
         actual, expected = ours(feeds)["y"], theirs(feeds)["y"]
     np.testing.assert_allclose(actual, expected, rtol=0.1)

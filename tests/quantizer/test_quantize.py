@@ -21,7 +21,11 @@ from .test_integer import error_of, network, samples_for
     [
         (None, {}, "int8 needs samples"),
         ({"x": 0}, {}, "iterable of feed dicts"),
-        ([{"x": np.zeros((1, 4, 6, 6), np.float32)}, {"x": np.full((1, 4, 6, 6), np.nan, np.float32)}], {}, "sample 1.*NaN"),
+        (
+            [{"x": np.zeros((1, 4, 6, 6), np.float32)}, {"x": np.full((1, 4, 6, 6), np.nan, np.float32)}],
+            {},
+            "sample 1.*NaN",
+        ),
         ([{"x": np.zeros(3, np.float32)}], {}, "sample 0.*must have shape"),
         (None, {"scheme": "int4"}, "no scheme 'int4'.*int8"),
         (None, {"scheme": "dynamic", "io": "int8"}, "integer activations"),
@@ -64,7 +68,10 @@ def test_memory_does_not_grow_with_the_samples():
 
 def test_dynamic_needs_no_data_and_keeps_tied_weights_tied(tmp_path):
     graph, rng = mir.Graph(), np.random.default_rng(0)
-    weight, x = graph.constant(rng.standard_normal((40, 40), np.float32)), graph.input("x", "float32", (3, 40))
+    weight, x = (
+        graph.constant(rng.standard_normal((40, 40), np.float32)),
+        graph.input("x", "float32", (3, 40)),
+    )
     graph.output(graph.add(mir.ops.FullyConnected(graph.add(mir.ops.FullyConnected(x, weight)), weight)), "y")
     small, report = quantize_with_report(graph, scheme="dynamic")
     assert report.weight_bytes < 0.3 * report.float_weight_bytes and not report.errors
@@ -82,7 +89,11 @@ def test_the_command_reports_and_gives_the_same_file_twice(tmp_path, monkeypatch
         return CliRunner().invoke(main, ["quantize", "float.mir", "--data", "data.npy", *arguments])
 
     text = run("-o", "a.onnx", "--picture", "effects.dot")
-    assert text.exit_code == 0 and "2 samples that did not calibrate" in text.output and "blocks.0.filter" in text.output
+    assert (
+        text.exit_code == 0
+        and "2 samples that did not calibrate" in text.output
+        and "blocks.0.filter" in text.output
+    )
     assert "effect" in (tmp_path / "effects.dot").read_text()
     report = json.loads(run("-o", "b.onnx", "--json").stdout)
     assert report["errors"]["y"] < 0.06 and report["damage"] is None

@@ -23,6 +23,7 @@ from .nodes import OnnxGraph
 from .old_opsets import BASE_OPSET, check_types
 from .quantization import moves_stored_integers
 from .serialise import Serialiser
+from .unsigned import store_unsigned
 
 __all__ = ["check_companion", "count_operators", "write"]
 
@@ -39,6 +40,7 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     lower_quantization(
         graph, keep=lambda op: moves_stored_integers(op, is_qdq) or operator_for(op) is not None
     )
+    store_unsigned(graph)
     remove_dead_code(graph)  # which must not call for a newer opset
     model, body = _lower_at_default_opset(graph) if opset is None else _lower(graph, OnnxWriter(opset))
     serialiser = Serialiser(body)

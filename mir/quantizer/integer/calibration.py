@@ -21,6 +21,8 @@ from mir.quantizer.recording import Recorder, Tensors
 from mir.quantizer.sensitivity import error_effect, final_results, gradient_records
 
 _MOST_SAMPLES_FOR_EFFECTS = 48
+_MOST_EFFECT = 0.5**2
+"""Of one sample. The first order holds no further, and one that the model is unstable on must not decide."""
 
 
 class Calibration:
@@ -105,10 +107,14 @@ class Calibration:
         return np.asarray(steps * scale - array)
 
     def _measure(self, rounded: list[Value], tensors: Tensors, gradients: Tensors, share: float) -> None:
-        for value in rounded:
-            if value in gradients:
-                error = self._error(value, array_of(value, tensors))
-                self.effects[value] += error_effect(error, gradients[value]) * share
+        effects = {
+            x: error_effect(self._error(x, array_of(x, tensors)), gradients[x])
+            for x in rounded
+            if x in gradients
+        }
+        damping = _MOST_EFFECT / max(sum(effects.values()), _MOST_EFFECT)
+        for value, effect in effects.items():
+            self.effects[value] += effect * damping * share
         for op in self._plan.roles:
             if (layer := weighted_layer(op)) and (x := array_of(layer.x, tensors)).size:
                 rows = by_channel(x, channel_axis(op, x.ndim))

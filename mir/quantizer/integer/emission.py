@@ -71,7 +71,9 @@ class _Emitter:
         elif role is Role.JOINS:
             is_wide = self._wide >= set(self._plan.writers(op.output)) and self._is_read_wide(op.output)
             joint = self._calibration.quantization(op.output, 16 if is_wide else 8)
-            results = self._copy_keeping(op, [self._as(x, joint if is_real(x) else None) for x in op.inputs], joint)
+            results = self._copy_keeping(
+                op, [self._as(x, joint if is_real(x) else None) for x in op.inputs], joint
+            )
         else:
             results = (self._compute(op, 16 if op in self._wide else 8),)
         for old, new in zip(op.outputs, results, strict=True):
@@ -86,7 +88,9 @@ class _Emitter:
         twin.fresh_symbols = op.fresh_symbols
         return self._b.add_all(twin)
 
-    def _copy_keeping(self, op: Operation, operands: list[Value], quantization: Quantization | None) -> tuple[Value, ...]:
+    def _copy_keeping(
+        self, op: Operation, operands: list[Value], quantization: Quantization | None
+    ) -> tuple[Value, ...]:
         """Only the shape rules of ops that move elements pass a quantization on by themselves."""
         is_declared = not op.moves_elements and is_real(op.output)
         return self._copy(op, operands, quantization=quantization if is_declared else None)

@@ -7,7 +7,7 @@ back. Silu and HardSwish do not commute with that, so their gates get the factor
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,11 +24,13 @@ from mir.quantizer.layers import by_channel, channel_axis, grouped, ungrouped, w
 from mir.quantizer.recording import Recorder
 from mir.quantizer.sensitivity import gradient_records
 
-_STRENGTHS = (0.25, 0.5, 0.75, 0.9)
-"""Powers of the channels' ranges to try as factors. At 1, each channel would clip on every new maximum."""
+_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+"""Powers of the channels' ranges to try as factors."""
+_POWER = 2
+"""Factors follow this mean of the samples' extremes. Fitted to the maxima, they would clip on other data."""
 _LEAST_RANGE = 1 / 128
 """As a share of the widest channel's. A channel that the samples hardly woke may do more on other data."""
-_WORTH_A_GATE = 0.01**2
+_WORTH_A_GATE = 0.005**2
 """The squared relative error of the outputs that one more Mul must save."""
 _FACTOR_STEPS = 255
 """Factors lie on the grid of an int8 constant, so that a gate's Mul holds them exactly."""
@@ -41,6 +43,8 @@ class _Channels:
     axis: int
     low: Array = field(default_factory=lambda: np.zeros(()))
     high: Array = field(default_factory=lambda: np.zeros(()))
+    moments: Array = field(default_factory=lambda: np.zeros(()))
+    """The mean _POWER of each sample's least and greatest element."""
     mean_square: Array = field(default_factory=lambda: np.zeros(()))
     sensitivity: Array = field(default_factory=lambda: np.zeros(()))
     """The outputs' squared relative error for noise of variance 1."""
@@ -49,13 +53,16 @@ class _Channels:
         rows = by_channel(x, self.axis)
         if not rows.size:
             return
-        self.low, self.high = np.fmin(self.low, rows.min(1)), np.fmax(self.high, rows.max(1))
+        low, high = rows.min(1, initial=0).astype(np.float64), rows.max(1, initial=0).astype(np.float64)
+        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
+        self.moments = self.moments + np.array([-low, high]) ** _POWER * share
         self.mean_square = self.mean_square + np.einsum("ij,ij->i", rows, rows) * (share / rows.shape[1])
         slopes = np.zeros_like(rows[:, :1]) if gradient is None else by_channel(gradient, self.axis)
         self.sensitivity = self.sensitivity + np.einsum("ij,ij->i", slopes, slopes) * share
 
     def divide(self, factors: Array) -> None:
         self.low, self.high = self.low / factors, self.high / factors
+        self.moments = self.moments / factors**_POWER
         self.mean_square, self.sensitivity = self.mean_square / factors**2, self.sensitivity * factors**2
 
 
@@ -84,9 +91,10 @@ def equalize(job: Job) -> dict[Operation, Array]:
 
 def _best_factors(group: ChannelGroup, statistics: dict[Value, _Channels], plan: Plan) -> Array | None:
     """Those that the gradients predict to do best, counting both activations and weights; None for all 1."""
-    rounded = [_clamped(statistics[value], value) for value in _rounded_tensors(group, plan)]
-    spans = [each.high - each.low for each in rounded]
-    if not spans or not all(span.ndim and np.isfinite(span).all() and span.any() for span in spans):
+    values = [value for value in _rounded_tensors(group, plan) if statistics[value].moments.ndim]
+    rounded = [_clamped(statistics[value], value) for value in values]
+    spans = [_usual_span(statistics[value], value) for value in values]
+    if not spans or not all(np.isfinite(span).all() and span.any() for span in spans):
         return None
     ranges = np.max([span / span.max() for span in spans], axis=0).clip(_LEAST_RANGE)
     weights = [(op, np.abs(grouped(op, op.inputs[1].constant))) for op in group.readers]  # type: ignore[arg-type]
@@ -118,7 +126,12 @@ def _rounded_tensors(group: ChannelGroup, plan: Plan) -> Iterator[Value]:
 
 def _clamped(channels: _Channels, value: Value) -> _Channels:
     low, high = (bound.clip(*saturation_for(value)) for bound in (channels.low, channels.high))
-    return _Channels(channels.axis, low, high, channels.mean_square, channels.sensitivity)
+    return replace(channels, low=low, high=high)
+
+
+def _usual_span(channels: _Channels, value: Value) -> Array:
+    depth, height = channels.moments ** (1 / _POWER)
+    return np.asarray(height.clip(*saturation_for(value)) - (-depth).clip(*saturation_for(value)))
 
 
 def _apply(group: ChannelGroup, factors: Array) -> dict[Operation, Array]:

@@ -11,12 +11,12 @@ from mir.quantizer.integer.gates import Bounds
 _DROPPED_BITS = 18
 """The leading bits of a float32 number a bin. That leaves 5 of the fraction, so a bin is 3% wide at most."""
 _BINS = 1 << (32 - _DROPPED_BITS)
-_SHARES = 2.0 ** -np.arange(0, 6, 1 / 8)
+_SHARES = 2.0 ** -np.arange(-1, 6, 1 / 8)
 """Of the observed extreme, at which a range may end."""
-_CLIPPING_WEIGHT = 8.0
+_CLIPPING_WEIGHT = 2.0
 """Clipping errs to one side, so neighbours' errors add up where those of rounding cancel."""
-_LEAST_WEIGHT = float(__import__("os").environ.get("LW", 0.25))
-"""As a share of the mean. A transformer's outliers saturate what follows, so they matter without a gradient."""
+_UNSEEN = 1.4
+"""Other data goes further than the samples, so clipping is judged on elements this much larger."""
 _INT16_HEADROOM = 1.5
 _LEAST_SPAN = 1e-6
 
@@ -39,6 +39,8 @@ class Histogram:
         self._saturation = saturation
         self._is_saturated = [bool(np.all(np.isfinite(bound))) for bound in saturation]
         self._weights = np.zeros(_BINS)
+        self._root_extremes = np.zeros(2)  # summed over samples; by the root, rare outliers count little
+        self._count = 0
         self.low = self.high = 0.0
         self._clamped_low = self._clamped_high = 0.0
 
@@ -57,8 +59,12 @@ class Histogram:
         self._clamped_low, self._clamped_high = min(self._clamped_low, low), max(self._clamped_high, high)
         if gradient is not None:
             bins = np.ascontiguousarray(x).view(np.uint32).reshape(-1) >> _DROPPED_BITS
-            weights = np.square(gradient).reshape(-1)
-            self._weights += np.bincount(bins, weights + weights.mean() * _LEAST_WEIGHT, _BINS)
+            weights = np.bincount(bins, np.square(gradient).reshape(-1), _BINS)
+            if 0 < (total := weights.sum()) < np.inf:
+                self._weights += weights / total  # so that one unstable sample cannot outweigh the rest
+                live = _centres(np.flatnonzero(weights))
+                self._root_extremes += np.sqrt([-live.min(initial=0), live.max(initial=0)])
+                self._count += 1
 
     def as_int16(self, limit: float) -> Quantization:
         """`limit` is a magnitude that the tensor cannot pass."""
@@ -70,15 +76,21 @@ class Histogram:
         filled = filled[filled % (_BINS // 2) != 0]  # zero is exact
         if not may_clip or not filled.size:
             return int8_over(self._clamped_low, self._clamped_high)
-        centres = (
-            ((2 * filled.astype(np.uint32) + 1) << (_DROPPED_BITS - 1)).view(np.float32).astype(np.float64)
-        )
-        centres, weights = centres.clip(self._clamped_low, self._clamped_high), self._weights[filled]
-        lows = self._clamped_low * (_SHARES[:1] if self._is_saturated[0] else _SHARES)
-        highs = self._clamped_high * (_SHARES[:1] if self._is_saturated[1] else _SHARES)
-        below = np.maximum(lows[:, None] - centres, 0) ** 2 @ weights
-        above = np.maximum(centres - highs[:, None], 0) ** 2 @ weights
+        centres, weights = _centres(filled).clip(self._clamped_low, self._clamped_high), self._weights[filled]
+        lows = self._clamped_low * (np.ones(1) if self._is_saturated[0] else _SHARES)
+        highs = self._clamped_high * (np.ones(1) if self._is_saturated[1] else _SHARES)
+        stretch = [1 if is_fixed else _UNSEEN for is_fixed in self._is_saturated]
+        below = np.maximum(lows[:, None] - centres * stretch[0], 0) ** 2 @ weights
+        above = np.maximum(centres * stretch[1] - highs[:, None], 0) ** 2 @ weights
         rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * weights.sum()
         errors = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
+        # A transformer's outliers come in every sample. They saturate what follows, so they have no gradient.
+        usual_low, usual_high = (self._root_extremes / self._count) ** 2
+        errors[-lows < min(usual_low, -lows[0])] = errors[:, highs < min(usual_high, highs[0])] = np.inf
         low, high = np.unravel_index(np.argmin(errors), errors.shape)
         return int8_over(float(lows[low]), float(highs[high]))
+
+
+def _centres(bins: Array) -> Array:
+    bits = (2 * bins.astype(np.uint32) + 1) << (_DROPPED_BITS - 1)
+    return np.asarray(bits.view(np.float32).astype(np.float64))

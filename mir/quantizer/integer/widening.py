@@ -10,7 +10,7 @@ from mir.core.operation import Operation
 from mir.quantizer.integer.calibration import Calibration
 from mir.quantizer.integer.plan import Plan, can_widen, is_layer
 
-_WORTH_A_LAYER = 0.02**2
+_WORTH_A_LAYER = 0.015**2
 """The squared relative error of the outputs that widening one layer must save."""
 _PRICE_BETWEEN_LAYERS = 0.25
 """Of widening another op, where a layer costs 1."""
