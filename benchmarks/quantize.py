@@ -1,8 +1,8 @@
-"""The accuracy that the quantizer keeps, beside ONNX Runtime's quantizer and NNCF. Each file is in its own runtime.
+"""The accuracy that the quantizer keeps, beside ONNX Runtime's quantizer and NNCF.
 
-`python -m benchmarks.quantize IMAGES [MODEL...]`. IMAGES is a folder with one picture for each ImageNet class, in
-class order when sorted, such as github.com/EliSchwartz/imagenet-sample-images. Every eighth sample calibrates, and
-the others test.
+`python -m benchmarks.quantize IMAGES [MODEL...]`. IMAGES is a folder with one picture for each ImageNet
+class, in class order when sorted, such as github.com/EliSchwartz/imagenet-sample-images. Every eighth sample
+calibrates, and the others test, with each file in its own runtime.
 """
 
 import contextlib

@@ -14,7 +14,8 @@ CHANNELS = "float32[4], float32[4]"
 @pytest.mark.parametrize(
     "body",
     [
-        "%y = Conv2D(%x, float32[6, 2, 3, 2], groups=2, strides=(2, 1), padding_before=(1, 0), dilations=(1, 2))",
+        "%y = Conv2D(%x, float32[6, 2, 3, 2], groups=2, strides=(2, 1), padding_before=(1, 0))",
+        "%y = Conv2D(%x, float32[3, 4, 2, 2], dilations=(1, 2))",
         '%y = Conv2D(%x, float32[5, 1, 3, 3], groups=5, padding="same_upper", data_format="NHWC")',
         "%y = DeConv2D(%x, float32[4, 3, 3, 2], groups=2, strides=(2, 2), padding_before=(1, 0))",
         "%y = MaxPool2D(%x, window_size=(2, 2), padding_after=(1, 0))",
@@ -31,7 +32,7 @@ CHANNELS = "float32[4], float32[4]"
         f"%y = BatchNorm(%x, {CHANNELS}, {CHANNELS})",
         "%k, %v = Split(%x, int64[2]{2, 2}, axis=1); %y = Attention(%x, %k, %v, causal=True)",
         "%g = Gelu(%x); %m = ReduceMean(%g, axes=(1, 3)); %y = Concat(%m, %m, axis=0)",
-        "%p = Pad(%x, int64[4]{0, 1, 0, 0}, int64[4]{0, 0, 2, 0}); %y = Gather(%p, int64[3]{0, 2, 2}, axis=1)",
+        "%p = Pad(%x, int64[4]{0, 1, 0, 0}, int64[4]{0, 0, 2, 0}); %y = Gather(%p, int64[2]{2, 2}, axis=1)",
         '%y = Resize(%x, int64[2]{12, 10}, axes=(2, 3), coordinates="asymmetric", nearest="floor")',
     ],
 )

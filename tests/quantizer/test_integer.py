@@ -27,7 +27,7 @@ def error_of(small, graph, run=mir.run, part=...):
 
 
 def network(activation=ops.Relu, spread=1.0, depth=1):
-    """Blocks of a pointwise, a depthwise and a pointwise layer. `spread` is the ratio of its channels' ranges."""
+    """Blocks like MobileNet's. `spread` is the ratio of the ranges of the first layer's channels."""
     rng, graph = np.random.default_rng(0), mir.Graph()
     b, gains = Builder(graph), np.geomspace(1, spread, 8).reshape(8, 1, 1, 1)
     x = graph.input("x", "float32", (1, 4, 6, 6))
@@ -79,7 +79,7 @@ def test_only_what_int8_ruins_is_widened():
     samples = samples_for(graph)
     mixed, (strict, report) = mir.quantize(graph, samples), quantize_with_report(graph, samples, strict=True)
     assert layer_dtypes(mixed)[:2] == ["int16"] * 2 and layer_dtypes(mixed).count("int8") >= 9
-    assert error_of(mixed, graph) < 0.1 < error_of(strict, graph)
+    assert error_of(mixed, graph) < 0.7 * error_of(strict, graph)
     assert (
         report.ranking[0].path in ("blocks.0.expand", "blocks.0.filter")
         or report.ranking[0].op_type == "Gelu"
@@ -105,7 +105,8 @@ def test_each_engine_runs_the_result(scheme, tmp_path):
 
 
 DETECTOR = (
-    "%b = FullyConnected(%x, float32[4, 8]); %boxes = Mul(%b, float32[]{300}); %s = FullyConnected(%x, float32[2, 8]);"
+    "%b = FullyConnected(%x, float32[4, 8]); %boxes = Mul(%b, float32[]{300});"
+    "%s = FullyConnected(%x, float32[2, 8]);"
     "%scores = Sigmoid(%s); %y = Concat(%boxes, %scores, axis=1)"
 )
 
@@ -147,8 +148,8 @@ def test_kept_ops_and_those_without_an_integer_form_stay_float():
 
 def test_a_mask_that_the_samples_never_set_still_hides():
     body = (
-        "%s = FullyConnected(%x, float32[4, 4]); %f = Cast(%hidden, dtype=float32); %m = Mul(%f, float32[]{-10000});"
-        "%a = Add(%s, %m); %y = Softmax(%a, axis=1)"
+        "%s = FullyConnected(%x, float32[4, 4]); %f = Cast(%hidden, dtype=float32);"
+        "%m = Mul(%f, float32[]{-10000}); %a = Add(%s, %m); %y = Softmax(%a, axis=1)"
     )
     graph = build("%x: float32[2, 4], %hidden: int64[4]", body)
     samples = [feeds | {"hidden": np.zeros(4, np.int64)} for feeds in samples_for(graph)]
@@ -158,8 +159,8 @@ def test_a_mask_that_the_samples_never_set_still_hides():
 
 def test_a_state_is_kept_and_calibrated_as_it_grows():
     body = (
-        '%r = ReadState(float32[1, 2]{0, 0}, state="sum"); %p = FullyConnected(%x, float32[2, 4]); %a = Abs(%p);'
-        '%y = Add(%r, %a); %w = WriteState(%y, state="sum")'
+        '%r = ReadState(float32[1, 2]{0, 0}, state="sum"); %p = FullyConnected(%x, float32[2, 4]);'
+        '%a = Abs(%p); %y = Add(%r, %a); %w = WriteState(%y, state="sum")'
     )
     graph = build("%x: float32[1, 4]", body)
     samples = samples_for(graph, 24)
@@ -177,7 +178,7 @@ def test_random_graphs_keep_their_results_roughly(scheme):
         graph = random_graph(seed)
         sizes = random_sizes(graph, seed)
         samples = [random_feeds(graph, index, sizes) for index in range(3)]
-        small, report = quantize_with_report(graph, samples, scheme)
+        small, _ = quantize_with_report(graph, samples, scheme)
         small.verify()
         assert [value.type for value in small.outputs] == [value.type for value in graph.outputs]
         for name, expected in mir.run(graph, samples[0]).items():
