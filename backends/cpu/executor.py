@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from mir.base.cores import usable_cores
 from mir.base.errors import MirError, printable
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.importing.cached import remember_import
 from mir.runtime.executor import Executor, Feeds, Hook, Timing
 from mir.runtime.feeds import assumes_too_much, bind_inputs
 
+from .compilation import executable_for
 from .ir.plan import interpreter
 from .ir.views import Array, symbols_of
-from .lowering.planner import has_unknown_ops, make_plan
-from .lowering.prepare import prepare
 from .runtime.executable import Executable
-from .runtime.library import Workspace, build, runtime_for
+from .runtime.library import Workspace, runtime_for
 from .runtime.stage import Call, FallbackError
-from .runtime.toolchain import find_toolchain, usable_cores
+from .runtime.toolchain import find_toolchain
 
 _MOST_THREADS = 1024
 
@@ -39,6 +40,7 @@ class CpuExecutor(Executor):
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
         self._executables = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
+        remember_import(graph)
         self._runtime = runtime_for(self._toolchain)
         self._warned: set[tuple[str, ...]] = set()
         self._idle_workspaces: list[Workspace] = []
@@ -50,14 +52,7 @@ class CpuExecutor(Executor):
         graph = self.graph.copy() if inner else self.graph
         for name in inner:
             graph.output(graph.value(name))
-        if has_unknown_ops(graph):
-            interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
-        executable = Executable(make_plan(prepare(graph), self._toolchain.target))
-        stages = list(executable.stages())
-        addresses = build(self._toolchain, (code for stage in stages for code in stage.codes))
-        for stage in stages:
-            stage.link(addresses)
-        return executable
+        return executable_for(graph, self._toolchain)
 
     def run(
         self,

@@ -9,6 +9,7 @@ from mir.core.weights import loaded
 from mir.graph.builder import Builder
 
 from .ops.node import Lowered, Node, lowers
+from .reader import REGISTERED_OPS
 
 Maker = TypeVar("Maker", bound=Callable[..., Lowered])
 
@@ -28,6 +29,7 @@ def register(op_type: str, domain: str = "") -> Callable[[Maker], Maker]:
                 inputs.pop()
             return maker(*inputs, **{name: loaded(node.get(name)) for name in node.attributes.values})
 
+        REGISTERED_OPS.add(op_type)
         return maker
 
     return record

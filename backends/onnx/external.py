@@ -17,6 +17,8 @@ DATA_MAGIC = b"mir weights "
 """How a data file of mir's starts. The digest of its tensors follows."""
 DIGEST_KEY = "mir.external_data_digest"
 """Under which the model's metadata repeats that digest."""
+INLINE = "\0inline"
+"""The location of the weights that `split_model` took out of the model's own file. No file has this name."""
 
 
 class AbsentFileError(MirError):
@@ -26,16 +28,29 @@ class AbsentFileError(MirError):
 class ExternalData:
     """The files that a model may read: those in its folder, and below."""
 
-    def __init__(self, model: Path | None, digest: str | None = None) -> None:
+    def __init__(self, model: Path | None, inline: MappedFile | None = None) -> None:
+        self.digest: str | None = None
+        """What the model's metadata says that its data file holds."""
         self._model = model
-        self._digest = digest
-        self._files: dict[str, MappedFile | None] = {}
+        self._files: dict[str, MappedFile | None] = {} if inline is None else {INLINE: inline}
+        self._asked: dict[str, None] = dict.fromkeys(self._files)
+
+    def file(self, name: str) -> MappedFile | None:
+        """None if it is empty."""
+        if name not in self._files:
+            self._files[name] = map_file(path) if (path := self._find(name)).stat().st_size else None
+        return self._files[name]
+
+    def names(self) -> list[str]:
+        """The locations that the model has named, even of absent files."""
+        return list(self._asked)
 
     def region(self, location: str, offset: int, length: int) -> Callable[[], Array]:
         """A function that gives those bytes of a file."""
-        if location not in self._files:
-            self._files[location] = self._map(self._find(location))
-        file = self._files[location]
+        self._asked[location] = None
+        file = self.file(location)
+        if file and location != INLINE:
+            self._check_digest(file, location)
         if offset + length > (size := len(file or b"")):
             with located(f"its data file '{location}'"):
                 check_model_file(self._find(location))
@@ -45,15 +60,13 @@ class ExternalData:
             )
         return lambda: np.frombuffer(file.view() if file else b"", np.uint8, length, offset)
 
-    def _map(self, path: Path) -> MappedFile | None:
-        if not path.stat().st_size:
-            return None
-        file = map_file(path)
-        if self._digest is not None and file[: len(DATA_MAGIC)] == DATA_MAGIC:
-            expected = DATA_MAGIC + self._digest.encode()
+    def _check_digest(self, file: MappedFile, location: str) -> None:
+        if self.digest is not None and file[: len(DATA_MAGIC)] == DATA_MAGIC:
+            expected = DATA_MAGIC + self.digest.encode()
             if file[: len(expected)] != expected:
-                raise MirError(f"{path} holds the weights of another model. Put this model's own there.")
-        return file
+                raise MirError(
+                    f"{self._find(location)} holds the weights of another model. Put this model's own there."
+                )
 
     def _find(self, location: str) -> Path:
         outside = MirError(

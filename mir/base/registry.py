@@ -12,10 +12,16 @@ Group = Literal["readers", "writers", "executors", "lowerings", "oracles", "runn
 
 
 @functools.cache
-def _entry_points(group: Group) -> dict[str, EntryPoint]:
+def _installed() -> Any:
+    """The entry points of every package, which are slow to list."""
     from importlib.metadata import entry_points  # slow to import
 
-    return {entry.name: entry for entry in entry_points(group=f"mir.{group}")}
+    return entry_points()
+
+
+@functools.cache
+def _entry_points(group: Group) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in _installed().select(group=f"mir.{group}")}
 
 
 def names(group: Group) -> list[str]:

@@ -96,6 +96,21 @@ class Operation(Traits):
         self._set_attributes(attributes)
         self.validate()
 
+    @classmethod
+    def unchecked(cls, inputs: list[Value], keywords: Mapping[str, Any]) -> Self:
+        """As the constructor, for keywords that an op of this class has accepted and completed already."""
+        op = object.__new__(cls)
+        fields = vars(op)
+        fields.update(arithmetic="litert", graph=None, outputs=(), fresh_symbols=(), _inputs=inputs)
+        fields.update(keywords, _previous=None, _next=None, _position=0)
+        given = fields.pop("quantization", None)
+        fields["quantizations"] = () if given is None else op._as_quantizations(given)
+        return op
+
+    def detached(self) -> Self:
+        """Its attributes alone, with no operands and in no graph, for code that must not hold the model."""
+        return self.unchecked([], {"name": self.name, "origin": self.origin, **self.attributes})
+
     def validate(self) -> None:
         """Check, and complete, what the annotations alone cannot."""
 

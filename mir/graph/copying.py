@@ -10,6 +10,7 @@ from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.ops import Constant
 from mir.symbolic.constraints.constraint_set import ConstraintSet
 
 
@@ -79,7 +80,10 @@ def restore(record: _GraphRecord) -> Graph:
     for stored in record.inputs:
         define(graph.typed_input(None, stored.type), stored)
     for op_class, operands, keywords, fresh_symbols, results in record.operations:
-        op = op_class(*(values[name] for name in operands), **keywords)
+        inputs = [values[name] for name in operands]
+        op = op_class.unchecked(inputs, keywords) if op_class.is_builtin else op_class(*inputs, **keywords)
+        if isinstance(op, Constant):
+            op.validate()  # unpickling makes an array writable
         op.fresh_symbols = fresh_symbols
         graph.add_typed(op, [result.type for result in results])
         for value, stored in zip(op.outputs, results, strict=True):
@@ -91,6 +95,11 @@ def restore(record: _GraphRecord) -> Graph:
 
 def copy_graph(graph: Graph, symbol_sources: dict[str, str] | None = None) -> Graph:
     """An exact copy: types and constraints are taken over, not inferred again."""
+    return restore(snapshot(graph, symbol_sources))
+
+
+def snapshot(graph: Graph, symbol_sources: dict[str, str] | None = None) -> _GraphRecord:
+    """A record that no later edit of the graph changes."""
     if symbol_sources is None:
         symbol_sources = copy.copy(graph.symbol_sources)
     record = flatten(graph)._replace(symbol_sources=symbol_sources)
@@ -98,7 +107,7 @@ def copy_graph(graph: Graph, symbol_sources: dict[str, str] | None = None) -> Gr
         stored.keywords.update(
             {name: copy_graph(body, symbol_sources) for name, body in op.subgraphs.items()}
         )
-    return restore(record)
+    return record
 
 
 def with_interface(graph: Graph, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mir.base.errors import MirError, located
 from mir.core.types import Shape, ShapeLike, as_shape
 from mir.graph.graph import Graph
+from mir.symbolic.dim import bounds
 
 
 class ReadOptions:
@@ -33,6 +34,14 @@ class ReadOptions:
     @property
     def has_shapes(self) -> bool:
         return bool(self._shapes)
+
+    @property
+    def identity(self) -> str:
+        """Equal only for equal choices."""
+        shapes = {
+            name: [repr((size, bounds(size))) for size in shape] for name, shape in self._shapes.items()
+        }
+        return repr((shapes, self._weights, self._signature))
 
     def input_shape(self, name: str, declared: ShapeLike | None) -> Shape | None:
         """The shape that the user gave for an input, else the one in the file."""

@@ -164,8 +164,9 @@ class Cast(Unary):
     saturate: bool = False
     """Whether what a float8 type cannot hold becomes its largest value, not infinity or NaN."""
 
-    def validate(self) -> None:
-        self.is_discontinuous = not is_float(self.dtype)
+    @property
+    def is_discontinuous(self) -> bool:  # type: ignore[override]
+        return not is_float(self.dtype)
 
 
 class Binary(Elementwise, abstract=True):

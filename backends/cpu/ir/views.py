@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -55,18 +54,6 @@ def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
-
-
-def release_pages(array: Array) -> None:
-    """Takes an array that is mapped from a file out of resident memory. It stays readable."""
-    owner: Any = array
-    while owner is not None and not isinstance(owner, mmap.mmap):
-        owner = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
-    if owner is None or not memoryview(owner).readonly or not hasattr(mmap, "MADV_DONTNEED"):
-        return
-    first, end = np.lib.array_utils.byte_bounds(array)
-    start = first - np.frombuffer(owner, np.uint8).ctypes.data
-    owner.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, end - first)
 
 
 @dataclass(eq=False)

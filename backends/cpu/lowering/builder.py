@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mir.base.limits import MAX_FILL_BYTES
+from mir.base.mapping import release_pages
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.visitor import Visitor
@@ -30,7 +32,6 @@ from ..ir.views import (
     Shape,
     TensorView,
     estimate,
-    release_pages,
     symbols_of,
 )
 
@@ -43,6 +44,10 @@ class NoKernelError(Exception):
 
 def _unfused(node: Apply) -> Function:
     return ROUNDED_MUL if node.function is MUL and node.dtype.kind == "f" else node.function
+
+
+def _derived(make: Callable[..., Array], sizes: Shape, dtype: DType, symbols: Mapping[str, int]) -> Array:
+    return np.asarray(make(*(evaluate(size, symbols) for size in sizes))).astype(dtype)
 
 
 def known(view: TensorView) -> Array:
@@ -128,11 +133,11 @@ class Builder(Visitor[Lowered]):
     def table(
         self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX
     ) -> TensorView:
-        """A vector that depends on sizes alone. It is made as soon as they are known."""
+        """A vector that depends on sizes alone. It is made as soon as they are known.
 
-        def derive(symbols: Mapping[str, int]) -> Array:
-            return np.asarray(make(*(evaluate(size, symbols) for size in sizes))).astype(dtype)
-
+        `make` is cached with the model, so it is a module's function, or a partial one.
+        """
+        derive = functools.partial(_derived, make, sizes, dtype)
         if estimate(length) * dtype.itemsize > MAX_FILL_BYTES:
             raise NoKernelError("its table of positions would be huge")
         if all(isinstance(size, int) for size in sizes):

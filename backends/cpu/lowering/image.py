@@ -24,19 +24,21 @@ class ImageLowering(LayoutLowering):
             raise NoKernelError("its C kernel does no antialiasing, cropping or keeping of the aspect ratio")
         view = self.views[op.x] if op.mode == "nearest" else self.floats(op.x)
         scales = self.constant(op.target).tolist() if op.target.known_dtype.kind == "f" else None
-        nearest = {}
+        nearest, settings = {}, op.detached()
         for at, axis in enumerate(op.axes):
             scale = None if scales is None else Fraction(scales[at])
             sizes = (view.shape[axis], op.output.dims[axis])
             if sizes[0] == sizes[1] and op.coordinates != "tf_half_pixel_for_nn" and scale in (None, 1):
                 continue
             if op.mode == "nearest":
-                nearest[axis] = self.table(partial(_nearest, op, scale), sizes, sizes[1])
+                nearest[axis] = self.table(
+                    partial(_nearest, settings, scale, op.target.dtype == FLOAT), sizes, sizes[1]
+                )
                 continue
             operands = []
             for tap in range(_TAPS[op.mode]):
-                cells = self.table(partial(_tap, op, scale, _CELLS, tap), sizes, sizes[1], INDEX)
-                weights = self.table(partial(_tap, op, scale, _WEIGHTS, tap), sizes, sizes[1], FLOAT)
+                cells = self.table(partial(_tap, settings, scale, _CELLS, tap), sizes, sizes[1], INDEX)
+                weights = self.table(partial(_tap, settings, scale, _WEIGHTS, tap), sizes, sizes[1], FLOAT)
                 taken = self.take(view, {axis: cells})
                 operands += [taken, along(weights, axis, taken)]
             view = self.compute(_weighted_sum, *operands)
@@ -52,9 +54,9 @@ def _stretch(scale: Fraction | None, size: int, resized: int) -> Stretch:
     return Stretch(0, size, resized, scale or Fraction(resized or 1, size or 1))
 
 
-def _nearest(op: ops.Resize, scale: Fraction | None, size: int, resized: int) -> Array:
+def _nearest(op: ops.Resize, scale: Fraction | None, is_float32: bool, size: int, resized: int) -> Array:
     stretch = _stretch(scale, size, resized)
-    precision = FLOAT if op.target.dtype == FLOAT else DOUBLE
+    precision = FLOAT if is_float32 else DOUBLE
     return nearest_cells(op, stretch, source_coordinates(op, stretch), precision)
 
 

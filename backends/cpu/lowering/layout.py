@@ -128,9 +128,7 @@ class LayoutLowering(Builder):
         if op.output.known_dtype.kind != "i":
             raise NoKernelError("it counts in floats")
         (start,), (step,), (count,) = self.sizes(op.start), self.sizes(op.step), op.output.dims
-        return self.table(
-            lambda a, b, n: a + b * np.arange(n), (start, step, count), count, op.output.known_dtype
-        )
+        return self.table(_counted, (start, step, count), count, op.output.known_dtype)
 
     def take(self, view: TensorView, tables: dict[int, TensorView]) -> TensorView:
         """A new tensor that takes, along each of some axes, the positions in a vector."""
@@ -158,3 +156,7 @@ def from_channels_last(op: ops.Spatial, view: TensorView) -> TensorView:
 def _padded_positions(mode: str, size: int, before: int, after: int) -> Array:
     positions: Array = np.pad(np.arange(size), (before, after), mode)  # type: ignore[call-overload]
     return positions
+
+
+def _counted(start: int, step: int, count: int) -> Array:
+    return start + step * np.arange(count)

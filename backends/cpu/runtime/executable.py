@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mir.base.errors import MirError
+from mir.core.operation import Operation
+from mir.graph.graph import Graph
 from mir.runtime.executor import Timing
 from mir.symbolic.constraints.constraint_set import ConstraintSet
 from mir.symbolic.dim import Dim
@@ -24,31 +26,65 @@ _REMEMBERED_SIZES = 128
 Symbols = tuple[tuple[str, int], ...]
 
 
+class _InterpretedOp(NamedTuple):
+    """An `Interpreted` that holds on to nothing of the model but its op."""
+
+    graph: Graph
+    """Of that op alone."""
+    name: str
+    operands: tuple[Storage, ...]
+    results: tuple[Storage, ...]
+    reason: str
+    finds_sizes: bool
+    subgraphs: list[Executable]
+
+    @staticmethod
+    def of(item: Interpreted) -> _InterpretedOp:
+        op, graph = item.op, Graph()
+        twin = op.copy_with_inputs([graph.typed_input(None, operand.type) for operand in op.inputs])
+        twin.fresh_symbols = op.fresh_symbols
+        graph.add_typed(twin, [result.type for result in op.outputs])
+        name, subgraphs = op.name or op.output.name, list(map(Executable, item.subplans))
+        return _InterpretedOp(
+            graph, name, item.operands, item.results, item.reason, item.finds_sizes, subgraphs
+        )
+
+    @property
+    def op(self) -> Operation:
+        return self.graph.operations[0]
+
+
 class Executable:
+    """Between `tabulate` and `link` of its stages it is plain data, which the cache keeps."""
+
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._outputs = plan.inputs, plan.outputs
         self._items = [
-            Stage(item.steps, item.live_out) if isinstance(item, Compiled) else item for item in plan.items
-        ]
-        self._subgraph_executables = {
-            item.op: [Executable(subplan) for subplan in item.subplans]
+            Stage(item.steps, item.live_out) if isinstance(item, Compiled) else _InterpretedOp.of(item)
             for item in plan.items
-            if isinstance(item, Interpreted)
-        }
+        ]
         self._computed = {
             buffer for item in self._items if isinstance(item, Stage) for buffer in item.results
         }
         self._dead_after = self._last_uses()
-        self._sizes = functools.lru_cache(_REMEMBERED_SIZES)(
-            functools.partial(_checked_sizes, plan.graph.constraint_set)
-        )
+        self._constraints = plan.graph.constraint_set
+        self._remembered: dict[Symbols, Sizes] = {}
 
     def stages(self) -> Iterator[Stage]:
         """Every stage, those of subgraphs included."""
-        yield from (item for item in self._items if isinstance(item, Stage))
-        for subgraph_executables in self._subgraph_executables.values():
-            for subgraph_executable in subgraph_executables:
-                yield from subgraph_executable.stages()
+        for item in self._items:
+            if isinstance(item, Stage):
+                yield item
+            else:
+                for subgraph in item.subgraphs:
+                    yield from subgraph.stages()
+
+    def _sizes(self, symbols: Symbols) -> Sizes:
+        if (sizes := self._remembered.get(symbols)) is None:
+            if len(self._remembered) >= _REMEMBERED_SIZES:
+                self._remembered = {}
+            sizes = self._remembered[symbols] = _checked_sizes(self._constraints, symbols)
+        return sizes
 
     def _last_uses(self) -> list[list[Buffer]]:
         seen = {place.buffer for place in self._outputs}
@@ -81,19 +117,16 @@ class Executable:
             x if place.buffer in self._computed else _owned(x) for place, x in zip(self._outputs, results)
         ]
 
-    def _evaluate(self, item: Interpreted, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
+    def _evaluate(self, item: _InterpretedOp, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
         op = item.op
-        if item.subplans:
-            subgraphs = [
-                functools.partial(each.run, call, symbols=sizes.symbols)
-                for each in self._subgraph_executables[op]
-            ]
+        if item.subgraphs:
+            subgraphs = [functools.partial(each.run, call, symbols=sizes.symbols) for each in item.subgraphs]
             if (results := run_control(op, subgraphs, operands, call.iterations)) is not None:
                 return results
         start = time.perf_counter()
         results = interpreter().evaluate(op, operands)
         if call.timings is not None:
-            name, taken = op.name or op.output.name, time.perf_counter() - start
+            name, taken = item.name, time.perf_counter() - start
             call.timings.append(Timing((op.type_name,), name, taken, None, "interpreter", item.reason))
         return results
 
@@ -109,7 +142,7 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
     return Sizes(dict(symbols))
 
 
-def _with_found(symbols: Mapping[str, int], item: Interpreted, results: Sequence[Any]) -> dict[str, int]:
+def _with_found(symbols: Mapping[str, int], item: _InterpretedOp, results: Sequence[Any]) -> dict[str, int]:
     """Adds the sizes that depended on the op's data."""
     found = dict(symbols)
     for value, result in zip(item.op.outputs, results, strict=True):

@@ -7,12 +7,13 @@ import functools
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..codegen.emitter import StepCode, header_text
 from ..ir.views import aligned_empty
-from .cache import load_library
+from .cache import cached_library, library_key, load_library
 from .toolchain import Toolchain
 
 FAILED, PAUSED = 1, 2
@@ -24,19 +25,33 @@ _MOST_PARTS = 8
 _STEPS_IN_A_PART = 16
 
 
-def build(toolchain: Toolchain, codes: Iterable[StepCode]) -> dict[str, int]:
-    """Compiles each distinct step, and returns the addresses of the functions by their text."""
+class Build(NamedTuple):
+    """What names the library of some steps in the cache, and how many functions each of its tables has."""
+
+    key: str
+    table_lengths: tuple[int, ...]
+
+    def addresses(self, library: ctypes.CDLL | None = None) -> list[int] | None:
+        """Those of all its functions. None if the library has left the cache."""
+        if not self.table_lengths:
+            return []
+        if (library := library or cached_library(self.key)) is None:
+            return None
+        tables = (ctypes.c_size_t * length for length in self.table_lengths)
+        return [
+            address for at, table in enumerate(tables) for address in table.in_dll(library, f"steps_{at}")
+        ]
+
+
+def build(toolchain: Toolchain, codes: Iterable[StepCode]) -> tuple[Build, dict[str, int], list[int]]:
+    """Compiles each distinct step. Also returns the functions' numbers by their text, and their addresses."""
     distinct = list({code.text: code for code in codes}.values())
     count = min(-(-len(distinct) // _STEPS_IN_A_PART), _MOST_PARTS)
     parts = [distinct[at::count] for at in range(count)]
-    if not parts:
-        return {}
-    library = load_library(toolchain, [_source(at, part) for at, part in enumerate(parts)])
-    addresses = {}
-    for at, part in enumerate(parts):
-        table = (ctypes.c_size_t * len(part)).in_dll(library, f"steps_{at}")
-        addresses.update({code.text: address for code, address in zip(part, table)})
-    return addresses
+    sources = [_source(at, part) for at, part in enumerate(parts)]
+    built = Build(library_key(toolchain, sources), tuple(map(len, parts)))
+    numbers = {code.text: at for at, code in enumerate(code for part in parts for code in part)}
+    return built, numbers, (built.addresses(load_library(toolchain, sources)) if parts else None) or []
 
 
 def _source(part: int, codes: Sequence[StepCode]) -> str:
@@ -57,7 +72,8 @@ class Runtime:
         self._new_pool = library.mir_pool
         self._new_pool.restype = pointer
         self._forget_pools()
-        os.register_at_fork(after_in_child=self._forget_pools)  # a child inherits no threads
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_pools)  # a child inherits no threads
 
     def _forget_pools(self) -> None:
         self._pools: dict[int, int | None] = {1: None}

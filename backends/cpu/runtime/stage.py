@@ -17,16 +17,27 @@ from ..codegen.emitter import emit
 from ..ir.arena import Lifetimes
 from ..ir.formula import Literal, Load
 from ..ir.steps import Step
-from ..ir.views import ALIGNMENT, Array, Buffer, TensorView
+from ..ir.views import ALIGNMENT, Array, Buffer, Shape, TensorView
 from .library import FAILED, MOST_TASKS, PAUSED, Runtime, Workspace
 
 
 class FallbackError(Exception):
     """The compiled code cannot answer this call, so the interpreter must give the result or the error."""
 
-    def __init__(self, reason: str, step: Step | None = None) -> None:
+    def __init__(self, reason: str, step: StepSummary | None = None) -> None:
         super().__init__(reason)
         self.op_names = {name for _, name in step.sources} if step else set()
+
+
+class StepSummary(NamedTuple):
+    """What profiles, messages and the check for empty tensors need of a step that has been compiled."""
+
+    sources: tuple[tuple[str, str], ...]
+    kernel: str
+    flops: Size
+    target_shape: Shape | None
+    operand_shapes: tuple[Shape, ...]
+    """Of the operands that must not be empty while the target has elements."""
 
 
 class Call(NamedTuple):
@@ -106,7 +117,8 @@ class Stage:
     """Steps that run in one call into C. Buffers that do not outlive it lie in the arena."""
 
     def __init__(self, steps: Sequence[Step], live_out: Collection[Buffer]) -> None:
-        self.steps = steps
+        self.steps = [_summary(step) for step in steps]
+        self._scratch_sizes = [step.kernel.scratch for step in steps if step.kernel]
         self.codes = [emit(step) for step in steps]
         self._slots = [buffer for code in self.codes for buffer in code.buffers]
         written = dict.fromkeys(step.target.buffer for step in steps if step.target)
@@ -120,23 +132,26 @@ class Stage:
             if not (buffer in inner or buffer.is_known):
                 self.passed.setdefault(buffer, []).append(slot)
 
-    def link(self, addresses: Mapping[str, int]) -> None:
-        """Takes the addresses of the built functions, and prepares the tables that no size changes."""
+    def tabulate(self, numbers: Mapping[str, int]) -> None:
+        """Takes the numbers of the built functions, and keeps only tables: it is plain data from here on."""
         self._sizes: dict[Size, int] = {}
-        codes = self.codes
+        codes, self.codes = self.codes, []
         first_slots = itertools.accumulate((len(code.buffers) for code in codes), initial=0)
         first_sizes = itertools.accumulate((len(code.sizes) for code in codes), initial=0)
-        functions = (addresses[code.text] for code in codes)
-        self._steps = np.array([(*row, 0) for row in zip(functions, first_slots, first_sizes)], np.intp)
+        self._places = list(zip((numbers[code.text] for code in codes), first_slots, first_sizes))
         self._tasks = self._numbered(code.tasks for code in codes)
         self._arguments = self._numbered(size for code in codes for size in code.sizes)
-        self._scratch = self._numbered(step.kernel.scratch for step in self.steps if step.kernel)
-        views = (view for step in self.steps for view in (step.target, *_needed_operands(step)) if view)
-        self._extents = self._numbered({size for view in views for size in view.shape})
+        self._scratch = self._numbered(self._scratch_sizes)
+        shapes = (shape for step in self.steps for shape in (step.target_shape or (), *step.operand_shapes))
+        self._extents = self._numbered({size for shape in shapes for size in shape})
         self._buffers = list(dict.fromkeys(self._slots))
         self._buffer_bytes = self._numbered(buffer.size * buffer.dtype.itemsize for buffer in self._buffers)
-        self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
         self._derived = [buffer for buffer in self._buffers if buffer.derive]
+
+    def link(self, addresses: Sequence[int]) -> None:
+        """Takes the addresses that the functions have in this process."""
+        self._steps = np.array([(addresses[number], *firsts, 0) for number, *firsts in self._places], np.intp)
+        self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
 
     def _numbered(self, sizes: Iterable[Size]) -> Array:
         """The index of each in the stage's table of distinct sizes."""
@@ -194,25 +209,26 @@ class Stage:
         )
 
 
-def _needed_operands(step: Step) -> list[TensorView]:
-    """The operands that must not be empty while the target has elements."""
-    return list(filter(None, step.kernel.operands)) if step.kernel and not step.kernel.takes_empty else []
+def _summary(step: Step) -> StepSummary:
+    shape = step.target.shape if step.target else None
+    if (kernel := step.kernel) is None:
+        is_copy = isinstance(step.formula, Load) and not step.formula.operands
+        kind = "copy" if is_copy else "fill" if isinstance(step.formula, Literal) else "loop"
+        return StepSummary(step.sources, kind, 0, shape, ())
+    needed = () if kernel.takes_empty else tuple(view.shape for view in kernel.operands if view)
+    return StepSummary(step.sources, kernel.function, kernel.flops, shape, needed)
 
 
-def _has_work(step: Step, sizes: Sizes) -> bool:
-    if step.target is None:
+def _has_work(step: StepSummary, sizes: Sizes) -> bool:
+    if step.target_shape is None:
         return True
-    if any(sizes(size) <= 0 for size in step.target.shape):
+    if any(sizes(size) <= 0 for size in step.target_shape):
         return False
-    if any(0 in map(sizes, view.shape) for view in _needed_operands(step)):
+    if any(0 in map(sizes, shape) for shape in step.operand_shapes):
         raise FallbackError(f"an operand of {step.sources[0][0]} is empty", step)
     return True
 
 
-def _timing(step: Step, seconds: float, sizes: Sizes) -> Timing:
+def _timing(step: StepSummary, seconds: float, sizes: Sizes) -> Timing:
     types, names = zip(*step.sources)
-    if step.kernel is None:
-        is_copy = isinstance(step.formula, Load) and not step.formula.operands
-        kind = "copy" if is_copy else "fill" if isinstance(step.formula, Literal) else "loop"
-        return Timing(types, names[0], seconds, kernel=kind)
-    return Timing(types, names[0], seconds, sizes(step.kernel.flops) or None, step.kernel.function)
+    return Timing(types, names[0], seconds, sizes(step.flops) or None, step.kernel)

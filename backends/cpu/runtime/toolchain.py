@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib.util
 import os
 import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from mir.base.cores import usable_cores
 from mir.base.errors import MirError
 from mir.base.progress import progress
 
@@ -29,7 +30,8 @@ _NATIVE = (("-march=native",), ("-mcpu=native",), ())
 
 _INSTALL = (
     "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
-    " or set CC to its path. The 'interpreter' back end needs no compiler."
+    " or run pip install 'mir-nn[compiler]', which brings the ziglang package's, or set CC to its path."
+    " The 'interpreter' back end needs no compiler."
 )
 
 
@@ -42,6 +44,8 @@ class Toolchain:
 
     def build(self, sources: Sequence[str], library: Path) -> None:
         """Compiles the sources side by side, as C even if CC is a C++ driver, and links them."""
+        from concurrent.futures import ThreadPoolExecutor  # slow to import
+
         files = [library.with_name(f"part{at}.c") for at in range(len(sources))]
         for file, source in zip(files, sources):
             file.write_text(source, encoding="utf-8")
@@ -62,18 +66,21 @@ class Toolchain:
             )
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def find_toolchain() -> Toolchain:
-    """The compiler named by CC, or else the first of cc, gcc and clang."""
+    """The compiler named by CC, or else the first of cc, gcc and clang, or else the ziglang package's."""
     named = _words("CC") or ()
     path = next(filter(None, map(shutil.which, named[:1] or ["cc", "gcc", "clang"])), None)
+    if path is None and not named and (zig := _zig()):
+        return _probe((zig, "cc"), _words("MIR_CFLAGS"))
     if path is None:
         missing = f"CC names '{named[0]}', which was not found" if named else "none was found on PATH"
         raise MirError(f"The 'cpu' back end needs a C compiler, and {missing}. {_INSTALL}")
     return _probe((path, *named[1:]), _words("MIR_CFLAGS"))
+
+
+def _zig() -> str | None:
+    spec = importlib.util.find_spec("ziglang")
+    return shutil.which("zig", path=os.path.dirname(spec.origin)) if spec and spec.origin else None
 
 
 def _words(variable: str) -> tuple[str, ...] | None:

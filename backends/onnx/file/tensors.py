@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from mir.base.errors import MirError
 from mir.base.limits import MAX_DIM, MAX_SPARSE_ELEMENTS
 from mir.core.types import Array, DType, as_shape
-from mir.core.weights import LazyArray, MissingArray, loaded
+from mir.core.weights import LazyArray, MissingArray, PackedArray, loaded, packed_bits
 from mir.importing.attributes import UnsupportedError
 
 from ..external import AbsentFileError, ExternalData
@@ -126,6 +126,8 @@ def _read_external(
         region = files.region(entries.get("location", ""), int(offset), byte_count)
     except AbsentFileError as error:
         return MissingArray(dtype, shape, str(error))
+    if packed_bits(dtype):
+        return PackedArray(dtype, shape, region)
     return LazyArray(dtype, shape, lambda: _from_bytes(region(), dtype, shape))
 
 

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_the_entry_used_longest_ago_goes_first(folder, monkeypatch):
     os.utime(used, (1, 1))
     os.utime(unused, (2, 2))
     load(5)
-    monkeypatch.setattr(cache, "SIZE_LIMIT", used.stat().st_size * 5 // 2)
+    monkeypatch.setattr("mir.base.cache.size_limit", lambda: used.stat().st_size * 5 // 2)
     load(7)
     assert (used.exists(), unused.exists(), len(list(folder.iterdir()))) == (True, False, 2)
 
@@ -76,9 +77,10 @@ def test_it_works_without_a_folder(tmp_path, monkeypatch):
 def test_without_a_compiler_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     c = Cases()
     c.check(c.Neg(c.data([1])))
-    with pytest.raises(mir.MirError, match="apt install gcc"):
+    with pytest.raises(mir.MirError, match=r"apt install gcc.*mir-nn\[compiler\]"):
         mir.compile(c.graph)
     np.testing.assert_array_equal(*mir.run(c.graph, c.feeds()).values(), [-1])
 

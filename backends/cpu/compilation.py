@@ -1,0 +1,59 @@
+"""A graph as an executable: from the cache if it is there, else compiled and put there."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mir.base import cache
+from mir.base.mapping import release_pages
+from mir.graph.fingerprint import Fingerprint, fingerprint
+from mir.graph.graph import Graph
+
+from .ir.plan import interpreter
+from .runtime.executable import Executable
+from .runtime.library import Build, build
+from .runtime.toolchain import Toolchain
+
+
+def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
+    if (source := fingerprint(graph)) is None:
+        executable, _, addresses = _compile(graph, toolchain)
+        return _linked(executable, addresses)
+    key = cache.key_of("executable", source.digest, toolchain.fingerprint)
+    if (cached := _cached(key, source)) is not None:
+        return cached
+    executable, built, addresses = _compile(graph, toolchain)
+    if cache.store(key, (executable, built), source.files):
+        cached = _cached(key, source)  # its weights are mapped, so processes share them
+    for file in source.files:
+        release_pages(np.asarray(memoryview(file)))
+    return cached or _linked(executable, addresses)
+
+
+def _cached(key: str, source: Fingerprint) -> Executable | None:
+    if (found := cache.fetch(key, source.files)) is None:
+        return None
+    executable, built = found
+    addresses = built.addresses()
+    return None if addresses is None else _linked(executable, addresses)
+
+
+def _linked(executable: Executable, addresses: list[int]) -> Executable:
+    for stage in executable.stages():
+        stage.link(addresses)
+    return executable
+
+
+def _compile(graph: Graph, toolchain: Toolchain) -> tuple[Executable, Build, list[int]]:
+    # Importing these takes longer than the rest of a cached start.
+    from .lowering.planner import has_unknown_ops, make_plan
+    from .lowering.prepare import prepare
+
+    if has_unknown_ops(graph):
+        interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
+    executable = Executable(make_plan(prepare(graph), toolchain.target))
+    stages = list(executable.stages())
+    built, numbers, addresses = build(toolchain, (code for stage in stages for code in stage.codes))
+    for stage in stages:
+        stage.tabulate(numbers)
+    return executable, built, addresses
