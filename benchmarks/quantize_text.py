@@ -23,12 +23,11 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALIBRATION, TEST = (24, 128), (8, 256)
 """How many passages, of how many tokens."""
 ROWS = {
-    "weights4": ("weights4", False, {}),
-    "weights4, with data": ("weights4", True, {}),
-    "weights4, strict, with data": ("weights4", True, {"strict": True}),
-    "weights8": ("weights8", False, {}),
-    "float16, with data": ("float16", True, {}),
+    "weights4": ("weights4", False),
+    "weights4, with data": ("weights4", True),
+    "weights8": ("weights8", False),
 }
+"""Each scheme, and whether it is given the calibration text."""
 
 
 def passages(tokens: np.ndarray, count: int, length: int) -> list[np.ndarray]:
@@ -66,9 +65,9 @@ def rows_for(text: str, names: Sequence[str], folder: Path) -> Iterator[list[str
     length = {1: torch.export.Dim("length", max=4096)}
     graph = mir.load(torch.export.export(model, (torch.from_numpy(tests[0]),), dynamic_shapes=(length,)))
     for name in names:
-        scheme, has_data, options = ROWS[name]
+        scheme, has_data = ROWS[name]
         start = time.process_time()
-        small = mir.quantize(graph, calibration if has_data else None, scheme, **options)
+        small = mir.quantize(graph, calibration if has_data else None, scheme)
         seconds = time.process_time() - start
         mir.save(small, path := folder / "model.onnx")
         session = onnxruntime.InferenceSession(path)

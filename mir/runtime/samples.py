@@ -90,6 +90,8 @@ def _integer_range(value: Value, sizes: Mapping[str, int]) -> tuple[int, int]:
         return 0, max(min(_size_or_one(rows, sizes) for rows in tables) - 1, 0)
     if value.quantization is not None or value.known_dtype.itemsize <= 2:
         limits = ml_dtypes.iinfo(value.known_dtype)
+        if value.quantization is not None and _must_be_positive(value):
+            return min(max(value.quantization.zero_point) + 1, int(limits.max)), int(limits.max)
         return int(limits.min), int(limits.max)
     if any(other.shape == value.shape and holds_tokens(other) for other in value.graph.inputs):
         return 1, 1  # What comes with each token, and indexes nothing, is its mask.

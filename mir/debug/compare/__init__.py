@@ -4,9 +4,11 @@ One side is the *reference*, and the other the *subject*. In the order of a comp
 
     inputs      makes the same feeds for both
     record      runs the reference, and keeps its tensors on disk
-    run         runs the subject, and shows each tensor to
+    run         does so step after step, and has
+    subject     run the other side, and show each tensor to
     match       which looks for its counterpart among the recorded ones, asking
-    tolerance   whether two tensors agree
+    measure     how far two tensors are apart, and
+    tolerance   whether they then agree
     verdict     drops false mismatches once the run is over, and checks the outputs
     report      gives the result as data, text and a picture
 """

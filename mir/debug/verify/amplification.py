@@ -32,12 +32,13 @@ def is_amplified_rounding(subject_run: SubjectRun, fault: Pair, operations: Sequ
     That is so for an ill-conditioned op, and for one that feeds its own rounding back, as an LSTM does.
     """
     graph, recording, target = subject_run.reference, subject_run.recorded.recording, fault.reference
+    has_steps = fault.tolerance.is_requantized and any(map(_rounds_inside, operations))
     # On equal operands, an op that only compares or copies has no excuse.
-    if target.type.containers or all(op.is_discontinuous or op.moves_elements for op in operations):
+    is_exact = not has_steps and all(op.is_discontinuous or op.moves_elements for op in operations)
+    if is_exact or target.type.containers:
         return False
     inner = {result for op in operations for result in op.outputs}
     operands = [x for op in operations for x in op.inputs if x in recording and x not in inner]
-    has_steps = fault.tolerance.is_requantized and any(map(_repeats, operations))
     feeds = {value.name: recording[value] for value in graph.inputs if value in recording}
     rng, executor = np.random.default_rng(0), compile(graph, "interpreter")
 
@@ -86,9 +87,14 @@ def with_noise(array: Array, rng: np.random.Generator) -> Array:
 
 
 def _with_steps(array: Array, rng: np.random.Generator) -> Array:
-    moved = array.astype(np.int64) + rng.integers(-1, 1, array.shape, endpoint=True)
+    step = 256 if array.dtype.itemsize == 2 else 1  # 16-bit kernels use coefficients as coarse as 8-bit ones.
+    moved = array.astype(np.int64) + step * rng.integers(-1, 1, array.shape, endpoint=True)
     return np.asarray(np.clip(moved, *finite_range(array.dtype)).astype(array.dtype))
 
 
-def _repeats(op: Operation) -> bool:
-    return bool(op.subgraphs) or isinstance(op, ops.Recurrent | ops.IntegerLSTM)
+def _rounds_inside(op: Operation) -> bool:
+    """Whether its fixed-point kernel rounds more than its result: a state, coordinates, a table, or the
+    operands that it compares."""
+    is_iterated = bool(op.subgraphs) or isinstance(op, ops.Recurrent | ops.IntegerLSTM)
+    is_coarse = is_iterated or isinstance(op, ops.Resize) or op.is_transcendental or op.is_discontinuous
+    return is_coarse and any(x.quantization for x in op.inputs)
