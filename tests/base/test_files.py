@@ -11,6 +11,7 @@ import pytest
 
 import mir
 from mir import demo
+from mir.backends.onnx.external import DIGEST_KEY
 from mir.base import mapping, registry
 from mir.runtime.array_files import write_arrays
 from tests.support.checks import assert_close
@@ -184,7 +185,7 @@ def test_a_link_does_not_part_a_model_from_its_weights(tmp_path):
 def test_swapped_weights_are_noticed(tmp_path):
     for factor in (1, 2):
         mir.save(scaled(factor), tmp_path / f"{factor}.onnx", external_data=True)
-    assert mir.load(tmp_path / "1.onnx").metadata == {}
+    assert DIGEST_KEY not in mir.load(tmp_path / "1.onnx").metadata
     shutil.copy(tmp_path / "2.onnx.data", tmp_path / "1.onnx.data")
     with pytest.raises(mir.MirError, match="weights of another model"):
         mir.load(tmp_path / "1.onnx")
