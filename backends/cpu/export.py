@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +12,36 @@ from mir.base.errors import MirError
 from mir.graph.graph import Graph
 from mir.graph.states import expose_states
 from mir.passes.raise_quantization import raise_quantization
+from mir.passes.rounding import set_rounding
 from mir.symbolic.dim import evaluate
 
-from .codegen.standalone import Standalone
-from .ir.plan import Interpreted, Plan, interpreter
+from .embedded.cores import CORES
+from .embedded.lowering import EmbeddedLowering
+from .ir.plan import interpreter
 from .ir.target import Target
 from .ir.views import C_TYPES, Array, symbols_of
 from .lowering.planner import make_plan
 from .lowering.prepare import prepare
+from .standalone.files import Standalone
+from .standalone.header import ROUNDED_OTHERWISE, summary
 
 _TARGET = Target(lanes=16, registers=16, exported=True)
 
 
-def write(graph: Graph, path: Path) -> None:
-    """The C names start with the file's: `kws.c` defines `kws_run`, and `kws.h` `KWS_ARENA_BYTES`."""
+def write(
+    graph: Graph,
+    path: Path,
+    *,
+    target: str | None = None,
+    rounding: str | None = None,
+    self_test: bool = False,
+) -> None:
+    """The C names start with the file's: `kws.c` defines `kws_run`, and `kws.h` `KWS_ARENA_BYTES`.
+
+    With a `target` or a `rounding`, quantized ops that ONNX or PyTorch compute in floats take fixed point.
+    """
+    if target is not None and target not in CORES:
+        raise MirError(f"target must be one of {', '.join(CORES)}, not {target!r}.")
     header = path.with_suffix(".h")
     if re.search(r'["\\\x00-\x1f]|\?\?', header.name):
         raise MirError("C cannot include a header of this name. Use one without quotes, backslashes or '??'.")
@@ -33,16 +49,24 @@ def write(graph: Graph, path: Path) -> None:
     prefix = prefix if prefix[:1].isalpha() else f"model_{prefix}".rstrip("_")
 
     _check_signature(graph)
-    exposed = expose_states(graph)[0] if graph.states else graph
-    _check_signature(exposed)
-    prepared = prepare(exposed)
+    _check_signature(expose_states(graph)[0] if graph.states else graph)
+    prepared = prepare(graph)
     raise_quantization(prepared, interface=True)  # so that the header gives the scales of integer tensors
-    plan = make_plan(prepared, _TARGET)
-    _check_all_compiled(plan)
-    code = Standalone(plan, prefix, _initial_states(graph))
-    header.write_text(code.header(), encoding="utf-8")
+    rounds_otherwise = (target or rounding) is not None and set_rounding(prepared, rounding)
+    exposed = expose_states(prepared)[0] if prepared.states else prepared
+    plan = make_plan(exposed, _TARGET, functools.partial(EmbeddedLowering, CORES[target or "generic"]))
+    code = Standalone(plan, prefix, _initial_states(prepared), target, prepared if self_test else None)
+    notes = [ROUNDED_OTHERWISE] * rounds_otherwise
+    if any(op.arithmetic == "tflite_micro" for op in prepared.walk()):
+        notes.append("It rounds as TFLite Micro does.")
+    header.write_text(code.header(notes), encoding="utf-8")
     with path.open("w", encoding="utf-8") as out:
         code.write_source(out, header.name)
+
+
+def describe(path: Path) -> str:
+    """What `mir convert` says of the written file."""
+    return summary(path.with_suffix(".h").read_text(encoding="utf-8"))
 
 
 def check_companion(header: Path, source: Path) -> None:
@@ -75,15 +99,3 @@ def _check_signature(graph: Graph) -> None:
             raise MirError(
                 f"'{value.name}' is {value.type}, which C has no type for. Convert the model to float32."
             )
-
-
-def _check_all_compiled(plan: Plan) -> None:
-    left = [item for item in plan.items if isinstance(item, Interpreted)]
-    counts = Counter((item.op.type_name, item.reason) for item in left)
-    lines = []
-    for item in left:
-        if count := counts.pop((item.op.type_name, item.reason), 0):
-            lines.append(f"  {item.op.label}{f' and {count - 1} more' * (count > 1)}: {item.reason}")
-    if lines:
-        advice = "Cut them off with 'mir extract', or run the model with the 'cpu' back end."
-        raise MirError("\n".join(["the model holds ops that cannot be exported to C:", *lines, advice]))

@@ -14,7 +14,7 @@ from mir.cli.options import PATH, Feeding, Reading, feeding_options, model_argum
 from mir.cli.terminal import counted, echo, missing_weights, op_count
 from mir.core.types import Array
 from mir.graph.graph import Graph
-from mir.graph.save import operators_in, writer_for
+from mir.graph.save import description_of, operators_in, writer_for
 from mir.passes.io_layout import with_io_layout
 
 Stages = Sequence[Sequence[str] | None]
@@ -42,6 +42,12 @@ Stages = Sequence[Sequence[str] | None]
     "--verify/--no-verify", default=True, help="Run the written file beside MODEL.  [default: verify]"
 )
 @click.option("--opset", type=int, metavar="N", help="The ONNX opset.  [default: the lowest that fits]")
+@click.option(
+    "--target",
+    type=click.Choice(["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55", "generic"], case_sensitive=False),
+    help="The core that a .c output is for.  [default: any, with the compiler's vectors for floats]",
+)
+@click.option("--self-test", is_flag=True, help="Add a function to a .c output that checks its build.")
 @feeding_options
 @editing_options
 @reading_options
@@ -54,6 +60,8 @@ def command(
     io_layout: str | None,
     verify: bool,
     opset: int | None,
+    target: str | None,
+    self_test: bool,
     feeding: Feeding,
     editing: Editing,
     reading: Reading,
@@ -69,6 +77,8 @@ def command(
         chosen.append(f"to_{layout.lower()}")
     if opset is not None and not is_onnx:
         raise click.UsageError("--opset is for an .onnx output.")
+    if (target or self_test) and output.suffix.lower() != ".c":
+        raise click.UsageError("--target and --self-test are for a .c output.")
     writer_for(output)  # A wrong suffix is refused before the long work.
 
     source = editing.apply(reading.load(model))
@@ -82,7 +92,8 @@ def command(
     optimize &= output.suffix.lower() not in (".tflite", ".circle")
     stages = [*([chosen] if chosen else []), *([None] if optimize else [])]
     graph = _optimized(source, stages)
-    options = {} if opset is None else {"opset": opset}
+    given = {"opset": opset, "target": target, "self_test": self_test or None}
+    options = {name: value for name, value in given.items() if value is not None}
     if verify:
         verdict = _save_verified(source, stages, graph, output, options, feeds, feeding.seed or 0)
     else:
@@ -93,6 +104,8 @@ def command(
     count = op_count(graph) if (written := operators_in(output)) is None else written
     change = f", from {op_count(source):,}" if stages else ""
     echo(f"Wrote {output}: {counted(count, 'op')}{change}{f'; {verdict}' if verify else ''}")
+    for line in description_of(output):
+        echo(line)
 
 
 def _optimized(graph: Graph, stages: Stages, verify: Mapping[str, Array] | bool = False) -> Graph:

@@ -86,9 +86,12 @@ class Reading:
     shapes: dict[str, Shape]
     weights: Path | None
     signature: str | None
+    rounding: str | None
 
     def load(self, model: Path) -> Graph:
-        return mir.load(model, shapes=self.shapes, weights=self.weights, signature=self.signature)
+        return mir.load(
+            model, shapes=self.shapes, weights=self.weights, signature=self.signature, rounding=self.rounding
+        )
 
     def load_second(self, model: Path, first: Graph) -> Graph:
         """The other model of a pair. It takes the given shapes too, under its own names and layout."""
@@ -188,6 +191,11 @@ reading_options = bundle_options(
     shape_option,
     click.option("--weights", type=PATH, help="The weights of a two-file model, if they are not beside it."),
     click.option("--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"),
+    click.option(
+        "--rounding",
+        type=click.Choice(["litert", "tflite-micro"]),
+        help="Whose integers quantized ops give.  [default: those of the model's format]",
+    ),
 )
 
 

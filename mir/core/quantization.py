@@ -14,10 +14,11 @@ from mir.base.errors import MirError
 from mir.core.types import Array, DType, Shape, as_dtype, finite_range, is_integer
 from mir.core.weights import LazyArray, MissingArray, loaded, read_only
 
-Arithmetic = Literal["litert", "onnx", "pytorch"]
+Arithmetic = Literal["litert", "tflite_micro", "onnx", "pytorch"]
 """How an op computes on quantized tensors.
 
 - "litert": in the fixed point of LiteRT's reference kernels.
+- "tflite_micro": in that of TFLite Micro's, which round some ops otherwise.
 - "onnx": it dequantizes its operands, computes in floats, and rounds half to even into the results that it
   gives a quantization. Its other results are floats. Products of 8-bit tensors are summed in integers.
 - "pytorch": as "onnx", but it multiplies by the reciprocal of a result's scale, which decides ties.

@@ -50,6 +50,12 @@ def operators_in(path: Path) -> int | None:
     return None if count is None else int(count(path))
 
 
+def description_of(path: Path) -> list[str]:
+    """The lines that the writer's module has to say of a written file, if it has a `describe`."""
+    describe = getattr(sys.modules[writer_for(path).__module__], "describe", None)
+    return describe(path).splitlines() if describe else []
+
+
 def svg_of(graph: Graph) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.svg")

@@ -28,10 +28,19 @@ def load(
     shapes: Mapping[str, ShapeLike] | None = None,
     weights: PathLike | None = None,
     signature: str | None = None,
+    rounding: str | None = None,
 ) -> Graph:
-    """Read a model from a file, a Paddle folder, an `onnx.ModelProto` or an `ExportedProgram`."""
+    """Read a model from a file, a Paddle folder, an `onnx.ModelProto` or an `ExportedProgram`.
+
+    `rounding` is "litert" or "tflite-micro": ops on quantized tensors then give that runtime's integers.
+    """
     shapes = _given_shapes({} if shapes is None else shapes)
-    return _read(source, ReadOptions(shapes, None if weights is None else as_path(weights), signature))
+    graph = _read(source, ReadOptions(shapes, None if weights is None else as_path(weights), signature))
+    if rounding is None:
+        return graph
+    from mir.passes.rounding import rounded_as
+
+    return rounded_as(graph, rounding)
 
 
 def load_beside(source: PathLike | object, peer: Graph) -> Graph:

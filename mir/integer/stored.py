@@ -43,7 +43,7 @@ def clip_bounds(
     scheme: Quantization, low: float | None, high: float | None, arithmetic: Arithmetic
 ) -> tuple[int, int]:
     """The stored integers between which a Relu or Clip keeps a tensor that has one scale."""
-    if arithmetic == "litert" and scheme.dtype.kind in "iu":
+    if arithmetic in ("litert", "tflite_micro") and scheme.dtype.kind in "iu":
         return Scaling(scheme.dtype, np.float32(scheme.scale[0]), scheme.zero_point[0]).clip_bounds(low, high)
     reals = np.array([-np.inf if low is None else low, np.inf if high is None else high], scheme.real_dtype)
     first, last = scheme.quantize(reals, reciprocal=arithmetic == "pytorch").astype(np.int64).tolist()

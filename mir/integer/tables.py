@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,12 +17,12 @@ from mir.integer.fixed_point import (
     Multiplier,
     Scaling,
     high_product,
-    requantize_multiplier,
     round_half_away,
     scaling_of,
     shift_right,
 )
-from mir.integer.functions import exp_of_negative, inverse_sqrt, saturate
+from mir.integer.functions import exp_of_negative, inverse_sqrt, logistic, saturate, tanh
+from mir.integer.sigmoid import TablePosition, table_sigmoid, table_tanh
 
 Function = Callable[[Array], Array]
 _SEGMENTS = 512
@@ -37,7 +38,7 @@ def unary_table(op: Operation) -> Array:
     if x.dtype.itemsize > 2:
         op.reject(f"has no kernel for quantized {x.dtype} tensors.")
     with np.errstate(all="ignore"):
-        return result.store(_Steps(x, result).visit(op))
+        return result.store((_MicroSteps if op.arithmetic == "tflite_micro" else _Steps)(x, result).visit(op))
 
 
 class SoftmaxTable(NamedTuple):
@@ -107,18 +108,17 @@ class _Steps(Visitor[Array]):
         op.reject("has no kernel for quantized tensors. Run the `dequantize` pass to compute it in floats.")
 
     def visit_Relu(self, op: ops.Relu) -> Array:
-        return self._clipped(0, None)
+        return self._clipped(op, 0, None)
 
     def visit_Clip(self, op: ops.Clip) -> Array:
-        return self._clipped(op.min, op.max)
+        return self._clipped(op, op.min, op.max)
 
     def visit_Abs(self, op: ops.Abs) -> Array:
-        return self._rescaled(np.abs(self.steps))
+        return slope_multiplier(op).apply(np.abs(self.steps))
 
     def visit_LeakyRelu(self, op: ops.LeakyRelu) -> Array:
-        slope = Multiplier.of(float(self.x.scale) * abs(op.alpha) / float(self.result.scale))
-        below = slope.apply(self.steps) * (-1 if op.alpha < 0 else 1)
-        return np.where(self.steps < 0, below, self._rescaled(self.steps))
+        below = slope_multiplier(op, abs(op.alpha)).apply(self.steps) * (-1 if op.alpha < 0 else 1)
+        return np.where(self.steps < 0, below, slope_multiplier(op).apply(self.steps))
 
     def visit_HardSwish(self, op: ops.HardSwish) -> Array:
         if self.is_wide:
@@ -136,14 +136,10 @@ class _Steps(Visitor[Array]):
     def visit_Sigmoid(self, op: ops.Sigmoid) -> Array:
         if not self.is_wide:
             return self._sampled(lambda x: 1 / (1 + _exp(-x)))
-        rising = self._wide_sigmoid(op, 9, 0x7FFF << 10)
-        return np.asarray(np.where(self.steps >= 0, rising + 512, (1 << 25) - rising + 511) >> 10)
+        return table_sigmoid(TablePosition.of(op).apply(self.steps))
 
     def visit_Tanh(self, op: ops.Tanh) -> Array:
-        if not self.is_wide:
-            return self._sampled(_tanh)
-        rising = self._wide_sigmoid(op, 8, 0xFFFF << 8) - (1 << 23)
-        return np.asarray(np.where(self.steps >= 0, rising + 128, 127 - rising) >> 8)
+        return table_tanh(TablePosition.of(op).apply(self.steps)) if self.is_wide else self._sampled(_tanh)
 
     def visit_Elu(self, op: ops.Elu) -> Array:
         return self._sampled(lambda x: np.where(x < 0, op.alpha * _expm1(x), x))
@@ -172,12 +168,9 @@ class _Steps(Visitor[Array]):
         to_result = Multiplier.of(1 / float(np.sqrt(self.x.scale) * self.result.scale))
         return np.where(self.steps > 0, Multiplier(to_result.mantissa, to_result.shift - 20).apply(fine), 255)
 
-    def _rescaled(self, steps: Array) -> Array:
-        return requantize_multiplier(self.x, self.result).apply(steps)
-
-    def _clipped(self, low: float | None, high: float | None) -> Array:
+    def _clipped(self, op: Operation, low: float | None, high: float | None) -> Array:
         first, last = self.result.center(np.array(self.result.clip_bounds(low, high)))
-        return np.asarray(np.clip(self._rescaled(self.steps), first, last))
+        return np.asarray(np.clip(slope_multiplier(op).apply(self.steps), first, last))
 
     def _sampled(self, function: Function) -> Array:
         if not self.is_wide:
@@ -185,25 +178,63 @@ class _Steps(Visitor[Array]):
         span = 32767 * self.result.scale - -32768 * self.result.scale
         return interpolated(function, self.reals[0], self.reals[-1], 65536 / span)
 
-    def _wide_sigmoid(self, op: Operation, fraction_bits: int, limit: int) -> Array:
-        """The sigmoid of |x|, or of |2x| with 8 fraction bits, by lines through knots 1 / 24 apart."""
-        exponent = math.log2(self.x.scale)
-        if self.x.zero_point or self.result.zero_point or abs(math.log2(self.result.scale) + 15) >= 1e-3:
-            op.reject("needs zero points of 0 on int16 tensors, and a result with the scale 2 ** -15.")
-        is_exact = abs(exponent - round(exponent)) < 1e-3 and -12 <= round(exponent) <= -3 - fraction_bits
-        multiplier = 3 * 4096 * (2.0 ** round(exponent) if is_exact else float(self.x.scale))
-        places = 0
-        while multiplier <= 32767 / 2 and places <= 30:
-            multiplier, places = multiplier * 2, places + 1
-        position = np.abs((self.steps * int(multiplier) + (1 << places >> 1)) >> places)
-        index = np.minimum(position >> fraction_bits, 254)
-        knots = _sigmoid_knots()
-        line = (knots[index] << fraction_bits) + (position % (1 << fraction_bits)) * np.diff(knots)[index]
-        return np.where(position >> fraction_bits >= 255, limit, line)
+
+class _MicroSteps(_Steps):
+    """Where TFLite Micro's kernels differ."""
+
+    def visit_Clip(self, op: ops.Clip) -> Array:
+        if (op.min, op.max) != (0, 6):
+            return super().visit_Clip(op)
+        # Its Relu6 takes no notice of the result's quantization.
+        return self.result.center(np.clip(self.steps + self.x.zero_point, *self.x.clip_bounds(0, 6)))
+
+    def visit_Sigmoid(self, op: ops.Sigmoid) -> Array:
+        if self.x.dtype != np.int8 or (float(self.result.scale), self.result.zero_point) != (2**-8, -128):
+            return super().visit_Sigmoid(op)
+        return self._in_fixed_point(logistic, 23)
+
+    def visit_Tanh(self, op: ops.Tanh) -> Array:
+        if self.x.dtype != np.int8 or (float(self.result.scale), self.result.zero_point) != (2**-7, 0):
+            return super().visit_Tanh(op)
+        return self._in_fixed_point(tanh, 24)
+
+    def visit_Rsqrt(self, op: ops.Rsqrt) -> Array:
+        if self.is_wide:
+            op.reject("has no int16 kernel in TFLite Micro's rounding. Use LiteRT's.")
+        return super().visit_Rsqrt(op)
+
+    def _in_fixed_point(self, function: Callable[[Array, int, int], Array], places: int) -> Array:
+        to_q4 = Multiplier.of(float(self.x.scale) * 2**27)
+        radius = math.floor(15 * 2.0 ** (27 - int(to_q4.shift)))
+        steps = shift_right(function(to_q4.apply(self.steps.clip(-radius, radius)), 4, 32), places)
+        return np.select([self.steps <= -radius, self.steps >= radius], [-256, 256], steps)
 
 
-def _sigmoid_knots() -> Array:
-    """Each is raised by half the gap between the curve and its line, and the last is the largest uint16."""
-    curve = 65536 / (1 + np.exp(-np.arange(511) / 48))
-    gaps = curve[1::2] - (curve[:-1:2] + curve[2::2]) / 2
-    return np.append(np.round(curve[:-1:2] + gaps / 2), 65535).astype(np.int64)
+def slope_multiplier(op: Operation, slope: float = 1) -> Multiplier:
+    """From steps of the operand, times a slope, to steps of the result, for a Relu, a LeakyRelu or an Abs."""
+    x, result = scaling_of(op.inputs[0]), scaling_of(op.output)
+    if op.arithmetic == "tflite_micro":
+        return Multiplier.of(x.scale * np.float32(slope) / result.scale)
+    return Multiplier.of(float(x.scale) * slope / float(result.scale))
+
+
+@functools.cache
+def wide_softmax_tables(is_micro: bool) -> tuple[Array, Array]:
+    """exp over [-10, 0] and 1 / (1 + x) over [0, 1], both in Q0. TFLite Micro makes them in float32."""
+    real = np.float32 if is_micro else np.float64
+    return (
+        interpolated(_exp if is_micro else np.exp, real(-10), real(0), real(32768)),
+        interpolated(lambda x: 1 / (1 + x), real(0), real(1), real(32768)),
+    )
+
+
+def knots_of(table: Array) -> Array | None:
+    """The 513 knots whose lines give a table for int16 inputs, if there are such."""
+    fractions, knots = np.arange(128), table[::128].astype(np.int64)
+    guess = int(table[-1] - knots[-1]) * 128 // 127
+    for slope in range(guess - 2, guess + 3):
+        all_knots = np.append(knots, knots[-1] + slope).astype(np.int16)
+        lines = knots[:, None] + ((np.diff(all_knots)[:, None] * fractions + 64) >> 7)
+        if np.array_equal(lines.reshape(-1).astype(np.int16), table):
+            return all_knots
+    return None

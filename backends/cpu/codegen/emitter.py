@@ -53,7 +53,7 @@ class StepCode:
 
 
 def emit(step: Step) -> StepCode:
-    emitter = _Emitter()
+    emitter = Emitter()
     return emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
 
 
@@ -71,7 +71,7 @@ def header_text(names: Iterable[str]) -> str:
     return "".join(include(name) for name in names)
 
 
-class _Emitter:
+class Emitter:
     """Writes one step, numbering the buffers and run-time sizes that it mentions."""
 
     def __init__(self) -> None:

@@ -14,7 +14,8 @@ from ..ir.views import C_TYPES, FLOAT, Array, DType
 _FLOAT_LITERAL = "{:#.9g}f"
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
 """The least number that rounds to an infinite float."""
-_NUMBERS_IN_A_LINE = 12
+_NUMBERS_IN_A_LINE = {1: 32, 2: 20}
+"""By their bytes. Wider ones go ten to a line."""
 _LONGEST_NAME_SHOWN = 60
 
 
@@ -38,12 +39,13 @@ def commented(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.:,()\[\]=+-]", "_", name[:_LONGEST_NAME_SHOWN])
 
 
-def write_array(out: TextIO, name: str, data: Array) -> None:
-    """Defines a static, flat, constant array."""
-    flat = data.reshape(-1)
-    out.write(f"static const {C_TYPES[data.dtype]} {name}[] = {{\n")
+def write_array(out: TextIO, name: str, data: Array, *, aligned: bool = False) -> None:
+    """Defines a static, flat, constant array. An `aligned` one can be read by whole words."""
+    flat, count = data.reshape(-1), _NUMBERS_IN_A_LINE.get(data.itemsize, 10)
+    alignment = " WORD_ALIGNED" if aligned and data.itemsize < 4 else ""
+    out.write(f"static const {C_TYPES[data.dtype]} {name}[]{alignment} = {{\n")
     is_plain = data.dtype == FLOAT and np.isfinite(flat).all()  # most of a model, and much quicker to write
     literal = _FLOAT_LITERAL.format if is_plain else partial(number, dtype=data.dtype)
-    for start in range(0, flat.size, _NUMBERS_IN_A_LINE):
-        out.write(",".join(map(literal, flat[start : start + _NUMBERS_IN_A_LINE].tolist())) + ",\n")
+    for start in range(0, flat.size, count):
+        out.write(",".join(map(literal, flat[start : start + count].tolist())) + ",\n")
     out.write("};\n\n" if flat.size else "0};\n\n")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import itertools
+import heapq
 from collections.abc import Collection, Mapping, Sequence
 
 from .views import ALIGNMENT, Buffer
@@ -31,13 +31,17 @@ class Lifetimes:
         rounded = {buffer: -(-sizes[buffer] // ALIGNMENT) * ALIGNMENT for buffer in self.spans}
         limit = self._peak(rounded)
         offsets: dict[Buffer, int] = {}
-        live: list[tuple[int, int, int]] = []  # start, end and last use, by address
+        free = _FreeSpace()
+        dying: list[tuple[int, int, int]] = []  # a heap of last uses, each with its offset and size
         total = 0
         for buffer, (birth, death) in self.spans.items():
-            live = [block for block in live if block[2] >= birth]
-            offset = offsets[buffer] = _fit(live, rounded[buffer], limit)
-            bisect.insort(live, (offset, offset + rounded[buffer], death))
-            total = max(total, offset + rounded[buffer])
+            while dying and dying[0][0] < birth:
+                free.release(*heapq.heappop(dying)[1:])
+            size = rounded[buffer]
+            offsets[buffer] = free.take(size, limit) if size else 0
+            if size:
+                heapq.heappush(dying, (death, offsets[buffer], size))
+                total = max(total, offsets[buffer] + size)
         return offsets, total
 
     def _peak(self, sizes: Mapping[Buffer, int]) -> int:
@@ -51,12 +55,48 @@ class Lifetimes:
         return peak
 
 
-def _fit(live: Sequence[tuple[int, int, int]], size: int, limit: int) -> int:
-    """The bottom of the arena if that is free, else the top, else the tightest gap, else beyond."""
-    top = live[-1][1] if live else 0
-    if not live or live[0][0] >= size:
-        return 0
-    if top + size <= limit:
-        return limit - size
-    gaps = [(after[0] - before[1], before[1]) for before, after in itertools.pairwise(live)]
-    return min((gap for gap in gaps if gap[0] >= size), default=(0, top))[1]
+class _FreeSpace:
+    """The gaps between the buffers that are alive. All from `top` up is free."""
+
+    def __init__(self) -> None:
+        self.top = 0
+        self._by_size: list[tuple[int, int]] = []  # each gap's size and start
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+
+    def take(self, size: int, limit: int) -> int:
+        """The bottom of the arena if that is free, else the top, else the tightest gap, else beyond."""
+        tightest = bisect.bisect_left(self._by_size, (size, 0))
+        if self._ends.get(0, 0) >= size:
+            start = 0
+        elif self.top and self.top + size <= limit:
+            self._add(self.top, limit - size)
+            self.top = limit
+            return limit - size
+        elif tightest < len(self._by_size):
+            start = self._by_size[tightest][1]
+        else:
+            self.top += size
+            return self.top - size
+        self._add(start + size, self._remove(start))
+        return start
+
+    def release(self, start: int, size: int) -> None:
+        end = self._remove(start + size) if start + size in self._ends else start + size
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        if end == self.top:
+            self.top = start
+        else:
+            self._add(start, end)
+
+    def _add(self, start: int, end: int) -> None:
+        if start < end:
+            self._ends[start], self._starts[end] = end, start
+            bisect.insort(self._by_size, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        """Gives the gap's end."""
+        end = self._ends.pop(start)
+        del self._starts[end], self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end

@@ -2,11 +2,13 @@
 #ifndef MIR_BASE_H
 #define MIR_BASE_H
 
-#include <float.h>
-#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+
+#ifndef MIR_INTEGERS_ONLY
+#include <float.h>
+#include <math.h>
 
 /* The kernels round by adding constants, test for NaN, and pass integers as the bits of floats. */
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
@@ -22,12 +24,13 @@ typedef char mir_needs_double_constants[sizeof 0.1 == sizeof(double) ? 1 : -1]; 
 #pragma float_control(precise, on)
 #pragma clang fp reassociate(off)
 #endif
+#endif
 
 /* Kernels take their sizes as arguments and are always inlined, so the compiler specialises
  * each use to the sizes that are constants there. */
 #ifdef __GNUC__
 #define KERNEL static inline __attribute__((always_inline, unused))
-#define STEP static __attribute__((noinline))
+#define STEP static __attribute__((noinline, unused))
 #define RARE static __attribute__((noinline, unused))
 #define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #else

@@ -15,13 +15,14 @@ from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.integer import fixed_point
 from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
+from mir.integer.rescaling import rescaling_of
 from mir.integer.tables import SoftmaxTable, unary_table
 from mir.symbolic.dim import ceil_div, product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, apply
 from ..ir.steps import Kernel
-from ..ir.views import DOUBLE, FLOAT, INT8, INT32, Array, TensorView, estimate
+from ..ir.views import FLOAT, INT8, INT32, Array, TensorView, estimate
 from .builder import Lowered, NoKernelError
 from .convolution import static
 from .elementwise import cast
@@ -32,6 +33,12 @@ from .window import geometry
 
 _MOST_EXACT_CELLS = 2**14
 """A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
+
+
+def span(value: Value) -> int:
+    """How many steps from zero an element of a quantized tensor can be."""
+    scaling = scaling_of(value)
+    return max(scaling.highest - scaling.zero_point, scaling.zero_point - scaling.lowest)
 
 
 class LitertArithmetic(Visitor[Lowered]):
@@ -107,18 +114,19 @@ class LitertArithmetic(Visitor[Lowered]):
 
     def visit_Requantize(self, op: ops.Requantize) -> TensorView:
         multiplier = fixed_point.requantize_multiplier(self._scaling(op.x), self._scaling(op.output))
-        return self._stored(self._rescaled(self._centred(op.x), multiplier, 255), op.output)
+        return self._stored(self._rescaled(self._centred(op.x), multiplier, span(op.x)), op.output)
 
     def visit_Add(self, op: ops.Add | ops.Sub) -> TensorView:
         common = CommonScale.of(self._scaling(op.a), self._scaling(op.b))
         factor = 1 << common.left_shift
-        a = self._rescaled(self._centred(op.a, factor), common.a, 255 * factor)
-        b = self._rescaled(self._centred(op.b, factor), common.b, 255 * factor)
+        a = self._rescaled(self._centred(op.a, factor), common.a, span(op.a) * factor)
+        b = self._rescaled(self._centred(op.b, factor), common.b, span(op.b) * factor)
         if isinstance(op, ops.Sub):
             b = self.plain.compute(lambda x: apply(f.INT_MUL, x, -1), b)
         total = self.plain.compute(lambda x, y: apply(f.WRAPPING_ADD, x, y), a, b, shape=op.output.dims)
         return self._stored(
-            self._rescaled(total, common.to(self._scaling(op.output)), 255 * factor), op.output
+            self._rescaled(total, common.to(self._scaling(op.output)), max(map(span, op.inputs)) * factor),
+            op.output,
         )
 
     visit_Sub = visit_Add
@@ -127,7 +135,7 @@ class LitertArithmetic(Visitor[Lowered]):
         multiplier = fixed_point.mul_multiplier(*map(self._scaling, (op.a, op.b, op.output)))
         factors = self._centred(op.a), self._centred(op.b)
         products = self.plain.compute(lambda x, y: apply(f.INT_MUL, x, y), *factors, shape=op.output.dims)
-        return self._stored(self._rescaled(products, multiplier, 255**2), op.output)
+        return self._stored(self._rescaled(products, multiplier, span(op.a) * span(op.b)), op.output)
 
     def visit_PRelu(self, op: ops.PRelu) -> TensorView:
         source, slope, result = map(self._scaling, (op.a, op.b, op.output))
@@ -135,8 +143,10 @@ class LitertArithmetic(Visitor[Lowered]):
         products = self.plain.compute(
             lambda x, y: apply(f.INT_MUL, x, y), steps, self._centred(op.b), shape=op.output.dims
         )
-        above = self._rescaled(steps, fixed_point.requantize_multiplier(source, result), 255)
-        below = self._rescaled(products, fixed_point.mul_multiplier(source, slope, result), 255**2)
+        above = self._rescaled(steps, fixed_point.requantize_multiplier(source, result), span(op.a))
+        below = self._rescaled(
+            products, fixed_point.mul_multiplier(source, slope, result), span(op.a) * span(op.b)
+        )
         chosen = self.plain.compute(
             lambda *x: apply(f.INT_BY_SIGN, *x), steps, below, above, shape=op.output.dims
         )
@@ -180,20 +190,21 @@ class LitertArithmetic(Visitor[Lowered]):
         sums = self.plain.int8_convolution(
             x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._scaling(op.output)))
+        multiplier = Multiplier.of(rescaling_of(op).factors)
         return from_channels_last(op, self._stored(self._rescaled(sums, multiplier, bound), op.output))
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
         if op.x.quantization is None:
             return HybridLowering(self.plain).fully_connected(op)
         source = self._scaling(op.x)
-        weight, scheme, bias, _ = self._weights(op.weight, op.bias, 0)
+        weight, scheme, bias, bound = self._weights(op.weight, op.bias, 0)
         sums = self.plain.int8_matmul(
             self.views[op.x], integers(source.zero_point), weight.T, np.array(scheme.zero_point), bias
         )
-        scale = TensorView.constant(
-            fixed_point.product_scale(source, scheme, self._scaling(op.output)).astype(DOUBLE)
-        )
+        method, factors = rescaling_of(op)
+        if method == "twice":
+            return self._stored(self._rescaled(sums, Multiplier.of(factors), bound), op.output)
+        scale = TensorView.constant(factors)
         return self._stored(
             self.plain.compute(lambda x, s: apply(f.SCALE_IN_DOUBLE, x, s, dtype=INT32), sums, scale),
             op.output,
@@ -207,7 +218,7 @@ class LitertArithmetic(Visitor[Lowered]):
         sums = self.plain.int8_matmul(
             self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)
         )
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, self._scaling(op.output)))
+        multiplier = Multiplier.of(rescaling_of(op).factors)
         return self._stored(self._rescaled(sums, multiplier, bound), op.output)
 
     def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> TensorView:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,9 +31,17 @@ _ALWAYS_FOLDED = 1 << 16
 """Elements. A larger result is folded only if it is no larger than its operands."""
 
 
-def make_plan(graph: Graph, target: Target) -> Plan:
+LoweringFor: TypeAlias = Callable[[set[str]], Lowering]
+"""Makes a lowering, given the symbols that have values."""
+
+
+def make_plan(
+    graph: Graph, target: Target, lowering: Callable[[Target, set[str]], Lowering] = Lowering
+) -> Plan:
     symbols = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
-    return _Planner(target, symbols, find_sensitive_values(graph)).plan(graph, {})
+    return _Planner(functools.partial(lowering, target), symbols, find_sensitive_values(graph)).plan(
+        graph, {}
+    )
 
 
 def has_unknown_ops(graph: Graph) -> bool:
@@ -67,10 +76,11 @@ def _fused(
 
 
 class _Planner:
-    def __init__(self, target: Target, bound: set[str], sensitive: Collection[Value]) -> None:
+    def __init__(self, lowering_for: LoweringFor, bound: set[str], sensitive: Collection[Value]) -> None:
         """`bound` names the symbols that have values on entry. `sensitive` values reach a rounding."""
         self.sensitive = sensitive
-        self.lowering = Lowering(target, bound)
+        self.lowering_for = lowering_for
+        self.lowering = lowering_for(bound)
         self.views = self.lowering.views
         self.opaque: dict[Value, Opaque] = {}
         self.bound = bound
@@ -243,7 +253,7 @@ class _Planner:
                 and view.is_whole
                 and view.shape == value.shape
             }
-            return _Planner(self.lowering.target, set(self.bound), self.sensitive).plan(graph, constants)
+            return _Planner(self.lowering_for, set(self.bound), self.sensitive).plan(graph, constants)
 
         return tuple(map(plan, graphs))
 

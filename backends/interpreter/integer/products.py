@@ -14,8 +14,8 @@ from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
-from mir.integer import fixed_point
-from mir.integer.fixed_point import Multiplier, Scaling, round_half_away, scaling_of
+from mir.integer.fixed_point import Scaling, scaling_of
+from mir.integer.rescaling import rescaling_of
 
 from ..convolution import convolve, deconvolve
 from ..numerics import along_axis, matmul
@@ -34,10 +34,7 @@ class ProductKernels(Visitor[Any]):
             return from_channels_last(op, _hybrid_convolution(op, x, weight, scheme, bias))
         source, result = scaling_of(op.x), scaling_of(op.output)
         sums = convolved(op, *centered(x, source.zero_point, weight, scheme, _depth(op, weight)))
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
-        is_wide = x.dtype == np.int16 and (bias is None or bias.dtype == np.int64)
-        rescale = multiplier.apply_wide if is_wide else multiplier.apply
-        return from_channels_last(op, _stored(sums, bias, rescale, result))
+        return from_channels_last(op, _stored(sums, bias, rescaling_of(op).apply, result))
 
     def visit_FullyConnected(
         self, op: ops.FullyConnected, x: Array, weight: Array, bias: Array | None = None
@@ -55,10 +52,7 @@ class ProductKernels(Visitor[Any]):
             return product if bias is None else product + bias
         source, result = scaling_of(op.x), scaling_of(op.output)
         rows, matrix = centered(x, source.zero_point, weight, scheme, x.shape[-1])
-        scale = fixed_point.product_scale(source, scheme, result)
-        if weight.dtype != np.int16:
-            return _stored(matmul(rows, matrix.T), bias, lambda sums: round_half_away(sums * scale), result)
-        return _stored(matmul(rows, matrix.T), bias, Multiplier.of(scale).apply_wide, result)
+        return _stored(matmul(rows, matrix.T), bias, rescaling_of(op).apply, result)
 
     def visit_MatMul(self, op: ops.MatMul, a: Array, b: Array) -> Array:
         scheme = _weight_scheme(op, op.b, axis=b.ndim - 1)
@@ -66,8 +60,7 @@ class ProductKernels(Visitor[Any]):
             return _hybrid_product(a, b, scheme, isinstance(op, ops.HybridMatMul) and op.asymmetric, matmul)
         source, result = scaling_of(op.a), scaling_of(op.output)
         sums = matmul(*centered(a, source.zero_point, b, scheme, a.shape[-1]))
-        multiplier = Multiplier.of(fixed_point.product_scale(source, scheme, result))
-        return _stored(sums, None, multiplier.apply_wide if a.dtype == np.int16 else multiplier.apply, result)
+        return _stored(sums, None, rescaling_of(op).apply, result)
 
 
 def _weight_scheme(op: Operation, weight: Value, axis: int) -> Quantization:

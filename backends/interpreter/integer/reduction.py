@@ -15,7 +15,7 @@ from mir.core.visitor import Visitor
 from mir.integer import fixed_point
 from mir.integer.fixed_point import Multiplier, Scaling, high_product, scaling_of, shift_right
 from mir.integer.functions import bit_length, inverse_sqrt, log_of_sum, reciprocal, saturate
-from mir.integer.tables import SoftmaxTable, interpolated
+from mir.integer.tables import SoftmaxTable, wide_softmax_tables
 
 from ..pooling import cell_counts, reduce_windows
 from ..window import channels_first, in_format_of, window_axes
@@ -54,7 +54,7 @@ class ReductionKernels(Visitor[Any]):
         distances = _below_maximum(x, op.axis)
         if x.dtype == np.int16:
             _require_result(op, 2**-15, 0)
-            return result.store(_wide_softmax(distances, source, op.axis))
+            return result.store(_wide_softmax(op, distances, source))
         bits = 8 * result.dtype.itemsize
         _require_result(op, 2.0**-bits, result.lowest)
         exponentials = SoftmaxTable.of(_exact_scale(op)).exponentials[distances]
@@ -103,20 +103,13 @@ def _sum_in_q12(exponentials: Array, axis: int) -> Array:
     return saturate(shift_right(exponentials, 12).sum(axis, keepdims=True), 32)
 
 
-def _wide_softmax(distances: Array, source: Scaling, axis: int) -> Array:
-    exp, one_over_one_plus = _wide_softmax_tables()
+def _wide_softmax(op: ops.Softmax, distances: Array, source: Scaling) -> Array:
+    exp, one_over_one_plus = wide_softmax_tables(op.arithmetic == "tflite_micro")
     scaled = Multiplier.of(float(source.scale) / (10 / 65535)).apply(-distances)
     exponentials = exp[np.maximum(scaled + 65535, 0)]
-    total = exponentials.sum(axis, keepdims=True)
+    total = exponentials.sum(op.axis, keepdims=True)
     length = bit_length(total)
     fraction = (((total << (31 - length)) + (1 << 13)) >> 14) - (1 << 16)
     inverse = one_over_one_plus[fraction.clip(0, 65535)]
     probabilities: Array = (exponentials * inverse + (1 << (length - 2))) >> (length - 1)
     return probabilities
-
-
-@functools.cache
-def _wide_softmax_tables() -> tuple[Array, Array]:
-    """exp over [-10, 0] and 1 / (1 + x) over [0, 1], both in Q0."""
-    zero, one, gain = np.float64(0), np.float64(1), np.float64(32768)
-    return interpolated(np.exp, -10 * one, zero, gain), interpolated(lambda x: 1 / (1 + x), zero, one, gain)

@@ -10,8 +10,8 @@ import numpy as np
 
 from mir.core.value import Value
 
+from ..codegen.literals import commented, write_array
 from ..ir.views import Array
-from .literals import commented, write_array
 
 _ALIGNMENT = 8
 
@@ -22,8 +22,8 @@ class StateBuffer:
     def __init__(self, values: Sequence[Value], initial: Sequence[Array]) -> None:
         self._values, self._initial = values, initial
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial)
-        *self._offsets, self._size = itertools.accumulate(sizes, initial=0)
-        self.addresses = [f"(char *)state + {offset}" for offset in self._offsets]
+        *self.offsets, self._size = itertools.accumulate(sizes, initial=0)
+        self.addresses = [f"(char *)state + {offset}" for offset in self.offsets]
 
     def __len__(self) -> int:
         return len(self._values)
@@ -34,7 +34,7 @@ class StateBuffer:
             return []
         listed = (
             f" *   at {offset}: '{commented(value.name)}', {value.type}"
-            for offset, value in zip(self._offsets, self._values, strict=True)
+            for offset, value in zip(self.offsets, self._values, strict=True)
         )
         opening = "/* What the model carries from one call to the next. Align it to 8 bytes."
         return ["", opening, *listed, " */", f"#define {stem}_STATE_BYTES {max(self._size, _ALIGNMENT)}"]
@@ -56,10 +56,8 @@ class StateBuffer:
                 lines.append(f"    memcpy({address}, initial_{at}, {array.nbytes});\n")
         out.writelines([f"void {prefix}_reset(void *state) {{\n", *lines, "}\n\n"])
 
-    def stores(self, updates: Sequence[str]) -> Iterator[str]:
-        """The statements that end a call: they copy each state's next value from its address."""
-        if self:
-            yield "    (void)state;\n"
+    def stores(self, updates: Sequence[str | None]) -> Iterator[str]:
+        """The statements that end a call: they copy each next value that is not in place from its address."""
         for address, update, array in zip(self.addresses, updates, self._initial, strict=True):
-            if array.size:
-                yield f"    memcpy({address}, {update}, {array.nbytes});\n"
+            if update and array.size:
+                yield f"copy_bytes({address}, {update}, {array.nbytes});"

@@ -1,0 +1,105 @@
+"""What the lowerings of integer ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mir import ops
+from mir.core.operation import Operation
+from mir.core.value import Value
+from mir.integer.fixed_point import Scaling, scaling_of
+from mir.integer.stored import clip_bounds
+from mir.ops.activation import bounds_of
+
+from ..ir import functions as f
+from ..ir.formula import apply
+from ..ir.target import Target
+from ..ir.views import INT8, INT32, UINT8, Buffer, DType, TensorView
+from ..lowering.builder import NoKernelError
+from ..lowering.elementwise import cast
+from ..lowering.visitor import Lowering
+from .cores import Core
+from .matrices import INT16, Result
+from .routine import Fields, Parameters, Routine
+
+ACTIVATIONS = (INT8, UINT8, INT16)
+
+
+class RoutineBuilder(Lowering):
+    """Kernels take signed integers. A uint8 tensor is moved down by 128 for them, and back."""
+
+    def __init__(self, core: Core, target: Target, bound: set[str]) -> None:
+        super().__init__(target, bound)
+        self.core = core
+        self.clamped: dict[Buffer, tuple[int, int]] = {}
+        """The bounds that a layer has already kept its stored result to."""
+        self._signed: dict[Buffer, Buffer] = {}
+
+    def routine(
+        self,
+        header: str,
+        function: str,
+        struct: str,
+        fields: Fields,
+        operands: Sequence[TensorView | None],
+        target: TensorView | None,
+        parameters: Parameters,
+        lead: int | None = None,
+    ) -> None:
+        parameters = {**parameters, "function": function}
+        self.call(
+            Routine(header, function, struct, fields, tuple(operands), parameters=parameters, lead=lead),
+            target,
+        )
+
+    def scaling(self, value: Value) -> Scaling:
+        if value.quantization is None or value.dtype not in ACTIVATIONS or 0 in value.dims:
+            raise NoKernelError("its C kernel takes activations of 8 or 16 bits")
+        return scaling_of(value)
+
+    def signed(self, value: Value) -> tuple[TensorView, Scaling]:
+        view, scaling = self.views[value], self.scaling(value)
+        if view.dtype != UINT8:
+            return view, scaling
+        twin = self._signed.get(view.buffer)
+        moved = self._moved(view, INT8, -128) if twin is None else replace(view, buffer=twin)
+        return moved, scaling._replace(dtype=INT8, zero_point=scaling.zero_point - 128)
+
+    def result_of(self, op: Operation) -> Result:
+        """It takes in a Relu or Clip that is the only reader."""
+        value = op.output
+        scaling, user = self.scaling(value), next(iter(value.uses)).operation if value.uses else None
+        low, high = scaling.lowest, scaling.highest
+        if isinstance(user, ops.Relu | ops.Clip) and value.use_count == 1 and not value.is_output:
+            low, high = stored_bounds(user) or (low, high)
+        offset = 128 if scaling.dtype == UINT8 else 0
+        return Result(
+            INT8 if offset else scaling.dtype, scaling.zero_point - offset, low - offset, high - offset
+        )
+
+    def delivered(self, op: Operation, view: TensorView, result: Result) -> TensorView:
+        """A kernel's signed result in the op's own dtype."""
+        offset = 128 if op.output.dtype == UINT8 else 0
+        stored = self._moved(view, UINT8, offset) if offset else view
+        self._signed[stored.buffer] = view.buffer
+        self.clamped[stored.buffer] = result.low + offset, result.high + offset
+        return stored
+
+    def _moved(self, view: TensorView, dtype: DType, offset: int) -> TensorView:
+        if (array := view.array()) is not None:
+            return TensorView.constant((array.astype(np.int16) + offset).astype(dtype))
+        return self.compute(
+            lambda x: apply(f.SAME_NUMBER, apply(f.WRAPPING_ADD, cast(x, INT32), offset), dtype=dtype), view
+        )
+
+
+def stored_bounds(op: ops.Relu | ops.Clip) -> tuple[int, int] | None:
+    """None unless the op only clamps the stored integers."""
+    scheme = op.x.quantization
+    if scheme is None or not scheme.is_per_tensor or scheme != op.output.quantization:
+        return None
+    low, high = clip_bounds(scheme, *bounds_of(op), op.arithmetic)
+    return min(low, high), high

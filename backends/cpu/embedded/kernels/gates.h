@@ -1,0 +1,100 @@
+/* The parts of an int8 LSTM. Qn is an int16 with n integer bits. Gates lie in the order input, output, forget, cell. */
+#include "rescale.h"
+
+struct lstm {
+    struct dense from_input[4], from_hidden[4], projection;
+    int32_t batches, steps, cells, outputs;
+    int32_t x_batch, x_step, y_batch, y_step;
+    int32_t cell_limit;
+    int32_t multipliers[3], shifts[3]; /* of the kept cell state, of its update, and of the hidden state */
+    int32_t hidden_zero_point;
+    const uint16_t *knots;
+    const int16_t *peephole, *gains;
+    const int32_t *norm_bias;
+    struct scaling from_cell, from_norm;
+    int32_t least_variances[4];
+};
+
+KERNEL int32_t saturate16(int32_t x) {
+#ifdef MIR_DSP
+    __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x) : "cc");
+    return x;
+#else
+    return x == (int16_t)x ? x : (x >> 31) ^ 32767;
+#endif
+}
+
+/* a * b / 2^15, with ties upward. */
+KERNEL int32_t times16(int32_t a, int32_t b) {
+#ifdef MIR_DSP
+    __asm__("smlabb %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(1 << 14));
+    return a >> 15;
+#else
+    return (a * b + (1 << 14)) >> 15;
+#endif
+}
+
+/* 2 / (1 + exp(x)) in Q2, for x < 0 with `bits` integer bits. The exponential is a series over the last quarter,
+ * times exp(-2^k) for each higher bit, and the quotient takes three Newton steps. */
+KERNEL int32_t two_over_one_plus_exp(int32_t x, int32_t bits) {
+    static const int16_t factors[] = {25520, 19875, 12055, 4435, 600, 11, 0};
+    const int32_t quarter = 1 << (13 - bits), last = (x & (quarter - 1)) - quarter;
+    const int32_t near = last * (1 << bits) + 4096, square = times16(near, near);
+    const int32_t higher = ((times16(square, square) + 2) >> 2) + times16(square, near);
+    int32_t power = 28918 + times16(28918, near + ((times16(higher, 10923) + square + 1) >> 1));
+    EACH_LANE for (int32_t k = 0; k < 7; k++)
+        if (k < bits + 2 && ((last - x) & (quarter << k))) power = times16(power, factors[k]);
+    if (bits > 5 && x < -128 * quarter) power = 0;
+    const int32_t half = (power + 32768) >> 1;
+    int32_t estimate = 23130 + times16(half, -15420);
+    EACH_LANE for (int step = 0; step < 3; step++) estimate += 4 * times16(estimate, 8192 - times16(half, estimate));
+    return estimate;
+}
+
+/* From Q3 to Q0. */
+KERNEL int32_t series_sigmoid(int32_t x) {
+    if (x == 0) return 16384;
+    const int32_t of_size = saturate16(2 * two_over_one_plus_exp(x < 0 ? x : -x, 3));
+    return x < 0 ? 32767 - of_size : of_size;
+}
+
+KERNEL int32_t series_tanh(int32_t x, int32_t bits) {
+    if (x == 0) return 0;
+    const int32_t of_size = saturate16(4 * (two_over_one_plus_exp(x < 0 ? x : -x, bits + 1) - 8192));
+    return x < 0 ? -of_size : of_size;
+}
+
+KERNEL int64_t long_product(int64_t a, int64_t b) { return (a * b + (1 << 30)) >> 31; }
+KERNEL int64_t saturate32(int64_t x) { return x < INT32_MIN ? INT32_MIN : x > INT32_MAX ? INT32_MAX : x; }
+
+/* 1 / sqrt(x) as a multiplier and a shift, by five Newton steps. */
+KERNEL int32_t inverse_sqrt(int64_t x, int32_t *shift) {
+    int32_t pairs = 0;
+    *shift = 0;
+    if (x <= 1) return INT32_MAX;
+    for (; x >= 1 << 29; pairs--) x >>= 2;
+    for (; x < 1 << 27; pairs++) x <<= 2;
+    const int64_t half = ((x >> 1) + 1) >> 1;
+    int64_t root = 1 << 28;
+    for (int step = 0; step < 5; step++) {
+        const int64_t cube = saturate32(long_product(long_product(root, root), root) * 64);
+        root = saturate32((long_product(3 << 27, root) - long_product(half, cube)) * 8);
+    }
+    *shift = (int32_t)smaller(pairs - 11, 0);
+    return (int32_t)(long_product(root, 1518500250) << larger(pairs - 11, 0));
+}
+
+/* Layer normalisation of one gate's sums, with ten fraction bits. */
+STEP void normalize_gate(const struct lstm *layer, int32_t gate, int32_t *sums) {
+    const int32_t count = layer->cells;
+    int64_t total = 0, squares = 0;
+    for (int32_t i = 0; i < count; i++) total += sums[i], squares += sums[i] * sums[i];
+    const int64_t mean = total * 1024 / count, variance = (squares * ((1 << 20) / count) - mean * mean) >> 20;
+    int32_t shift;
+    const int32_t multiplier = inverse_sqrt(variance < 1 ? layer->least_variances[gate] : variance, &shift);
+    for (int32_t i = 0, at = gate * count; i < count; i++, at++) {
+        const int64_t normal = wide_rescale((int32_t)(1024 * sums[i] - mean), multiplier, shift);
+        const int64_t weighted = normal * layer->gains[at] + layer->norm_bias[at];
+        sums[i] = rescale_wide((weighted + 512 - (weighted < 0)) >> 10, &layer->from_norm, at);
+    }
+}

@@ -1,0 +1,79 @@
+"""Pools and reductions of integers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from mir import ops
+from mir.ops.window import WindowAxis
+
+from ..ir.views import INDEX, INT8, INT32, TensorView
+from ..lowering.builder import NoKernelError
+from ..lowering.layout import channels_last, from_channels_last
+from .builder import RoutineBuilder
+from .routine import Parameters, c_type, shape_of, short_name
+from .windows import UNIT_AXIS, Windows, always_meets_input, axes_of
+
+_COMBINE = {
+    "sum": "total + each",
+    "mean": "total + each",
+    "max": "each > total ? each : total",
+    "min": "each < total ? each : total",
+}
+_MOST_TERMS = 2**15
+"""A sum of this many int16 fits 32 bits."""
+
+
+def pool(b: RoutineBuilder, op: ops.WindowPool, kind: str) -> TensorView:
+    x = b.dense_rows(channels_last(op, b.views[op.x]))
+    axes = axes_of(op, x, op.window_size)
+    if kind == "mean" and not all(map(always_meets_input, axes)):
+        raise NoKernelError("a window misses the input")
+    return from_channels_last(op, _slide(b, kind, x, axes))
+
+
+def reduce(b: RoutineBuilder, x: TensorView, axes: Collection[int], kind: str) -> TensorView:
+    """The reduced axes stay, with size 1. A sum is int32."""
+    layout = b.reduction_layout(x, axes)
+    count = shape_of(layout.matrices)[1]
+    return layout.restored(_slide(b, kind, layout.matrices, [UNIT_AXIS._replace(input=count, window=count)]))
+
+
+def position(b: RoutineBuilder, op: ops.ArgReduce) -> TensorView:
+    x, y = b.dense(b.views[op.x].moved(op.axis, -1)), TensorView.new(INDEX, op.output.dims)
+    is_max = isinstance(op, ops.ArgMax)
+    function = f"{'last' if op.last else 'first'}_{'max' if is_max else 'min'}_{short_name(x.dtype)}"
+    parameters: Parameters = {"x": c_type(x.dtype), "beats": (">" if is_max else "<") + "=" * op.last}
+    b.routine("position.h", function, "matrix", {"rows": y.size, "columns": x.shape[-1]}, (x,), y, parameters)
+    return y
+
+
+def _slide(b: RoutineBuilder, kind: str, x: TensorView, axes: Sequence[WindowAxis[int]]) -> TensorView:
+    images, *_, channels = shape_of(x)
+    if kind in ("sum", "mean") and np.prod([axis.window for axis in axes]) >= _MOST_TERMS << 8 * (
+        2 - x.dtype.itemsize
+    ):
+        raise NoKernelError("it sums very many elements")
+    y = TensorView.new(
+        INT32 if kind == "sum" else x.dtype, (images, *(axis.output for axis in axes), channels)
+    )
+    windows, max_of_bytes = Windows.of(x, y, axes), (kind, x.dtype) == ("max", INT8)
+    lanes = 16 if max_of_bytes and b.core.helium and channels >= 16 else 4 if channels >= 4 else 1
+    function, limits = f"pool_{kind}_{short_name(x.dtype)}_x{lanes}", np.iinfo(x.dtype)
+    parameters: Parameters = {
+        "x": c_type(x.dtype),
+        "y": c_type(y.dtype),
+        "lanes": lanes,
+        "layer": "pool",
+        "pixel": f"{function}_pixel",
+        "start": {"max": limits.min, "min": limits.max}.get(kind, 0),
+        "combine": _COMBINE[kind],
+        "averages": kind == "mean",
+        "max_of_bytes": max_of_bytes,
+    }
+    b.routine(
+        "pool.h", function, "pool", {"window": windows.fields(0)}, (windows.x,), y, parameters, windows.lead()
+    )
+    return y

@@ -1,0 +1,1 @@
+"""Exported C on Cortex-M cores under QEMU, beside CMSIS-NN and TFLite Micro."""
