@@ -122,6 +122,8 @@ def _first_size(
 ) -> int:
     """0 along an axis that grows; else the size that a step gives, or the batch of the other inputs."""
     after = update.dims[axis] if update.shape is not None and update.rank == value.rank else value.dims[axis]
+    if isinstance(fixed := value.graph.constraint_set.simplify(value.dims[axis]), int):
+        return fixed
     grows = isinstance(after, Dim) and after != value.dims[axis] and symbol in after.symbols
     if grows or (axis and _CACHE_INPUT.match(value.name)):
         return 0

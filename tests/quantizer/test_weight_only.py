@@ -137,3 +137,11 @@ def test_convolutions_and_recurrent_layers(tmp_path, name, scheme, limit):
     small = mir.quantize(graph, scheme=scheme)
     assert error(small, graph, random_inputs(graph), tmp_path / "m.onnx") < limit
     assert (tmp_path / "m.onnx").stat().st_size < 0.36 * shared_model(name).stat().st_size
+
+
+def test_a_table_of_rotary_factors_is_no_embedding():
+    graph = mir.Graph()
+    cosines = graph.constant(np.cos(np.outer(np.arange(ROWS), np.geomspace(1, 1e-4, WIDTH))), "float32")
+    entries = graph.add(ops.Gather(cosines, graph.input("positions", "int64", (1, 4)), axis=0))
+    graph.output(graph.add(ops.Mul(graph.input("x", "float32", (1, 4, WIDTH)), entries)))
+    assert not stored(mir.quantize(graph, scheme="weights4"))

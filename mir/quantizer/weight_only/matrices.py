@@ -94,6 +94,8 @@ def find_matrices(job: Job) -> list[Matrix]:
                 job.left_float[op] = "it is kept on request"
             elif weight.size < FEWEST_WEIGHTS:
                 job.left_float[op] = "it is too small to gain"
+            elif reader.is_lookup and _holds_factors(op.output):
+                job.left_float[op] = "its table holds factors, such as rotary angles, and no embeddings"
             elif not np.isfinite(weight).all():
                 job.left_float[op] = "its weights are not all finite"
             else:
@@ -105,6 +107,17 @@ def find_matrices(job: Job) -> list[Matrix]:
                     alike.append(matrix := Matrix())
                 matrix.readers.append(reader)
     return [matrix for alike in found.values() for matrix in alike]
+
+
+def _holds_factors(entries: Value) -> bool:
+    """Whether a table's entries only ever multiply activations, element by element."""
+    return not entries.is_output and all(
+        all(map(_holds_factors, op.outputs))
+        if op.moves_elements or isinstance(op, ops.Neg | ops.Cast)
+        else isinstance(op, ops.Mul) and not any(isinstance(x.producer, ops.Constant) for x in op.inputs)
+        for op, _ in entries.uses
+        if not isinstance(op, ops.Shape)
+    )
 
 
 def _holds(matrix: Matrix, reader: Reader) -> bool:

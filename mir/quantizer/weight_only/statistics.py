@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -66,8 +67,10 @@ def calibration_samples(job: Job) -> Iterator[tuple[Samples, bool]]:
     """
     prompts = []
     if not len(job.samples):
-        with contextlib.suppress(MirError):
+        try:
             prompts = random_prompts(job.graph, _MADE_UP_SAMPLES, _MADE_UP_LENGTH)
+        except MirError as error:
+            logging.getLogger("mir").warning("random tokens cannot calibrate, so give --data: %s", error)
     with stored_samples(job.graph, prompts) as made_up:
         yield (made_up, True) if prompts else (job.samples, False)
 
