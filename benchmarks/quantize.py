@@ -3,6 +3,8 @@
 `python -m benchmarks.quantize IMAGES [MODEL...]`. IMAGES is a folder with one picture for each ImageNet
 class, in class order when sorted, such as github.com/EliSchwartz/imagenet-sample-images. Every eighth sample
 calibrates, and the others test, with each file in its own runtime.
+
+`python -m benchmarks.quantize smollm` measures the weight-only schemes: see quantize_text.py.
 """
 
 import contextlib
@@ -21,6 +23,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import mir
+from benchmarks import quantize_text
 from benchmarks.engines import Feeds
 from benchmarks.harness import hardware, table
 from tests.support.models import named_model, shared_model
@@ -228,6 +231,9 @@ def rows_for(name: str, case: Case, folder: Path, peers: Sequence[str] = tuple(P
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["smollm"]:
+        quantize_text.main(sys.argv[2:])
+        return
     if len(sys.argv) < 2:
         print(f"Skipped: give a folder of pictures.\n{__doc__}")
         return

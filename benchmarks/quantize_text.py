@@ -1,6 +1,6 @@
 """How far SmolLM2-135M's predictions move under the weight-only schemes, beside llama.cpp's Q4_0.
 
-`python -m benchmarks.quantize_text [TEXT] [ROW...]`. TEXT is a file of English, by default Python's own
+`python -m benchmarks.quantize smollm [TEXT] [ROW...]`. TEXT is a file of English, by default Python's own
 manual. Its first half calibrates, and its second tests. mir's files run in ONNX Runtime, against PyTorch in
 float32. The Q4_0 weights come from llama.cpp's `gguf` package and run in PyTorch, so they are spared its
 rounding of activations.

@@ -37,7 +37,7 @@ _SHOWN_FLOAT_OPS = 3
     metavar="[NAME=]PATH",
     help="Samples: a folder or a pattern of pictures, .wav, .npy or .npz files, or one array of them all.",
 )
-@click.option("--strict", is_flag=True, help="Widen nothing to int16.")
+@click.option("--strict", is_flag=True, help="Widen nothing to int16, or no 4-bit layer to 8 bits.")
 @click.option(
     "--io",
     type=click.Choice(["float", "int8", "uint8"]),

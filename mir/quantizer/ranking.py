@@ -82,6 +82,11 @@ def rank_compared(findings: Findings) -> list[LayerEffect]:
             is_better = old not in twins or (not _is_rounded(twins[old][0]) and _is_rounded(new))
             if is_better and is_real(old) and pair.layout is not None and old.producer and new.producer:
                 twins[old] = new, _Twin(old, pair.layout)
+        for old, (new, _) in list(twins.items()):
+            # Where the range does the work of a Relu, the layer is rounded as that Relu's result.
+            x = op.x if isinstance(op := old.producer, ops.Relu | ops.Clip) and _is_rounded(new) else None
+            if x is not None and x in twins and x.use_count == 1 and not _is_rounded(twins[x][0]):
+                del twins[x]
         return _rank(graph, quantized, dict(twins.values()), samples, lambda _: isolated.feeds[1])
 
 
@@ -143,6 +148,8 @@ def _layer_of(original: Value, twins: Mapping[Value, Value]) -> Operation | None
         sources = [x for x in op.data_operands if not isinstance(x.producer, ops.Constant)]
         # A layer that was fused with the Relu after it has no tensor of its own.
         op = sources[0].producer if len(sources) == 1 and sources[0] not in twins else None
+    if isinstance(op, ops.BatchNorm) and op.x not in twins and op.x.producer is not None:
+        return op.x.producer  # which it was folded into
     return op
 
 
