@@ -50,9 +50,14 @@ def has_gradient(op: Operation) -> bool:
         or not any(map(is_real, op.outputs))
     ):
         return False
-    if op.moves_elements:
+    if _copies(op):
         return isinstance(op, ops.View | ops.Transpose) or op.output.dtype == np.float32
     return _Backward.handles(type(op))
+
+
+def _copies(op: Operation) -> bool:
+    """A Scatter that replaces is how some models write their attention cache."""
+    return op.moves_elements or (isinstance(op, ops.Scatter) and op.combine == "replace")
 
 
 def backward(graph: Graph, tensors: Tensors, seeds: Tensors) -> Tensors:
@@ -64,7 +69,7 @@ def backward(graph: Graph, tensors: Tensors, seeds: Tensors) -> Tensors:
             if not op.inputs or gradients.keys().isdisjoint(op.outputs) or not has_gradient(op):
                 continue
             operands = [array_of(value, tensors) for value in op.inputs]
-            if op.moves_elements:
+            if _copies(op):
                 found = _through_copies(op, operands, [gradients.get(result) for result in op.outputs])
             elif op.output in gradients:
                 found = visitor.visit(op, gradients[op.output], tensors[op.output], *operands)

@@ -35,7 +35,9 @@ def activations(graph: Graph) -> set[Value]:
 
 def final_results(graph: Graph) -> list[Value]:
     """The float outputs, and the operands of ops such as ArgMax, through which no gradient leads."""
-    ends = (op for op in graph.operations if not has_gradient(op) and not isinstance(op, ops.Shape))
+    ends = (
+        op for op in graph.operations if not has_gradient(op) and not isinstance(op, ops.Shape | ops.IsNaN)
+    )
     signal = activations(graph)
     caches = set(cache_pairs(graph).values())  # They matter only through the other outputs.
     values = (
