@@ -11,7 +11,7 @@ from mir.base import registry
 from mir.demo import MODEL
 from mir.passes import pipeline
 from mir.rewrite import rule
-from tests.cli.support import invoke, succeed
+from tests.cli.support import invoke, refuse, succeed
 from tests.debug.faults import changed, first, running_sum, with_weight, without_state
 from tests.support.models import shared_model
 
@@ -69,6 +69,12 @@ def test_the_check_can_be_skipped(tmp_path, break_writers):
     assert "verified" not in succeed("convert", MODEL, "-o", tmp_path / "out.onnx", "--no-verify")
 
 
+def test_an_input_that_does_not_fit_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((1, 1, 8, 7), np.float32))
+    assert "(1, 1, 8, 7)" in refuse("convert", MODEL, "-o", tmp_path / "o.mir", "--input", tmp_path / "x.npy")
+    assert not (tmp_path / "o.mir").exists()
+
+
 def test_a_wrong_pass_is_named(tmp_path, monkeypatch):
     @rule(ops.Relu)
     def leak(op, rewriter):
@@ -124,7 +130,7 @@ def test_a_size_that_was_baked_in_is_found(tmp_path, break_writers):
     assert "ReduceMean" in rejected(source, tmp_path / "out.mir")
 
 
-@pytest.mark.parametrize("suffix", [".mir", ".c"])
+@pytest.mark.parametrize("suffix", [".mir", pytest.param(".c", marks=pytest.mark.frameworks)])
 def test_a_lost_state_is_a_fault(tmp_path, break_writers, suffix):
     source = saved(running_sum(), tmp_path)
     break_writers(without_state)

@@ -130,6 +130,7 @@ def test_a_kept_layer_stays_float():
     ]
 
 
+@pytest.mark.frameworks
 @pytest.mark.parametrize("name", ["tflite/pretrainedResnet.tflite", "onnx/silero_vad_16k_sequence.onnx"])
 @pytest.mark.parametrize(("scheme", "limit"), [("weights8", 0.1), ("weights4", 0.7)])
 def test_convolutions_and_recurrent_layers(tmp_path, name, scheme, limit):

@@ -9,11 +9,13 @@ from typing import Any
 from mir.base import registry
 from mir.base.errors import MirError
 from mir.core.types import Array
+from mir.debug.compare.inputs import SharedInputs
 from mir.debug.verify.built import verify_built
 from mir.debug.verify.by_op import Measurement, UnverifiableError, WrongFileError, verify_graph
 from mir.graph.graph import Graph
 from mir.graph.save import saving
 from mir.importing.load import load
+from mir.runtime.feeds import bind_inputs
 
 
 def save_verified(
@@ -29,6 +31,9 @@ def save_verified(
 
     Inputs that `feeds` lack are made up. Raises WrongFileError if an op is wrong on its own.
     """
+    if feeds:  # Feeds that do not fit are the caller's mistake, and no reason to go without the check.
+        (first, _), *_ = SharedInputs(source, source).steps(feeds, seed, 1)
+        bind_inputs(source, first)
     with saving(graph, path, **options) as scratch:
         try:
             measurement = _verify(source, graph, scratch, options, feeds, seed)
