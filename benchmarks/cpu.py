@@ -1,15 +1,18 @@
 """The compiled back end beside ONNX Runtime, OpenVINO and LiteRT.
 
-python -m benchmarks.cpu [--chart FILE.svg] [MODEL...]
+python -m benchmarks.cpu [--chart FILE.svg] [--threads N] [MODEL...]
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
+import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -18,19 +21,49 @@ from benchmarks import engines
 from benchmarks.harness import Measurement, hardware, measure, table
 from tests.support.models import SHARED_MODELS, example_inputs, named_model
 
-MAIN = ("resnet50", "mobilenetv2", "vit", "minilm")
-OTHERS = (
-    *("piper", "detector", "minilm-batch8", "resnet50-batch8", "mobilenetv2-int8"),
-    *("classifier", "ultraface", "minilm_int8", "distilgpt2", "whisper_encoder"),
-)
+GROUPS = {
+    "float32": (
+        *(
+            "resnet50",
+            "mobilenetv2",
+            "efficientnet",
+            "vit",
+            "minilm",
+            "distilgpt2",
+            "whisper_encoder",
+            "wav2vec2",
+        ),
+        *("piper", "silero", "detector", "classifier", "ultraface", "minilm-batch8", "resnet50-batch8"),
+    ),
+    "int8 ONNX": ("resnet50_qdq", "efficientnet_qdq", "minilm_int8"),
+    "int8 TFLite": ("mobilenetv2-int8", "keywords-int8"),
+}
+WITH_OPENVINO = ("resnet50", "mobilenetv2", "vit", "minilm")
+TFLITE_MODELS = {
+    "mobilenetv2-int8": "mobilenet_v2_quantized_1x3x224x224.tflite",
+    "keywords-int8": "kws_ref_model.tflite",
+}
+LARGE_BYTES = 50_000_000
 IMAGE_MODELS = {
     "detector": ("PP-OCRv6_det_small.onnx", "x", (640, 640)),
     "classifier": ("ch_ppocr_mobile_v2.0_cls_mobile.onnx", "x", (48, 192)),
     "ultraface": ("ultraface_RFB-320.onnx", "input", (240, 320)),
 }
-THREADS = (1, 2)
 
-Results = Mapping[tuple[str, int], Mapping[str, Measurement]]
+
+class Result(NamedTuple):
+    engines: Mapping[str, Measurement]
+    """mir, then the peer that it is compared with, then any other."""
+    first_start: float
+    """Seconds to mir's first result, with an empty cache."""
+    file_bytes: int
+
+    def ratio(self, figure: str = "seconds") -> float:
+        ours, peer, *_ = (getattr(each, figure) for each in self.engines.values())
+        return ours / peer
+
+
+Results = Mapping[str, Result]
 
 
 def workload(name: str, scratch: Path) -> tuple[Path, dict[str, np.ndarray]]:
@@ -38,11 +71,19 @@ def workload(name: str, scratch: Path) -> tuple[Path, dict[str, np.ndarray]]:
     if name in IMAGE_MODELS:
         file, input_name, size = IMAGE_MODELS[name]
         return SHARED_MODELS / "onnx" / file, {input_name: rng.standard_normal((1, 3, *size), np.float32)}
-    if name == "mobilenetv2-int8":
+    if name in TFLITE_MODELS:
         import mir
 
-        path = SHARED_MODELS / "tflite/mobilenet_v2_quantized_1x3x224x224.tflite"
-        return path, {mir.load(path).inputs[0].name: rng.integers(-128, 128, (1, 3, 224, 224), np.int8)}
+        path = SHARED_MODELS / "tflite" / TFLITE_MODELS[name]
+        inputs = mir.load(path).inputs if path.exists() else ()
+        shapes = {x.name: [size if isinstance(size, int) else 1 for size in x.shape] for x in inputs}
+        return path, {name: rng.integers(-128, 128, shape, np.int8) for name, shape in shapes.items()}
+    if name == "silero":
+        feeds = {
+            "input": rng.standard_normal((1, 576), np.float32),
+            "state": np.zeros((2, 1, 128), np.float32),
+        }
+        return SHARED_MODELS / "onnx/silero_vad.onnx", feeds | {"sr": np.array(16_000)}
     if name == "resnet50-batch8":
         return _with_batch(named_model("resnet50"), 8, scratch), example_inputs("resnet50", batch=8)
     model, _, batch = name.partition("-batch")
@@ -64,67 +105,69 @@ def _with_batch(path: Path, batch: int, scratch: Path) -> Path:
     return scratch / path.name
 
 
-def race(path: Path, feeds: dict[str, np.ndarray], threads: int) -> dict[str, Measurement]:
-    """The first engine after mir is the one that it is compared with."""
-    peers = {"ONNX Runtime": engines.onnxruntime, "OpenVINO": engines.openvino}
-    if path.suffix == ".tflite":
-        peers = {"LiteRT": engines.litert}
-    runners = {
-        name: partial(engine, path, feeds, threads)
-        for name, engine in {"mir": engines.mir_cpu, **peers}.items()
+def race(name: str, path: Path, feeds: dict[str, np.ndarray], threads: int) -> Result:
+    chosen = {
+        "mir": engines.mir_cpu,
+        "peer": engines.litert if path.suffix == ".tflite" else engines.onnxruntime,
     }
-    return measure(runners, threads=threads, rounds=6, turn_seconds=0.3)
+    if name in WITH_OPENVINO and importlib.util.find_spec("openvino"):
+        chosen["OpenVINO"] = engines.openvino
+    runners = {label: partial(engine, path, feeds, threads) for label, engine in chosen.items()}
+    first = measure({"mir": runners["mir"]}, threads=threads, rounds=1, turn_seconds=0)["mir"]
+    timed = measure(runners, threads=threads, rounds=4, turn_seconds=0.2)
+    return Result(timed, first.start_seconds, path.stat().st_size)
 
 
-def ratio(result: Mapping[str, Measurement], engine: str = "mir") -> float:
-    return result[engine].seconds / list(result.values())[1].seconds
+def _mean(results: Iterable[Result], figure: str) -> str:
+    ratios = [result.ratio(figure) for result in results]
+    return f"{statistics.geometric_mean(ratios):.2f}" if ratios else ""
 
 
 def speed_table(results: Results) -> str:
     rows: list[list[object]] = []
-    for (name, threads), result in results.items():
-        times = [f"{each.milliseconds:.1f}" for each in result.values()]
-        rows.append([name, threads, *[*times, ""][:3], f"{ratio(result):.2f}"])
-    for threads in THREADS:
-        if all((name, threads) in results for name in MAIN):
-            mean = statistics.geometric_mean(ratio(results[name, threads]) for name in MAIN)
-            rows.append(["geometric mean of the first four", threads, "", "", "", f"{mean:.2f}"])
-    return table(["model", "threads", "mir, ms", "peer, ms", "OpenVINO, ms", "mir / peer"], rows)
+    for group, names in GROUPS.items():
+        members = {name: results[name] for name in names if name in results}
+        for name, result in members.items():
+            times = [
+                f"{each.milliseconds:.{1 if each.milliseconds > 1 else 3}f}"
+                for each in result.engines.values()
+            ]
+            rows.append([name, *[*times, ""][:3], f"{result.ratio():.2f}"])
+        if members:
+            rows.append([f"**{group}, geometric mean**", "", "", "", _mean(members.values(), "seconds")])
+    return table(["model", "mir, ms", "peer, ms", "OpenVINO, ms", "mir / peer"], rows)
 
 
-def cost_table(first: Results, later: Results) -> str:
-    """The run on one thread began with an empty cache, and the one on two found the build there."""
+def cost_table(results: Results) -> str:
     rows = []
-    for (name, _), result in first.items():
-        cached, peer, *_ = later[name, THREADS[1]].values()
-        starts = [f"{each.load_seconds:.1f}" for each in (result["mir"], cached, peer)]
-        rows.append([name, *starts, *(f"{each.peak_bytes / 2**20:.0f}" for each in (cached, peer))])
-    return table(
-        ["model", "first start, s", "cached, s", "peer's start, s", "peak, MiB", "peer's peak, MiB"], rows
-    )
+    for name, result in results.items():
+        ours, peer, *_ = result.engines.values()
+        starts = [f"{x:.2f}" for x in (ours.start_seconds, peer.start_seconds, result.ratio("start_seconds"))]
+        peaks = [f"{each.peak_bytes / 2**20:.0f}" for each in (ours, peer)]
+        rows.append([name, f"{result.first_start:.1f}", *starts, *peaks, f"{result.ratio('peak_bytes'):.2f}"])
+    large = [result for result in results.values() if result.file_bytes > LARGE_BYTES]
+    means = _mean(large, "start_seconds"), "", "", _mean(large, "peak_bytes")
+    rows.append(["**over 50 MB, geometric mean**", "", "", "", *means])
+    header = ["first start, s", "cached, s", "peer, s", "mir / peer", "peak, MiB", "peer, MiB", "mir / peer"]
+    return table(["model", *header], rows)
 
 
 def chart(results: Results) -> str:
     """Bars of mir's time as a share of its peer's, as SVG."""
-    names = list(dict.fromkeys(name for name, _ in results))
-    left, top, row = 140, 50, 34
-    unit = 420 / max(1.0, *map(ratio, results.values()))
-    bottom, colours = top + row * len(names), dict(zip(THREADS, ("#1f5fa8", "#8fb8e3")))
+    left, top, row = 140, 36, 20
+    unit = 440 / max(1.0, *(result.ratio() for result in results.values()))
+    bottom = top + row * len(results)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{bottom + 30}"',
         '     font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="20" font-weight="bold">Time relative to ONNX Runtime (int8: LiteRT)</text>',
+        '<text x="10" y="20" font-weight="bold">Time relative to ONNX Runtime (TFLite files: LiteRT)</text>',
     ]
-    for at, threads in enumerate(THREADS):
-        parts.append(f'<rect x="{left + 90 * at}" y="29" width="11" height="11" fill="{colours[threads]}"/>')
-        parts.append(f'<text x="{left + 90 * at + 15}" y="39">{threads} thread{"s" * (threads > 1)}</text>')
-    for (name, threads), result in results.items():
-        y, width = top + row * names.index(name) + 14 * THREADS.index(threads), unit * ratio(result)
-        if threads == THREADS[0]:
-            parts.append(f'<text x="{left - 8}" y="{y + 18}" text-anchor="end">{name}</text>')
-        parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="13" fill="{colours[threads]}"/>')
-        parts.append(f'<text x="{left + width + 4:.0f}" y="{y + 11}">{ratio(result):.2f}</text>')
+    for at, (name, result) in enumerate(results.items()):
+        y, width = top + row * at, unit * result.ratio()
+        parts.append(f'<text x="{left - 8}" y="{y + 11}" text-anchor="end">{name}</text>')
+        parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="14" fill="#1f5fa8"/>')
+        parts.append(f'<text x="{left + width + 4:.0f}" y="{y + 11}">{result.ratio():.2f}</text>')
     even = f"{left + unit:.0f}"
     parts.append(f'<path d="M{even} {top - 4}V{bottom}" stroke="#555" stroke-dasharray="4 3"/>')
     parts.append(f'<text x="{even}" y="{bottom + 16}" text-anchor="middle">as fast</text>')
@@ -132,21 +175,22 @@ def chart(results: Results) -> str:
 
 
 def main() -> None:
+    known = [name for names in GROUPS.values() for name in names]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MAIN + OTHERS)
+    parser.add_argument("models", nargs="*", default=known, help=", ".join(known))
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     results = {}
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, MIR_CACHE_DIR=scratch):
             path, feeds = workload(name, Path(scratch))
             if not path.exists():
-                print(f"Skipped {name}: there is no {path}")
+                print(f"Skipped {name}: there is no {path}", file=sys.stderr)
                 continue
-            for threads in THREADS:
-                results[name, threads] = race(path, feeds, threads)
-    first = {key: result for key, result in results.items() if key[1] == THREADS[0]}
-    print(hardware(), speed_table(results), cost_table(first, results), sep="\n\n")
+            results[name] = race(name, path, feeds, arguments.threads)
+            print(f"{name}: {results[name].ratio():.2f}", file=sys.stderr)
+    print(hardware(), speed_table(results), cost_table(results), sep="\n\n")
     if arguments.chart:
         arguments.chart.write_text(chart(results), encoding="utf-8")
 

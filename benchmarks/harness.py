@@ -36,6 +36,8 @@ class Measurement:
     """Imports, loading and compiling."""
     loaded_bytes: int
     """Resident memory of the process before its first call."""
+    start_seconds: float
+    """From before the imports to the first result."""
     peak_bytes: int
     """The most resident memory that the process ever had."""
 
@@ -89,7 +91,7 @@ def _serve(engine: Engine, pipe: Connection) -> None:
     call = engine()
     loading = (time.perf_counter() - start, psutil.Process().memory_info().rss)
     call()
-    pipe.send(loading)
+    pipe.send((*loading, time.perf_counter() - start))
     while True:
         turn_seconds = pipe.recv()
         times: list[float] = []

@@ -8,8 +8,10 @@ from mir.base import cache
 from mir.base.mapping import release_pages
 from mir.graph.fingerprint import Fingerprint, fingerprint
 from mir.graph.graph import Graph
+from mir.symbolic.dim import Dim
 
 from .ir.plan import interpreter
+from .ir.views import typical_values
 from .runtime.executable import Executable
 from .runtime.library import Build, build
 from .runtime.toolchain import Toolchain
@@ -51,7 +53,10 @@ def _compile(graph: Graph, toolchain: Toolchain) -> tuple[Executable, Build, lis
 
     if has_unknown_ops(graph):
         interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
-    executable = Executable(make_plan(prepare(graph), toolchain.target))
+    prepared = prepare(graph)
+    sizes = {size for op in prepared.walk() for value in op.outputs for size in value.shape or ()}
+    with typical_values([size for size in sizes if isinstance(size, Dim)]):
+        executable = Executable(make_plan(prepared, toolchain.target))
     stages = list(executable.stages())
     built, numbers, addresses = build(toolchain, (code for stage in stages for code in stage.codes))
     for stage in stages:

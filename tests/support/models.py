@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,6 +27,8 @@ TORCH_MODELS = ("resnet50", "mobilenetv2", "vit", "distilgpt2", "whisper_encoder
 NAMED_MODELS = (*TORCH_MODELS, *_PUBLISHED)
 TIMM_MODELS = ("mobilenetv3", "efficientnet")
 """For the quantizer, and named like the others. They need `pip install --no-deps timm`."""
+BENCHMARK_MODELS = ("wav2vec2", "resnet50_qdq", "efficientnet_qdq")
+"""Named like the others too. A name with _qdq is the model as ONNX Runtime's static quantizer writes it."""
 
 _GPT2_CACHE = [f"{layer}.{part}" for layer in range(6) for part in ("key", "value")]
 _OUTPUT_NAMES = {
@@ -61,7 +64,7 @@ def named_model(name):
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                _export(name, Path(scratch, path.name))
+                (_quantize if name.endswith("_qdq") else _export)(name, Path(scratch, path.name))
                 os.replace(Path(scratch, path.name), path)
     return path
 
@@ -77,7 +80,7 @@ def example_inputs(name, *, batch=1, length=None, past=5, seed=0):
     """Seeded, valid inputs by name: at their defaults, the ones that the benchmarks use.
 
     `length` counts tokens or phonemes, and `past` the tokens in distilgpt2's cache. Of the exported models,
-    only distilgpt2 and whisper_decoder are dynamic in their ONNX files; the others have a batch of 1 there.
+    only distilgpt2, whisper_decoder and wav2vec2 are dynamic in their ONNX files; the rest have a batch of 1.
     """
     rng = np.random.default_rng(seed)
 
@@ -87,7 +90,7 @@ def example_inputs(name, *, batch=1, length=None, past=5, seed=0):
     def tokens(low, high, default_length):
         return rng.integers(low, high, (batch, default_length if length is None else length), dtype=np.int64)
 
-    match name:
+    match name.removesuffix("_qdq"):
         case "resnet50" | "mobilenetv2" | "vit" | "mobilenetv3" | "efficientnet":
             return {"pixel_values": normal(3, 224, 224)}
         case "minilm" | "minilm_int8":
@@ -113,6 +116,8 @@ def example_inputs(name, *, batch=1, length=None, past=5, seed=0):
                 "position_ids": np.tile(np.arange(past, total, dtype=np.int64), (batch, 1)),
                 **{f"past_key_values.{entry}": normal(12, past, 64) for entry in _GPT2_CACHE},
             }
+        case "wav2vec2":
+            return {"input_values": normal(48_000 if length is None else length)}
         case "whisper_encoder":
             return {"input_features": normal(80, 3000) / 2}
         case "whisper_decoder":
@@ -125,16 +130,33 @@ def _dynamic_axes(name):
     tokens = {0: "batch", 1: "length"}
     if name == "distilgpt2":
         return (tokens, {0: "batch", 1: "total"}, tokens, tuple({0: "batch", 2: "past"} for _ in _GPT2_CACHE))
+    if name == "wav2vec2":
+        return ({1: "samples"},)
     if name == "whisper_decoder":
         return (tokens, {0: "batch"})
     return None
+
+
+def _quantize(name, path):
+    """Calibrated on noise, so it serves to measure speed and not accuracy."""
+    from onnxruntime import quantization
+
+    samples = (example_inputs(name, seed=seed) for seed in (1, 2))
+    quantization.quantize_static(
+        named_model(name.removesuffix("_qdq")),
+        path,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
 
 
 def _export(name, path):
     import torch
 
     dynamic_axes = _dynamic_axes(name)
-    inputs = example_inputs(name, batch=2 if dynamic_axes else 1)  # PyTorch fixes any dim that is 1.
+    has_free_batch = dynamic_axes and 0 in dynamic_axes[0]
+    inputs = example_inputs(name, batch=2 if has_free_batch else 1)  # PyTorch fixes any dim that is 1.
     torch.onnx.export(
         torch_model(name),
         tuple(map(torch.from_numpy, inputs.values())),

@@ -62,6 +62,10 @@ def vit():
     return _Classifier(transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224"))
 
 
+def wav2vec2():
+    return _Classifier(transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h"))
+
+
 def _timm_model(name):
     """timm imports torchvision, which its models do not use and which does not import beside this torch."""
     parts = ("", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional")

@@ -16,6 +16,7 @@ from ..ir.views import (
     C_TYPES,
     FLOAT,
     INT8,
+    INT16,
     INT32,
     UINT8,
     Buffer,
@@ -33,9 +34,16 @@ _READERS = {
     BOOL: "v_read_flags",
     INT8: "v_read_int8",
     UINT8: "v_read_uint8",
+    INT16: "v_read_int16",
     INT32: "v_read_int32",
 }
-_WRITERS = {FLOAT: "v_store_some", INT8: "v_store_bytes", UINT8: "v_store_bytes", INT32: "v_store_int32"}
+_WRITERS = {
+    FLOAT: "v_store_some",
+    INT16: "v_store_int16",
+    INT8: "v_store_bytes",
+    UINT8: "v_store_bytes",
+    INT32: "v_store_int32",
+}
 _LOOP_TASK = 8192
 """Elements in one task of an elementwise loop."""
 

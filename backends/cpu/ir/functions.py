@@ -80,5 +80,7 @@ INT_CLAMP = _integer("clamp_int({0}, {1}, {2})", "v_clamp_int({0}, {1}, {2})", 2
 INT_BY_SIGN = _integer("{0} < 0 ? {1} : {2}", "(({0} >> 31) & {1}) | (~({0} >> 31) & {2})", 3)
 HIGH_PRODUCT = _integer("high_product({0}, {1})", "v_high_product({0}, {1})", 8)
 SHIFT_RIGHT = _integer("shift_right({0}, {1})", "v_shift_right({0}, {1})", 8)
+NARROW_SHIFT_RIGHT = _integer("({0} + {1} + ({0} >> 31)) >> {2}", "({0} + {1} + ({0} >> 31)) >> {2}", 4)
+"""SHIFT_RIGHT by 1 to 30 places, of a number within 2 ** 30, given half of the divisor too."""
 WIDE_RESCALE = Function("wide_rescale({0}, {1}, {2})")
 SCALE_IN_DOUBLE = Function("(int32_t)fmax(-1e9, fmin(1e9, round({0} * {1})))")

@@ -13,5 +13,7 @@ class Target:
     registers: int
     unsigned_dot: bool = False
     """Whether one instruction multiplies unsigned bytes by signed ones and sums them."""
+    signed_dot: bool = False
+    """Likewise for two signed operands, as on Arm with the dot-product extension."""
     exported: bool = False
     """The code must suit any vector width up to `lanes`, and has no interpreter to fall back on."""

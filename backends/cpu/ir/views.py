@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -19,6 +21,7 @@ Shape: TypeAlias = tuple[Size, ...]
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 BOOL = np.dtype(np.bool_)
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
+INT16 = np.dtype(np.int16)
 INDEX = np.dtype(np.int64)
 
 C_TYPES: dict[DType, str] = {
@@ -31,17 +34,37 @@ C_TYPES: dict[DType, str] = {
 
 ALIGNMENT = 64
 _TYPICAL_SYMBOL = 256
+_TYPICAL_VALUES: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("typical values", default=())
+
+
+def estimate(size: Size) -> int:
+    """A likely value, which is positive for a symbolic size. It steers choices that affect only speed."""
+    return size if isinstance(size, int) else abs(_estimate(size, _TYPICAL_VALUES.get())) or 1
 
 
 @functools.lru_cache(maxsize=4096)
-def estimate(size: Size) -> int:
-    """A likely value, which is positive for a symbolic size. It steers choices that affect only speed."""
-    if isinstance(size, int):
-        return size
+def _estimate(size: Dim, values: tuple[tuple[str, int], ...]) -> int:
     try:
-        return abs(size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL))) or 1
+        return size.evaluate(dict.fromkeys(size.symbols, _TYPICAL_SYMBOL) | dict(values))
     except ZeroDivisionError:
         return _TYPICAL_SYMBOL
+
+
+@contextmanager
+def typical_values(sizes: Collection[Dim]) -> Iterator[None]:
+    """Within it, a symbol that a model divides down, as it does a count of samples, is taken to be large."""
+    values = {}
+    for name in sorted(symbols_of(list(sizes))):
+        trials = [_TYPICAL_SYMBOL << shift for shift in range(12)]
+        rows = ([_estimate(size, ((name, x),)) for x in trials] for size in sizes if name in size.symbols)
+        least = [min(column) for column in zip(*(row for row in rows if row[-1] > max(row[0], 64)))]
+        if least and least[0] < 4:
+            values[name] = next(x for x, size in zip(trials, least) if size >= 64)
+    token = _TYPICAL_VALUES.set(tuple(values.items()))
+    try:
+        yield
+    finally:
+        _TYPICAL_VALUES.reset(token)
 
 
 def symbols_of(sizes: Sequence[Size | None]) -> set[str]:

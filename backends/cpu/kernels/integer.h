@@ -1,4 +1,4 @@
-/* Integer arithmetic on `vi`, whose lanes hold int8, uint8 or int32 elements as int32. */
+/* Integer arithmetic on `vi`, whose lanes hold int8, uint8, int16 or int32 elements as int32. */
 #ifndef MIR_INTEGER_H
 #define MIR_INTEGER_H
 
@@ -52,6 +52,29 @@ KERNEL vi v_read_uint8(const uint8_t *from, index_t stride, int lanes) {
     if (HAS_BYTES(stride, lanes)) return X86(cvtepu8_epi32, BYTES(from, lanes));
 #endif
     READ_LANES(from, stride, lanes);
+}
+
+KERNEL vi v_read_int16(const int16_t *from, index_t stride, int lanes) {
+#if LANES == 16
+    if (stride == 1 && lanes == LANES) return X86(cvtepi16_epi32, _mm256_loadu_si256((const __m256i *)from));
+#elif LANES == 8
+    if (stride == 1 && lanes == LANES) return X86(cvtepi16_epi32, _mm_loadu_si128((const __m128i *)from));
+#endif
+    READ_LANES(from, stride, lanes);
+}
+
+/* The lanes must be in range. */
+KERNEL void v_store_int16(int16_t *to, int lanes, vi x) {
+#if LANES == 16
+    if (lanes == LANES) _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi32_epi16(M(x)));
+    else _mm512_mask_cvtepi32_storeu_epi16(to, (__mmask16)((1u << lanes) - 1), M(x));
+#elif LANES == 8
+    const __m128i packed = _mm_packs_epi32(_mm256_castsi256_si128(M(x)), _mm256_extracti128_si256(M(x), 1));
+    memcpy(to, &packed, (size_t)lanes * sizeof *to);
+#else
+    UNROLL for (int lane = 0; lane < LANES; lane++)
+        if (lane < lanes) to[lane] = (int16_t)LANE(x, lane);
+#endif
 }
 
 KERNEL vi v_read_int32(const int32_t *from, index_t stride, int lanes) {
@@ -122,8 +145,41 @@ KERNEL vi v_shift_right(vi x, vi places) {
 #endif
 }
 
+/* The signed byte, or int16, of each lane that a left shift brings to its top. */
+#if LANES == 1
+#define TOP_AT(x, shift, bits) ((int32_t)((uint32_t)(x) << (shift)) >> (32 - (bits)))
+#else
+#define TOP_AT(x, shift, bits) ((vi)((vu)(x) << (shift)) >> (32 - (bits)))
+#endif
+#define BYTE_AT(x, shift) TOP_AT(x, shift, 8)
+
+/* The even or the odd bytes of each lane, as two int16. */
+KERNEL vi v_alternate_bytes(vi x, int odd) {
+#if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
+    return X86(srai_epi16, odd ? M(x) : M(X86(slli_epi16, M(x), 8)), 8);
+#else
+    return (BYTE_AT(x, odd ? 16 : 24) & 0xFFFF) | BYTE_AT(x, odd ? 0 : 8) * 65536;
+#endif
+}
+
+/* Each lane of `sums` gains the dot product of two int16 of `a` with two of `b`. */
+KERNEL vi v_dot_int16(vi sums, vi a, vi b) {
+#if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
+    return sums + X86(madd_epi16, M(a), M(b));
+#else
+    return sums + TOP_AT(a, 16, 16) * TOP_AT(b, 16, 16) + TOP_AT(a, 0, 16) * TOP_AT(b, 0, 16);
+#endif
+}
+
+/* Stops a compiler from forming all of a tile's products before it sums any, which would spill them. */
+#if LANES >= 8
+#define IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
+#else
+#define IN_ORDER(vector) ((void)0)
+#endif
+
 /* Each lane of `sums` gains the dot product of four bytes of `a` with four signed bytes of `b`.
- * Those of `a` are signed too, unless `a_is_unsigned`, which is only for x86's 8 and 16 lanes. */
+ * Those of `a` are signed too, unless `a_is_unsigned`, which is only for x86 with VNNI. */
 KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
     (void)a_is_unsigned;
 #if LANES == 16 && defined(__AVX512VNNI__)
@@ -132,29 +188,22 @@ KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
     if (a_is_unsigned) return X86(dpbusd_avx_epi32, M(sums), M(a), M(b));
 #endif
 #if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
-#define EVEN_BYTES(x) M(X86(srai_epi16, M(X86(slli_epi16, M(x), 8)), 8))
-#define ODD_BYTES(x) M(X86(srai_epi16, M(x), 8))
-    if (a_is_unsigned) /* by shifts: a mask would take a register from the tile */
-        return sums + X86(madd_epi16, M(X86(srli_epi16, M(X86(slli_epi16, M(a), 8)), 8)), EVEN_BYTES(b)) +
-               X86(madd_epi16, M(X86(srli_epi16, M(a), 8)), ODD_BYTES(b));
-    return sums + X86(madd_epi16, EVEN_BYTES(a), EVEN_BYTES(b)) + X86(madd_epi16, ODD_BYTES(a), ODD_BYTES(b));
+    return v_dot_int16(v_dot_int16(sums, v_alternate_bytes(a, 0), v_alternate_bytes(b, 0)), v_alternate_bytes(a, 1),
+                       v_alternate_bytes(b, 1));
 #elif LANES == 4 && defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
     return (vi)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
 #elif LANES == 4 && defined(__aarch64__)
     const int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)a), vget_low_s8((int8x16_t)b));
     return sums + (vi)vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(vmull_high_s8((int8x16_t)a, (int8x16_t)b)));
 #else
-#if LANES == 1
-#define BYTE_AT(x, shift) ((int32_t)((uint32_t)(x) << (shift)) >> 24)
-#else
-#define BYTE_AT(x, shift) ((vi)((vu)(x) << (shift)) >> 24)
-#endif
-#define TERM(shift) ((BYTE_AT(a, shift) & (a_is_unsigned ? 255 : -1)) * BYTE_AT(b, shift))
+#define TERM(shift) (BYTE_AT(a, shift) * BYTE_AT(b, shift))
     return sums + TERM(0) + TERM(8) + TERM(16) + TERM(24);
 #endif
 }
 
 /* What the elements of an operand are. Sums of integers travel as the bits of a `vf`. */
-enum element { ELEMENT_FLOAT, ELEMENT_INT8, ELEMENT_UINT8 };
+enum element { ELEMENT_FLOAT, ELEMENT_INT8, ELEMENT_UINT8, ELEMENT_INT16 };
+
+KERNEL index_t element_bytes(enum element element) { return element == ELEMENT_FLOAT ? 4 : element == ELEMENT_INT16 ? 2 : 1; }
 
 #endif

@@ -16,7 +16,7 @@ struct product {
     index_t segments, depth;
     const index_t *offsets;
     index_t groups;
-    enum element element; /* bytes come in fours, each four counted as one float */
+    enum element element; /* integers come in fours, and `depth` counts those */
     int flip;
     int stacked; /* groups lie below each other in the result, not side by side */
 
@@ -26,16 +26,22 @@ struct product {
     int prefetch;         /* the weights are too large to stay in the cache */
     int prefetch_epilogue;    /* and so is the result */
     int costly_epilogue;      /* too much code to repeat for each register */
-    index_t block_rows;   /* a task is this many rows ... */
+    index_t row_blocks;   /* the rows are cut into this many equal blocks */
+    index_t block_rows;   /* a task is at most this many rows ... */
     index_t block_panels; /* ... by this many panels, */
     index_t pass_segments; /* summed in passes of this many segments */
 };
 
+/* Strides and offsets count the left operand's own elements. */
+KERNEL const float *product_element(struct product s, const void *a, index_t count) {
+    return (const float *)(const void *)((const char *)a + count * element_bytes(s.element));
+}
+
 KERNEL const float *product_row(struct product s, const float *a, index_t row) {
-    if (s.single_line) return a + row * s.stride_x;
+    if (s.single_line) return product_element(s, a, row * s.stride_x);
     index_t line = row / s.size_x, plane = line / s.size_y;
-    return a + plane / s.size_z * s.stride_image + plane % s.size_z * s.stride_z +
-           line % s.size_y * s.stride_y + row % s.size_x * s.stride_x;
+    return product_element(s, a, plane / s.size_z * s.stride_image + plane % s.size_z * s.stride_z +
+                                     line % s.size_y * s.stride_y + row % s.size_x * s.stride_x);
 }
 
 /* Where a tile is, and which pass over it this is. */
@@ -52,7 +58,7 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
     const float *a[TILE_ROWS];
     a[0] = product_row(s, at.a, at.row);
     if (s.evenly_spaced || at.row % s.size_x + rows <= s.size_x) {
-        UNROLL for (int r = 1; r < rows; r++) a[r] = a[0] + smaller(r, valid - 1) * s.stride_x;
+        UNROLL for (int r = 1; r < rows; r++) a[r] = product_element(s, a[0], smaller(r, valid - 1) * s.stride_x);
     } else {
         UNROLL for (int r = 1; r < rows; r++) a[r] = product_row(s, at.a, at.row + smaller(r, valid - 1));
     }
@@ -78,6 +84,7 @@ KERNEL void product_tile(struct product s, struct place at, int rows,
         const index_t offset = s.offsets[at.first_segment + i];
         const float *b = at.b + i * s.depth * s.width;
         if (s.element == ELEMENT_FLOAT) tile_accumulate(sums, rows, vectors, a, offset, b, s.depth, ahead);
+        else if (s.element == ELEMENT_INT16) tile_accumulate_int16(sums, rows, vectors, a, offset, b, s.depth, ahead);
         else tile_accumulate_int8(sums, rows, vectors, a, offset, b, s.depth, ahead, s.element, s.flip);
     }
 
@@ -125,7 +132,8 @@ KERNEL void product_panel(struct product s, struct place at, index_t end_row, co
 KERNEL void product(struct product s, const void *a, const void *b,
                     index_t task, struct worker *worker, EPILOGUE_PARAMETERS) {
     const index_t panels = ceil_div(s.columns, s.width);
-    const index_t across = ceil_div(panels, s.block_panels), down = ceil_div(s.rows, s.block_rows);
+    const index_t across = ceil_div(panels, s.block_panels), down = s.row_blocks;
+    const index_t block_rows = ceil_div(ceil_div(s.rows, down), s.tile_rows) * s.tile_rows;
     const index_t first_panel = task % across * s.block_panels;
     const index_t end_panel = smaller(first_panel + s.block_panels, panels);
     const index_t segment_size = s.depth * s.width, panel_size = s.segments * segment_size;
@@ -133,8 +141,9 @@ KERNEL void product(struct product s, const void *a, const void *b,
 
     struct place at;
     at.group = s.groups == 1 ? 0 : task / across / down;
-    at.row = task / across % down * s.block_rows;
-    at.a = (const float *)a + at.group * s.stride_group;
+    at.row = task / across % down * block_rows;
+    if (at.row >= s.rows) return;
+    at.a = product_element(s, a, at.group * s.stride_group);
     const float *weights = (const float *)b + at.group * panels * panel_size;
     for (at.first_segment = 0; at.first_segment < s.segments; at.first_segment += s.pass_segments) {
         const index_t next_segment = at.first_segment + s.pass_segments;
@@ -145,7 +154,7 @@ KERNEL void product(struct product s, const void *a, const void *b,
             at.column = panel * s.width;
             at.b = weights + panel * panel_size + at.first_segment * segment_size;
             at.partial = worker->scratch + (panel - first_panel) * partial_size;
-            product_panel(s, at, smaller(at.row + s.block_rows, s.rows),
+            product_panel(s, at, smaller(at.row + block_rows, s.rows),
                           panel + 1 < end_panel ? at.b + panel_size : after_pass, EPILOGUE);
         }
     }

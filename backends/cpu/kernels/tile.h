@@ -59,7 +59,8 @@ KERNEL void tile_accumulate(tile_t sums, int rows, int vectors, const float *con
     });
 }
 
-/* As tile_accumulate, where each float's place holds four bytes. Those of `a` are read as `element`,
+/* As tile_accumulate, where each k stands for four bytes, and `offset` counts bytes.
+ * Those of `a` are read as `element`,
  * after an exclusive or with `flip`. */
 KERNEL void tile_accumulate_int8(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
                                   const float *b, index_t depth, struct lookahead *ahead,
@@ -74,10 +75,36 @@ KERNEL void tile_accumulate_int8(tile_t sums, int rows, int vectors, const float
         }
         UNROLL for (int r = 0; r < rows; r++) {
             int32_t bytes;
-            memcpy(&bytes, (const char *)a[r] + 4 * (offset + k), 4);
+            memcpy(&bytes, (const char *)a[r] + offset + 4 * k, 4);
             const vi spread = v_splat_int(bytes) ^ (flip ? INT32_MIN + 0x808080 : 0);
             UNROLL for (int v = 0; v < vectors; v++)
                 totals[r][v] = v_dot_int8(totals[r][v], spread, weights[v], element == ELEMENT_UINT8);
+        }
+    });
+    FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);
+}
+
+/* As tile_accumulate_int8, where `a` has been widened to int16. Of each four, the
+ * first pair meets the even bytes of a word of `b`, and its second pair the odd ones. */
+KERNEL void tile_accumulate_int16(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
+                                  const float *b, index_t depth, struct lookahead *ahead) {
+    vi totals[TILE_ROWS][TILE_VECTORS];
+    FOR_TILE(r, rows, v, vectors) totals[r][v] = v_bits(sums[r][v]);
+    FOR_DEPTH(k, depth, ahead, {
+        UNROLL for (int odd = 0; odd < 2; odd++) {
+            vi weights[TILE_VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++) {
+                memcpy(&weights[v], (const char *)(b + (k * vectors + v) * LANES), sizeof(vi));
+                weights[v] = v_alternate_bytes(weights[v], odd);
+            }
+            UNROLL for (int r = 0; r < rows; r++) {
+                int32_t pair;
+                memcpy(&pair, (const char *)a[r] + 2 * offset + 8 * k + 4 * odd, 4);
+                UNROLL for (int v = 0; v < vectors; v++) {
+                    totals[r][v] = v_dot_int16(totals[r][v], v_splat_int(pair), weights[v]);
+                    IN_ORDER(totals[r][v]);
+                }
+            }
         }
     });
     FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);

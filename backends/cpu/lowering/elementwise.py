@@ -12,7 +12,7 @@ from mir.core.visitor import Visitor
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Function, Literal, apply
-from ..ir.views import BOOL, FLOAT, INT8, INT32, UINT8, DType, TensorView
+from ..ir.views import BOOL, FLOAT, INT8, INT16, INT32, UINT8, DType, TensorView
 from .builder import Builder, NoKernelError
 
 _ANY_TYPE: dict[type[Operation], Function] = {ops.And: f.AND, ops.Or: f.OR, ops.Xor: f.XOR}
@@ -79,7 +79,7 @@ def cast(x: Formula, dtype: DType) -> Formula:
         return x
     if dtype == BOOL:
         return apply(f.NONZERO, x, dtype=BOOL)
-    if x.dtype in (INT8, UINT8, INT32) and dtype in (FLOAT, INT32):
+    if x.dtype in (INT8, UINT8, INT16, INT32) and dtype in (FLOAT, INT32):
         return apply(f.TO_FLOAT if dtype == FLOAT else f.SAME_NUMBER, x, dtype=dtype)
     return apply(f.FLAG_TO_FLOAT if (x.dtype, dtype) == (BOOL, FLOAT) else f.CAST, x, dtype=dtype)
 

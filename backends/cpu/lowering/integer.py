@@ -13,7 +13,8 @@ from mir.symbolic.dim import Size, bounds, maximum, product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Literal, apply, load
-from ..ir.views import FLOAT, INT8, INT32, UINT8, Array, DType, Shape, TensorView
+from ..ir.views import FLOAT, INT8, INT16, INT32, UINT8, Array, DType, Shape, TensorView
+from . import tiling
 from .builder import NoKernelError
 from .convolution import ConvolutionLowering, windows
 from .elementwise import cast
@@ -72,9 +73,19 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
             )
         before, after = self.padding(axes)
         known = x_zero.array()
-        fill = self.compute(lambda zero: cast(zero, x.dtype), x_zero) if known is None else int(known.item())
-        rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], fill), axes, groups)
+        fill = x_zero if known is None else int(known.item())
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
+        if inputs % 4 and axes[-1].dilation == 1 and not self.target.exported:
+            # A row of the window is one run, so it is filled out once, and not at each of its few channels.
+            spare = -window[-1] * inputs % 4
+            after = (*after[:-2], after[-2] + -(-spare // inputs), 0)
+            rows, offsets = windows(
+                self.pad(self._for_kernel(x), before, after, self._fill(fill, x)), axes, 1
+            )
+            rows = replace(rows, shape=(*rows.shape[:-1], window[-1] * inputs + spare))
+            grouped = grouped.reshape(*grouped.shape[:-3], window[-1] * inputs, outputs)
+        else:
+            rows, offsets = windows(self._in_words(x, before[:-1], after[:-1], fill), axes, groups)
         return self._int8_product(rows, offsets, x_zero, grouped, weight_zero, bias)
 
     def _convolved_in_floats(
@@ -126,12 +137,26 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
             axis._replace(input=size, stride=1, before=0, after=0) for axis, size in zip(axes, seen.shape[1:])
         ]
 
+    def _for_kernel(self, x: TensorView) -> TensorView:
+        """Bytes, widened if the kernel wants that. The step that makes them then mostly stores them so."""
+        if x.dtype not in (INT8, UINT8) or 0 in x.shape:
+            raise NoKernelError(f"its C kernel takes bytes, not {x.dtype}")
+        if not tiling.widens_bytes(self.target):
+            return x
+        return self.assign(TensorView.new(INT16, x.shape), apply(f.SAME_NUMBER, load(x), dtype=INT16))
+
+    def _fill(self, zero_point: TensorView | int, x: TensorView) -> TensorView | int:
+        if isinstance(zero_point, int):
+            return zero_point
+        return self.compute(
+            lambda zero: cast(zero, INT16 if tiling.widens_bytes(self.target) else x.dtype), zero_point
+        )
+
     def _in_words(
         self, x: TensorView, before: Sequence[Size], after: Sequence[Size], fill: TensorView | int
     ) -> TensorView:
-        """Padded as asked, with the last axis filled out to whole words of four bytes."""
-        if x.dtype not in (INT8, UINT8) or 0 in x.shape:
-            raise NoKernelError(f"its C kernel takes bytes, not {x.dtype}")
+        """Padded as asked, with the last axis filled out to whole fours."""
+        fill, x = self._fill(fill, x), self._for_kernel(x)
         spare = -x.shape[-1] % 4
         is_aligned = all(size == 1 or stride % 4 == 0 for size, stride in zip(x.shape[:-1], x.strides))
         if {*before, *after, spare} == {0} and is_aligned and x.has_dense_rows:
@@ -152,9 +177,7 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
             raise NoKernelError("its weights are not bytes, or its sums could overflow")
         b_shift = -128 if b.dtype == UINT8 else 0
         signed = (b ^ 128).view(INT8) if b_shift else b
-        # On x86 without VNNI, either sign is as quick, and flipping one to the other costs a register.
-        is_wide_x86 = self.target.lanes >= 8 and not self.target.exported
-        kernel_type = UINT8 if self.target.unsigned_dot else a.dtype if is_wide_x86 else INT8
+        kernel_type = INT16 if a.dtype == INT16 else UINT8 if self.target.unsigned_dot else INT8
         a_shift = 0 if a.dtype == kernel_type else 128 if a.dtype == INT8 else -128
         sums = self._dot(a, offsets, signed, kernel_type)
 
@@ -172,10 +195,12 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
     def _dot(self, a: TensorView, offsets: Sequence[Size], b: Array, kernel_type: DType) -> TensorView:
         filled = np.pad(b, [(0, 0)] * (b.ndim - 2) + [(0, -b.shape[-2] % 4), (0, 0)])
         fours = np.moveaxis(filled.reshape(len(b), -1, 4, b.shape[-1]), 2, 3)
+        if kernel_type == INT16:
+            fours = fours[..., [0, 2, 1, 3]]
         words = TensorView.constant(np.ascontiguousarray(fours).view(INT32)[..., 0])
-        shape = (*a.shape[:-1], a.shape[-1] // 4)
-        a = replace(a, shape=shape, strides=(*(stride // 4 for stride in a.strides[:-1]), 1))
-        return self.multiply(a, [offset // 4 for offset in offsets], words, int8_type=kernel_type)
+        return self.multiply(
+            replace(a, shape=(*a.shape[:-1], a.shape[-1] // 4)), offsets, words, int8_type=kernel_type
+        )
 
     def visit_IntegerMatMul(self, op: ops.IntegerMatMul) -> TensorView:
         a, a_zero = self.views[op.a], self.views[op.a_zero_point]

@@ -13,11 +13,12 @@ from mir.symbolic.dim import Size, ceil_div, product
 from ..ir import functions as f
 from ..ir.formula import apply
 from ..ir.steps import Field, Kernel
-from ..ir.views import FLOAT, INT8, INT32, UINT8, DType, Shape, TensorView, estimate, merged_axes
+from ..ir.views import FLOAT, INT8, INT16, INT32, UINT8, DType, Shape, TensorView, estimate, merged_axes
 from . import tiling
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
+ELEMENTS[INT16] = "ELEMENT_INT16"
 _DOTS_TASK = 1 << 15
 """Elements read by one task."""
 
@@ -108,7 +109,7 @@ class LinearLowering(Builder):
 
         A row of `a` is read again at each of the offsets, once for each tap. The result is
         (*rows, groups * columns), or (groups, *rows, columns) if `stacked`. With a `int8_type`, as which
-        the kernel reads `a`, sizes count words of four bytes and the result is int32.
+        the kernel reads `a`, the depth counts fours of elements, and the result is int32.
         """
         groups, *row_shape, depth = a.shape
         rows, columns = product(row_shape), b.shape[-1]
@@ -129,10 +130,13 @@ class LinearLowering(Builder):
         panels = ceil_div(columns, tile.width)
         pieces = tiling.split_depth(depth, tiling.pass_depth(self.target, tile.width))
         depth = depth // pieces
-        offsets = [offset + piece * depth for offset in offsets for piece in range(pieces)]
+        run = depth if int8_type is None else 4 * depth
+        offsets = [offset + piece * run for offset in offsets for piece in range(pieces)]
         block = tiling.choose_blocks(
             self.target, tile, rows, estimate(panels), len(offsets), estimate(depth), estimate(groups)
         )
+        across = groups * ceil_div(panels, block.panels)
+        down = tiling.row_blocks(tile, rows, block, estimate(across))
         is_large = estimate(panels * depth) * len(offsets) * tile.width > tiling.L1_FLOATS
         fields |= {
             "segments": len(offsets),
@@ -144,10 +148,13 @@ class LinearLowering(Builder):
             "tail_rows": rows % tile.rows if isinstance(rows, int) else min(-(-tile.rows // 3), 3),
             "width": tile.width,
             "evenly_spaced": len(runs) <= 1 or line % tile.rows == 0,
-            "prefetch": is_large and not self.target.exported and estimate(rows) > tile.rows,
+            "prefetch": is_large
+            and not self.target.exported
+            and not (isinstance(rows, int) and rows <= tile.rows),
             "prefetch_epilogue": not self.target.exported and estimate(rows * columns) > 4 * tiling.L2_FLOATS,
             "costly_epilogue": False,
             "block_rows": block.rows,
+            "row_blocks": down,
             "block_panels": block.panels,
             "pass_segments": block.segments,
         }
@@ -160,7 +167,7 @@ class LinearLowering(Builder):
             "product",
             fields,
             (a, self.packed(b, tile.width)),
-            tasks=groups * ceil_div(rows, block.rows) * ceil_div(panels, block.panels),
+            tasks=across * down,
             scratch=partial_rows * tile.width,
             flops=flops,
         )

@@ -78,6 +78,9 @@ class LitertArithmetic(Visitor[Lowered]):
         if left.any():
             x = self.plain.compute(lambda a, b: apply(f.INT_MUL, a, b), x, integers(1 << left))
         x = self.plain.compute(lambda a, b: apply(f.HIGH_PRODUCT, a, b), x, integers(multiplier.mantissa))
+        if right.min() > 0 and right.max() <= 30 and not self.plain.target.exported:
+            parts = integers(1 << (right - 1)), integers(right)
+            return self.plain.compute(lambda *operands: apply(f.NARROW_SHIFT_RIGHT, *operands), x, *parts)
         return (
             self.plain.compute(lambda a, b: apply(f.SHIFT_RIGHT, a, b), x, integers(right))
             if right.any()

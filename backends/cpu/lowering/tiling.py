@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mir.symbolic.dim import Size, ceil_div
+from mir.symbolic.dim import Size, ceil_div, maximum, minimum
 
 from ..ir.target import Target
 from ..ir.views import FLOAT, Array, aligned_empty, estimate
@@ -18,6 +18,8 @@ L1_FLOATS = 6 * 1024
 L2_FLOATS = 32 * 1024
 """Weights that may stay in the second-level cache, beside the next ones and the rows."""
 _BLOCK_ROWS, _BLOCK_COLUMNS = 256, 64
+_LEAST_TASKS = 8
+"""Of a product, so that threads can share it evenly."""
 _TASK_PRODUCTS = 1 << 17
 """Multiplications that make a task worth handing out."""
 
@@ -57,12 +59,23 @@ def choose_tile(
             down = estimate(rows) / tile.rows * _step_cycles(tile.rows, vectors)
         return down * -(-max(estimate(columns), 1) // tile.width)
 
-    return min(_candidates(target, min(most_rows, max(estimate(rows), 1))), key=cycles)
+    if isinstance(rows, int):  # else the kernel takes lower tiles for the rows that are left
+        most_rows = min(most_rows, max(rows, 1))
+    return min(_candidates(target, most_rows), key=cycles)
+
+
+def widens_bytes(target: Target) -> bool:
+    """Whether int8 products take their rows as int16: without VNNI, x86 multiplies no bytes exactly."""
+    return target.lanes >= 8 and not target.unsigned_dot and not target.exported
 
 
 def for_int8(target: Target) -> Target:
-    """Without an instruction for it, a dot product of bytes needs about twice the operand registers."""
-    return target if target.unsigned_dot else replace(target, registers=target.registers * 3 // 4 - 1)
+    """Without an instruction for it, a dot product of bytes needs more registers for its operands."""
+    if target.unsigned_dot or target.signed_dot:
+        return target
+    return replace(
+        target, registers=target.registers - 2 if widens_bytes(target) else target.registers * 3 // 4 - 1
+    )
 
 
 def most_rows(stride: Size) -> int:
@@ -122,9 +135,21 @@ def choose_blocks(
     together = 1 if target.exported else _BLOCK_COLUMNS // tile.width
     block_panels = even_block(panels, max(worthwhile, together))
     # A few panels alone would not give each thread its share.
-    shared_rows = estimate(rows) * -(-panels // block_panels) * groups // 8
+    shared_rows = estimate(rows) * -(-panels // block_panels) * groups // _LEAST_TASKS
     block_rows = even_block(rows, min(_BLOCK_ROWS, max(shared_rows, 4 * tile.rows)), tile.rows)
     return Blocks(block_rows, block_panels, even_block(segments, pass_depth(target, tile.width) // depth))
+
+
+def row_blocks(tile: Tile, rows: Size, block: Blocks, other_tasks: int) -> Size:
+    """Into how many equal blocks the rows are cut. With symbolic rows, each call works that out anew."""
+    if isinstance(rows, int):
+        return ceil_div(rows, block.rows)
+    for_threads = minimum(-(-_LEAST_TASKS // other_tasks), rows // (2 * tile.rows))
+    return (
+        maximum(ceil_div(rows, block.rows), for_threads)
+        if other_tasks < _LEAST_TASKS
+        else ceil_div(rows, block.rows)
+    )
 
 
 def prefers_dots(target: Target, columns: Size, segments: int, depth: Size) -> bool:

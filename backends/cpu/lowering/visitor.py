@@ -1,5 +1,7 @@
 """One visitor for all the families of ops."""
 
+import functools
+
 from mir.core.operation import Operation
 from mir.integer.stored import works_on_stored_integers
 
@@ -12,6 +14,7 @@ from .indexing import IndexingLowering
 from .litert_arithmetic import LitertArithmetic
 from .onnx_arithmetic import OnnxArithmetic
 from .recurrent import RecurrentLowering
+from .tables import TableLowering
 
 
 def is_quantized(op: Operation) -> bool:
@@ -29,8 +32,14 @@ class Lowering(
 ):
     """Every op that has a C kernel. The families take different ops, so their order does not matter."""
 
+    @functools.cached_property
+    def _tables(self) -> TableLowering:
+        return TableLowering(self)
+
     def lower(self, op: Operation) -> Lowered:
         if not is_quantized(op):
             return self.visit(op)
+        if (looked_up := self._tables.lower(op)) is not None:
+            return looked_up
         with self.exactly():
             return (OnnxArithmetic if op.computes_in_floats else LitertArithmetic)(self).lower(op)

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -27,6 +28,8 @@ _ARITHMETIC = (
     *("-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
 )
 _NATIVE = (("-march=native",), ("-mcpu=native",), ())
+if platform.machine().lower() in ("aarch64", "arm64"):  # there Clang's -march=native may leave features out
+    _NATIVE = (_NATIVE[1], _NATIVE[0], ())
 
 _INSTALL = (
     "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
@@ -113,7 +116,7 @@ def _target(macros: set[str]) -> Target:
     if {"__AVX2__", "__FMA__"} <= macros:
         return Target(8, 16, unsigned_dot="__AVXVNNI__" in macros)
     if "__aarch64__" in macros:
-        return Target(4, 32)
+        return Target(4, 32, signed_dot="__ARM_FEATURE_DOTPROD" in macros)
     return Target(4 if macros & {"__SSE2__", "__ARM_NEON", "__VSX__"} else 1, 16)
 
 

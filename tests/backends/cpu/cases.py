@@ -203,6 +203,13 @@ def quantized(c):
         **last,
     )
     c.check(y, _integer_layer(c, "Conv2D", old, (7, 8, 2, 2), per_channel=False, zero_point=125, **last))
+    for channels, width in ((1, 4), (3, 3), (2, 1)):  # runs that are no whole fours
+        thin = c.quantized(1, 7, 6, channels)
+        c.check(
+            _integer_layer(
+                c, "Conv2D", thin, (9, channels, 2, width), per_channel=True, strides=(1, 3), **last
+            )
+        )
     spreading = c.Constant(
         data=c.rng.integers(-127, 128, (5, 3, 3, 4), np.int8), quantization=Quantization("int8", 0.003, 0)
     )

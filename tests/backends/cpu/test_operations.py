@@ -8,7 +8,9 @@ import pytest
 
 import mir
 from mir.backends.cpu.ir.target import Target
+from mir.backends.cpu.ir.views import estimate, typical_values
 from mir.backends.cpu.lowering.planner import make_plan
+from mir.symbolic.dim import symbol
 from tests.support.checks import assert_close
 
 from . import cases
@@ -168,3 +170,21 @@ def test_bias_residual_and_activation_are_one_step():
     y = c.Conv2D(x, c.weights(8, 8, 1, 1), c.weights(8), data_format="NHWC")
     c.check(c.Relu(c.Add(y, x)))
     assert [step.op_types for step in mir.compile(c.graph).profile(c.feeds())] == [("Conv2D", "Add", "Relu")]
+
+
+@pytest.mark.parametrize("arithmetic", ["litert", "onnx"])
+def test_functions_of_one_quantized_tensor_are_one_table(arithmetic):
+    c = Cases()
+    x = c.quantized(256)
+    gate = c.Sigmoid(x, quantization=mir.Quantization("int8", 1 / 256, -128), arithmetic=arithmetic)
+    c.check(c.Mul(x, gate, quantization=mir.Quantization("int8", 0.03, -100), arithmetic=arithmetic))
+    compiled, feeds = mir.compile(c.graph), {"x0": np.arange(-128, 128, dtype=np.int8)}
+    assert_agrees(compiled, feeds)
+    assert len(compiled.profile(feeds)) == 1
+
+
+def test_a_length_that_a_stride_divides_down_is_taken_to_be_long():
+    samples, height = symbol("samples"), symbol("H")
+    frames = (samples - 400) // 320 + 1
+    with typical_values([samples, frames, height, height // 32]):
+        assert (estimate(frames) >= 64, estimate(height)) == (True, 256)
