@@ -6,6 +6,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.importing.cached import remember_import
 from mir.runtime.executor import Executor, Feeds, Hook, Timing
-from mir.runtime.feeds import assumes_too_much, bind_inputs
+from mir.runtime.feeds import bind_inputs
+from mir.runtime.stream import Stream
 
 from .compilation import executable_for
 from .ir.plan import interpreter
@@ -24,6 +26,7 @@ from .ir.views import Array, symbols_of
 from .runtime.executable import Executable
 from .runtime.library import Workspace, runtime_for
 from .runtime.stage import Call, FallbackError
+from .runtime.stream import CompiledStream
 from .runtime.toolchain import find_toolchain
 
 _MOST_THREADS = 1024
@@ -39,20 +42,32 @@ class CpuExecutor(Executor):
             raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
-        self._executables = {tuple(dict.fromkeys(self._names)): self._compile(self._names)}
+        self._executables: dict[tuple[tuple[str, ...], tuple[str, ...]], Executable] = {}
+        self._main = self._executable(tuple(dict.fromkeys(self._names)))
         remember_import(graph)
         self._runtime = runtime_for(self._toolchain)
         self._warned: set[tuple[str, ...]] = set()
         self._idle_workspaces: list[Workspace] = []
         self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
-    def _compile(self, names: Sequence[str]) -> Executable:
-        """An executable that gives the graph's outputs, and then the rest of the named tensors."""
+    def _executable(self, names: tuple[str, ...], zeros: tuple[str, ...] = ()) -> Executable:
+        """It gives the graph's outputs and then the other named tensors, with the symbols `zeros` at 0."""
+        if (known := self._executables.get((names, zeros))) is not None:
+            return known
         inner = [name for name in names if name not in self._names]
         graph = self.graph.copy() if inner else self.graph
         for name in inner:
             graph.output(graph.value(name))
-        return executable_for(graph, self._toolchain)
+        if zeros:
+            graph = _with_zeros(graph, zeros)
+        return self._executables.setdefault((names, zeros), executable_for(graph, self._toolchain))
+
+    def stream(self, state: Mapping[str, str] | None = None) -> Stream:
+        exposed, _ = self.with_exposed_states()
+        assert isinstance(exposed, CpuExecutor)
+        if not exposed._main.caches:
+            return super().stream(state)
+        return CompiledStream(self, state, exposed._main, self._runtime)
 
     def run(
         self,
@@ -83,16 +98,18 @@ class CpuExecutor(Executor):
 
     def _run(self, feeds: Feeds, names: tuple[str, ...], timings: list[Timing] | None) -> dict[str, Array]:
         computed = tuple(dict.fromkeys(self._names + names))
-        executable = self._executables.get(computed) or self._executables.setdefault(
-            computed, self._compile(computed)
-        )
+        executable = self._executable(computed)
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
             workspace = Workspace()
         try:
             call = Call(self._runtime, self._threads, workspace, itertools.count(), timings)
-            results = executable.run(call, *self._bind(feeds))
+            inputs, symbols = self._bind(feeds)
+            if 0 in symbols.values():
+                results = self._run_empty(computed, call, inputs, symbols)
+            else:
+                results = executable.run(call, inputs, symbols)
         except FallbackError as error:
             fallback = error.with_traceback(None)  # its frames hold the call's tensors
         except MemoryError:
@@ -103,6 +120,16 @@ class CpuExecutor(Executor):
         finally:
             self._idle_workspaces.append(workspace)
         return self._interpret(feeds, names, timings, fallback)
+
+    def _run_empty(
+        self, names: tuple[str, ...], call: Call, inputs: Sequence[Any], symbols: Mapping[str, int]
+    ) -> list[Any]:
+        """The usual code takes empty caches. For other empty inputs the graph is compiled again, once."""
+        if not (usual := self._executable(names)).refuses_empty(symbols):
+            with suppress(FallbackError):
+                return usual.run(call, inputs, symbols)
+        zeros = tuple(sorted(name for name, size in symbols.items() if not size))
+        return self._executable(names, zeros).run(call, inputs, symbols)
 
     def _interpret(
         self, feeds: Feeds, names: Sequence[str], timings: list[Timing] | None, cause: FallbackError
@@ -134,11 +161,20 @@ class CpuExecutor(Executor):
         if signature is not None and signature == last_signature:
             return [feeds[value.name] for value in self.graph.inputs], symbols
         arrays, symbols = bind_inputs(self.graph, feeds)
-        if assumes_too_much(self.graph, symbols):
+        if not self.graph.constraint_set.assumptions_hold(symbols):
             raise FallbackError("the model was compiled for sizes that these are not among")
         if all(array is feeds[name] for name, array in arrays.items()):
             self._last_binding = signature, symbols
         return list(arrays.values()), symbols
+
+
+def _with_zeros(graph: Graph, symbols: Sequence[str]) -> Graph:
+    from mir.passes.empty_inputs import with_input_sizes  # a cached start does without the passes
+
+    try:
+        return with_input_sizes(graph, dict.fromkeys(symbols, 0))
+    except MirError:
+        raise FallbackError("the shapes of empty tensors could not be inferred") from None
 
 
 def _inputs_behind(

@@ -19,7 +19,7 @@ from .embedded.cores import CORES
 from .embedded.lowering import EmbeddedLowering
 from .ir.plan import interpreter
 from .ir.target import Target
-from .ir.views import C_TYPES, Array, symbols_of
+from .ir.views import C_TYPES, HALVES, Array, symbols_of
 from .lowering.planner import make_plan
 from .lowering.prepare import prepare
 from .standalone.files import Standalone
@@ -95,7 +95,9 @@ def _check_signature(graph: Graph) -> None:
                 f"Fix it with shapes= or --shape, as in --shape {value.name}={example}."
             )
     for value in graph.inputs + graph.outputs:
-        if value.type.containers or (value.dtype is not None and value.dtype not in C_TYPES):
+        if value.type.containers or (
+            value.dtype is not None and (value.dtype not in C_TYPES or value.dtype in HALVES)
+        ):
             raise MirError(
                 f"'{value.name}' is {value.type}, which C has no type for. Convert the model to float32."
             )

@@ -62,9 +62,12 @@ class FlopCounter(Visitor[Size]):
         sizes, ellipsis, _ = ShapeInference(op.graph, op).einsum_sizes(op)
         return len(op.operands) * product([*sizes.values(), *ellipsis])
 
-    def visit_Attention(self, op: ops.Attention) -> Size:
+    def visit_Attention(self, op: ops.Attention | ops.BandedAttention) -> Size:
         scores = product(op.output.dims[:3]) * op.key.dims[2]
         return scores * (2 * op.query.dims[3] + 2 * op.value.dims[3] + 3)
+
+    visit_BandedAttention = visit_Attention
+    visit_UpdateCache = _no_arithmetic
 
     def visit_Recurrent(self, op: ops.Recurrent | ops.IntegerLSTM) -> Size:
         weights = product(op.weight.dims) + product(op.recurrence.dims)

@@ -13,6 +13,7 @@ from mir.analysis.source_ops import ops_outside, source_ops
 from mir.base.errors import MirError, printable, shortened
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
 from mir.cli.options import PATH, Reading, json_option, model_argument, reading_options
+from mir.cli.tensors import cache_names, summed_up
 from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
 from mir.core.value import Value
 from mir.graph.graph import Graph
@@ -64,7 +65,7 @@ def _read_allowed(path: Path) -> list[str]:
 def _print(graph: Graph, each_op: bool) -> None:
     for title, values in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         heading(title)
-        table((value.name, value.type, _quantization_text(value)) for value in values)
+        table(summed_up(((x.name, x.type, _quantization_text(x)) for x in values), cache_names(graph)))
     if states := graph.states:
         heading("State, which a stream carries from step to step")
         table((each.name, each.read.type, _quantization_text(each.read)) for each in states)

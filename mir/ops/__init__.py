@@ -99,6 +99,7 @@ from mir.ops.indexing import (
     ScatterElements,
     ScatterND,
     Unique,
+    UpdateCache,
 )
 from mir.ops.integer import (
     HybridDepthwiseConv2D,
@@ -127,7 +128,7 @@ from mir.ops.layout import (
     Unsqueeze,
     View,
 )
-from mir.ops.linear import Attention, Determinant, Einsum, FullyConnected, MatMul, Solve
+from mir.ops.linear import Attention, BandedAttention, Determinant, Einsum, FullyConnected, MatMul, Solve
 from mir.ops.normalization import (
     BatchNorm,
     GroupNorm,
@@ -206,6 +207,7 @@ __all__ = [
     "AvgPool1D",
     "AvgPool2D",
     "AvgPool3D",
+    "BandedAttention",
     "BatchNorm",
     "Binary",
     "Bitcast",
@@ -364,6 +366,7 @@ __all__ = [
     "Unary",
     "Unique",
     "Unsqueeze",
+    "UpdateCache",
     "View",
     "Window",
     "WindowPool",

@@ -66,6 +66,19 @@ class ScatterND(Scatter):
     """Writes where GatherND would read."""
 
 
+class UpdateCache(Operation):
+    """For each sample of (batch, heads, length, depth): the cache up to its offset, the entries, then zeros.
+
+    `offsets` is an int64 vector. The result is as long as the cache or as `length`, whichever is more, and
+    must hold the entries.
+    """
+
+    cache = Operand()
+    entries = Operand()
+    offsets = Operand("index")
+    length = Operand("size")
+
+
 class NonZero(Operation):
     """The int64 coordinates of the nonzero elements, as (rank, count)."""
 

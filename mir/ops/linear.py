@@ -83,3 +83,27 @@ class Attention(Operation):
     """Whether weights that are NaN, for whatever reason, count as zeros."""
 
     FILL_LIMIT: ClassVar[float] = -1e30
+
+
+class BandedAttention(Operation):
+    """Attention in which each query sees only the keys from its start up to, but without, its stop.
+
+    That covers causal masks, sliding windows and caches that are partly filled. `starts` and `stops` are
+    int64, and broadcast to (batch, queries). Keys and values outside the band need not be read.
+    """
+
+    sums_products = True
+
+    query = Operand()
+    key = Operand()
+    value = Operand()
+    starts = Operand("index")
+    stops = Operand("index")
+    mask = OptionalOperand()
+
+    scale: float | None = None
+    """None stands for 1 / sqrt(depth)."""
+    masked_rows: Literal["nan", "zeros", "mean"] = "nan"
+    """What a query that sees no key gives. The mean of all the values takes no float mask."""
+    zero_nan_rows: bool = False
+    """Whether weights that are NaN, for whatever reason, count as zeros."""

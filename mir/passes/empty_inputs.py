@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 
 from mir.base.errors import MirError
 from mir.graph.copying import replay
 from mir.graph.graph import Graph
-from mir.symbolic.dim import substitute, symbol
+from mir.symbolic.dim import Size, substitute, symbol
 
 
 def allowing_empty_inputs(graph: Graph) -> Graph:
     """A copy that is inferred again, with each input symbol starting at 0."""
-    symbols = {name: symbol(name, minimum=0) for name in graph.input_symbols()}
+    return with_input_sizes(graph, {name: symbol(name, minimum=0) for name in graph.input_symbols()})
+
+
+def with_input_sizes(graph: Graph, symbols: Mapping[str, Size]) -> Graph:
+    """A copy that is inferred again, with these sizes in place of some input symbols."""
     types = [
         dataclasses.replace(x.type, shape=x.shape and tuple(substitute(size, symbols) for size in x.shape))
         for x in graph.inputs

@@ -262,7 +262,14 @@ class _Backward(Visitor[Gradients]):
         return [_in_format(op, found.reshape(x.shape))]
 
     def visit_Attention(
-        self, op: ops.Attention, g: Array, y: Array, query: Array, key: Array, value: Array, *mask: Array
+        self,
+        op: ops.Attention | ops.BandedAttention,
+        g: Array,
+        y: Array,
+        query: Array,
+        key: Array,
+        value: Array,
+        *mask: Array,
     ) -> Gradients:
         heads, keys = query.shape[1], key.shape[2]
         one_hot = np.broadcast_to(np.eye(keys, dtype=value.dtype), (*value.shape[:2], keys, keys))
@@ -275,6 +282,22 @@ class _Backward(Visitor[Gradients]):
             scores @ every_key,
             *(x.reshape(len(x), like.shape[1], -1, *x.shape[2:]).sum(2) for x, like in shared),
         ]
+
+    visit_BandedAttention = visit_Attention
+
+    def visit_UpdateCache(
+        self,
+        op: ops.UpdateCache,
+        g: Array,
+        y: Array,
+        cache: Array,
+        entries: Array,
+        offsets: Array,
+        length: Array,
+    ) -> Gradients:
+        offsets = offsets.reshape(-1, 1, 1, 1)
+        past, added = (np.arange(x.shape[2])[:, None] for x in (cache, entries))
+        return [g[:, :, : len(past)] * (past < offsets), np.take_along_axis(g, offsets + added, 2)]
 
 
 def _through_softmax(g: Array, y: Array, axis: int) -> Array:

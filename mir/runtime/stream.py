@@ -17,10 +17,11 @@ from mir.runtime.feeds import bind_inputs
 from mir.symbolic.dim import Dim
 
 if TYPE_CHECKING:
-    from mir.runtime.executor import Executor, Feeds
+    from mir.runtime.executor import Executor, Feeds, Timing
 
 # How Hugging Face and onnxruntime-genai name the inputs of an attention cache.
 _CACHE_INPUT = re.compile(r"past(?:_key_values)?(?=[._])")
+_CROSS_ATTENTION = re.compile(r"past_key_values\.\d+\.encoder\.")
 
 
 class Stream:
@@ -35,17 +36,48 @@ class Stream:
         self._held: dict[str, Array] | None = None
 
     def __call__(self, feeds: Feeds) -> dict[str, Array]:
-        self.check_feeds(feeds)
-        held = self.initial_state(feeds) if self._held is None else self._held
-        results = self.executor({**feeds, **held})
-        self._held = {name: results[output] for name, output in self.pairs.items()}
+        inputs = self.with_state(feeds)
+        results = self.executor(inputs)
+        self._held = {
+            name: self.carried(name, inputs[name], results[out]) for name, out in self.pairs.items()
+        }
         carried = set(self.pairs.values())
         return {name: array for name, array in results.items() if name not in carried}
 
+    def profile(self, feeds: Feeds) -> list[Timing]:
+        """Where the time of the next step would go. The state stays as it is."""
+        return self.executor.profile(self.with_state(feeds))
+
     @property
     def state(self) -> dict[str, Array]:
-        """A copy of what the next step will read, by name. It is empty before the first step."""
-        return {name: array.copy() for name, array in (self._held or {}).items()}
+        """A copy of what the next step will read, by name. It is empty before the first step.
+
+        Assign such a copy to go on from where it was taken.
+        """
+        return {name: array.copy() for name, array in (self.held() or {}).items()}
+
+    @state.setter
+    def state(self, arrays: Mapping[str, Array]) -> None:
+        if not isinstance(arrays, Mapping) or (arrays and arrays.keys() != self.pairs.keys()):
+            raise MirError(f"the state is a dict of arrays with these names: {', '.join(self.pairs)}.")
+        checked, _ = bind_inputs(self.executor.graph, arrays, needed=())
+        self.reset()
+        self._held = {name: array.copy() for name, array in checked.items()} or None
+
+    def held(self) -> dict[str, Array] | None:
+        """The state itself, or None before the first step."""
+        return self._held
+
+    def with_state(self, feeds: Feeds) -> dict[str, Array]:
+        """All the inputs of `self.executor` for the next step."""
+        self.check_feeds(feeds)
+        held = self.held()
+        return {**feeds, **(self.initial_state(feeds) if held is None else held)}
+
+    @staticmethod
+    def carried(name: str, before: Array, after: Array) -> Array:
+        """A decoder of Optimum gives its cross-attention's cache once, and empty tensors from then on."""
+        return before if _CROSS_ATTENTION.match(name) and not np.size(after) else after
 
     def reset(self) -> None:
         """Go back to the initial state."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+import numpy as np
+
 from mir import ops
 from mir.core.types import Shape, TensorType
 from mir.core.value import Value
 from mir.shapes.rules import ShapeRules, Types
 from mir.symbolic.condition import divisible
-from mir.symbolic.dim import Size
+from mir.symbolic.dim import Size, maximum
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -44,7 +46,30 @@ class LinearRules(ShapeRules):
         batch = self.broadcast(matrices[:-2], sides[:-2])
         return [TensorType(self.same_dtype(op.a, op.b), (*batch, order, sides[-1]))]
 
-    def visit_Attention(self, op: ops.Attention) -> Types:
+    def visit_BandedAttention(self, op: ops.BandedAttention) -> Types:
+        (result,) = self.visit_Attention(op)
+        assert result.shape is not None
+        for bound in (op.starts, op.stops):
+            if bound.dtype not in (None, np.int64):
+                self.refuse("its starts and stops must be int64")
+            self.broadcast_to(bound, (result.shape[0], result.shape[2]))
+        if op.masked_rows == "mean" and op.mask is not None and op.mask.dtype not in (None, np.bool_):
+            self.refuse("masked_rows='mean' takes no float mask")
+        return [result]
+
+    def visit_UpdateCache(self, op: ops.UpdateCache) -> Types:
+        cache, entries = self.dims(op.cache, 4), self.dims(op.entries, 4)
+        batch, heads, depth = (
+            self.same("the cache and its entries", cache[at], entries[at]) for at in (0, 1, 3)
+        )
+        self.expect(op.offsets, batch)
+        if op.offsets.dtype not in (None, np.int64):
+            self.refuse("its offsets must be int64")
+        wanted = self.scalar(op.length)
+        length = self.fresh() if wanted is None else maximum(cache[2], wanted)
+        return [TensorType(self.same_dtype(op.cache, op.entries), (batch, heads, length, depth))]
+
+    def visit_Attention(self, op: ops.Attention | ops.BandedAttention) -> Types:
         query, key, value = (self.dims(operand, 4) for operand in op.inputs[:3])
         (batch,) = self.broadcast(query[:1], key[:1], value[:1])
         shared_heads = self.same("the heads of key and value", key[1], value[1])

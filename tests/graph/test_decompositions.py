@@ -169,9 +169,14 @@ def test_a_recurrent_layer_becomes_a_loop(op_class, attributes):
 
 def test_every_decomposition_has_a_case():
     composite = {n for n, cls in OPERATION_CLASSES.items() if Decomposer.handles(cls) and not cls.is_abstract}
-    assert composite - {"HybridFullyConnected", "GRU", "LSTM", "Pad", "RNN", "Scan"} == {
-        op.partition("(")[0] for op, _ in CASES
-    }
+    assert composite - {"BandedAttention", "UpdateCache"} - {
+        "HybridFullyConnected",
+        "GRU",
+        "LSTM",
+        "Pad",
+        "RNN",
+        "Scan",
+    } == {op.partition("(")[0] for op, _ in CASES}
 
 
 def test_every_op_says_what_it_costs():
@@ -192,3 +197,19 @@ def test_a_decomposition_of_another_shape_is_refused():
     g.output(g.add(Halved(g.input("x", "float32", (4,)))), "y")
     with pytest.raises(mir.MirError, match=r"gives float32\[4\], but its decomposition gives float32\[2\]"):
         mir.run(g, {"x": np.ones(4, np.float32)})
+
+
+@pytest.mark.parametrize("masked_rows", ["nan", "zeros", "mean"])
+def test_attention_over_a_band_of_an_updated_cache(masked_rows):
+    graph = mir.parse(f"""graph g(%x: float32[2, 2, T, 4], %past: float32[2, 2, P, 4], %mask: bool[L]) {{
+      %offsets = Constant(data=int64[2]{{1, 4}})
+      %starts = Constant(data=int64[3]{{0, 2, 5}})
+      %stops = Constant(data=int64[2, 1]{{4, 9}})
+      %first = Constant(data=int64[]{{0}})
+      %shape = Shape(%mask)
+      %length = Gather(%shape, %first)
+      %cache = UpdateCache(%past, %x, %offsets, %length)
+      %y = BandedAttention(%x, %cache, %cache, %starts, %stops, %mask, masked_rows="{masked_rows}")
+      return %y, %cache }}""")
+    x, past = np.random.default_rng(0).standard_normal((2, 2, 2, 3, 4), np.float32)
+    assert_decomposes(graph, {"x": x, "past": past, "mask": np.arange(8) != 3})

@@ -15,7 +15,7 @@ from .sources import PROJECT
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 SHARED_MODELS = Path(os.environ.get("MIR_SHARED_MODELS") or PROJECT.parent / "shared" / "models")
-_EXPORTS = Path(os.environ.get("MIR_EXPORTED_MODELS") or USER_CACHE / "mir-models")
+EXPORTS = Path(os.environ.get("MIR_EXPORTED_MODELS") or USER_CACHE / "mir-models")
 _EXPORT_VERSION = "1"  # Raise this after changing a model's definition, so that it is exported again.
 
 _PUBLISHED = {
@@ -59,7 +59,7 @@ def named_model(name):
 
     from filelock import FileLock
 
-    path = _EXPORTS / _EXPORT_VERSION / f"{name}.onnx"
+    path = EXPORTS / _EXPORT_VERSION / f"{name}.onnx"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mir.symbolic.dim import Dim, Size, ceil_div, product
@@ -15,6 +15,7 @@ from ..ir.views import (
     BOOL,
     C_TYPES,
     FLOAT,
+    HALVES,
     INT8,
     INT16,
     INT32,
@@ -36,6 +37,7 @@ _READERS = {
     UINT8: "v_read_uint8",
     INT16: "v_read_int16",
     INT32: "v_read_int32",
+    **dict.fromkeys(HALVES, "v_read_uint16"),
 }
 _WRITERS = {
     FLOAT: "v_store_some",
@@ -43,6 +45,7 @@ _WRITERS = {
     INT8: "v_store_bytes",
     UINT8: "v_store_bytes",
     INT32: "v_store_int32",
+    **dict.fromkeys(HALVES, "v_store_uint16"),
 }
 _LOOP_TASK = 8192
 """Elements in one task of an elementwise loop."""
@@ -62,7 +65,10 @@ class StepCode:
 
 def emit(step: Step) -> StepCode:
     emitter = Emitter()
-    return emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
+    code = emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
+    if step.formula and any(node.dtype in HALVES for node in step.formula.nodes()):
+        return replace(code, headers=code.headers | {"half.h"})
+    return code
 
 
 def header_text(names: Iterable[str]) -> str:
@@ -232,7 +238,7 @@ class Emitter:
         if isinstance(node, Load):
             stride = self.size(0 if node.view.shape[-1] == 1 else node.view.strides[-1])
             return f"{_READERS[node.dtype]}({self.address(node, names, indices)}, {stride}, lanes)"
-        if isinstance(node, Literal) and node.dtype.kind in "iu":
+        if isinstance(node, Literal) and (node.dtype.kind in "iu" or node.dtype in HALVES):
             return f"v_splat_int({self.literal(node)})"
         if isinstance(node, Literal):
             return f"v_splat({self.literal(node)})" + ("" if node.dtype == FLOAT else " != 0.0f")

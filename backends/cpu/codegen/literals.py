@@ -9,7 +9,7 @@ from typing import TextIO
 
 import numpy as np
 
-from ..ir.views import C_TYPES, FLOAT, Array, DType
+from ..ir.views import C_TYPES, FLOAT, HALVES, Array, DType
 
 _FLOAT_LITERAL = "{:#.9g}f"
 _FLOAT_OVERFLOW = 2.0**128 - 2.0**103
@@ -20,7 +20,9 @@ _LONGEST_NAME_SHOWN = 60
 
 
 def number(value: float, dtype: DType) -> str:
-    """A C literal."""
+    """A C literal. That of a 16-bit float is its bits."""
+    if dtype in HALVES:
+        return str(np.array(value, dtype).view(np.uint16))
     if dtype.kind != "f":
         if dtype.itemsize < 8:
             return "INT32_MIN" if value == -(2**31) else str(int(value))

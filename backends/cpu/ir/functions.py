@@ -84,3 +84,8 @@ NARROW_SHIFT_RIGHT = _integer("({0} + {1} + ({0} >> 31)) >> {2}", "({0} + {1} + 
 """SHIFT_RIGHT by 1 to 30 places, of a number within 2 ** 30, given half of the divisor too."""
 WIDE_RESCALE = Function("wide_rescale({0}, {1}, {2})")
 SCALE_IN_DOUBLE = Function("(int32_t)fmax(-1e9, fmin(1e9, round({0} * {1})))")
+
+FROM_HALF = {
+    name: Function(f"from_{name}({{0}})", f"v_from_{name}({{0}})") for name in ("float16", "bfloat16")
+}
+TO_HALF = {name: Function(f"to_{name}({{0}})", f"v_to_{name}({{0}})", 2) for name in FROM_HALF}

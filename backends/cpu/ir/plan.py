@@ -10,9 +10,14 @@ from mir.base import registry
 from mir.core.operation import Operation
 from mir.graph.graph import Graph
 from mir.runtime.executor import Executor
+from mir.symbolic.dim import symbol
 
 from .steps import Step
 from .views import Buffer, TensorView
+
+ROOM_NAME = "\0room"
+ROOM = symbol(ROOM_NAME, minimum=0)
+"""How many entries a stream's caches have room for; 0 in a plain call. No model's symbol has its name."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,23 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Cache:
+    """An input, and the output that lengthens it along an axis. With ROOM above 0 they are one array."""
+
+    input_name: str
+    output_name: str
+    axis: int
+    past: TensorView
+    present: TensorView
+
+
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
     inputs: tuple[Storage, ...]
     items: tuple[Compiled | Interpreted, ...]
     outputs: tuple[Storage, ...]
+    caches: tuple[Cache, ...] = ()
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from typing import TypeAlias
 from mir.symbolic.dim import Size
 
 from .formula import Apply, Formula, KernelResult, Load
-from .views import BOOL, FLOAT, INT8, INT16, INT32, UINT8, Buffer, TensorView, common_shape, estimate
+from .views import BOOL, FLOAT, HALVES, INT8, INT16, INT32, UINT8, Buffer, TensorView, common_shape, estimate
 
-_VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT16, INT32)
+_VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT16, INT32, *HALVES)
 
 Field: TypeAlias = "Size | float | str | tuple[Size, ...] | Mapping[str, Field]"
 

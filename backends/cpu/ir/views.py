@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +20,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[Size, ...]
 
 FLOAT, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT16, BFLOAT16 = HALVES = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
 BOOL = np.dtype(np.bool_)
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
 INT16 = np.dtype(np.int16)
@@ -28,9 +30,12 @@ C_TYPES: dict[DType, str] = {
     FLOAT: "float",
     np.dtype(np.float64): "double",
     BOOL: "uint8_t",
+    **dict.fromkeys(HALVES, "uint16_t"),
     **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
-"""The element types that compiled code can hold."""
+"""The element types that compiled code can hold. Of 16-bit floats it only moves and converts the bits."""
+PRECISIONS: dict[DType, str] = {FLOAT: "FLOAT32", FLOAT16: "FLOAT16", BFLOAT16: "BFLOAT16"}
+"""`enum precision` in kernels/half.h."""
 
 ALIGNMENT = 64
 _TYPICAL_SYMBOL = 256

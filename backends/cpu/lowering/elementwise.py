@@ -12,7 +12,7 @@ from mir.core.visitor import Visitor
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Function, Literal, apply
-from ..ir.views import BOOL, FLOAT, INT8, INT16, INT32, UINT8, DType, TensorView
+from ..ir.views import BOOL, FLOAT, HALVES, INT8, INT16, INT32, UINT8, DType, TensorView
 from .builder import Builder, NoKernelError
 
 _ANY_TYPE: dict[type[Operation], Function] = {ops.And: f.AND, ops.Or: f.OR, ops.Xor: f.XOR}
@@ -77,6 +77,10 @@ def clamp(x: Formula, low: float | None, high: float | None) -> Formula:
 def cast(x: Formula, dtype: DType) -> Formula:
     if x.dtype == dtype:
         return x
+    if x.dtype in HALVES:
+        return cast(apply(f.FROM_HALF[x.dtype.name], x, dtype=FLOAT), dtype)
+    if dtype in HALVES:
+        return apply(f.TO_HALF[dtype.name], cast(x, FLOAT), dtype=dtype)
     if dtype == BOOL:
         return apply(f.NONZERO, x, dtype=BOOL)
     if x.dtype in (INT8, UINT8, INT16, INT32) and dtype in (FLOAT, INT32):
@@ -109,6 +113,10 @@ class Formulas(Visitor[Formula]):
         return apply(f.IS_NAN, x, dtype=BOOL)
 
     def visit_Cast(self, op: ops.Cast, x: Formula) -> Formula:
+        if x.dtype == np.float64 and op.dtype in HALVES:
+            raise NoKernelError("by way of float32 it would round twice")
+        if x.dtype in HALVES and op.dtype != x.dtype:
+            x = cast(x, FLOAT)
         if x.dtype.kind == "f" and op.dtype.kind in "iu" and op.dtype not in (np.int32, np.uint64):
             x = cast(x, np.dtype(np.int64))  # so that narrow types wrap
         return cast(x, op.dtype)

@@ -19,12 +19,14 @@ from mir.passes.sensitivity import find_sensitive_values
 from mir.symbolic.dim import Dim, Size, evaluate, product
 
 from ..ir.fusion import fuse
-from ..ir.plan import Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
 from ..ir.steps import Step
 from ..ir.target import Target
-from ..ir.views import C_TYPES, Array, Buffer, TensorView, symbols_of
+from ..ir.views import C_TYPES, Array, Buffer, TensorView, estimate, symbols_of
 from .builder import NoKernelError
-from .expansion import expansion_of
+from .caches import Growth, find_growths, with_room
+from .expansion import computes_on_halves, expansion_of
+from .packed import PackedLowering, is_narrow_weight, packed_operand
 from .visitor import Lowering, is_quantized
 
 _ALWAYS_FOLDED = 1 << 16
@@ -39,9 +41,9 @@ def make_plan(
     graph: Graph, target: Target, lowering: Callable[[Target, set[str]], Lowering] = Lowering
 ) -> Plan:
     symbols = symbols_of([size for v in graph.inputs if not v.type.containers for size in v.shape or ()])
-    return _Planner(functools.partial(lowering, target), symbols, find_sensitive_values(graph)).plan(
-        graph, {}
-    )
+    growths = [growth for growth in find_growths(graph) if symbols_of(growth.output.dims) <= symbols]
+    planner = _Planner(functools.partial(lowering, target), symbols, find_sensitive_values(graph), growths)
+    return planner.plan(graph, {})
 
 
 def has_unknown_ops(graph: Graph) -> bool:
@@ -76,12 +78,22 @@ def _fused(
 
 
 class _Planner:
-    def __init__(self, lowering_for: LoweringFor, bound: set[str], sensitive: Collection[Value]) -> None:
+    def __init__(
+        self,
+        lowering_for: LoweringFor,
+        bound: set[str],
+        sensitive: Collection[Value],
+        growths: Sequence[Growth] = (),
+    ) -> None:
         """`bound` names the symbols that have values on entry. `sensitive` values reach a rounding."""
         self.sensitive = sensitive
         self.lowering_for = lowering_for
         self.lowering = lowering_for(bound)
         self.views = self.lowering.views
+        self.packed = PackedLowering(self.lowering)
+        self.waiting: set[Value] = set()  # narrow weights, which get a view only if some op needs one
+        self.growths = {value: growth for growth in growths for value in (growth.past, growth.op.output)}
+        self.grown: dict[Buffer, Growth] = {}
         self.opaque: dict[Value, Opaque] = {}
         self.bound = bound
         self.items: list[list[Step] | Interpreted] = []
@@ -93,17 +105,27 @@ class _Planner:
         self.views.update(constants)
         inputs = tuple(constants.get(value) or self.receive(value) for value in graph.inputs)
         for op in _needed(graph):
-            self.add(op)
+            if is_narrow_weight(op):
+                self.waiting.add(op.output)
+            else:
+                self.add(op)
+        self._add_waiting(graph.outputs)
         outputs = tuple(self.deliver(value) for value in graph.outputs)
         self.close_run()
-        return Plan(graph, inputs, _fused(self.items, outputs), outputs)
+        caches = tuple(
+            Cache(each.past.name, each.output.name, each.axis, self.views[each.past], self.views[each.output])
+            for each in self.grown.values()
+        )
+        return Plan(graph, inputs, _fused(self.items, outputs), outputs, caches)
 
     def place(self, value: Value) -> Storage:
         return self.views.get(value) or self.opaque[value]
 
     def receive(self, value: Value) -> Storage:
         """Makes room for a value that comes as an array, from the caller or the interpreter."""
-        if self._is_plain(value):
+        if value.producer is None and (growth := self.growths.get(value)):
+            self.views[value] = with_room(value.known_dtype, value.dims, growth.axis)
+        elif self._is_plain(value):
             self.views[value] = TensorView.new(value.known_dtype, value.dims)
         else:
             self.opaque[value] = Opaque(Buffer(np.dtype(object), 1))
@@ -116,7 +138,8 @@ class _Planner:
         if isinstance(view, Opaque) or view.dtype not in C_TYPES:
             return view
         is_fresh = not (view.buffer.is_known or view.buffer in self.received or view.buffer in self.delivered)
-        if not (is_fresh and view.is_whole):
+        growth = self.grown.get(view.buffer)
+        if not (is_fresh and (view.is_whole if growth is None else growth.output is value)):
             self.lowering.source = ("Output", value.name)
             view = self.lowering.materialize(view)
         self.delivered.add(view.buffer)
@@ -126,7 +149,29 @@ class _Planner:
         self.items.append(self.lowering.steps)
         self.lowering.steps = []
 
+    def _add_waiting(self, values: Sequence[Value]) -> None:
+        for value in values:
+            if value in self.waiting and value.producer is not None:
+                self.waiting.remove(value)
+                self.add(value.producer)
+
+    def _add_packed(self, op: Operation) -> bool:
+        """Lowers an op that reads narrow weights as they are stored. Says whether it is one."""
+        if (found := packed_operand(op)) is None or not self._is_plain(op.output) or 0 in op.output.dims:
+            return False
+        weight, matrix = found
+        others = [value for value in op.inputs if value is not weight]
+        self._add_waiting(others)
+        if len(others) + 1 < len(op.inputs) or not all(value in self.views for value in others):
+            return False
+        self.lowering.source = (op.type_name, op.name or op.output.name)
+        self.views[op.output] = self.packed.lower(op, matrix)
+        return True
+
     def add(self, op: Operation) -> None:
+        if self._add_packed(op):
+            return
+        self._add_waiting(op.inputs)
         self.lowering.source = (op.type_name, op.name or op.output.name)
         try:
             with self.lowering.exactly(op.computes_in_floats or op.outputs[0] in self.sensitive):
@@ -168,12 +213,25 @@ class _Planner:
         return symbols_of(value.shape) <= self.bound
 
     def _empty(self, op: Operation) -> list[TensorView] | None:
-        """The results of an op that gives no element at any size, and so needs no step."""
+        """The results of an op that gives or takes no element at any size, and so needs no step."""
         if not all(self._is_plain(value) and 0 in value.dims for value in op.outputs):
-            return None
+            return self._from_nothing(op)
         return [
             TensorView.of(Buffer(v.known_dtype, 0, np.empty(0, v.known_dtype)), v.dims) for v in op.outputs
         ]
+
+    def _from_nothing(self, op: Operation) -> list[TensorView] | None:
+        """The result of a reduction or a product over no elements, which is one number throughout."""
+        if not isinstance(op, ops.Reduce | ops.MatMul) or not self._is_plain(op.output) or is_quantized(op):
+            return None
+        if not all(self._is_plain(value) and 0 in value.dims for value in op.inputs):
+            return None
+        shapes = ([min(estimate(size), 1) for size in value.dims] for value in op.inputs)
+        try:
+            (result,) = interpreter().evaluate(op, [np.empty(shape, op.inputs[0].dtype) for shape in shapes])
+        except MirError:
+            return None
+        return [TensorView.constant(result).broadcast(op.output.dims)]
 
     def _from_sizes(self, op: Operation) -> list[TensorView] | None:
         """The result of an op that only computes with sizes, whose contents shape inference knows."""
@@ -210,6 +268,12 @@ class _Planner:
         if not Lowering.handles(type(op)) and not is_quantized(op):
             raise NoKernelError("it has no C kernel")
         self._check_types(op, op.inputs + op.outputs)
+        if computes_on_halves(op) and not self.lowering.takes_halves(op):
+            raise NoKernelError("it has no C kernel for 16-bit floats")
+        if growth := self.growths.get(op.outputs[0]):
+            present = self.lowering.grow(growth)
+            self.grown[present.buffer] = growth
+            return [present]
         results = self.lowering.lower(op)
         return [results] if isinstance(results, TensorView) else results
 

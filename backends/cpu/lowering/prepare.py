@@ -6,7 +6,11 @@ from mir import ops
 from mir.graph.decompositions import decompose
 from mir.graph.graph import Graph
 from mir.passes import optimize_for_backend
+from mir.passes.transposes import merge_transposes
 from mir.rewrite import Rewriter, rule
+
+from .bands import raise_band
+from .caches import allowing_empty_caches
 
 _PASSES = (
     *("dead_code", "shapes", "constants", "identities", "common_subexpressions", "quantization"),
@@ -22,7 +26,9 @@ def prepare(graph: Graph) -> Graph:
     if not all(op.is_builtin for op in graph.walk()):
         graph = graph.copy()
         decompose(graph, is_supported=lambda op: op.is_builtin)
-    return optimize_for_backend(graph, [*_PASSES, raise_group_norm])
+    return optimize_for_backend(
+        allowing_empty_caches(graph), [*_PASSES, raise_group_norm, raise_band, merge_transposes]
+    )
 
 
 @rule(ops.Reshape)

@@ -2,11 +2,13 @@
 
 import functools
 
+from mir import ops
 from mir.core.operation import Operation
 from mir.integer.stored import works_on_stored_integers
 
 from .attention import AttentionLowering
 from .builder import Lowered
+from .caches import CacheLowering
 from .conv_integer import ConvIntegerLowering
 from .elementwise import ElementwiseLowering
 from .image import ImageLowering
@@ -24,6 +26,7 @@ def is_quantized(op: Operation) -> bool:
 
 class Lowering(
     AttentionLowering,
+    CacheLowering,
     ConvIntegerLowering,
     ElementwiseLowering,
     ImageLowering,
@@ -35,6 +38,11 @@ class Lowering(
     @functools.cached_property
     def _tables(self) -> TableLowering:
         return TableLowering(self)
+
+    @staticmethod
+    def takes_halves(op: Operation) -> bool:
+        """Whether its kernel reads float16 and bfloat16 itself. Other ops get float32 copies."""
+        return isinstance(op, ops.Attention | ops.BandedAttention)
 
     def lower(self, op: Operation) -> Lowered:
         if not is_quantized(op):

@@ -14,10 +14,10 @@ from mir.core.operation import Operation
 from mir.graph.graph import Graph
 from mir.runtime.executor import Timing
 from mir.symbolic.constraints.constraint_set import ConstraintSet
-from mir.symbolic.dim import Dim
+from mir.symbolic.dim import Dim, bounds, symbols_in
 
-from ..ir.plan import Compiled, Interpreted, Opaque, Plan, Storage, interpreter
-from ..ir.views import C_TYPES, Buffer
+from ..ir.plan import ROOM_NAME, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.views import Buffer, TensorView
 from .control import run_control
 from .stage import Call, FallbackError, Sizes, Stage
 
@@ -59,6 +59,10 @@ class Executable:
 
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._outputs = plan.inputs, plan.outputs
+        self.caches = plan.caches
+        sizes = {size for place in plan.inputs if isinstance(place, TensorView) for size in place.shape}
+        symbols = (item for size in sizes for item in symbols_in(size).items())
+        self._positive = {name for name, symbol in symbols if bounds(symbol)[0] > 0}
         self._items = [
             Stage(item.steps, item.live_out) if isinstance(item, Compiled) else _InterpretedOp.of(item)
             for item in plan.items
@@ -79,6 +83,10 @@ class Executable:
                 for subgraph in item.subgraphs:
                     yield from subgraph.stages()
 
+    def refuses_empty(self, symbols: Mapping[str, int]) -> bool:
+        """Whether a symbol is 0 that the code takes to be at least 1. Only a cache's length is not."""
+        return any(symbols.get(name) == 0 for name in self._positive)
+
     def _sizes(self, symbols: Symbols) -> Sizes:
         if (sizes := self._remembered.get(symbols)) is None:
             if len(self._remembered) >= _REMEMBERED_SIZES:
@@ -98,8 +106,12 @@ class Executable:
         return dead[::-1]
 
     def run(self, call: Call, inputs: Sequence[Any], symbols: Mapping[str, int]) -> list[Any]:
+        """What the call holds in place is not read from `inputs`, and is None among the results."""
         sizes = self._sizes(tuple(symbols.items()))
-        arrays = {place.buffer: _stored(place, x, sizes) for place, x in zip(self._inputs, inputs)}
+        held = call.held.arrays if call.held else {}
+        arrays = held | {
+            p.buffer: _stored(p, x, sizes) for p, x in zip(self._inputs, inputs) if p.buffer not in held
+        }
         for item, dead in zip(self._items, self._dead_after):
             if isinstance(item, Stage):
                 item.run(call, sizes, arrays)
@@ -112,10 +124,11 @@ class Executable:
                 )
             for buffer in dead:
                 arrays.pop(buffer, None)
-        results = [_read(place, arrays, sizes) for place in self._outputs]
-        return [
-            x if place.buffer in self._computed else _owned(x) for place, x in zip(self._outputs, results)
-        ]
+        return [None if p.buffer in held else self._result(p, arrays, sizes) for p in self._outputs]
+
+    def _result(self, place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
+        content = _read(place, arrays, sizes)
+        return content if place.buffer in self._computed else _owned(content)
 
     def _evaluate(self, item: _InterpretedOp, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
         op = item.op
@@ -139,7 +152,7 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
         raise FallbackError("the sizes break a constraint of the model") from None
     if not constraints.assumptions_hold(dict(symbols)):
         raise FallbackError("a float rounds to another size than the one compiled for")
-    return Sizes(dict(symbols))
+    return Sizes({ROOM_NAME: 0, **dict(symbols)})
 
 
 def _with_found(symbols: Mapping[str, int], item: _InterpretedOp, results: Sequence[Any]) -> dict[str, int]:
@@ -171,7 +184,7 @@ def _read(place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
     if 0 in shape:
         return np.empty(shape, buffer.dtype)
     data = sizes.contents(buffer) if buffer.is_known else arrays[buffer]
-    if buffer.dtype in C_TYPES:
+    if buffer.dtype.isbuiltin == 1:
         return np.ndarray(shape, buffer.dtype, data, offset, strides)
     # As bytes, since narrow floats offer no buffer of their own.
     return np.ndarray(shape, buffer.dtype, data.reshape(-1).view(np.uint8), offset, strides)

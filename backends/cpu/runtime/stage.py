@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ from ..ir.formula import Literal, Load
 from ..ir.steps import Step
 from ..ir.views import ALIGNMENT, Array, Buffer, Shape, TensorView
 from .library import FAILED, MOST_TASKS, PAUSED, Runtime, Workspace
+
+_REMEMBERED_PLACEMENTS = 32
+_LEAST_ROUNDING = 4096
+"""Bytes. So a decoder's masks and positions, which grow with each token, seldom move the other buffers."""
 
 
 class FallbackError(Exception):
@@ -40,6 +45,14 @@ class StepSummary(NamedTuple):
     """Of the operands that must not be empty while the target has elements."""
 
 
+class Held(NamedTuple):
+    """Inputs and outputs that a stream keeps at one address from call to call."""
+
+    arrays: dict[Buffer, Array]
+    tables: dict[tuple[_Placement, int], _Table]
+    """The tables of pointers that have those addresses, for each placement and arena."""
+
+
 class Call(NamedTuple):
     """The resources of one call."""
 
@@ -49,6 +62,7 @@ class Call(NamedTuple):
     iterations: Iterator[int]
     """Counts the iterations of all its loops, against the limit."""
     timings: list[Timing] | None
+    held: Held | None = None
 
 
 class Geometry(NamedTuple):
@@ -99,17 +113,33 @@ class Sizes:
         return self._derived[buffer]
 
 
+class _Table(NamedTuple):
+    pointers: ctypes.Array[ctypes.c_size_t]
+    passed: list[tuple[Buffer, list[int]]]
+    """The buffers whose addresses each call must fill in, and where."""
+
+
+@dataclass(eq=False)
+class _Placement:
+    """Where buffers lie in the arena. It serves all sizes that round up to the same."""
+
+    pointers: Array
+    """Addresses of constants, and offsets for buffers in the arena. The others are zero."""
+    arena_bytes: int
+    tables: dict[tuple[_Placement, int], _Table]
+    """By the arena's address. A call has its arena, and so its table, to itself."""
+
+
 class _Layout(NamedTuple):
     """The tables that mir_run reads, for one set of sizes."""
 
     steps: bytes
     sizes: bytes
-    pointers: Array
-    """Addresses; but offsets for buffers in the arena, and zero for those of the caller."""
-    tables: dict[int, ctypes.Array[ctypes.c_size_t]]
-    """`pointers` for each arena, by its address. A call has its arena, and so its table, to itself."""
-    result_sizes: tuple[int, ...]
-    arena_bytes: int
+    placement: _Placement
+    derived: list[tuple[int, list[int]]]
+    """The address of each buffer that the sizes give, and where the table of pointers names it."""
+    values: list[int]
+    """Of the stage's distinct sizes."""
     scratch_floats: int
 
 
@@ -128,8 +158,11 @@ class Stage:
         self._in_arena = np.array([buffer in inner for buffer in self._slots], np.uintp)
         self.passed: dict[Buffer, list[int]] = {}
         """The buffers that are arrays of the run, and where the table of pointers names each."""
+        self._derived: dict[Buffer, list[int]] = {}
         for slot, buffer in enumerate(self._slots):
-            if not (buffer in inner or buffer.is_known):
+            if buffer.derive:
+                self._derived.setdefault(buffer, []).append(slot)
+            elif not (buffer in inner or buffer.is_known):
                 self.passed.setdefault(buffer, []).append(slot)
 
     def tabulate(self, numbers: Mapping[str, int]) -> None:
@@ -142,37 +175,65 @@ class Stage:
         self._tasks = self._numbered(code.tasks for code in codes)
         self._arguments = self._numbered(size for code in codes for size in code.sizes)
         self._scratch = self._numbered(self._scratch_sizes)
-        shapes = (shape for step in self.steps for shape in (step.target_shape or (), *step.operand_shapes))
-        self._extents = self._numbered({size for shape in shapes for size in shape})
+        # For each size that a target or an operand has along some axis, the steps in which it does.
+        self._extents: dict[int, tuple[list[int], list[int]]] = {}
+        for at, step in enumerate(self.steps):
+            for role, shapes in enumerate(([step.target_shape or ()], step.operand_shapes)):
+                for number in self._numbered({size for shape in shapes for size in shape}).tolist():
+                    if role == 0 or step.target_shape is not None:
+                        self._extents.setdefault(number, ([], []))[role].append(at)
         self._buffers = list(dict.fromkeys(self._slots))
-        self._buffer_bytes = self._numbered(buffer.size * buffer.dtype.itemsize for buffer in self._buffers)
-        self._derived = [buffer for buffer in self._buffers if buffer.derive]
+        self._bytes = {each: self._number(each.size * each.dtype.itemsize) for each in self._buffers}
+        self._byte_counts = sorted(set(self._bytes.values()))
+        self._result_sizes = {buffer: self._number(buffer.size) for buffer in self.results}
+        varying = (each for each in self.lifetimes.spans if isinstance(each.size, Dim))
+        self._varying = sorted({self._bytes[buffer] for buffer in varying})
 
     def link(self, addresses: Sequence[int]) -> None:
         """Takes the addresses that the functions have in this process."""
         self._steps = np.array([(addresses[number], *firsts, 0) for number, *firsts in self._places], np.intp)
         self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
+        self._placements: dict[tuple[int, ...], _Placement] = {}
+
+    def _number(self, size: Size) -> int:
+        """Its index in the stage's table of distinct sizes."""
+        return self._sizes.setdefault(size, len(self._sizes))
 
     def _numbered(self, sizes: Iterable[Size]) -> Array:
-        """The index of each in the stage's table of distinct sizes."""
-        return np.array([self._sizes.setdefault(size, len(self._sizes)) for size in sizes], np.intp)
+        return np.array(list(map(self._number, sizes)), np.intp)
+
+    def _table(self, placement: _Placement, arena: int, held: Held | None) -> _Table:
+        addresses, passed = placement.pointers + self._in_arena * arena, []
+        for buffer, slots in self.passed.items():
+            if held and buffer in held.arrays:
+                addresses[slots] = held.arrays[buffer].ctypes.data
+            else:
+                passed.append((buffer, slots))
+        return _Table((ctypes.c_size_t * len(addresses)).from_buffer_copy(addresses.data), passed)
 
     def run(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> None:
         """Reads what it needs from `arrays`, and adds its results."""
         layout = sizes.layouts.get(self) or sizes.layouts.setdefault(self, self._lay_out(sizes))
-        for buffer, size in zip(self.results, layout.result_sizes):
-            arrays[buffer] = np.empty(size, buffer.dtype)
-        arena = call.workspace.reserve(layout.arena_bytes + 4 * layout.scratch_floats * call.threads)
-        if (pointers := layout.tables.get(arena)) is None:
-            addresses = (layout.pointers + self._in_arena * arena).tolist()
-            pointers = layout.tables[arena] = (ctypes.c_size_t * len(addresses))(*addresses)
-        for buffer, slots in self.passed.items():
+        placement = layout.placement
+        arena = call.workspace.reserve(placement.arena_bytes + 4 * layout.scratch_floats * call.threads)
+        known = (call.held or placement).tables
+        if (table := known.get((placement, arena))) is None:
+            if len(known) >= _REMEMBERED_PLACEMENTS:
+                known.clear()
+            table = known[placement, arena] = self._table(placement, arena, call.held)
+        pointers = table.pointers
+        for buffer, slots in table.passed:
+            if buffer in self._result_sizes:
+                arrays[buffer] = np.empty(layout.values[self._result_sizes[buffer]], buffer.dtype)
             address = arrays[buffer].ctypes.data
+            for slot in slots:
+                pointers[slot] = address
+        for address, slots in layout.derived:
             for slot in slots:
                 pointers[slot] = address
         seconds = None if call.timings is None else (ctypes.c_double * len(self.steps))()
         tables = layout.steps, len(self.steps), pointers, layout.sizes
-        pool, scratch = call.runtime.pool(call.threads), arena + layout.arena_bytes
+        pool, scratch = call.runtime.pool(call.threads), arena + placement.arena_bytes
         cursor, status = (ctypes.c_uint64 * (1 + call.threads))(), PAUSED
         while status == PAUSED:  # Python handles signals between the calls
             status = call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds, cursor)
@@ -189,24 +250,43 @@ class Stage:
         if max(map(abs, found), default=0) > MAX_DIM:
             raise FallbackError("a size is too large")
         values = np.array(found, np.intp)
-        if np.any(values[self._buffer_bytes] > MAX_TENSOR_BYTES) or np.any(values[self._tasks] > MOST_TASKS):
+        tasks = values[self._tasks]
+        if max(found[at] for at in self._byte_counts) > MAX_TENSOR_BYTES or tasks.max() > MOST_TASKS:
             raise FallbackError("a tensor is too large")
+        if empty := [steps for number, steps in self._extents.items() if found[number] <= 0]:
+            idle = [at for targets, _ in empty for at in targets]
+            for at in {at for _, operands in empty for at in operands}.difference(idle):
+                raise FallbackError(f"an operand of {self.steps[at].sources[0][0]} is empty", self.steps[at])
+            tasks[idle] = 0
         steps = self._steps.copy()
-        steps[:, -1] = values[self._tasks]
-        if np.any(values[self._extents] <= 0):
-            steps[:, -1] *= [_has_work(step, sizes) for step in self.steps]
-        byte_counts = dict(zip(self._buffers, values[self._buffer_bytes].tolist()))
-        places, arena_bytes = self.lifetimes.place(byte_counts)
-        places |= self._constants | {buffer: sizes.contents(buffer).ctypes.data for buffer in self._derived}
+        steps[:, -1] = tasks
         return _Layout(
             steps=steps.tobytes(),
             sizes=values[self._arguments].tobytes(),
-            pointers=np.array([places.get(buffer, 0) for buffer in self._slots], np.uintp),
-            tables={},
-            result_sizes=tuple(sizes(buffer.size) for buffer in self.results),
-            arena_bytes=arena_bytes,
+            placement=self._place(found),
+            derived=[(sizes.contents(buffer).ctypes.data, slots) for buffer, slots in self._derived.items()],
+            values=found,
             scratch_floats=-(-int(values[self._scratch].max(initial=0)) // ALIGNMENT) * ALIGNMENT,
         )
+
+    def _place(self, values: Sequence[int]) -> _Placement:
+        key = tuple(_rounded_up(values[at]) for at in self._varying)
+        if (placement := self._placements.get(key)) is None:
+            if len(self._placements) >= _REMEMBERED_PLACEMENTS:
+                self._placements = {}
+            rounded = dict(zip(self._varying, key))
+            byte_counts = {buffer: rounded.get(at, values[at]) for buffer, at in self._bytes.items()}
+            places, arena_bytes = self.lifetimes.place(byte_counts)
+            places |= self._constants
+            pointers = np.array([places.get(buffer, 0) for buffer in self._slots], np.uintp)
+            placement = self._placements[key] = _Placement(pointers, arena_bytes, {})
+        return placement
+
+
+def _rounded_up(byte_count: int) -> int:
+    """By at most a sixteenth, if it is large."""
+    unit = max(1 << byte_count.bit_length() >> 5, _LEAST_ROUNDING)
+    return -(-byte_count // unit) * unit
 
 
 def _summary(step: Step) -> StepSummary:
@@ -217,16 +297,6 @@ def _summary(step: Step) -> StepSummary:
         return StepSummary(step.sources, kind, 0, shape, ())
     needed = () if kernel.takes_empty else tuple(view.shape for view in kernel.operands if view)
     return StepSummary(step.sources, kernel.function, kernel.flops, shape, needed)
-
-
-def _has_work(step: StepSummary, sizes: Sizes) -> bool:
-    if step.target_shape is None:
-        return True
-    if any(sizes(size) <= 0 for size in step.target_shape):
-        return False
-    if any(0 in map(sizes, shape) for shape in step.operand_shapes):
-        raise FallbackError(f"an operand of {step.sources[0][0]} is empty", step)
-    return True
 
 
 def _timing(step: StepSummary, seconds: float, sizes: Sizes) -> Timing:

@@ -9,9 +9,9 @@ import numpy as np
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.value import Value
-from mir.graph.builder import Builder
+from mir.graph.builder import Builder, present
 
-from .attention import lookback, merge_heads, restrict, rotate, split_heads
+from .attention import merge_heads, restrict, rotate, split_heads
 from .microsoft import plus_optional
 from .node import MICROSOFT, Lowered, Node, as_scalar, lowers
 from .precision import widened
@@ -20,24 +20,13 @@ _DEFAULTS_ONLY = {"qk_output": 0, "sliding_window_cache": 0, "k_quant_type": "NO
 """Attributes that are supported at their defaults only."""
 
 
-def _cached(b: Builder, past: Value | None, new: Value, offsets: Value, total: Value) -> Value:
-    """A cache of at least `total` positions: each sample's past, then its new entries, then zeros."""
-    if past is None:
-        return new
-    growth = b.binary(ops.Max, b.minus(total, b.size(past, 2)), 0)
-    room = b.pad(past, [0] * 4, [0, 0, growth, 0])
-    kept = b.select(b.binary(ops.Less, b.unsqueeze(b.arange(0, b.size(room, 2)), [1]), offsets), room, 0)
-    places = b.plus(b.unsqueeze(b.arange(0, b.size(new, 2)), [1]), offsets)
-    return b.add(ops.ScatterElements(kept, b.broadcast(places, b.shape(new)), new, axis=2))
-
-
 def _rotary_positions(
     b: Builder, given: Value | None, offsets: Value, length: Value, is_prompt: Value
 ) -> Value:
     """(batch, length). In the first prompt, positions count up from the first one that is given."""
     steps = b.arange(0, length)
     if given is None:
-        return b.plus(b.squeeze(offsets, [2, 3]), steps)
+        return b.plus(offsets, steps)
     return b.select(is_prompt, b.plus(b.gather(b.reshape(given, [-1]), 0, 0), steps), given)
 
 
@@ -82,7 +71,7 @@ def group_query_attention(b: Builder, node: Node) -> Lowered:
     node.attributes.ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")
     query, key, value = _grouped_heads(b, node)
     length, total = b.scalar(b.size(query, 2)), b.cast(as_scalar(b, node[6]), np.int64)
-    ends = b.reshape(b.plus(b.cast(node[5], np.int64), 1), [-1, 1, 1, 1])
+    ends = b.reshape(b.plus(b.cast(node[5], np.int64), 1), [-1, 1])
     is_prompt = b.binary(ops.Equal, length, total)
     offsets = b.select(is_prompt, 0, b.minus(ends, length))
     cosines, sines, positions = node.optional(7), node.optional(8), node.optional(9)
@@ -93,22 +82,26 @@ def group_query_attention(b: Builder, node: Node) -> Lowered:
         positions = _rotary_positions(b, positions, offsets, length, is_prompt)
         angles = b.gather(cosines, positions, 0), b.gather(sines, positions, 0)
         query, key = rotate(b, query, *angles, interleaved), rotate(b, key, *angles, interleaved)
-    key = _cached(b, node.optional(3), key, offsets, total)
-    value = _cached(b, node.optional(4), value, offsets, total)
-    distances = lookback(b, query, key, offsets)
-    allowed = b.binary(ops.Less, b.arange(0, b.size(key, 2)), ends)
-    if node.flag("causal", True):
-        allowed = restrict(b, b.binary(ops.GreaterEqual, distances, 0), allowed)
-    if (window := node.get("local_window_size", -1)) >= 0:
-        allowed = restrict(b, allowed, b.binary(ops.Less, distances, window))
+    if (past_key := node.optional(3)) is not None:
+        each_offset = b.broadcast(b.squeeze(offsets, [1]), [b.size(key, 0)])
+        key = b.add(ops.UpdateCache(past_key, key, each_offset, total))
+        value = b.add(ops.UpdateCache(node[4], value, each_offset, total))
+    after = b.plus(b.plus(offsets, b.arange(0, length)), 1)  # (batch, length): the position after each query
+    stops = b.binary(ops.Min, after, ends) if node.flag("causal", True) else ends
+    window = node.get("local_window_size", -1)
+    starts = b.minus(after, window) if window >= 0 else b.scalar(0)
     bias, sink = node.optional(10), node.optional(11)
     if bias is not None:  # It spans the sequence, and a preallocated cache is longer.
         bias = b.pad(bias, [0] * 4, [0, 0, 0, b.calculate(ops.Sub, b.size(key, 2), b.size(bias, 3))])
     if node.get("smooth_softmax") == 1 and sink is None:
         sink = b.like(0, query)
     if node.get("softcap", 0.0) > 0 or sink is not None:
+        places = b.arange(0, b.size(key, 2))
+        allowed = b.binary(ops.Less, places, b.unsqueeze(stops, [1, 3]))
+        if window >= 0:
+            allowed = restrict(b, allowed, b.binary(ops.GreaterEqual, places, b.unsqueeze(starts, [1, 3])))
         result = _capped_attention(b, node, (query, key, value), bias, allowed, sink)
     else:
-        mask, scale = restrict(b, bias, allowed), node.get("scale") or None
-        result = b.add(ops.Attention(query, key, value, mask, scale=scale, zero_masked_rows=True))
+        operands = present(query, key, value, starts, stops, bias)
+        result = b.add(ops.BandedAttention(*operands, scale=node.get("scale") or None, masked_rows="zeros"))
     return [merge_heads(b, result), key, value]

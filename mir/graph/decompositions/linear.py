@@ -72,6 +72,52 @@ class LinearDecompositions(Decompositions):
             weights = b.select(b.add(ops.IsNaN(weights)), 0, weights)
         return b.add(ops.MatMul(weights, value))
 
+    def visit_BandedAttention(
+        self,
+        op: ops.BandedAttention,
+        query: Value,
+        key: Value,
+        value: Value,
+        starts: Value,
+        stops: Value,
+        mask: Value | None = None,
+    ) -> Value:
+        b = self.b
+        positions = b.arange(0, b.size(key, 2))
+        starts, stops = (b.unsqueeze(x, [1, 3] if x.rank == 2 else [x.rank]) for x in (starts, stops))
+        allowed = b.binary(
+            ops.And, b.binary(ops.GreaterEqual, positions, starts), b.binary(ops.Less, positions, stops)
+        )
+        if mask is None or mask.dtype == np.bool_:
+            mask = allowed if mask is None else b.binary(ops.And, mask, allowed)
+        else:
+            mask = b.select(allowed, mask, -math.inf)
+        if is_mean := op.masked_rows == "mean":
+            mask = b.select(mask, b.like(0, query), ops.Attention.FILL_LIMIT * 2)
+        return b.add(
+            ops.Attention(
+                query,
+                key,
+                value,
+                mask,
+                scale=op.scale,
+                zero_masked_rows=op.masked_rows == "zeros",
+                mask_fills=is_mean,
+                zero_nan_rows=op.zero_nan_rows,
+            )
+        )
+
+    def visit_UpdateCache(
+        self, op: ops.UpdateCache, cache: Value, entries: Value, offsets: Value, length: Value
+    ) -> Value:
+        b = self.b
+        offsets = b.unsqueeze(offsets, [1, 2, 3])
+        growth = b.binary(ops.Max, b.minus(b.cast(length, np.int64), b.size(cache, 2)), 0)
+        room = b.pad(cache, [0] * 4, [0, 0, growth, 0])
+        kept = b.select(b.binary(ops.Less, b.unsqueeze(b.arange(0, b.size(room, 2)), [1]), offsets), room, 0)
+        places = b.plus(b.unsqueeze(b.arange(0, b.size(entries, 2)), [1]), offsets)
+        return b.add(ops.ScatterElements(kept, b.broadcast(places, b.shape(entries)), entries, axis=2))
+
     def _for_every_head(self, shared: Value, query: Value) -> Value:
         """A key or a value, with each head repeated for the query heads that it serves."""
         b = self.b

@@ -14,7 +14,7 @@ import pytest
 
 import mir
 from mir import ops
-from mir.backends.cpu.runtime import library
+from mir.backends.cpu.runtime import library, stage
 from tests.support.checks import assert_close
 
 from .support import Cases, assert_agrees
@@ -32,7 +32,7 @@ def layer():
 def test_sizes_that_depend_on_data_split_the_graph_into_stages():
     c = Cases()
     found = c.NonZero(c.Greater(c.input(4, 9), c.input()))
-    c.check(c.Sqrt(c.Cast(found, dtype="float32")), c.Neg(c.Cast(c.input(3), dtype="float16")))
+    c.check(c.Sqrt(c.Cast(found, dtype="float32")), c.Neg(c.Cast(c.input(3), dtype="float8_e5m2")))
     compiled = mir.compile(c.graph)
     for threshold in (0, 1, 99):
         feeds = c.feeds() | {"x1": np.float32(threshold)}
@@ -129,28 +129,37 @@ def test_unknown_ops_are_listed_at_once():
         mir.compile(c.graph)
 
 
-@pytest.mark.filterwarnings("ignore:.*slower interpreter")
 def test_inputs_may_be_empty_strided_or_unaligned(layer):
     c, compiled = layer
     x = c.feeds(N=6)["x0"]
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
     for given in (x[:0], x[::-2], np.asfortranarray(x), unaligned):
-        assert_agrees(compiled, {"x0": given}, all_compiled=given.size > 0)
+        assert_agrees(compiled, {"x0": given})
     with pytest.raises(mir.MirError, match="must have shape"):
         compiled({"x0": x[:, :5]})
 
 
-def test_falling_back_warns_once_and_names_the_input():
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_empty_inputs_run_as_compiled_code():
     c = Cases()
-    c.check(c.Neg(c.input("N")), c.ReduceSum(c.input(2, "L"), axes=(1,)))
+    x = c.input(2, "L")
+    c.check(c.Neg(c.input("N")), c.ReduceSum(x, axes=(1,)), c.MatMul(x, c.input("L", 3)), c.Softmax(x))
+    compiled = mir.compile(c.graph)
+    for rows, length in ((2, 3), (2, 0), (5, 0), (0, 0)):
+        assert_agrees(compiled, c.feeds(N=rows, L=length))
+
+
+def test_falling_back_warns_once_and_names_the_input(monkeypatch):
+    monkeypatch.setattr(stage, "MOST_TASKS", 1)
+    c = Cases()
+    c.check(c.Neg(c.input(3)), c.Abs(c.input("L")))
     compiled = mir.compile(c.graph)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for length in (3, 0, 0):
-            assert_agrees(compiled, c.feeds(N=2, L=length), all_compiled=False)
-        compiled(c.feeds(N=5, L=0))
+        for length in (3, 20000, 30000):
+            assert_agrees(compiled, c.feeds(L=length), all_compiled=False)
     (warning,) = caught
-    assert "input 'x1' of shape (2, 0)," in str(warning.message) and "x0" not in str(warning.message)
+    assert "input 'x1' of shape (20000,)," in str(warning.message) and "x0" not in str(warning.message)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
