@@ -18,7 +18,7 @@ from mir.core.visitor import Visitor
 from mir.ops.window import Spatial, Window
 
 from .boxes import Box, Item
-from .flow import Node
+from .flow import Node, operations_of
 from .wording import (
     attribute_text,
     contents_text,
@@ -75,7 +75,7 @@ class Captioner(Visitor[Caption]):
         return _caption(op, [*_attribute_rows(op, but={"data_format"}), ("format", op.data_format)])
 
     def visit_WindowPool(self, op: ops.WindowPool) -> Caption:
-        return _caption(op, _window_rows(op, op.window_size))
+        return _caption(op, _window_rows(op))
 
     def visit_AvgPool(self, op: ops.AvgPool) -> Caption:
         caption = self.visit_WindowPool(op)
@@ -86,7 +86,7 @@ class Captioner(Visitor[Caption]):
 
     def visit_Convolution(self, op: ops.Convolution) -> Caption:
         weight = op.weight.shape
-        caption = _caption(op, _window_rows(op, weight[2:] if weight else ("?",)))
+        caption = _caption(op, _window_rows(op))
         if (
             weight
             and op.groups > 1
@@ -97,6 +97,9 @@ class Captioner(Visitor[Caption]):
 
     def visit_Constant(self, op: ops.Constant) -> Caption:
         return _caption(op, _operand_rows("value", op.output))
+
+    def visit_StateAccess(self, op: ops.StateAccess) -> Caption:
+        return Caption(op.type_name, "", family_of(op), [("state", op.state)])
 
     def visit_Foreign(self, op: ops.Foreign) -> Caption:
         rows = [("", "foreign op"), *([("reason", op.reason)] if op.reason else [])]
@@ -111,8 +114,8 @@ class Captioner(Visitor[Caption]):
         if isinstance(block, Node):
             caption = self.caption(block)
             return Caption(f"{caption.title} {times}", box.path, caption.family, caption.rows)
-        operations = [node.op for node in block.nodes if node.op]
-        size = counted(len(operations), "op")
+        operations = [node.op for node in block.nodes if node.op and not node.is_removed]
+        size = counted(len(operations_of(block.nodes)), "op")
         if parameters := parameter_count(block.nodes):
             size += f", {scaled(parameters)} parameters"
         rows = [("", _main_kinds(operations)), ("", size + (" each" if box.copies else ""))]
@@ -131,9 +134,8 @@ def family_of(op: Operation) -> str:
 
 
 def parameter_count(nodes: Iterable[Node]) -> int:
-    weights = {
-        value for node in nodes for _, value in node.inline if isinstance(value.producer, ops.Constant)
-    }
+    operands = (value for node in nodes if not node.is_removed for _, value in node.inline)
+    weights = {value for value in operands if isinstance(value.producer, ops.Constant)}
     return sum(math.prod(cast("tuple[int, ...]", value.dims)) for value in weights if is_parameter(value))
 
 
@@ -158,31 +160,43 @@ def _attribute_rows(op: Operation, but: Iterable[str] = ()) -> list[Row]:
     return rows
 
 
-def _window_rows(op: Window, window: Sequence[object]) -> list[Row]:
+def _window_of(op: Window) -> Sequence[object]:
+    if isinstance(op, ops.Convolution):
+        return op.weight.shape[2:] if op.weight.shape else ("?",)
+    return op.window_size if isinstance(op, ops.WindowPool) else ("?",)
+
+
+def _window_rows(op: Window) -> list[Row]:
     def times(sizes: Sequence[object]) -> str:
         return "×".join(map(str, sizes))
 
-    rows = [("window", f"{times(window)}, strides {times(op.strides)}")]
+    rows = [("window", f"{times(_window_of(op))}, strides {times(op.strides)}")]
     if max(op.dilations) > 1:
         rows.append(("dilations", times(op.dilations)))
-    rows += [("padding", _padding_text(op, window)), ("format", op.data_format)]
+    rows += [("padding", _padding_text(op)), ("format", op.data_format)]
     spelled = {*declared_attributes(Window), "window_size"}
     if isinstance(op, ops.DeConv) and not any(op.output_padding):
         spelled.add("output_padding")
     return rows + _attribute_rows(op, but=spelled)
 
 
-def _padding_text(op: Window, window: Sequence[object]) -> str:
-    before, after = op.padding_before, op.padding_after
+def applied_padding(op: Window) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """Before and after, with SAME worked out. None where that depends on a symbolic size."""
     if op.padding == "explicit":
-        return f"before {attribute_text(before)}, after {attribute_text(after)}"
+        return op.padding_before, op.padding_after
     sizes = op.split_dims(op.x.shape)[2] if op.x.shape else ()
-    known = [size for size in (*sizes, *window) if isinstance(size, int)]
+    known = [size for size in (*sizes, *_window_of(op)) if isinstance(size, int)]
     if len(known) < 2 * op.spatial_rank:
-        return op.padding
+        return None
     axes = op.static_geometry(known[: op.spatial_rank], known[op.spatial_rank :])
-    before, after = tuple(axis.before for axis in axes), tuple(axis.after for axis in axes)
-    return f"same: before {attribute_text(before)}, after {attribute_text(after)}"
+    return tuple(axis.before for axis in axes), tuple(axis.after for axis in axes)
+
+
+def _padding_text(op: Window) -> str:
+    if (padding := applied_padding(op)) is None:
+        return op.padding
+    before, after = map(attribute_text, padding)
+    return f"{'' if op.padding == 'explicit' else 'same: '}before {before}, after {after}"
 
 
 def _operand_rows(role: str, value: Value) -> list[Row]:
@@ -194,6 +208,9 @@ def _operand_rows(role: str, value: Value) -> list[Row]:
     else:
         text = type_text(value.type)
     rows = [(role, text)]
+    array = value.constant if role == "initial" and contents is None else None
+    if array is not None and array.size and (array == array.flat[0]).all():
+        return [(role, f"all {attribute_text(array.item(0))}")]
     if value.quantization is not None and role != "bias" and not is_float(value.known_dtype):
         rows.append((" ", quantization_text(value.quantization)))
     return rows

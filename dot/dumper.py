@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from .boxes import Box, Item
 from .captions import Captioner
 from .columns import assign_columns, path_lengths
 from .flow import Link, Node, users_of
+from .overlays import HEAT_EXPONENT
 from .picture import Options, Picture
 from .view import View
 from .wording import shortened
@@ -50,7 +50,13 @@ class Drawing:
         members: dict[Item, list[Node]] = defaultdict(list)
         for node, item in self._drawn.items():
             members[item].append(node)
-        self._tints = {item: picture.tint(members[item], self._captions[item].family) for item in self._ids}
+        self._tints = {
+            item: picture.tint(item, members[item], self._captions[item].family) for item in self._ids
+        }
+        for box in view.frames() if picture.overlay else ():
+            # In a block that is shown once, a frame too stands for all its copies.
+            nodes = [node for item in view.items(box) for node in members[item]]
+            self._tints[box] = picture.tint(box, nodes, "box")
         self._largest = max((tint.amount for tint in self._tints.values()), default=0)
 
         heights = {item: 4 + len(caption.rows) for item, caption in self._captions.items()}
@@ -82,7 +88,10 @@ class Drawing:
         if picture.centres:
             self._add_loose_ends(dot)
         notes = [picture.overlay.legend if picture.overlay else "", picture.describe(self._view)]
-        if heading := labels.heading(picture.options.title, notes):
+        legend = picture.legend()
+        if picture.overlay and self._largest:
+            legend = [(palette.HEAT_SAMPLES, f"0 to {picture.overlay.spell(self._largest)}")]
+        if heading := labels.heading(picture.options.title, notes, legend):
             dot.attr(label=heading, labelloc="t", labeljust="l")
         return dot
 
@@ -119,23 +128,31 @@ class Drawing:
         elif box.kind == "repeat":
             label = labels.text(f"×{len(box.copies)}  ", 13, bold=True) + label
             stroke, width = palette.FAMILIES["box"].stroke, 1.6
+        fill = palette.FRAME_FILLS[depth % 2]
+        if box in self._tints and self._tints[box].amount:
+            label += labels.text(f"   {self._tints[box].notes[0]}", 9, bold=True)
+            fill, stroke, _ = self._colours(box)
         cluster.attr(label=f"<{label}>", labeljust="l", labelloc="t", margin="9", style=style)
-        cluster.attr(
-            color=stroke, fillcolor=palette.FRAME_FILLS[depth % 2], penwidth=str(width), peripheries="1"
-        )
+        cluster.attr(color=stroke, fillcolor=fill, penwidth=str(width), peripheries="1")
         self._add_children(cluster, box, column, depth + 1)
         return cluster
 
+    def _colours(self, item: Item) -> palette.Colours:
+        tint = self._tints[item]
+        return (
+            palette.heat_colours((tint.amount / self._largest) ** HEAT_EXPONENT)
+            if tint.amount
+            else tint.colours
+        )
+
     def _add_node(self, dot: graphviz.Digraph, item: Item) -> None:
         caption, tint = self._captions[item], self._tints[item]
-        colours = (
-            palette.heat_colours(math.sqrt(tint.amount / self._largest)) if tint.amount else tint.colours
-        )
+        colours = self._colours(item)
         stands_out = caption.family == "foreign" or item in self._picture.centres or tint.is_pinned
         looks = {"color": colours.stroke, "fillcolor": colours.fill, "penwidth": "2.4" if stands_out else "1"}
         if isinstance(item, Box):
             looks |= {"shape": "box3d" if item.copies else "tab", "style": "filled", "margin": "0.12,0.07"}
-        elif caption.family == "foreign":
+        elif caption.family == "foreign" or item.is_removed:
             looks["style"] = "rounded,filled,dashed"
         elif caption.family == "port":
             looks |= {"shape": "box", "style": "filled", "penwidth": "2.4" if stands_out else "1.3"}
@@ -156,7 +173,7 @@ class Drawing:
             tail = self._type_nodes[source].get(_values(links), self._ids[source])
             # Heavy edges on the longest paths keep those straight.
             looks = {"weight": "8" if depths[target] == depths[source] + 1 else "1"}
-            if any(link.leaves_body for link in links):
+            if any(link.leaves_body for link in links) or _is_removed(source) or _is_removed(target):
                 looks["style"] = "dashed"
             if not self._types_are_nodes:
                 looks["label"] = labels.small_print(labels.type_lines(_values(links)))
@@ -201,6 +218,10 @@ class Drawing:
         name = f"e{next(self._numbers)}"
         dot.node(name, labels.small_print(lines), **_BARE)
         return name
+
+
+def _is_removed(item: Item) -> bool:
+    return isinstance(item, Node) and item.is_removed
 
 
 def _values(links: Sequence[Link]) -> tuple[Value, ...]:

@@ -7,7 +7,6 @@ Loop or Scan comes before its op, reads what it captures from outside, and feeds
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -20,7 +19,6 @@ from mir.core.value import Value
 from mir.graph.graph import Graph
 
 _MOST_SIZES = 64  # A longer tensor is data, even if it was computed from shapes.
-_MOST_HOISTED = 32
 _OWN_OPERANDS: dict[type[Operation], int] = {ops.If: 1, ops.Loop: 2, ops.Scan: 0}  # The rest go to the body.
 
 
@@ -52,6 +50,10 @@ class Node:
     """The operands that have no node of their own, by role."""
     frame: str | None = None
     """The name of the scope, if that has a box which the node lies directly in."""
+    hidden: list[Node] = field(default_factory=list)
+    """The shape arithmetic that it is the first to need. That counts among the ops of the node's boxes."""
+    is_removed: bool = False
+    """Its op belongs to the other graph of a diff."""
 
     @property
     def op(self) -> Operation | None:
@@ -69,21 +71,24 @@ class Flow:
 
     def __init__(self, graph: Graph, *, shape_ops: bool = False, keep: Collection[Operation] = ()) -> None:
         self.nodes: list[Node] = []
-        self.hidden_shape_ops = 0
         self._shape_ops = shape_ops
         self._keep = keep
         self._sources: dict[Value, Node] = {}
         self._captured: dict[Value, Value] = {}
         self._sizes: set[Value] = set()
+        self._hidden: list[Node] = []
 
         for value in graph.inputs:
             self._add(Node("input", value))
         self._add_operations(graph, (), ())
         for value in graph.outputs:
             self._add(Node("output", value), [("", value)])
-        self.nodes = _delay_side_work(self.nodes)
-        _adopt_strays(self.nodes)
-        _hoist_shared_work(self.nodes)
+        self.nodes = _delay_side_work(_advance_state_writes(self.nodes))
+        _assign_hidden(self.nodes, self._hidden)
+
+    @property
+    def hidden_shape_ops(self) -> int:
+        return len(self._hidden)
 
     def _add(self, node: Node, operands: Iterable[tuple[str, Value]] = ()) -> None:
         for role, value in operands:
@@ -101,6 +106,10 @@ class Flow:
     def _add_operations(self, graph: Graph, outer: Scope, owner_path: tuple[str, ...]) -> None:
         for op in graph.operations:
             if self._hides(op):
+                if not isinstance(op, ops.Constant):
+                    self._hidden.append(hidden := Node("op", op))
+                    for role, value in zip(operand_roles(op), op.inputs, strict=True):
+                        self._connect(hidden, role, value)
                 continue
             path = op.origin.scope if op.origin else ()
             node = Node("op", op, outer + path[len(shared_prefix(path, owner_path)) :])
@@ -132,10 +141,7 @@ class Flow:
         if not self._computes_sizes(op):
             return False
         self._sizes.update(op.outputs)
-        if is_needed or self._shape_ops:
-            return False
-        self.hidden_shape_ops += 1
-        return True
+        return not (is_needed or self._shape_ops)
 
     def _computes_sizes(self, op: Operation) -> bool:
         if isinstance(op, ops.Shape):
@@ -154,6 +160,12 @@ class Flow:
 def operand_roles(op: Operation) -> list[str]:
     roles = [slot.name for slot in op.slots if not isinstance(slot, Operands)][: len(op.inputs)]
     return roles + [f"#{index}" for index in range(len(roles), len(op.inputs))]
+
+
+def operations_of(nodes: Iterable[Node]) -> list[Operation]:
+    """The ops that these nodes count as, hidden ones included: as in `mir info`, all but constants."""
+    found = (each.op for node in nodes if not node.is_removed for each in (*node.hidden, node))
+    return [op for op in found if op and not isinstance(op, ops.Constant)]
 
 
 def shared_prefix(a: Scope, b: Scope) -> Scope:
@@ -185,6 +197,29 @@ def _is_short(value: Value) -> bool:
     return value.shape is not None and len(sizes) == len(value.shape) and math.prod(sizes) <= _MOST_SIZES
 
 
+def _assign_hidden(nodes: Sequence[Node], hidden: Sequence[Node]) -> None:
+    """Each goes to the first node that needs it. What nothing needs goes to the last node of its graph."""
+    places = {node.op: index for index, node in enumerate(nodes) if node.op}
+    last = {op.graph: index for op, index in places.items()}
+    for node in reversed(hidden):
+        assert node.op is not None
+        readers = [places[user] for value in node.results for user, _ in value.uses if user in places]
+        places[node.op] = min(readers, default=last.get(node.op.graph, len(nodes) - 1))
+    for node in hidden:
+        assert node.op is not None
+        nodes[places[node.op]].hidden.append(node)
+
+
+def _advance_state_writes(nodes: Sequence[Node]) -> list[Node]:
+    """A graph writes its states last. Each write moves up beside what it writes, for a short edge."""
+    places = {node: (index, 0) for index, node in enumerate(nodes)}
+    for node in nodes:
+        if isinstance(node.op, ops.WriteState) and node.links and (source := node.links[0].source).op:
+            places[node] = (places[source][0], places[node][0])
+            node.scope = source.scope
+    return sorted(nodes, key=places.__getitem__)
+
+
 def _delay_side_work(nodes: Sequence[Node]) -> list[Node]:
     """Move what depends on no input to just before its first use. Exporters hoist it out of its block."""
     ordered: list[Node] = []
@@ -206,50 +241,3 @@ def _delay_side_work(nodes: Sequence[Node]) -> list[Node]:
             ordered += release(node)
             ordered.append(node)
     return [*ordered, *waiting]
-
-
-def _adopt_strays(nodes: Sequence[Node]) -> None:
-    """An op without a scope joins the one that lies on both sides of it, which it would otherwise split."""
-    strays = [node for node in nodes if node.kind == "op" and not node.scope]
-    if not any(node.scope for node in nodes):
-        return
-    before: dict[Node, Scope | None] = {}
-    for node in strays:
-        before[node] = _common(before.get(link.source, link.source.scope) for link in node.links)
-    users = users_of(nodes)
-    for node in reversed(strays):
-        scope = _common([before[node], _common(user.scope for user in users[node]) or ()]) or ()
-        bodies = [index for index, step in enumerate(scope) if isinstance(step, Body)]
-        node.scope = scope[: min(bodies, default=len(scope))]
-
-
-def _hoist_shared_work(nodes: Sequence[Node]) -> None:
-    """An exporter leaves what all blocks share, such as a mask, in the first, which then looks different."""
-    users = users_of(nodes)
-    for node in nodes:
-        outer = _common(each.scope for each in (node, *users[node])) or ()
-        own = node.scope[: len(outer) + 1]
-        blocks = {user.scope[: len(own)] for user in users[node]}
-        kinds = {re.sub(r"\d+", "", str(block[len(outer) :])) for block in blocks}
-        if own in blocks and len(blocks) > 2 and len(kinds) == 1:
-            for each in _private_ancestors(node, own, users):
-                each.scope = outer
-
-
-def _private_ancestors(node: Node, scope: Scope, users: Mapping[Node, list[Node]]) -> list[Node]:
-    """The node and what leads to it inside the scope; nothing if that serves other nodes too."""
-    found = [node]
-    for each in found:
-        sources = (link.source for link in each.links if link.source.scope[: len(scope)] == scope)
-        found += [source for source in dict.fromkeys(sources) if source not in found]
-        if len(found) > _MOST_HOISTED:
-            return []
-    return found if all(user in found for each in found[1:] for user in users[each]) else []
-
-
-def _common(scopes: Iterable[Scope | None]) -> Scope | None:
-    common = None
-    for scope in scopes:
-        if scope is not None:
-            common = scope if common is None else shared_prefix(common, scope)
-    return common

@@ -40,10 +40,21 @@ def small_print(lines: Sequence[str]) -> str:
     return _table([f"<td>{faint(line, 8.5)}</td>" for line in lines]) if lines else ""
 
 
-def heading(title: str, notes: Sequence[str]) -> str:
-    lines = [text(title, 12, bold=True)] if title else []
-    lines += [faint(note) for note in notes if note]
+def heading(title: str, notes: Sequence[str], legend: Sequence[tuple[Sequence[palette.Colours], str]]) -> str:
+    first, *rest = title.split("\n")
+    lines = [text(first, 12, bold=True)] if first else []
+    lines += [faint(note) for note in (*rest, *notes) if note]
+    if cells := "".join(_legend_entry(*entry) for entry in legend):
+        lines.append(
+            f'<table border="0" cellspacing="2" cellpadding="0" align="left"><tr>{cells}</tr></table>'
+        )
     return _table([*map(_left, lines), '<td height="6"></td>']) if lines else ""
+
+
+def _legend_entry(colours: Sequence[palette.Colours], meaning: str) -> str:
+    size = 'width="11" height="11" fixedsize="true" border="1"'
+    swatches = "".join(f'<td {size} bgcolor="{each.fill}" color="{each.stroke}"></td>' for each in colours)
+    return swatches + _left(faint(f" {meaning}   "))
 
 
 def faint(content: str, size: float = 9, *, bold: bool = False) -> str:

@@ -1,15 +1,17 @@
-"""Amounts that colour a picture. An If, Loop or Scan carries the cost of its bodies."""
+"""Amounts that colour a picture. That of an If, Loop or Scan includes its bodies."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import mir
 from mir import ops
-from mir.analysis.cost import GraphCost, cost_of
+from mir.analysis.cost import OpCost, cost_of
 from mir.base.errors import MirError, located
 from mir.core.operation import Operation
 from mir.core.types import Array
@@ -18,10 +20,11 @@ from mir.runtime.sample_sizes import sample_sizes
 from mir.runtime.samples import random_inputs
 from mir.symbolic.dim import Dim, Size
 
-from .flow import Node
 from .wording import counted, scaled
 
 _MOST_RUNS = 5
+HEAT_EXPONENT = 0.4
+"""Heat is an amount's share of the largest in the view, to this power: ops stay distinct beside blocks."""
 _RUN_SECONDS = 3  # No run is started that would end later.
 
 
@@ -31,18 +34,37 @@ class Overlay:
     amounts: Mapping[Operation, float]
     spell: Callable[[float], str]
     combine: Callable[[list[float]], float]
-    total: float
+    graph: Graph
     caveats: Sequence[str]
+
+    @cached_property
+    def total(self) -> float:
+        return self.amount(self.graph.operations)
+
+    @cached_property
+    def _owners(self) -> dict[Graph | None, Operation]:
+        return {body: op for op in self.graph.walk() for body in op.subgraphs.values()}
 
     @property
     def legend(self) -> str:
         return "; ".join([f"{self.meaning} {self.spell(self.total)}", *filter(None, self.caveats)])
 
-    def amount(self, nodes: Iterable[Node]) -> float:
-        return self.combine([0, *(self.amounts.get(node.op, 0) for node in nodes if node.op)])
+    def amount(self, operations: Iterable[Operation]) -> float:
+        """Of these ops together. The ops of a body are not counted again beside the op that holds it."""
+        given = set(operations)
+        by_owner: dict[Operation | None, list[float]] = {}
+        for op in given:
+            if (owner := self._owners.get(op.graph)) not in given:
+                by_owner.setdefault(owner, []).append(self.amounts.get(op, 0))
+        # Both branches together cost no more than their If, since only one runs.
+        parts = (
+            min(self.combine(amounts), self.amounts.get(owner, math.inf) if owner else math.inf)
+            for owner, amounts in by_owner.items()
+        )
+        return self.combine([0, *parts])
 
     def text(self, amount: float) -> str:
-        share = amount / self.total
+        share = amount / (self.total or math.inf)
         return f"{self.spell(amount)} ({share:.1%})" if share >= 0.001 else self.spell(amount)
 
 
@@ -58,25 +80,24 @@ def _flops(graph: Graph) -> Overlay:
     def spell(count: float) -> str:
         return scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP"))
 
-    amounts, caveats = _counted(graph, lambda cost, op: cost.by_op[op].flops)
-    return Overlay("Work: in all", amounts, spell, sum, sum(amounts.values()), caveats)
+    amounts, caveats = _counted(graph, lambda cost: cost.flops)
+    return Overlay("Work: in all", amounts, spell, sum, graph, caveats)
 
 
 def _memory(graph: Graph) -> Overlay:
     def spell(count: float) -> str:
         return scaled(count, ("B", "KiB", "MiB", "GiB", "TiB"), base=1024)
 
-    amounts, caveats = _counted(graph, lambda cost, op: cost.by_op[op].live_bytes)
-    peak = max(amounts.values(), default=0)
-    return Overlay("Activations alive while each op runs: at the peak", amounts, spell, max, peak, caveats)
+    amounts, caveats = _counted(graph, lambda cost: cost.live_bytes)
+    return Overlay("Activations alive while each op runs: at the peak", amounts, spell, max, graph, caveats)
 
 
 def _counted(
-    graph: Graph, figure: Callable[[GraphCost, Operation], Size | None]
+    graph: Graph, figure: Callable[[OpCost], Size | None]
 ) -> tuple[dict[Operation, float], list[str]]:
     sizes = sample_sizes(graph)
     cost = cost_of(graph, sizes | _data_dependent_sizes(graph))
-    figures = {op: figure(cost, op) for op in cost.by_op}
+    figures = {op: figure(each) for op, each in cost.walk()}
     amounts: dict[Operation, float] = {op: each for op, each in figures.items() if isinstance(each, int)}
     unknown = {*cost.uncounted, *(figures.keys() - amounts.keys())}
     return amounts, [_sizes_text(sizes), f"{counted(len(unknown), 'op')} not counted" if unknown else ""]
@@ -119,7 +140,7 @@ def _time(graph: Graph) -> Overlay:
         if (time.perf_counter() - started) * (runs + 1) / runs > _RUN_SECONDS:
             break
     caveats = [f"best of {counted(runs, 'run')}", _sizes_text(sample_sizes(graph))]
-    return Overlay("Time in the interpreter: in all", best, spell, sum, sum(best.values()), caveats)
+    return Overlay("Time in the interpreter: in all", best, spell, sum, graph, caveats)
 
 
 def _sizes_text(sizes: Mapping[str, int]) -> str:

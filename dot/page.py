@@ -18,11 +18,13 @@ from mir.core.operation import Operation
 from mir.core.types import TensorType
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.ops.window import Window
 
 from . import palette
 from .boxes import Box, Item, nodes_of
-from .captions import Captioner, parameter_count
+from .captions import Captioner, applied_padding, parameter_count
 from .flow import Node
+from .overlays import HEAT_EXPONENT
 from .picture import Options, Picture
 from .statistics import WeightStatistics
 from .view import View
@@ -37,7 +39,20 @@ from .wording import (
     type_text,
 )
 
-_SCRIPTS = ("model", "layers", "layout", "drawing", "camera", "panel", "main")
+_SCRIPTS = (
+    "model",
+    "layers",
+    "layout",
+    "drawing",
+    "camera",
+    "widgets",
+    "numbers",
+    "panel",
+    "finder",
+    "address",
+    "viewer",
+    "main",
+)
 _MOST_CHILDREN = 250  # The viewer pans, so it needs fewer parts than a page does.
 _HEAT_STEPS = 32
 _LONGEST_DETAIL = 2000
@@ -51,8 +66,8 @@ def page(graph: Graph, options: Options, name: str) -> str:
         for file in ("page.html", "style.css", *(f"{script}.js" for script in _SCRIPTS))
     )
     script = "\n".join(['"use strict";', *scripts])
-    title = printable(picture.options.title or name)
-    model = json.dumps(_Export(picture).model(title), separators=(",", ":"), check_circular=False)
+    title, *subtitles = map(printable, (picture.options.title or name).split("\n"))
+    model = json.dumps(_Export(picture).model(title, subtitles), separators=(",", ":"), check_circular=False)
     return Template(template).substitute(
         title=html.escape(title),
         style=style,
@@ -78,14 +93,18 @@ class _Export:
         self._captions, self._details, self._colours = _Table(), _Table(), _Table()
         self._computed = [op for op in picture.graph.walk() if not isinstance(op, ops.Constant)]
 
-    def model(self, title: str) -> dict[str, Any]:
+    def model(self, title: str, subtitles: list[str]) -> dict[str, Any]:
         picture = self._picture
-        ids = {item: index for index, item in enumerate(picture.root.walk())}
+        hosts = {hidden: node for node in picture.flow.nodes for hidden in node.hidden}
+        ordered = (each for item in picture.root.walk() for each in (*getattr(item, "hidden", ()), item))
+        ids: dict[Item, int] = {item: index for index, item in enumerate(ordered)}
         parents = {child: ids[box] for box in ids if isinstance(box, Box) for child in box.children}
         opened = _opened(picture.first_view())
-        items = [
-            _filled(self._item(item) | {"parent": parents.get(item), "open": item in opened}) for item in ids
-        ]
+        items = []
+        for item in ids:
+            host = hosts.get(item) if isinstance(item, Node) else None
+            place = {"parent": parents.get(host or item), "host": host and ids[host], "open": item in opened}
+            items.append(_filled(self._item(item) | place))
         statistics = WeightStatistics(
             [v.producer for v in self._values if isinstance(v.producer, ops.Constant)]
         )
@@ -94,32 +113,44 @@ class _Export:
         focus = next(iter(picture.centres or picture.pinned), None)
         return {
             "title": title,
+            "subtitles": subtitles,
             "summary": self._summary(),
-            "legend": printable(picture.overlay.legend) if picture.overlay else "",
+            "overlay": printable(picture.overlay.legend) if picture.overlay else "",
+            "legend": [([each.in_both_schemes() for each in row], text) for row, text in picture.legend()],
             "constraints": _input_constraints(picture.graph),
             "focus": ids[focus] if focus else None,
+            "marked": [ids[node] for node in picture.pinned],
+            "merged": self._merged_operators(),
             "items": items,
             "values": values,
             "captions": captions,
             "details": list(self._details),
             "types": [self._type(type) for type in self._types],
-            "colours": list(self._colours),
-            "heat": [palette.heat_colours(step / (_HEAT_STEPS - 1)) for step in range(_HEAT_STEPS)],
+            "colours": [colours.in_both_schemes() for colours in self._colours],
+            "heat": [
+                palette.heat_colours(n / (_HEAT_STEPS - 1)).in_both_schemes() for n in range(_HEAT_STEPS)
+            ],
+            "heatExponent": HEAT_EXPONENT,
         }
+
+    def _merged_operators(self) -> list[tuple[str, str]]:
+        """The file's named operators that left no op of their own, as one that only gives an axis does."""
+        kept = {op.origin.name for op in self._computed if op.origin}
+        kept |= {name for value in self._values for name in (value.name, _constant_name(value))}
+        origins = dict.fromkeys(self._picture.graph.source_ops)
+        return [(printable(o.op_type), printable(o.name)) for o in origins if o.name and o.name not in kept]
 
     def _summary(self) -> list[str]:
         flow = self._picture.flow
         lines = [f"{counted(len(self._computed), 'op')}, {scaled(parameter_count(flow.nodes))} parameters"]
         if flow.hidden_shape_ops:
-            lines.append(
-                f"Shape arithmetic ({counted(flow.hidden_shape_ops, 'op')}) shows only by its results."
-            )
+            lines.append(f"{flow.hidden_shape_ops:,} of them compute shapes. Search or Shapes draws those.")
         return lines
 
     def _item(self, item: Item) -> dict[str, Any]:
         picture = self._picture
         caption = self._captioner.caption(item).shortened()
-        tint = picture.tint(nodes_of(item), caption.family)
+        tint = picture.tint(item, nodes_of(item), caption.family)
         fields: dict[str, Any] = {
             "caption": self._captions[caption.title, caption.family, tuple(caption.rows)],
             "tag": caption.name,
@@ -144,11 +175,18 @@ class _Export:
             fields["origin"] = [
                 printable(text) for text in (op.origin.op_type, op.origin.name, "/".join(op.origin.scope))
             ]
-        return fields | {"details": self._details[_details(op)]}
+        if isinstance(op, ops.StateAccess):
+            fields["state"] = printable(op.state)
+        amounts = self._picture.overlay.amounts if self._picture.overlay else {}
+        includes_bodies = any(inner in amounts for body in op.subgraphs.values() for inner in body.operations)
+        facts = {"removed": node.is_removed, "constant": isinstance(op, ops.Constant)}
+        return fields | facts | {"details": self._details[_details(op)], "includesBodies": includes_bodies}
 
     def _value(self, value: Value, statistics: WeightStatistics) -> dict[str, Any]:
         fields: dict[str, Any] = {"name": printable(value.name), "type": self._types[value.type]}
         if isinstance(value.producer, ops.Constant):
+            if (name := _constant_name(value)) not in ("", value.name):
+                fields["opName"] = printable(name)
             return fields | statistics.describe(value.producer)
         contents = contents_text(value)
         return fields if contents is None else fields | {"contents": printable(contents)}
@@ -159,8 +197,14 @@ class _Export:
 
     @staticmethod
     def _type(type: TensorType) -> dict[str, Any]:
-        quantization = type.quantization and quantization_text(type.quantization)
+        quantization = type.quantization and quantization_text(type.quantization, 9)
         return {"text": printable(type_text(type)), "label": edge_lines(type), "quantization": quantization}
+
+
+def _constant_name(value: Value) -> str:
+    """That of the operator in the file, if a constant was one."""
+    op = value.producer
+    return op.origin.name if isinstance(op, ops.Constant) and op.origin else ""
 
 
 def _input_constraints(graph: Graph) -> list[str]:
@@ -180,6 +224,11 @@ def _details(op: Operation) -> Hashable:
     attributes = op.attributes
     if isinstance(op, ops.Foreign):
         attributes = {"reason": op.reason, **op.properties}
+    elif isinstance(op, Window):
+        before, after = applied_padding(op) or ["follows from the input's size"] * 2
+        attributes = {**attributes, "padding_before": before, "padding_after": after}
+    if not op.ignores_quantization and any(value.quantization for value in (*op.inputs, *op.outputs)):
+        attributes = {**attributes, "arithmetic": op.arithmetic}
     rows = [
         (printable(str(key)), shortened(attribute_text(value, 9), _LONGEST_DETAIL))
         for key, value in attributes.items()

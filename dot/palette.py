@@ -9,11 +9,18 @@ from mir.analysis.marks import Mark
 TEXT = "#1f2933"
 FAINT_TEXT = "#5f6b7a"
 EDGE = "#7b8794"
+_DARK_PAPER = "#161a20"  # as in viewer/style.css
 
 
 class Colours(NamedTuple):
     fill: str
     stroke: str
+    dark: tuple[str, str] | None = None
+    """Both again, for a dark page, where they do not follow from the stroke."""
+
+    def in_both_schemes(self) -> tuple[str, ...]:
+        derived = _mix(_DARK_PAPER, self.stroke, 0.32), _mix(self.stroke, "#ffffff", 0.25)
+        return self.fill, self.stroke, *(self.dark or derived)
 
 
 _GREY = Colours("#f3f5f7", "#8793a1")
@@ -46,19 +53,20 @@ FAMILIES = {
     "box": Colours("#eef2f7", "#52637a"),
 }
 
-UNMARKED = Colours("#fafbfc", "#b4bdc7")
+UNMARKED = Colours("#fafbfc", "#b4bdc7", ("#191d23", "#434b57"))
 FRAME = "#b4bdc7"
 FRAME_FILLS = ("#f8fafc", "#ffffff")
 """Nested frames alternate."""
 
 _MARKS = {
-    "fault": Colours("#ffb8b8", "#c00d0d"),
+    "fault": Colours("#ffb8b8", "#c00d0d", ("#a31515", "#ff9c9c")),
     "removed": Colours("#ffd9d9", "#c93232"),
     "added": Colours("#cdf0d3", "#23863a"),
     "changed": Colours("#ffe9a8", "#b57d00"),
-    "fine": Colours("#e8f6ea", "#7ab585"),
+    "fine": Colours("#e8f6ea", "#7ab585", ("#1a2a20", "#3f6b4a")),
 }
 HEAT = ("#fffdf2", "#ffeda8", "#fdc070", "#f88d68")
+_DARK_HEAT = ("#202225", "#433320", "#70401a", "#a8460f")  # On a dark page, more is brighter.
 
 
 def family_colours(family: str) -> Colours:
@@ -66,15 +74,25 @@ def family_colours(family: str) -> Colours:
 
 
 def heat_colours(heat: float) -> Colours:
-    place = min(max(0.0, heat), 1.0) * (len(HEAT) - 1)
-    index = min(int(place), len(HEAT) - 2)
-    return Colours(_mix(HEAT[index], HEAT[index + 1], place - index), _mix("#c9c2a6", "#b5401b", place / 3))
+    heat = min(max(0.0, heat), 1.0)
+    dark = _along(_DARK_HEAT, heat), _mix("#55524a", "#ffb070", heat)
+    return Colours(_along(HEAT, heat), _mix("#c9c2a6", "#b5401b", heat), dark)
 
 
 def mark_colours(mark: Mark) -> Colours:
     return heat_colours(mark.heat) if mark.kind == "heat" else _MARKS[mark.kind]
 
 
+def _along(stops: tuple[str, ...], share: float) -> str:
+    place = share * (len(stops) - 1)
+    index = min(int(place), len(stops) - 2)
+    return _mix(stops[index], stops[index + 1], place - index)
+
+
 def _mix(a: str, b: str, share: float) -> str:
     channels = zip(bytes.fromhex(a[1:]), bytes.fromhex(b[1:]), strict=True)
     return "#" + bytes(round(x + (y - x) * share) for x, y in channels).hex()
+
+
+HEAT_SAMPLES = [heat_colours(step / 4) for step in range(5)]
+"""For a legend."""

@@ -11,15 +11,17 @@ from typing import NamedTuple
 
 from mir import ops
 from mir.analysis.marks import Mark, MarkKind
-from mir.base.errors import MirError
+from mir.base.errors import MirError, printable
 from mir.core.operation import Operation
 from mir.graph.graph import Graph
 
 from . import palette
-from .boxes import Box
-from .flow import Flow, Node
+from .boxes import Box, Item
+from .flow import Flow, Node, operations_of
 from .outline import outline
 from .overlays import measure
+from .removed import with_removed
+from .scopes import correct_scopes
 from .structure import MOST_CHILDREN
 from .view import WHOLE, Chooser, View, neighbourhood
 from .wording import counted, shortened
@@ -30,6 +32,7 @@ _SMALL_MODEL = 200  # Up to so many nodes, only repeats are folded.
 _BUDGET = 64  # The most nodes for a larger one.
 _SKETCH = 18
 _MOST_NOTE_LINES = 10
+_CHANGES = ("added", "removed", "changed")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Options:
     columns: int | None = None
     marks: Mapping[Operation, Mark] | None = None
     title: str = ""
+    """Lines after the first are in small print."""
 
     def __post_init__(self) -> None:
         if isinstance(self.expand, str):
@@ -70,14 +74,19 @@ class Picture:
         self.graph = graph
         self.options = options
         self.marks = options.marks or {}
-        if self.marks and (strangers := self.marks.keys() - set(graph.walk())):
-            raise MirError(f"{strangers.pop().label} has a mark, but is not in the graph that is drawn.")
+        known = set(graph.walk()) if self.marks else set()
+        removed = {op: mark for op, mark in self.marks.items() if op not in known}
+        if stranger := next((op for op, mark in removed.items() if mark.kind != "removed"), None):
+            raise MirError(f"{stranger.label} has a mark, but is not in the graph that is drawn.")
         pinned = [op for op, mark in self.marks.items() if mark.pinned]
-        pinned.sort(key=lambda op: urgency(self.marks[op]))
+        pinned.sort(key=lambda op: _visiting_order(self.marks[op]))
 
         focus = [] if options.around is None else _named(graph, options.around)
         keep = {*pinned, *(each for each in focus if isinstance(each, Operation))}
         self.flow = Flow(graph, shape_ops=options.shape_ops, keep=keep)
+        correct_scopes(self.flow.nodes)
+        if removed:
+            self.flow.nodes = with_removed(self.flow.nodes, removed)
         self.centres = [node for node in self.flow.nodes if node.subject in focus and node.kind != "output"]
         self.root: Box = outline(self.flow.nodes, most_children)
 
@@ -116,20 +125,35 @@ class Picture:
             return neighbourhood(self.flow.nodes, self.centres, None)
         return Chooser(self.root).fitting(budget)
 
-    def tint(self, nodes: Sequence[Node], family: str) -> Tint:
-        """With an overlay or marks, colour stands for nothing else."""
+    def tint(self, item: Item, nodes: Sequence[Node], family: str) -> Tint:
+        """`item` stands for `nodes`. With an overlay or marks, colour stands for nothing else."""
         if family == "port" or not (self.overlay or self.marks):
             return Tint(palette.family_colours(family))
-        if self.overlay and (amount := self.overlay.amount(nodes)):
+        operations = operations_of(nodes) if isinstance(item, Box) else [n.op for n in nodes if n.op]
+        if self.overlay and (amount := self.overlay.amount(operations)):
             return Tint(palette.heat_colours(0.5), [self.overlay.text(amount)], amount)
         marks = [self.marks[node.op] for node in nodes if node.op and node.op in self.marks]
         if not marks:
             return Tint(palette.UNMARKED)
         mark = min(marks, key=urgency)
         notes = [shortened(line, 72) for line in mark.note.split("\n")[:_MOST_NOTE_LINES] if line]
-        if len(nodes) > 1:
+        if len(nodes) > 1 and mark.kind in _CHANGES:
+            kinds = [each.kind for each in marks]
+            notes = [", ".join(f"{kinds.count(kind):,} {kind}" for kind in _CHANGES if kind in kinds)]
+        elif len(nodes) > 1:
             notes = [f"worst: {line}" for line in notes[:1] if mark.kind != "fine"]
         return Tint(palette.mark_colours(mark), notes, is_pinned=mark.pinned)
+
+    def legend(self) -> list[tuple[list[palette.Colours], str]]:
+        """The colours of the marks, each with its meaning. Heat has a range of them."""
+        meanings = {mark.kind: mark for mark in sorted(self.marks.values(), key=urgency)}
+        return [
+            (
+                palette.HEAT_SAMPLES if kind == "heat" else [palette.mark_colours(mark)],
+                printable(mark.legend or kind),
+            )
+            for kind, mark in meanings.items()
+        ]
 
     def describe(self, view: View) -> str:
         """What this view leaves out, or nothing."""
@@ -151,6 +175,11 @@ class Picture:
 def urgency(mark: Mark) -> tuple[int, float]:
     """Sorts the most urgent first."""
     return typing.get_args(MarkKind).index(mark.kind), -mark.heat
+
+
+def _visiting_order(mark: Mark) -> tuple[int, float]:
+    """As `urgency`, but changes of all kinds keep the order that they were given in."""
+    return urgency(Mark("changed") if mark.kind in _CHANGES else mark)
 
 
 def _named(graph: Graph, name: str) -> list[object]:

@@ -11,8 +11,9 @@ import numpy as np
 from mir import ops
 from mir.base.errors import MirError
 from mir.core.types import Array
-from mir.core.weights import LazyArray
+from mir.core.weights import LazyArray, packed_bits, packed_size
 
+from .elements import ElementLister, stored_order
 from .wording import attribute_text
 
 _ELEMENTS_READ = 200_000_000  # in all; past this, large weights are sampled
@@ -30,21 +31,33 @@ class WeightStatistics:
         sizes = [math.prod(op.data.shape) for op in constants]
         self._most_elements = _ELEMENTS_READ if sum(sizes) <= _ELEMENTS_READ else _ELEMENTS_READ // len(sizes)
         self._lazy_bytes_left = _LAZY_BYTES_READ
+        self._lister = ElementLister(constants)
 
     def describe(self, op: ops.Constant) -> dict[str, Any]:
         if isinstance(op.data, LazyArray):
-            self._lazy_bytes_left -= math.prod(op.data.shape) * op.data.dtype.itemsize
+            self._lazy_bytes_left -= packed_size(op.data.dtype, op.data.shape)
             if self._lazy_bytes_left < 0:
                 return {"contents": "not read, since the model's weights are too large"}
         try:
             array = op.value
         except MirError as error:
             return {"contents": f"absent: {error}"}
-        if array.size <= _LISTED:
-            has_nan = array.dtype.kind not in "iub" and bool((array != array).any())
-            return {"contents": _listed(array), **({"alarm": "NaN"} if has_nan else {})}
-        described = {"contents": f"{_listed(array.flat[:4])[:-1]}, …]"}
-        return described if array.dtype.kind == "c" else described | _statistics(array, self._most_elements)
+        stored = array.transpose(stored_order(array))
+        described: dict[str, Any] = {}
+        if array.size <= _LISTED or array.dtype.kind == "c":
+            described["contents"] = _listed(stored if array.size <= _LISTED else stored.flat[:_LISTED])
+            described["contents"] += " …" * (array.size > _LISTED)
+            if array.dtype.kind not in "iub" and (array != array).any():
+                described["alarm"] = "NaN"
+        else:
+            described = _statistics(array, self._most_elements)
+        if array.size and array.dtype.kind != "c":
+            described["listings"] = self._lister.describe(op, array)
+        if stored.strides != array.strides or stored.shape != array.shape:
+            described["stored"] = f"{list(stored.shape)} in the file; the lists below are in that order"
+        if bits := packed_bits(array.dtype):
+            described["stored"] = f"packed, {bits} bits each: {packed_size(array.dtype, array.shape):,} bytes"
+        return described
 
 
 def _listed(array: Array) -> str:

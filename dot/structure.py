@@ -183,7 +183,7 @@ def _opens_a_layer(item: Item) -> bool:
 
 def _traits(node: Node) -> Hashable:
     op = node.op
-    if op is None or op.subgraphs or isinstance(op, ops.Constant):
+    if op is None or node.is_removed or op.subgraphs or isinstance(op, ops.Constant):
         return node
     return (
         op.structural_key()[:2],  # without the quantization, which differs as weights do

@@ -59,6 +59,13 @@ class View:
             else:
                 yield child
 
+    def frames(self, box: Box | None = None) -> Iterator[Box]:
+        """The open boxes that are drawn."""
+        for child in self.children(box or self.root):
+            if isinstance(child, Box) and child in self.opened:
+                yield from [child] * self.is_framed(child)
+                yield from self.frames(child)
+
     def size(self) -> int:
         return sum(1 for _ in self.items())
 

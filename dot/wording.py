@@ -55,13 +55,14 @@ def type_text(type: TensorType, limit: int | None = None) -> str:
     return text
 
 
-def quantization_text(quantization: Quantization) -> str:
+def quantization_text(quantization: Quantization, digits: int = 5) -> str:
     def span(numbers: Array) -> str:
-        low, high = f"{float(numbers.min()):.5g}", f"{float(numbers.max()):.5g}"
+        low, high = (f"{float(each):.{digits}g}" for each in (numbers.min(), numbers.max()))
         return low if low == high else f"{low}…{high}"
 
     if quantization.block_size is not None:  # its scales are weights, and stay unread
-        return f"blocks of {quantization.block_size}, axis {quantization.axis}"
+        scales = quantization.stored_scales.dtype.name
+        return f"blocks of {quantization.block_size}, axis {quantization.axis}, {scales} scales"
     text = f"scale {span(quantization.scales)}, zero {span(quantization.zero_points)}"
     return text if quantization.axis is None else f"{text}, axis {quantization.axis}"
 
@@ -87,7 +88,7 @@ def attribute_text(value: Any, digits: int = 6) -> str:
         case np.ndarray() | LazyArray():
             return f"{value.dtype.name}[{', '.join(map(str, value.shape))}]"
         case Graph():
-            return counted(len(value.operations), "op")
+            return counted(sum(not isinstance(op, ops.Constant) for op in value.walk()), "op")
     return str(value)
 
 

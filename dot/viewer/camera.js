@@ -5,8 +5,8 @@ const MAP_SIZE = { width: 120, height: 260 };
 const DRAG_SLACK = 4;
 
 class Camera {
-  constructor(canvas, scene, map) {
-    Object.assign(this, { canvas, scene, map, x: 0, y: 0, scale: 1 });
+  constructor(canvas, scene, map, onMove) {
+    Object.assign(this, { canvas, scene, map, onMove, x: 0, y: 0, scale: 1 });
     this.mapImage = document.createElement("canvas");
     this.listenToPointers();
     canvas.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
@@ -16,6 +16,11 @@ class Camera {
 
   get size() {
     return this.canvas.getBoundingClientRect();
+  }
+
+  /** The point of the drawing that is in the middle of the screen. */
+  get centre() {
+    return [(this.size.width / 2 - this.x) / this.scale, (this.size.height / 2 - this.y) / this.scale];
   }
 
   /** The scale at which the whole drawing shows. */
@@ -32,9 +37,10 @@ class Camera {
       each.width = Math.ceil(width * this.mapScale.x);
       each.height = Math.ceil(height * this.mapScale.y);
     }
+    const isDark = matchMedia("(prefers-color-scheme: dark)").matches;
     const pen = this.mapImage.getContext("2d");
     for (const [item, place] of drawing.places) {
-      pen.fillStyle = item.open ? "#8793a11c" : drawing.coloursOf(item)[1];
+      pen.fillStyle = item.open ? "#8793a11c" : drawing.coloursOf(item)[isDark ? 3 : 1];
       pen.fillRect(...this.onTheMap(place));
     }
   }
@@ -57,6 +63,7 @@ class Camera {
     pen.fillRect(...window);
     pen.strokeRect(...window);
     this.map.hidden = scale <= this.fittingScale;
+    this.onMove();
   }
 
   move(dx, dy) {
@@ -98,7 +105,17 @@ class Camera {
     const isInside = left >= 0 && top >= 0 && left + width * scale <= size.width && top + height * scale <= size.height;
     if (isInside && scale >= READABLE_SCALE * 0.8) return;
     this.scale = Math.max(scale, READABLE_SCALE);
-    this.centreOn(x + width / 2, y + Math.min(height / 2, (size.height / 2 - 30) / this.scale));
+    this.centreOnPlace({ x, y, width, height });
+  }
+
+  centreOnPlace({ x, y, width, height }) {
+    this.centreOn(x + width / 2, y + Math.min(height / 2, (this.size.height / 2 - 30) / this.scale));
+  }
+
+  /** Whether the middle of this place's top edge is on the screen. */
+  sees({ x, y, width }) {
+    const [left, top] = [this.x + (x + width / 2) * this.scale, this.y + y * this.scale];
+    return left >= 0 && top >= 0 && left <= this.size.width && top <= this.size.height - 20;
   }
 
   onWheel(event) {

@@ -21,7 +21,7 @@ function textWidth(text, font = "plain") {
 
 const titleOf = (item) => (item.box ? (item.open ? "▾ " : "▸ ") : "") + item.caption.title;
 const notesOf = (item) => (item.note ? item.note.split("\n") : []);
-const headerWidth = (box) => textWidth(titleOf(box), "title") + textWidth(box.note?.split("\n")[0] ?? "") + KEY_GAP;
+const headerWidth = (box) => textWidth(titleOf(box), "title") + textWidth(box.amount ? box.note : "", "note") + KEY_GAP;
 
 function sizeOf(item) {
   const { rows } = item.caption;
@@ -43,13 +43,19 @@ function shape(parent, tag, attributes, text) {
   return parent.appendChild(element);
 }
 
+/** What sets the scale of an overlay's colours: the largest op or box that is drawn, but no frame around nearly all. */
+function largestIn(box) {
+  const candidates = box.children.map((child) => (child.open && wraps(child, root) ? largestIn(child) : child));
+  return candidates.reduce((a, b) => ((b?.amount ?? 0) > (a?.amount ?? 0) ? b : a), undefined);
+}
+
 /** What is on the canvas: the bounds and the element of each item, and the edges of each tensor. */
 class Drawing {
   constructor(scene) {
     this.places = new Map();
     this.edges = new Map();
     this.subjects = new Map();
-    this.largestAmount = greatest(visibleItems().map((item) => item.amount ?? 0));
+    this.largest = largestIn(root);
     scene.replaceChildren();
     [this.frameLayer, this.edgeLayer, this.nodeLayer] = [0, 1, 2].map(() => shape(scene, "g", {}));
     const { width, height } = layoutOf(root);
@@ -59,7 +65,7 @@ class Drawing {
 
   coloursOf(item) {
     if (!item.amount) return model.colours[item.colours];
-    const heat = Math.min(Math.sqrt(item.amount / this.largestAmount), 1);
+    const heat = Math.min((item.amount / (this.largest ?? item).amount) ** model.heatExponent, 1);
     return model.heat[Math.round(heat * (model.heat.length - 1))];
   }
 
@@ -81,8 +87,9 @@ class Drawing {
     // The header lies above the edges, which would otherwise strike through its title.
     const header = shape(this.nodeLayer, "g", { class: "header", transform: `translate(${x} ${y})` });
     shape(header, "rect", { class: "band", width, height: HEADER_HEIGHT, rx: 8 });
+    if (box.amount) for (const each of [frame, header]) tinted(each, this.coloursOf(box));
     const title = shape(header, "text", { class: "title", x: PADDING_X, y: 16.5 }, titleOf(box));
-    if (box.amount) shape(header, "text", { class: "faint", x: width - PADDING_X, y: 16, "text-anchor": "end" }, box.note);
+    if (box.amount) shape(header, "text", { class: "note", x: width - PADDING_X, y: 16, "text-anchor": "end" }, box.note);
     shape(title, "title", {}, "Click to fold");
     this.subjects.set(header, { item: box });
     return frame;
@@ -91,9 +98,9 @@ class Drawing {
   drawNode(item, { width, height }) {
     const { family, rows } = item.caption;
     const { keyWidth, stacked } = sizeOf(item);
-    const [fill, stroke] = this.coloursOf(item);
-    const classes = ["node", family, item.box ? "folded" : "", item.pinned ? "pinned" : ""];
-    const node = shape(this.nodeLayer, "g", { class: classes.join(" "), style: `--fill:${fill};--stroke:${stroke}` });
+    const flags = { folded: item.box, pinned: item.pinned, removed: item.removed };
+    const classes = ["node", family, ...Object.keys(flags).filter((name) => flags[name])];
+    const node = tinted(shape(this.nodeLayer, "g", { class: classes.join(" ") }), this.coloursOf(item));
     for (let shift = stacked; shift >= 0; shift -= STACK_STEP) {
       shape(node, "rect", { x: shift, y: shift, width: width - stacked, height: height - stacked, rx: family === "port" ? 2 : 7 });
     }
@@ -136,12 +143,14 @@ class Drawing {
     label.forEach((line, row) => {
       shape(edge, "text", { class: "faint", x: spine[0].x + 6, y: spine[0].y + row * ROW_HEIGHT + 9 }, line);
     });
+    if ([...values].every((value) => value.source.removed)) edge.classList.add("removed");
     for (const value of values) remembered(this.edges, value, () => []).push(edge);
     this.subjects.set(edge, { tensors: [...values] });
   }
 
-  /** The item itself, or the closed box that stands for it. */
+  /** The item itself, or the closed box or the host that stands for it. */
   standIn(item) {
+    if (item && !isDrawn(item)) item = item.host;
     while (item && !this.places.has(item)) item = item.parent;
     return item;
   }

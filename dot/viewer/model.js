@@ -1,9 +1,13 @@
 // The model as page.py wrote it. Items are numbered so that a box comes just before all that it holds,
-// and every node after those that it reads.
+// and every node after those that it reads. An op of shape arithmetic has a `host`, the first node that needs it,
+// and is drawn only while that is `revealed`.
 
 const model = JSON.parse(document.getElementById("model").textContent);
 const { items, values } = model;
 const root = items[0];
+const marked = model.marked.map((id) => items[id]);
+const states = new Map(); // for each state, its ReadState and its WriteState
+const NEARLY_ALL = 0.9;
 
 for (const value of values) value.users = [];
 items.forEach((item, id) => {
@@ -11,8 +15,8 @@ items.forEach((item, id) => {
   item.last = id;
   item.caption = model.captions[item.caption];
   item.parent = items[item.parent];
-  item.parent?.children.push(item);
-  if (item.box) item.children = [];
+  item.host = items[item.host];
+  if (item.state && !item.removed) states.set(item.state, [...(states.get(item.state) ?? []), item]);
   item.operands = (item.operands ?? []).map(([role, index]) => ({ role, value: values[index] }));
   item.results = (item.results ?? []).map((index) => values[index]);
   for (const { value } of item.operands) {
@@ -26,6 +30,25 @@ for (let id = items.length - 1; id > 0; id--) {
 
 const holds = (box, item) => box.id <= item.id && item.id <= box.last;
 const itemsIn = (box) => items.slice(box.id, box.last + 1);
+const wraps = (box, whole) => box.last - box.id > NEARLY_ALL * (whole.last - whole.id);
+const isDrawn = (item) => !item.host || item.host.revealed;
+const isOp = (item) => !item.box && !item.kind && !item.removed && !item.constant;
+const isData = ({ value }) => value.source && !value.source.host;
+const statePartners = (item) => (states.get(item.state) ?? []).filter((other) => other !== item);
+
+/** The operands that some op or input gives, in the panel's order. */
+function computedOperands({ operands }) {
+  return [...operands.filter(isData), ...operands.filter(({ value }) => value.source?.host)];
+}
+
+/** Gives each box the children that are drawn now. */
+function rewire() {
+  for (const item of items) {
+    if (item.box) Object.assign(item, { children: [], wiring: null, layout: null });
+    if (isDrawn(item)) item.parent?.children.push(item);
+  }
+}
+rewire();
 
 function boxesAround(item) {
   const boxes = [];
@@ -48,36 +71,18 @@ function wiringOf(box) {
   if (box.wiring) return box.wiring;
   const wires = [];
   for (const item of itemsIn(box)) {
-    if (item.box) continue;
+    if (item.box || !isDrawn(item)) continue;
     const to = childHolding(box, item);
     for (const { value } of item.operands) {
-      if (!value.source || holds(to, value.source)) continue;
+      // Boxes are ordered without the shape arithmetic, so a rare edge of that would lead upwards.
+      if (!value.source || !isDrawn(value.source) || value.source.id >= to.id) continue;
       wires.push({ value, to, from: holds(box, value.source) ? childHolding(box, value.source) : null });
     }
     for (const value of item.results) {
-      if (value.users.at(-1)?.id > box.last) wires.push({ value, from: to, to: null });
+      if (value.users.findLast(isDrawn)?.id > box.last) wires.push({ value, from: to, to: null });
     }
   }
   box.inputs = new Set(wires.filter((wire) => !wire.from).map((wire) => wire.value));
   box.outputs = new Set(wires.filter((wire) => !wire.to).map((wire) => wire.value));
   return (box.wiring = wires);
-}
-
-/** The items whose type, name, path or tensors hold every word of the query. Whole names come first. */
-function search(query) {
-  const wanted = query.trim().toLowerCase();
-  const words = wanted.split(/\s+/);
-  const exact = [];
-  const partial = [];
-  for (const item of wanted ? items.slice(1) : []) {
-    if (!item.keys) {
-      const weights = item.operands.map(({ value }) => value).filter((value) => !value.source);
-      const tensors = [...item.results, ...weights].map((value) => value.name);
-      const keys = [item.caption.title, item.name, item.path, item.origin?.[0], ...tensors];
-      item.keys = `\n${keys.join("\n")}\n`.toLowerCase();
-    }
-    if (item.keys.includes(`\n${wanted}\n`)) exact.push(item);
-    else if (words.every((word) => item.keys.includes(word))) partial.push(item);
-  }
-  return exact.concat(partial);
 }

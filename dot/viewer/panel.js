@@ -1,58 +1,18 @@
 // What the side panel says about the model, a box, a node or an edge. Each function gives a list of elements.
 
-const MOST_LISTED = 40;
+const MOST_RANKED = 8;
 
-/** Strings among the children become text nodes. */
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children.flat(Infinity).filter(Boolean));
-  return made;
-}
-
-function button(className, onClick, ...children) {
-  const made = element("button", className, children);
-  made.addEventListener("click", onClick);
-  return made;
-}
-
-function tinted(made, [fill, stroke]) {
-  made.style.setProperty("--fill", fill);
-  made.style.setProperty("--stroke", stroke);
-  return made;
-}
-
-const swatch = (item) => tinted(element("span", "swatch"), model.colours[item.colours]);
-const section = (heading, content) => (content.flat().length ? [element("h2", "", heading), content] : []);
-
-function table(rows) {
-  const cells = rows.filter(([, value]) => value).map(([key, value]) => [element("dt", "", key), element("dd", "", value)]);
-  return cells.length ? [element("dl", "", cells)] : [];
-}
-
-function listed(things, describe) {
-  const rest = things.length - MOST_LISTED;
-  const more = rest > 0 ? [element("p", "quiet", `and ${rest.toLocaleString("en")} more`)] : [];
-  return [...things.slice(0, MOST_LISTED).map(describe), ...more];
-}
-
-function entry(item, lead = "", count = "") {
-  const name = item.box ? item.path : item.name || item.results[0]?.name;
-  const title = item.caption.title;
-  const made = button("entry", () => viewer.goTo(item), lead, swatch(item), element("span", "", title),
-    name !== title && element("span", "quiet", name), count && element("span", "count", count));
-  made.title = name ?? "";
-  return made;
-}
-
-function tensorCard(role, value, { source = false, users = false }) {
+function tensorCard(role, value, { source = false, users = false, key = 0 }) {
   const type = model.types[value.type];
+  const statistics = (value.statistics ?? []).map(([name, text], row) => [row && type.quantization ? `stored ${name}` : name, text]);
   return element("div", "card",
-    element("div", "", role && element("b", "", role), element("code", "", type.text)),
+    element("div", "", key > 0 && key < 10 && element("kbd", "", String(key)), role && element("b", "", role), element("code", "", type.text)),
     element("div", "quiet", value.name),
-    table([["quantization", type.quantization], ["value", value.contents], ...(value.statistics ?? [])]),
+    table([["quantization", type.quantization], ["value", value.contents], ...statistics]),
     value.alarm && element("p", "alarm", value.alarm),
     value.histogram && histogram(value.histogram),
+    table([["layout", value.stored]]),
+    value.listings?.map(listing),
     source && value.source && entry(value.source, "from"),
     users && listed(value.users, (user) => entry(user, "to")));
 }
@@ -71,20 +31,22 @@ function heading(item) {
     element("p", "", boxesAround(item).map((box) => button("crumb", () => viewer.goTo(box), box.caption.title))),
     element("h1", "", item.caption.family === "port" && item.name ? item.name : item.caption.title),
     element("p", "quiet", item.box ? item.path : item.kind ?? item.name),
-    item.note && tinted(element("p", "verdict", item.note), model.colours[item.colours]),
+    item.note && tinted(element("p", "verdict", item.note), viewer.drawing.coloursOf(item)),
   ];
 }
 
 function describeNode(item) {
   const [doc, attributes] = model.details[item.details] ?? ["", []];
   const [type, name, scope] = item.origin ?? [];
-  const operands = (isDrawn) => item.operands.filter(({ value }) => Boolean(value.source) === isDrawn);
+  const keys = computedOperands(item);
+  const card = (operand) => tensorCard(operand.role, operand.value, { source: true, key: keys.length > 1 && keys.indexOf(operand) + 1 });
   return [
     heading(item),
     element("p", "", doc),
+    section("State", statePartners(item).map((other) => entry(other, other.caption.title === "WriteState" ? "written by" : "read by"))),
     section("Attributes", table(attributes)),
-    section("Inputs", listed(operands(true), ({ role, value }) => tensorCard(role, value, { source: true }))),
-    section("Weights and sizes", listed(operands(false), ({ role, value }) => tensorCard(role, value, {}))),
+    section("Inputs", listed(item.operands.filter(isData), card)),
+    section("Weights and sizes", listed(item.operands.filter((operand) => !isData(operand)), card)),
     section("Outputs", listed(item.results, (value) => tensorCard("", value, { users: true }))),
     section("Origin", table([["op", type], ["name", name], ["scope", scope]])),
   ];
@@ -110,36 +72,46 @@ function describeTensors(tensors) {
 }
 
 function describeModel() {
-  const ports = (kind) => listed(items.filter((item) => item.kind === kind), (item) => {
-    const value = item.results[0] ?? item.operands[0].value;
-    const name = button("crumb", () => viewer.goTo(item), item.name);
-    return element("div", "card", element("div", "", name), element("code", "", model.types[value.type].text));
+  const ports = (nodes) => listed(nodes, (item) => {
+    const type = model.types[(item.results[0] ?? item.operands[0].value).type];
+    const name = button("crumb", () => viewer.goTo(item), item.state ?? item.name);
+    return element("div", "card", element("div", "", name), element("code", "", type.text), table([["quantization", type.quantization]]));
   });
   const help = [
     ["click", "a node or an edge for details, a box to open it, its header to fold it"],
     ["drag, wheel", "move and zoom; Shift+wheel scrolls"],
-    ["arrow keys", "walk along the edges"],
+    ["↑ ↓", "go to an operand, or to a reader"],
+    ["← →", "take another operand or reader instead"],
+    ["1 to 9", "go to that operand"],
   ];
   return [
     element("h1", "", model.title),
-    model.summary.map((line) => element("p", "quiet", line)),
+    [...model.subtitles, ...model.summary].map((line) => element("p", "quiet", line)),
     highlights(root),
-    section("Inputs", ports("input")),
-    section("Outputs", ports("output")),
+    section("Inputs", ports(items.filter((item) => item.kind === "input"))),
+    section("Outputs", ports(items.filter((item) => item.kind === "output"))),
+    section("State, carried from step to step", ports([...states.values()].map((accesses) => accesses.find(({ caption }) => caption.title === "ReadState")))),
     section("Constraints", listed(model.constraints, (text) => element("p", "", element("code", "", text)))),
     section("Ops", opCounts(root)),
-    section("Controls", table(help)),
+    section("Controls", table(model.marked.length > 1 ? [...help, ["n, p", "the next and the previous marked op"]] : help)),
   ];
 }
 
-/** The ops that deserve a look first. */
+/** The boxes right inside this one. One that wraps nearly all of it gives its own instead. */
+function blocksOf(box, whole = box) {
+  return box.children.filter((child) => child.box).flatMap((child) => (wraps(child, whole) ? blocksOf(child, whole) : [child]));
+}
+
+/** The blocks and ops that deserve a look first. */
 function highlights(box) {
   const nodes = itemsIn(box).filter((item) => !item.box);
-  const costly = nodes.filter((item) => item.amount).sort((a, b) => b.amount - a.amount).slice(0, 10);
+  const ranking = (candidates) => listed(candidates.filter((item) => item.amount).sort((a, b) => b.amount - a.amount),
+    (item) => entry(item, "", item.note), MOST_RANKED);
   const unsound = nodes.filter((item) => item.operands.some(({ value }) => value.alarm));
   return [
-    section("Marked", listed(nodes.filter((item) => item.pinned), (item) => entry(item))),
-    section("Largest", costly.map((item) => entry(item, "", item.note))),
+    section("Marked", listed(marked.filter((item) => holds(box, item)), (item) => [entry(item), element("p", "reason", item.note)])),
+    section("Largest blocks", ranking(blocksOf(box))),
+    section("Largest ops", ranking(nodes.filter((item) => !item.includesBodies))),
     section("Foreign ops", listed(nodes.filter((item) => item.caption.family === "foreign"), (item) => entry(item))),
     section("Weights with NaN", listed(unsound, (item) => entry(item))),
   ];
@@ -147,10 +119,8 @@ function highlights(box) {
 
 function opCounts(box) {
   const kinds = new Map();
-  for (const item of itemsIn(box)) {
-    if (!item.box && !item.kind) remembered(kinds, item.caption.title, () => []).push(item);
-  }
+  for (const item of itemsIn(box).filter(isOp)) remembered(kinds, item.caption.title, () => []).push(item);
   return listed([...kinds].sort((a, b) => b[1].length - a[1].length), ([title, members]) =>
-    button("entry", () => finder.find(title), tinted(element("span", "swatch"), model.colours[members[0].caption.colours]),
-      title, element("span", "count", members.length.toLocaleString("en"))));
+    button("entry", () => finder.find(`type:${title}`, box), swatch(model.colours[members[0].caption.colours]),
+      title, element("span", "count", grouped(members.length))));
 }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 MarkKind = Literal["fault", "removed", "added", "changed", "heat", "fine"]
 """The most urgent comes first. A folded box takes the colour of the most urgent mark inside it."""
@@ -11,6 +12,8 @@ MarkKind = Literal["fault", "removed", "added", "changed", "heat", "fine"]
 
 @dataclass(frozen=True)
 class Mark:
+    """The viewer opens on the first pinned mark: a fault, else the first change, else the hottest."""
+
     kind: MarkKind
     note: str = ""
     """Shown inside the node, a row for each line."""
@@ -18,3 +21,7 @@ class Mark:
     """Where a `heat` mark lies on its scale of colours, from 0 to 1."""
     pinned: bool = True
     """Whether the boxes around the op stay open. Turn it off for a tint that most ops get."""
+    legend: str = ""
+    """What its colour means. By default, the kind."""
+    counterparts: Mapping[Any, Any] = field(default_factory=dict, compare=False)
+    """A `removed` op belongs to another graph. This maps that graph's tensors and ops to the drawn one's."""

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-import mir
 from mir.cli.options import PATH, Reading, json_option, picture_option, reading_options
 from mir.cli.terminal import echo, echo_json
+from mir.debug.compare.run import Model
+from mir.debug.diff import diff
 
 
 @click.command("diff")
@@ -21,7 +22,7 @@ def command(a: Path, b: Path, as_json: bool, picture: Path | None, reading: Read
     The exit status is 1 if there is a difference.
     """
     first = reading.load(a)
-    difference = mir.diff(first, reading.load_second(b, first))
+    difference = diff(Model(first, a), Model(reading.load_second(b, first), b))
     if picture is not None:
         difference.save_picture(picture)
     if as_json:

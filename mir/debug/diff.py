@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from mir import ops
@@ -27,6 +27,7 @@ from mir.graph.save import save
 from mir.symbolic.dim import Dim, Size, substitute
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+_LEGEND = {"added": "added: only in B", "removed": "removed: only in A", "changed": "changed from A to B"}
 _RESHAPED_OPS_SHOWN = 3
 
 
@@ -56,9 +57,10 @@ class Change:
 class Diff:
     changes: list[Change]
     _after: Graph
-    _places: dict[Operation, Operation]
-    """For each removed op, the nearest op of the second graph."""
+    _counterparts: dict[Any, Any]
+    """The second graph's tensors and ops, by the first one's."""
     _notes: list[str]
+    _names: tuple[str, str] = ("", "")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -67,17 +69,22 @@ class Diff:
         }
 
     def save_picture(self, path: PathLike) -> None:
-        """Draw the second graph, with a removed op noted on its neighbour."""
+        """Draw the second graph, with the removed ops where they were."""
         marks: dict[Operation, Mark] = {}
+        lines = [self._summary(), *(f"{side}: {name}" for side, name in zip("AB", self._names) if name)]
+        has_cause = any(not change._is_only_shape for change in self.changes if change.after or change.before)
         for change in self.changes:
-            if change.after is not None:
-                marks[change.after] = Mark(
-                    change.kind, "\n".join(change.details), pinned=not change._is_only_shape
-                )
-        for removed, place in self._places.items():
-            old = marks.get(place, Mark("removed"))
-            marks[place] = Mark(old.kind, f"{old.note}\n- {removed.label}".strip())
-        save(self._after, path, marks=marks, title=self._summary())
+            if (op := change.after or change.before) is None:
+                lines += change.details[:_RESHAPED_OPS_SHOWN]
+                continue
+            marks[op] = Mark(
+                change.kind,
+                "\n".join(change.details) or change.kind,
+                pinned=not change._is_only_shape or not (has_cause or marks),
+                legend=_LEGEND[change.kind],
+                counterparts=self._counterparts,
+            )
+        save(self._after, path, marks=marks, title="\n".join(map(printable, lines)))
 
     def _summary(self) -> str:
         counts = {kind: sum(change.kind == kind for change in self.changes) for kind in _SIGNS}
@@ -97,10 +104,10 @@ class Diff:
         return "\n".join(map(printable, [*lines, f"{self._summary()}.", *self._notes]))
 
 
-def diff(a: Graph | PathLike, b: Graph | PathLike) -> Diff:
+def diff(a: Graph | PathLike | Model, b: Graph | PathLike | Model) -> Diff:
     """What turns `a` into `b`. Weights count as part of the op that reads them."""
-    before, after = Model.of(a).graph, Model.of(b).graph
-    return _Differ(before, after, {}).diff()
+    before, after = Model.of(a), Model.of(b)
+    return replace(_Differ(before.graph, after.graph, {}).diff(), _names=(before.name, after.name))
 
 
 class _Differ:
@@ -132,8 +139,7 @@ class _Differ:
                 changes.append(Change("added", None, op))
             elif op is not None and (details := self._changes(matches[op], op)):
                 changes.append(Change("changed", matches[op], op, details))
-        places = {old: new or news[-1] for new, group in removed_before.items() for old in group if news}
-        return Diff(changes, self._after, places, self._notes())
+        return Diff(changes, self._after, {**self._twins, **counterparts}, self._notes())
 
     def _match_by_wiring(
         self, matches: dict[Operation, Operation], olds: list[Operation], news: list[Operation]

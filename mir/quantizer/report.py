@@ -60,10 +60,11 @@ class Report:
     def marks(self, graph: Graph) -> dict[Operation, Mark]:
         """The ranking as an overlay for a picture of the quantized graph."""
         marks = {}
+        legend = f"effect on the outputs, 0 to {self.ranking[0].effect:.2%}" if self.ranking else ""
         for place, layer in enumerate(self.ranking):
             if (op := graph.value(layer.tensor).producer) is not None:
                 heat = layer.effect / (self.ranking[0].effect or 1)
-                marks[op] = Mark("heat", f"effect {layer.effect:.2%}", heat, pinned=place < 3)
+                marks[op] = Mark("heat", f"effect {layer.effect:.2%}", heat, pinned=place < 3, legend=legend)
         return marks
 
 

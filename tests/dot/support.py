@@ -41,6 +41,16 @@ def residual_network(blocks=6, *, scopes=True, odd_block=None):
     return graph
 
 
+def chain(*op_classes):
+    """One op after another, named op0, op1 and so on."""
+    graph = mir.Graph()
+    x = graph.input("x", "float32", (2,))
+    for index, op_class in enumerate(op_classes):
+        x = graph.add(op_class(x, name=f"op{index}"))
+    graph.output(x, "y")
+    return graph
+
+
 def oddly_named(names=ODD_NAMES):
     graph = mir.Graph()
     x = graph.input(names[1], "float32", (2,))

@@ -1,6 +1,8 @@
 """What a picture says, read back from its SVG."""
 
+import base64
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -10,10 +12,11 @@ from mir import ops
 from mir.analysis.marks import Mark
 from mir.core.quantization import Quantization
 from mir.demo import MODEL
-from mir.dot import writer
+from mir.dot import elements, writer
 from mir.dot.statistics import WeightStatistics
+from tests.debug.faults import running_sum
 
-from .support import ODD_NAMES, named, oddly_named, residual_network, texts
+from .support import ODD_NAMES, chain, named, oddly_named, residual_network, texts
 
 
 @pytest.mark.parametrize(("suffix", "start"), [(".PNG", b"\x89PNG"), (".pdf", b"%PDF"), (".dot", b"digraph")])
@@ -135,9 +138,52 @@ def test_bad_options(tmp_path, options, message):
 def test_weight_statistics_agree_with_numpy():
     data = np.random.default_rng(0).normal(np.linspace(0, 9, 600_000)).astype("float32")
     data[5] = np.nan
-    op = ops.Constant(data=data)
+    op = mir.Graph().constant(data).producer
     described = WeightStatistics([op]).describe(op)
     rows, exact = dict(described["statistics"]), data.astype("float64")
     assert rows["mean, std"] == f"{np.nanmean(exact):.4g}, {np.nanstd(exact):.4g}"
     assert rows["min, max"] == f"{np.nanmin(exact):.6g}, {np.nanmax(exact):.6g}"
     assert described["alarm"] == "1 NaN"
+
+
+def test_a_frame_has_the_figure_of_all_that_it_stands_for(tmp_path):
+    found = texts(residual_network(), tmp_path, overlay="flops")
+    work = 6 * (2 * 256 * 4 * (1 + 9 + 25 + 49 + 1) + 6 * 256)
+    assert f"{work / 1e6:.3g} MFLOP (100.0%)" in found and f"0 to {work / 1e6:.3g} MFLOP" in found
+
+
+def test_a_state_shows_its_name_and_first_value(tmp_path):
+    graph = running_sum(start=2)
+    found = texts(graph, tmp_path)
+    assert found.count(graph.states[0].name) == 2 and "all 2" in found
+
+
+def test_a_diff_draws_a_removed_op_with_a_legend(tmp_path):
+    mir.diff(chain(ops.Exp, ops.Tanh, ops.Neg), chain(ops.Exp, ops.Neg)).save_picture(tmp_path / "d.svg")
+    found = re.findall(r">\s*([^<>]+?)\s*</text>", (tmp_path / "d.svg").read_text().replace("&#160;", " "))
+    assert {"Exp", "Tanh", "Neg", "removed", "removed: only in A"} <= set(found)
+
+
+@pytest.mark.parametrize("shape", [(64, 10, 4, 1), (1, 3, 3, 64), (8, 1, 1, 8), (2, 3, 4, 5)])
+@pytest.mark.parametrize("permutation", [(0, 1, 2, 3), (0, 3, 1, 2), (3, 0, 1, 2)])
+def test_the_files_axis_order_is_found_again(shape, permutation):
+    view = np.zeros(shape, np.int8).transpose(permutation)
+    assert view.transpose(elements.stored_order(view)).shape == shape
+
+
+def test_a_weight_in_qdq_form_has_real_numbers():
+    graph = mir.Graph()
+    weight = graph.constant([[1, 2], [3, 4]], "int8")
+    graph.add(
+        ops.Dequantize(weight, graph.constant([0.5, 2], "float32"), graph.constant([0, 1], "int8"), axis=0)
+    )
+    real = WeightStatistics([weight.producer]).describe(weight.producer)["listings"][1]
+    assert np.frombuffer(base64.b64decode(real["bytes"]), "<f4").tolist() == [0.5, 1, 4, 6]
+
+
+def test_the_listed_numbers_share_one_budget(monkeypatch):
+    monkeypatch.setattr(elements, "_ELEMENT_BUDGET", 1000)
+    constants = [mir.Graph().constant(np.ones(size, np.int8)).producer for size in (5, *[3000] * 40)]
+    lister = elements.ElementLister(constants)
+    counts = [len(base64.b64decode(lister.describe(op, op.value)[0]["bytes"])) for op in constants]
+    assert counts[0] == 5 and 500 < sum(counts) <= 1000

@@ -73,6 +73,8 @@ class Findings:
     step: int = 1
     steps: int = 1
     has_state: bool = False
+    files: tuple[str, str] = ("", "")
+    """Of the reference and of the subject. For a graph in memory, its name."""
 
     @property
     def agrees(self) -> bool:
@@ -155,12 +157,19 @@ class Comparison:
                 error = pair.distance.relative
                 heat = min(max(math.log10(error or 1e-9) / 4 + 1, 0), 1)  # from 1e-4 to 1
                 if pair is fault:
-                    marks[op] = Mark("fault", "\n".join(["first to diverge", f"error {error:.2g}", *causes]))
+                    note = "\n".join(["first to diverge", f"error {error:.2g}", *causes])
+                    marks[op] = Mark("fault", note, legend="first to diverge")
                 elif pair.agrees:
-                    marks[op] = Mark("fine", pinned=False)
+                    marks[op] = Mark("fine", pinned=False, legend="agrees")
                 else:
-                    marks[op] = Mark("heat", f"error {error:.2g}", heat, pinned=False)
-        save(self._findings.subject, path, marks=marks, title=self._headline())
+                    marks[op] = Mark(
+                        "heat", f"error {error:.2g}", heat, pinned=False, legend="relative error, 0.0001 to 1"
+                    )
+        files = [
+            f"{title}: {file}" for title, file in zip(self._findings.titles, self._findings.files) if file
+        ]
+        title = "\n".join(map(printable, [self._headline(), *files]))
+        save(self._findings.subject, path, marks=marks, title=title)
 
     def __str__(self) -> str:
         found, lines = self._findings, [self._headline()]

@@ -36,6 +36,10 @@ class Model:
     path: Path | None = None
     """Another engine reads the file itself, so that a fault of our importer shows too."""
 
+    @property
+    def name(self) -> str:
+        return self.graph.name if self.path is None else str(self.path)
+
     @classmethod
     def of(cls, model: object, peer: Model | None = None) -> Model:
         if isinstance(model, Model):
@@ -99,7 +103,9 @@ class Request:
                 # An output that is all NaN in one step, say, still counts in the last.
                 notes |= dict.fromkeys(note for note in findings.notes if note.counts)
                 if findings.fault is not None or findings.step == findings.steps:
-                    yield subject_run, replace(findings, notes=list(notes | dict.fromkeys(findings.notes)))
+                    files = self.reference.name, (self.subject or self.reference).name
+                    all_notes = list(notes | dict.fromkeys(findings.notes))
+                    yield subject_run, replace(findings, files=files, notes=all_notes)
                     return
 
     def each_step(self, *, isolate: bool) -> Generator[tuple[SubjectRun, Findings], None, None]:
