@@ -78,6 +78,8 @@ def command(
                 f"{path} is the float model, which quantizing cannot give back. Choose another name."
             )
     graph = editing.apply(reading.load(model))
+    if output.suffix.lower() == ".c" and (free := ", ".join(graph.input_symbols())):
+        raise MirError(f"C needs fixed shapes, but these dims are free: {free}. Fix them with --shape.")
     samples = Dataset(graph, data, preprocessing)
     small, report = quantize_with_report(graph, samples, scheme, strict=strict, io=io, keep=keep)
     mir.save(small, output)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from mir import ops
+from mir.analysis.cost import cost_of
 from mir.base.errors import MirError
 from mir.base.progress import progress
 from mir.core.quantization import SCHEME_KEY
@@ -20,6 +21,8 @@ from mir.quantizer.schemes import SCHEMES
 from mir.runtime.executor import Feeds
 
 __all__ = ["Report", "quantize", "quantize_with_report"]
+
+_log = logging.getLogger("mir")
 
 
 def quantize(
@@ -38,7 +41,7 @@ def quantize(
     """
     result, report = _quantize(graph, samples, scheme, strict, io, keep, with_ranking=False)
     if report.damage is not None:
-        logging.getLogger("mir").warning("%s", report.damage)
+        _log.warning("%s", report.damage)
     return result
 
 
@@ -91,6 +94,13 @@ def _quantize(
         job = Job(floats, calibrating, kept, strict, io)
         result = scheme.quantize(job)
         result.metadata[SCHEME_KEY] = name
+        if cost_of(result).weight_bytes >= cost_of(job.graph).weight_bytes > 0 and job.left_float:
+            op, reason = max(
+                job.left_float.items(), key=lambda item: bool(item[0].subgraphs) + item[0].sums_products
+            )
+            _log.warning(
+                "quantizing made the model no smaller. %s stays in floats, since %s.", op.label, reason
+            )
         return result, make_report(name, job, result, held_out, with_ranking=with_ranking)
 
 

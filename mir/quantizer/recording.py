@@ -18,7 +18,8 @@ from mir.runtime.run import compile
 
 Tensors = dict[Value, Array]
 
-_FLOPS_WORTH_COMPILING = 1e12
+_FLOPS_WORTH_COMPILING = 1e11
+"""In one pass. Compiling MobileNetV3 with every tensor as an output takes 7 s, and saves 16 ms a run."""
 
 
 class Recorder:

@@ -184,3 +184,29 @@ def test_random_graphs_keep_their_results_roughly(scheme):
         for name, expected in mir.run(graph, samples[0]).items():
             actual = mir.run(small, samples[0])[name]
             assert np.linalg.norm(actual - expected) <= 0.2 * np.linalg.norm(expected) + 1e-3, seed
+
+
+def test_pixels_keep_their_256_values():
+    graph = build("%x: float32[64, 8]", "%y = FullyConnected(%x, float32[2, 8])")
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 64, 8)).astype(np.float32)
+    small = mir.quantize(graph, [{"x": x} for x in pixels], io="uint8")
+    assert small.inputs[0].quantization == mir.Quantization("uint8", 1, 0)
+
+
+def test_a_range_ends_where_its_reader_saturates():
+    graph = build("%x: float32[64, 8]", "%p = FullyConnected(%x, float32[2, 8]); %y = HardSwish(%p)")
+    small = mir.quantize(graph, samples_for(graph), strict=True)
+    assert -3.2 < small.value("p").quantization.dequantize(np.array(-128, np.int8)) <= -2.95
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("scheme", ["int8", "int16", "dynamic"])
+def test_litert_runs_the_result(scheme, tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    graph = network(ops.HardSwish, spread=30)
+    if scheme == "dynamic":
+        graph = build("%x: float32[3, 40]", "%y = MatMul(%x, float32[40, 30])")
+    mir.save(mir.quantize(graph, samples_for(graph), scheme), tmp_path / "m.tflite")
+    runner = Interpreter(str(tmp_path / "m.tflite")).get_signature_runner()
+    assert error_of(runner, graph, lambda runner, feeds: runner(**feeds)) < 0.06

@@ -55,7 +55,9 @@ class Calibration:
                     f"Keep the ops that make and read it in floats, as with --keep '{where}'."
                 )
         samples = job.samples.at_most(_MOST_SAMPLES_FOR_EFFECTS)
-        rounded = self.rounded_tensors()
+        interface = job.graph.inputs + job.graph.outputs if job.io != "float" else ()
+        fixed = {plan.owner(value) for value in interface}  # no widening spares these
+        rounded = [value for value in self.rounded_tensors() if plan.owner(value) not in fixed]
         for tensors, gradients in gradient_records(recorder, samples, "Measuring sensitivity"):
             self._measure(rounded, tensors, gradients, 1 / len(samples))
 
@@ -64,7 +66,7 @@ class Calibration:
         plan, found = self._plan, list[Value]()
         for op, role in plan.roles.items():
             found += (x for x in real_operands(op) if x.producer not in plan.roles)
-            if role is not Role.PASSES:
+            if role is not Role.PASSES or op.averages:
                 found.append(op.output)
         return list(dict.fromkeys(x if self._has_own_range(x) else plan.owner(x) for x in found))
 

@@ -126,11 +126,16 @@ class Plan:
         reals = [value for value in op.inputs + op.outputs if is_real(value)]
         if any(value.dtype != np.float32 or value.shape is None for value in reals):
             return "it is not on float32 tensors of known rank"
+        if op.subgraphs:
+            return "branches and loops are not quantized"
         if not op.is_builtin or any(value.type.containers for value in op.inputs + op.outputs):
             return "it has no integer form"
-        operands = real_operands(op)
-        if any(self._is_mask(value) for value in operands):
+        role = self._integer_role(op, bits)
+        if isinstance(role, Role) and any(map(self._is_mask, real_operands(op))):
             return "it reads a mask, or numbers made from sizes"
+        return role
+
+    def _integer_role(self, op: Operation, bits: int) -> Role | str:
         if is_embedding(op) or weighted_layer(op):
             return Role.COMPUTES
         if isinstance(op, ops.MatMul) and min(op.a.rank, op.b.rank) > 1:
@@ -138,7 +143,7 @@ class Plan:
         if isinstance(op, _KERNELS):
             return Role.COMPUTES if bits == 8 or can_widen(op) else "it has no int16 form"
         if (op.keeps_scale and not isinstance(op, ops.Select | ops.TopK)) or _passes_its_scale_on(op):
-            return Role.PASSES if len(operands) == 1 else Role.JOINS
+            return Role.PASSES if len(real_operands(op)) == 1 else Role.JOINS
         return "it has no integer form"
 
     def _is_mask(self, value: Value) -> bool:

@@ -49,6 +49,17 @@ def pool_with_a_fixed_window(op: ops.AdaptiveAvgPool, rewriter: Rewriter) -> Non
 
 
 @rule(ops.AvgPool)
+def average_the_whole_plane(op: ops.AvgPool, rewriter: Rewriter) -> None:
+    """A mean may have a range of its own, far narrower than its operand's, where a pool may not."""
+    is_plain = (
+        op.padding == "explicit" and not any(op.padding_before + op.padding_after) and op.divisor is None
+    )
+    if is_plain and op.split_dims(op.x.dims)[2] == op.window_size and max(op.dilations) == 1:
+        rewriter.rely_on_sizes()
+        rewriter.replace(op, ops.GlobalAvgPool(op.x, data_format=op.data_format))
+
+
+@rule(ops.AvgPool)
 def pad_before_pooling(op: ops.AvgPool, rewriter: Rewriter) -> None:
     """The integer kernel never counts padding."""
     is_padded = any(op.padding_before + op.padding_after)
@@ -97,7 +108,7 @@ def clip_at_a_number(op: ops.Binary, rewriter: Rewriter) -> None:
 
 _RULES = (
     *(multiply_by_the_reciprocal, multiply_by_minus_one, square_by_multiplying, clip_at_a_number),
-    *(pool_with_a_fixed_window, pad_before_pooling, resize_to_sizes),
+    *(pool_with_a_fixed_window, average_the_whole_plane, pad_before_pooling, resize_to_sizes),
     *(constants.fold_constant, identities.remove_neutral_element, activations.raise_relu),
     *(affine.fold_into_previous_layer, affine.fold_scale_into_next_layer),
 )

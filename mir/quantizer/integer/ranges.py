@@ -16,7 +16,8 @@ _SHARES = 2.0 ** -np.arange(-1, 6, 1 / 8)
 _CLIPPING_WEIGHT = 2.0
 """Clipping errs to one side, so neighbours' errors add up where those of rounding cancel."""
 _UNSEEN = 1.4
-"""Other data goes further than the samples, so clipping is judged on elements this much larger."""
+"""Other data goes further, so clipping is judged on elements up to this much larger."""
+_SAME_PEAK = 1.1
 _INT16_HEADROOM = 1.5
 _LEAST_SPAN = 1e-6
 
@@ -37,7 +38,7 @@ class Histogram:
 
     def __init__(self, saturation: Bounds) -> None:
         self._saturation = saturation
-        self._is_saturated = [bool(np.all(np.isfinite(bound))) for bound in saturation]
+        self._saturates = any(np.isfinite(bound).any() for bound in saturation)
         self._weights = np.zeros(_BINS)
         self._root_extremes = np.zeros(2)  # summed over samples; by the root, rare outliers count little
         self._count = 0
@@ -53,7 +54,7 @@ class Histogram:
             return
         low, high = float(x.min()), float(x.max())
         self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
-        if any(self._is_saturated):
+        if self._saturates:
             x = np.clip(x, *self._saturation, dtype=np.float32)
             low, high = float(x.min()), float(x.max())
         self._clamped_low, self._clamped_high = min(self._clamped_low, low), max(self._clamped_high, high)
@@ -71,24 +72,38 @@ class Histogram:
         return int16_over(0, min(max(-self.low, self.high) * _INT16_HEADROOM, limit))
 
     def as_int8(self, *, may_clip: bool) -> Quantization:
-        """A side that reaches its reader's saturation ends there: all that lies beyond must act alike."""
         filled = np.flatnonzero(self._weights)
         filled = filled[filled % (_BINS // 2) != 0]  # zero is exact
         if not may_clip or not filled.size:
             return int8_over(self._clamped_low, self._clamped_high)
-        centres, weights = _centres(filled).clip(self._clamped_low, self._clamped_high), self._weights[filled]
-        lows = self._clamped_low * (np.ones(1) if self._is_saturated[0] else _SHARES)
-        highs = self._clamped_high * (np.ones(1) if self._is_saturated[1] else _SHARES)
-        stretch = [1 if is_fixed else _UNSEEN for is_fixed in self._is_saturated]
-        below = np.maximum(lows[:, None] - centres * stretch[0], 0) ** 2 @ weights
-        above = np.maximum(centres * stretch[1] - highs[:, None], 0) ** 2 @ weights
-        rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * weights.sum()
+        centres, weights = _centres(filled), self._weights[filled]
+        usual_depth, usual_height = (self._root_extremes / self._count) ** 2
+        depths, below = _ends(
+            -centres, weights, -self._clamped_low, usual_depth, self._clamped_low > self.low
+        )
+        heights, above = _ends(
+            centres, weights, self._clamped_high, usual_height, self._clamped_high < self.high
+        )
+        rounding = ((depths[:, None] + heights) / 255) ** 2 / 12 * weights.sum()
         errors = rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
-        # A transformer's outliers come in every sample. They saturate what follows, so they have no gradient.
-        usual_low, usual_high = (self._root_extremes / self._count) ** 2
-        errors[-lows < min(usual_low, -lows[0])] = errors[:, highs < min(usual_high, highs[0])] = np.inf
-        low, high = np.unravel_index(np.argmin(errors), errors.shape)
-        return int8_over(float(lows[low]), float(highs[high]))
+        depth, height = np.unravel_index(np.argmin(errors), errors.shape)
+        return int8_over(-float(depths[depth]), float(heights[height]))
+
+
+def _ends(
+    centres: Array, weights: Array, peak: float, usual: float, is_saturated: bool
+) -> tuple[Array, Array]:
+    """The places at which the positive side of a range may end, and the error of clipping at each.
+
+    `usual` is the typical peak of one sample. A range always holds it, since a transformer's outliers come in
+    every sample, and saturate what follows so that they have no gradient.
+    """
+    # All that lies past the reader's saturation must act alike. A peak that most samples reach is a limit.
+    if is_saturated or peak <= usual * _SAME_PEAK:
+        return np.array([peak]), np.zeros(1)
+    ends = peak * _SHARES[peak * _SHARES >= usual]
+    unseen = np.minimum(centres, peak) * (min(peak / usual, _UNSEEN) if usual else _UNSEEN)
+    return ends, np.maximum(unseen - ends[:, None], 0) ** 2 @ weights
 
 
 def _centres(bins: Array) -> Array:
