@@ -26,7 +26,7 @@ def _part(b: Builder, node: Node) -> Value:
     x = node.entry(0)
     if not isinstance(x, Complex):
         raise UnsupportedError("only the complex numbers that RFFT2D makes are supported")
-    if node.op_type != "COMPLEX_ABS":
-        return b.add(ops.Identity(x.real if node.op_type == "REAL" else x.imaginary))
+    if node.op_type != "COMPLEX_ABS":  # With both parts as operands, the writer can tell whose part it is.
+        return b.select(b.constant(node.op_type == "REAL"), x.real, x.imaginary)
     power = b.plus(b.times(x.real, x.real), b.times(x.imaginary, x.imaginary))
     return b.add(ops.Sqrt(power))

@@ -28,6 +28,10 @@ from ..verbatim import Verbatim
 from .lstm import integer_lstm_operator
 
 
+Made = dict[Value | Complex | str, Value]
+"""What has replaced each result so far, and the tensor of each state."""
+
+
 class Match(NamedTuple):
     operator: Verbatim
     operands: Sequence[Operand]
@@ -55,9 +59,9 @@ def restore_operators(graph: Graph, *, is_circle: bool) -> None:
         return
     places = {op: place for place, op in enumerate(graph.operations)}
     matches.sort(key=lambda match: max(places.get(op, 0) for op in match.ops))
-    made: dict[Value | str, Value] = {}
+    made: Made = {}
     for match in matches:
-        if all(x.real in made for x in match.operands if isinstance(x, Complex)):
+        if all(x in made for x in match.operands if isinstance(x, Complex)):
             _restore(graph, match, variables, made)
     for op in graph.operations:
         if isinstance(op, ops.WriteState) and op.state in made:
@@ -68,8 +72,7 @@ def restore_operators(graph: Graph, *, is_circle: bool) -> None:
             graph.erase(op)
 
 
-def _restore(graph: Graph, match: Match, variables: dict[Value, str], made: dict[Value | str, Value]) -> None:
-    """`made` holds what has replaced each value so far, and the tensor of each state."""
+def _restore(graph: Graph, match: Match, variables: dict[Value, str], made: Made) -> None:
     first = min((y.producer for y in parts_of(match.results) if y.producer), key=graph.operations.index)
     builder = Builder(graph, before=first, origin=first.origin)
 
@@ -84,7 +87,7 @@ def _restore(graph: Graph, match: Match, variables: dict[Value, str], made: dict
                     graph.rename(made[name], name)
             return made[name]
         if isinstance(each, Complex):
-            return made[each.real]
+            return made[each]
         if isinstance(each, Value):
             return made.get(each, each)
         return add_constant(builder, each) if isinstance(each, Stored) else tensor(each, is_variable=False)
@@ -97,7 +100,7 @@ def _restore(graph: Graph, match: Match, variables: dict[Value, str], made: dict
     for old, new in zip(match.results, results, strict=True):
         if isinstance(old, Value):
             graph.replace_all_uses(old, new)
-        made |= dict.fromkeys(parts_of([old]), new)
+        made[old] = new
 
 
 def _variables(graph: Graph, matches: Sequence[Match]) -> dict[Value, str]:
@@ -157,7 +160,7 @@ def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation])
     """`pattern` is the source's own, or what the standard passes make of it."""
     assert source.operator is not None and source.pattern is not None
     bound: dict[Value, Value] = {}
-    candidates = [y for op in reversed(members) for y in op.outputs]
+    candidates = [y for op in members for y in op.outputs]
     for wanted in pattern.outputs:
         attempts = ((dict(bound), y) for y in candidates if wanted not in bound or bound[wanted] is y)
         found = next((trial for trial, y in attempts if _is_alike(wanted, y, trial)), None)
@@ -168,9 +171,6 @@ def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation])
         zip(source.pattern.inputs + source.pattern.outputs, pattern.inputs + pattern.outputs, strict=True)
     )
     values = {x: bound[twin] for x, twin in own.items() if twin in bound}
-    for each in source.operands:
-        if isinstance(each, Complex) and (read := values.get(each.real) or values.get(each.imaginary)):
-            values = {each.real: read, each.imaginary: read} | values  # REAL and IMAG read one part.
     if any(x not in values for x in parts_of(source.operands)):
         return None
 

@@ -70,6 +70,8 @@ class QuantizedRules(WeightRules, ConversionRules):
             if op.fill.dtype != op.x.dtype:
                 return self.in_floats(op)
             return self.again(op, *op.inputs[:3], relabeled(self.b, op.fill, op.x.quantization))
+        if result is None and not op.computes_in_floats:  # It gives the stored integers themselves.
+            return self.b.add_all(op.copy_with_inputs(relabeled(self.b, x, None) for x in op.inputs))
         if result is None or not all(schemes):
             return self.in_floats(op)
         if not all(scheme and scheme.is_per_tensor for scheme in (*schemes, result)):
