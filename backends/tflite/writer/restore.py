@@ -162,7 +162,8 @@ def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation])
     bound: dict[Value, Value] = {}
     candidates = [y for op in members for y in op.outputs]
     for wanted in pattern.outputs:
-        attempts = ((dict(bound), y) for y in candidates if wanted not in bound or bound[wanted] is y)
+        others = {y for x, y in bound.items() if x is not wanted and x.is_output}
+        attempts = ((dict(bound), y) for y in candidates if y not in others)
         found = next((trial for trial, y in attempts if _is_alike(wanted, y, trial)), None)
         if found is None:
             return None

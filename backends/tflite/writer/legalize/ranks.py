@@ -73,6 +73,13 @@ class RankRules(Legalizer):
         y = self.again(op, rows, b.reshape(op.indices, [-1]), axis=1)
         return b.reshape(y, [*sizes[: op.axis], *b.sizes(op.indices), *sizes[op.axis + 1 :]])
 
+    def visit_GatherND(self, op: ops.GatherND) -> Replacement:
+        b, (*rows, depth) = self.b, self.b.sizes(op.indices)
+        if op.batch_dims or op.indices.rank <= 2:
+            return None
+        y = self.again(op, op.x, b.reshape(op.indices, [self.product(rows), depth]))
+        return b.reshape(y, [*rows, *b.sizes(y)[1:]])
+
     def visit_Slice(self, op: ops.Slice) -> Replacement:
         b, bounds = self.b, op.inputs[1:]
         if len(op.axes) == 1:
@@ -182,18 +189,11 @@ class RankRules(Legalizer):
     def visit_MatMul(self, op: ops.MatMul) -> Replacement:
         b, rank = self.b, op.output.rank
         shapes = [_aligned(x, rank)[:-2] for x in op.inputs]
-        if any(
-            size not in (1, whole)
-            for shape in shapes
-            for size, whole in zip(shape, op.output.dims, strict=False)
-        ):
-            return None
-        batch = [self._sizes(op.b if shapes[0][axis] == 1 else op.a, rank)[axis] for axis in range(rank - 2)]
-        groups, operands = (
-            _runs(rank - 2, lambda axis: [shape[axis] == 1 for shape in shapes]),
-            list(op.inputs),
-        )
-        if len(groups) > MAX_RANK - 2:
-            groups, operands = [[*range(rank - 2)]], [b.broadcast(x, [*batch, 1, 1]) for x in operands]
+        pairs = zip(*(self._sizes(x, rank)[:-2] for x in op.inputs), strict=True)
+        batch = [q if p == 1 else p if q == 1 else b.calculate(ops.Max, p, q) for p, q in pairs]
+        groups, operands = _runs(rank - 2, lambda axis: [shape[axis] == 1 for shape in shapes]), op.inputs
+        is_plain = all(1 in pair or pair[0] == pair[1] for pair in zip(*shapes, strict=True))
+        if len(groups) > MAX_RANK - 2 or not is_plain:
+            groups, operands = [[*range(rank - 2)]], tuple(b.broadcast(x, [*batch, 1, 1]) for x in operands)
         y = self.again(op, *(self._merged(x, [*groups, [rank - 2], [rank - 1]]) for x in operands))
         return b.reshape(y, [*batch, *b.sizes(y)[-2:]])

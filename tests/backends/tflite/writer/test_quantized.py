@@ -1,0 +1,175 @@
+"""Quantized graphs from other formats become TFLite's integer, hybrid and narrow-weight forms."""
+
+import numpy as np
+import pytest
+
+import mir
+from mir import ops
+from tests.support.checks import run_onnxruntime
+
+from .support import KERNELS, Written, graph_of, normal
+from .test_files import small_cnn
+
+pytestmark = pytest.mark.frameworks
+
+FLOAT32, FLOAT16, UINT8, INT16, INT8, INT4 = 0, 1, 3, 7, 9, 17
+SAMPLES = [{"x": normal(1, 3, 6, 8, seed=seed)} for seed in range(8)]
+
+
+def inner_types(written):
+    return {written.main.tensors[n].type for op in written.main.operators[1:-1] for n in op.outputs}
+
+
+def qdq_model(folder, **options):
+    """As ONNX Runtime's own quantizer makes it."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        rest = iter(SAMPLES)
+
+        def get_next(self):
+            return next(self.rest, None)
+
+    mir.save(graph_of(small_cnn, x=(1, 3, 6, 8)), folder / "float.onnx", opset=21)
+    types = {name: quantization.QuantType[value] for name, value in options.items() if name.endswith("_type")}
+    operators = [
+        "Conv",
+        "Gemm",
+        "Add",
+        "Sub",
+        "Mul",
+        "Relu",
+        "Clip",
+        "Sigmoid",
+        "MaxPool",
+        "GlobalAveragePool",
+        "Flatten",
+        "Reshape",
+    ]
+    quantization.quantize_static(
+        folder / "float.onnx",
+        folder / "qdq.onnx",
+        Samples(),
+        op_types_to_quantize=operators,
+        **(options | types),
+    )
+    return folder / "qdq.onnx"
+
+
+@pytest.mark.parametrize(
+    ("options", "inner"),
+    [
+        ({"activation_type": "QInt8", "per_channel": True}, INT8),
+        ({"activation_type": "QUInt8", "per_channel": True}, INT8),
+        ({"activation_type": "QUInt8", "weight_type": "QUInt8"}, UINT8),
+        (
+            {
+                "activation_type": "QInt16",
+                "per_channel": True,
+                "extra_options": {"ActivationSymmetric": True},
+            },
+            INT16,
+        ),
+    ],
+)
+def test_a_qdq_model_computes_in_integers(options, inner, tmp_path):
+    path = qdq_model(tmp_path, **options)
+    written = Written(mir.load(path), tmp_path, io_layout="NHWC")
+    assert (written.operators[0], written.operators[-1], inner_types(written)) == (
+        "QUANTIZE",
+        "DEQUANTIZE",
+        {inner},
+    )
+    x = normal(1, 3, 6, 8, seed=9)
+    expected = run_onnxruntime(path, {"x": x})["y"]
+    written.assert_gives({"x": x.transpose(0, 2, 3, 1)}, [expected], 0.02 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("scheme", "version"), [("int8", 3), ("int16", 4)])
+def test_the_quantizers_models_give_the_interpreters_integers(scheme, version, tmp_path):
+    graph = mir.quantize(graph_of(small_cnn, x=(1, 3, 6, 8)), SAMPLES, scheme, strict=True)
+    written = Written(graph, tmp_path)
+    np.testing.assert_array_equal(written.run(SAMPLES[0])["y"], mir.run(graph, SAMPLES[0])["y"])
+    assert written.versions["CONV_2D"] == version and FLOAT32 not in inner_types(written)
+
+
+@pytest.mark.parametrize("dtypes", [("int8", "int16"), ("int16", "int8"), ("uint8", "int8")])
+@pytest.mark.parametrize(
+    ("op_class", "function"),
+    [
+        (ops.Sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+        (ops.Silu, lambda x: x / (1 + np.exp(-x))),
+        (ops.HardSigmoid, lambda x: np.clip(x / 6 + 0.5, 0, 1)),
+        (ops.HardSwish, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+    ],
+)
+def test_activations_stay_in_integers_whatever_their_scales(op_class, function, dtypes, tmp_path):
+    source, result = (
+        mir.Quantization(dtype, 4 / 128 ** np.dtype(dtype).itemsize, 128 * (dtype == "uint8"))
+        for dtype in dtypes
+    )
+    g = mir.Graph()
+    g.output(
+        g.add(
+            op_class(
+                g.input("x", dtypes[0], (99,), quantization=source), quantization=result, arithmetic="onnx"
+            )
+        ),
+        "y",
+    )
+    written, x = Written(g, tmp_path), source.quantize(np.linspace(-3.9, 3.9, 99))
+    assert "DEQUANTIZE" not in written.operators
+    np.testing.assert_allclose(
+        result.dequantize(written.run({"x": x})["y"]), function(source.dequantize(x)), atol=4 / 128
+    )
+
+
+def block_weights(zero_point=8, block_size=32):
+    rng = np.random.default_rng(0)
+    scales = rng.uniform(-0.1, 0.1, (48, 128 // block_size)).astype(np.float16).astype(np.float32)
+    stored = rng.integers(0, 16, (48, 128))
+    reals = (stored - zero_point).astype(np.float32) * scales.repeat(block_size, 1)
+    scheme = mir.Quantization("uint4", scales, zero_point, 1, block_size)
+    return reals, lambda b: b.constant(stored, "uint4", quantization=scheme)
+
+
+@pytest.mark.parametrize(("level", "zero_point", "operators"), [(4, 8, 1), (0, 8, 4), (4, 5, 4)])
+def test_blocks_stay_packed(level, zero_point, operators, tmp_path):
+    """LiteRT's block kernel rounds x to int8, so it serves only where the model allows that."""
+    (reals, weight), x = block_weights(zero_point), normal(3, 128)
+    graph = graph_of(
+        lambda b, x: b.add(ops.FullyConnected(x, weight(b), arithmetic="onnx", accuracy_level=level)),
+        x=(3, 128),
+    )
+    written = Written(graph, tmp_path)
+    assert INT4 in {tensor.type for tensor in written.main.tensors} and len(written.operators) <= operators
+    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if operators == 1 else 1e-4)
+    np.testing.assert_allclose(
+        mir.run(mir.load(written.path), {"x": x})["y"], written.run({"x": x})["y"], atol=1e-4
+    )
+    assert len(Written(mir.load(written.path), tmp_path, ".circle").operators) <= operators
+
+
+def test_an_embedding_in_blocks_widens_only_the_rows_that_it_reads(tmp_path):
+    (reals, weight), ids = block_weights(), np.int64([[3, -1]])
+    written = Written(
+        graph_of(lambda b, ids: b.add(ops.Gather(weight(b), ids, arithmetic="onnx")), ids=("int64", (1, 2))),
+        tmp_path,
+    )
+    assert "EMBEDDING_LOOKUP" in written.operators
+    written.assert_gives({"ids": ids}, [reals[ids]], 0)
+    np.testing.assert_array_equal(mir.run(mir.load(written.path), {"ids": ids})["y"], reals[ids])
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_float16_weights_stay_float16(kernels, tmp_path):
+    weight, x = normal(6, 3, 2).astype(np.float16), normal(1, 3, 2)
+    written = Written(
+        graph_of(lambda b, x: b.add(ops.Conv1D(x, b.cast(b.constant(weight), "float32"))), x=(1, 3, 2)),
+        tmp_path,
+    )
+    stored = [tensor for tensor in written.main.tensors if tensor.type == FLOAT16]
+    assert [tensor.shape.tolist() for tensor in stored] == [[6, 1, 2, 3]]
+    np.testing.assert_allclose(
+        written.run({"x": x}, kernels)["y"].ravel(), (weight * x).sum((1, 2)), atol=1e-5
+    )
