@@ -66,6 +66,9 @@ def _fold(op: Operation, rewriter: Rewriter) -> None:
         rewriter.decline("engines look for Dequantize to find the quantized weights")
     if isinstance(op, ops.Cast) and _widens_an_integer_kernel(op):
         rewriter.decline("engines convolve the narrow integers")
+    is_half = isinstance(op, ops.Cast) and op.x.dtype == np.float16 and op.dtype == np.float32
+    if is_half and any(user.sums_products for user, _ in op.output.uses):
+        rewriter.decline("it would store a layer's float16 weights as float32")
     if any(x.quantization for x in op.inputs) and any(is_float(y.known_dtype) for y in op.outputs):
         rewriter.decline("it would store quantized weights as floats")
     operands = [array for operand in op.inputs if (array := operand.constant) is not None]

@@ -35,7 +35,14 @@ def _convert(graph: Graph, data_format: DataFormat) -> bool:
     """One walk forward: each converted op is followed by a Transpose back, which its users look through."""
     changed = False
     ways_back: dict[Value, Permutation] = {}
+    from_inputs = set(graph.inputs)
     for op in graph.operations:
+        if op.takes_any_axis_order and not from_inputs.isdisjoint(op.inputs):
+            from_inputs.update(op.outputs)
+        # An input that already has the format is followed by such a Transpose too.
+        is_first = isinstance(op, ops.Transpose) and op.x in from_inputs and op.x.rank > 2
+        if is_first and op.attributes["permutation"] == inverse(_to_format(data_format, op.output.rank)):
+            ways_back[op.output] = op.attributes["permutation"]
         for subgraph in op.subgraphs.values():
             changed |= _convert(subgraph, data_format)
         builder = Builder(graph, before=op, origin=op.origin)

@@ -27,7 +27,6 @@ from ..tensors import Complex, Stored
 from ..verbatim import Verbatim
 from .lstm import integer_lstm_operator
 
-
 Made = dict[Value | Complex | str, Value]
 """What has replaced each result so far, and the tensor of each state."""
 

@@ -113,14 +113,25 @@ class ControlEmitter(Emitter):
 
         results = [Tensor(x.dtype, x.shape, x.quantization) for x in types]
         places = [*range(count), *range(len(given), len(given) + len(stacks))]
-        for place, value in zip(places, op.outputs, strict=True):
+        for place, value in zip(places, op.outputs if is_counted else op.outputs[:count], strict=False):
             results[place] = self._crossing(value)
         graphs = {
             "cond_subgraph_index": test.finish([verdict]),
             "body_subgraph_index": inner.finish([*following.values(), *others]),
         }
         b.add_all("WHILE", [*given.values(), *rest], results, **graphs)
-        return [results[place] for place in places]
+        made = [results[place] for place in places]
+        return (
+            made
+            if is_counted
+            else made[:count] + list(map(self._without_spare_row, made[count:], op.outputs[count:]))
+        )
+
+    def _without_spare_row(self, stack: Tensor, result: Value) -> Tensor:
+        rest = result.rank - 1
+        return self.b.add(
+            "SLICE", [stack, constant([1] + [0] * rest), constant([-1] * result.rank)], self._crossing(result)
+        )
 
     def _trip_count(self, count: Value) -> Tensor:
         """As an int32 scalar. No loop that ends runs longer than that counts."""
@@ -134,11 +145,11 @@ class ControlEmitter(Emitter):
         return self.b.reshaped(self.b.converted(x, INT32), (), None)
 
     def _empty_stack(self, result: Value, length: Tensor | None) -> Tensor:
-        """Room for `length` rows, or no rows yet where the loop may end early."""
+        """Room for `length` rows. If the loop may end early, one spare row: WHILE takes no empty tensor."""
         stack, row = self._crossing(result), result.dims[1:]
         if length is None:
-            stack.shape = (symbol("rows", minimum=0), *row)
-            shape = self.b.sizes((0, *row))
+            stack.shape = (symbol("rows"), *row)
+            shape = self.b.sizes((1, *row))
         elif length.data is not None:
             stack.shape = (int(np.asarray(length.data)), *row)
             shape = self.b.sizes(stack.shape)

@@ -32,6 +32,16 @@ def equivalent(scheme: Quantization, dtype: DType) -> Quantization:
     return Quantization(dtype, scheme.scales / 128, 0)  # A byte is at most 255 steps from its zero point.
 
 
+def _takes_scales(name: str, operands: Sequence[Quantization], result: Quantization) -> bool:
+    """These kernels hold a multiplier in a fixed range, and LiteRT ends the process on one outside it."""
+    coarsest = max(each.scale[0] for each in operands)
+    if name in ("ADD", "SUB"):
+        return 0 < 2 * coarsest < result.scale[0] * 2 ** (15 if result.dtype == INT16 else 20)
+    if name == "HARD_SWISH":
+        return coarsest < result.scale[0] * 128
+    return coarsest > 2**-26 or name not in ("SOFTMAX", "LOG_SOFTMAX") or operands[0].dtype == INT16
+
+
 class ConversionRules(Legalizer):
     def requantized(self, x: Value, scheme: Quantization) -> Value:
         return x if x.quantization == scheme else self.b.add(ops.Requantize(x, quantization=scheme))
@@ -66,6 +76,8 @@ class ConversionRules(Legalizer):
         if (dtype := self.kernel_dtype(name, schemes, at_least)) is None:
             return self.in_floats(op)
         own = result and (equivalent(result, dtype) if fixed is None else fixed(dtype))
+        if own and not _takes_scales(name, [equivalent(each, dtype) for each in schemes[:-1] if each], own):
+            return self.in_floats(op)
         if own == result and all(x.dtype == dtype for x in op.inputs) and not op.computes_in_floats:
             return None
         y = self.again(

@@ -147,9 +147,14 @@ class ElementwiseRules(Legalizer):
         dividend, divisor = (b.cast(x, np.int64) for x in op.inputs)
         if dtype == np.uint64:
             raise UnsupportedError("TFLite cannot compute in uint64")
-        sign = "dividend" if isinstance(op, ops.Div) else "divisor"
-        multiple = b.minus(dividend, b.binary(ops.Mod, dividend, divisor, sign=sign))
-        return b.cast(self._exact_quotient(multiple, divisor, self.target.ranges.of(op.output).reach), dtype)
+        # The remainder with the dividend's sign leaves a multiple that cannot overflow.
+        rest = b.binary(ops.Mod, dividend, divisor, sign="dividend")
+        reach = self.target.ranges.of(op.output).reach
+        quotient = self._exact_quotient(b.minus(dividend, rest), divisor, reach)
+        if isinstance(op, ops.FloorDiv) and any(self.target.ranges.of(x).low < 0 for x in op.inputs):
+            is_exact = b.binary(ops.Equal, rest, b.binary(ops.Mod, dividend, divisor))
+            quotient = b.select(is_exact, quotient, b.minus(quotient, 1))
+        return b.cast(quotient, dtype)
 
     visit_FloorDiv = visit_Div
 
@@ -170,6 +175,12 @@ class ElementwiseRules(Legalizer):
             return None
         if all(self.target.ranges.of(x).low >= 0 for x in op.inputs):
             return self.again(op, sign="divisor")
+        if not is_float(op.a.known_dtype):
+            rest = self.again(op, sign="divisor")
+            have_one_sign = b.binary(ops.Equal, b.binary(ops.Less, op.a, 0), b.binary(ops.Less, op.b, 0))
+            return b.select(
+                b.binary(ops.Or, have_one_sign, b.binary(ops.Equal, rest, 0)), rest, b.minus(rest, op.b)
+            )
         size = b.binary(ops.Mod, b.add(ops.Abs(op.a)), b.add(ops.Abs(op.b)))
         return b.select(b.binary(ops.Less, op.a, 0), b.add(ops.Neg(size)), size)
 

@@ -204,8 +204,9 @@ class QuantizedRules(WeightRules, ConversionRules):
         x, source = self.in_dtype(op.x, dtype), equivalent(source, dtype)
 
         def number(value: float) -> Value:
-            scheme = Quantization(dtype, abs(value) or 1, dtype == np.uint8)
-            return self.b.constant(np.sign(value) + (dtype == np.uint8), dtype, quantization=scheme)
+            zero_point, steps = 128 * (dtype == np.uint8), 2 ** (8 * dtype.itemsize - 2)
+            scheme = Quantization(dtype, np.float32(abs(value) or 1) / steps, zero_point)
+            return self.b.constant(zero_point + np.sign(value) * steps, dtype, quantization=scheme)
 
         # The same integers under a scale that is alpha times as large.
         scaled = Quantization(dtype, np.float32(source.scale[0] * op.alpha), source.zero_point[0])

@@ -11,11 +11,14 @@ from mir.core.types import Array, TensorType, finite_range
 from mir.core.value import Value
 from mir.graph.quantized import dequantized
 from mir.integer.products import Layer, bias_quantization, layer_of
-from mir.symbolic.dim import product
+from mir.symbolic.dim import bounds, product
 
 from ..kernels import FLOAT32, INT32, INT64
 from .base import Replacement
 from .conversions import INT8, INT16, UINT8, ConversionRules, equivalent
+
+_FEWEST_BLOCK_ROWS = 4
+"""LiteRT refuses a FULLY_CONNECTED in blocks that has fewer outputs."""
 
 
 def symmetric_weights(weight: Value, *, packed: bool) -> tuple[Array, Quantization] | None:
@@ -156,7 +159,8 @@ class WeightRules(ConversionRules):
     def _in_blocks(self, op: ops.FullyConnected) -> Replacement:
         may_round = not op.computes_in_floats or op.accuracy_level == 4
         is_plain = not any(x.quantization for x in (op.x, *op.inputs[2:], op.output))
-        weight = self._block_weights(op.weight) if may_round and is_plain else None
+        is_tall = bounds(op.weight.dims[0])[0] >= _FEWEST_BLOCK_ROWS
+        weight = self._block_weights(op.weight) if may_round and is_plain and is_tall else None
         if weight is None:
             return self.in_floats(op)
         if isinstance(op, ops.HybridFullyConnected) and weight is op.weight:

@@ -24,9 +24,9 @@ class Written:
     def run(self, feeds, kernels="reference"):
         return step(litert(self.path.read_bytes(), kernels), feeds)
 
-    def assert_gives(self, feeds, expected, tolerance=1e-4):
+    def assert_gives(self, feeds, expected, tolerance=1e-4, kernel_sets=KERNELS):
         """`expected` holds each output in order."""
-        for kernels in KERNELS:
+        for kernels in kernel_sets:
             for actual, wanted in zip(self.run(feeds, kernels).values(), expected, strict=True):
                 wanted = np.asarray(wanted)
                 assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)

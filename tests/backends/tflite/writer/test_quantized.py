@@ -143,9 +143,10 @@ def test_blocks_stay_packed(level, zero_point, operators, tmp_path):
     )
     written = Written(graph, tmp_path)
     assert INT4 in {tensor.type for tensor in written.main.tensors} and len(written.operators) <= operators
-    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if operators == 1 else 1e-4)
+    kernels = ("optimized", "xnnpack") if operators == 1 else KERNELS  # The reference set lacks that kernel.
+    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if operators == 1 else 1e-4, kernels)
     np.testing.assert_allclose(
-        mir.run(mir.load(written.path), {"x": x})["y"], written.run({"x": x})["y"], atol=1e-4
+        mir.run(mir.load(written.path), {"x": x})["y"], written.run({"x": x}, kernels[0])["y"], atol=1e-4
     )
     assert len(Written(mir.load(written.path), tmp_path, ".circle").operators) <= operators
 
