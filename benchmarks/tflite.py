@@ -119,7 +119,8 @@ def node_cases(folder: Path) -> str:
     from tests.backends.tflite.writer.node_cases import converts, numeric_cases
 
     outcomes = Counter(converts(case, folder) for case in numeric_cases())  # A wrong one raises.
-    return f"{outcomes[True]} of {outcomes.total()} convert ({outcomes[True] / outcomes.total():.0%}); none is wrong"
+    converted, count = outcomes[True], outcomes.total()
+    return f"{converted} of {count} convert ({converted / count:.0%}), and none is wrong"
 
 
 def on_devices(source: Path, python: Path, folder: Path) -> list[object]:

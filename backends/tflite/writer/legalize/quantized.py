@@ -20,8 +20,8 @@ from ..emit.elementwise import operator_for
 from ..kernels import has_quantized_kernel
 from ..padding import padding_of, window_axes
 from .base import Replacement
-from .conversions import INT8, INT16, ConversionRules, equivalent
-from .weights import WeightRules
+from .blocks import BlockRules
+from .conversions import INT8, INT16, equivalent
 
 Fixed = Callable[[DType], Quantization]
 
@@ -36,7 +36,7 @@ def _signed_unit_range(dtype: DType) -> Quantization:
     return Quantization(dtype, 2**-15 if dtype == INT16 else 2**-7, 128 * (dtype == np.uint8))
 
 
-class QuantizedRules(WeightRules, ConversionRules):
+class QuantizedRules(BlockRules):
     def visit_Operation(self, op: Operation) -> Replacement:
         if op.keeps_scale:
             return self._on_one_scale(op)

@@ -7,18 +7,13 @@ import numpy as np
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.quantization import Quantization
-from mir.core.types import Array, TensorType, finite_range
+from mir.core.types import Array, finite_range
 from mir.core.value import Value
-from mir.graph.quantized import dequantized
 from mir.integer.products import Layer, bias_quantization, layer_of
-from mir.symbolic.dim import bounds, product
 
 from ..kernels import FLOAT32, INT32, INT64
 from .base import Replacement
 from .conversions import INT8, INT16, UINT8, ConversionRules, equivalent
-
-_FEWEST_BLOCK_ROWS = 4
-"""LiteRT refuses a FULLY_CONNECTED in blocks that has fewer outputs."""
 
 
 def symmetric_weights(weight: Value, *, packed: bool) -> tuple[Array, Quantization] | None:
@@ -36,7 +31,7 @@ def symmetric_weights(weight: Value, *, packed: bool) -> tuple[Array, Quantizati
 
 
 class WeightRules(ConversionRules):
-    def _symmetric(self, weight: Value, *, packed: bool = False) -> Value | None:
+    def symmetric(self, weight: Value, *, packed: bool = False) -> Value | None:
         scheme = weight.quantization
         if (
             scheme
@@ -54,12 +49,10 @@ class WeightRules(ConversionRules):
         if scheme is None or (isinstance(op, ops.Convolution) and op.spatial_rank == 3):
             return self.in_floats(op)
         if scheme.block_size or scheme.axis not in (None, layer.output_axis):
-            return self._in_blocks(op) if isinstance(op, ops.FullyConnected) else self.in_floats(op)
+            return self.in_floats(op)
         return (
             self._under_floats(op, layer) if layer.x.quantization is None else self._under_integers(op, layer)
         )
-
-    visit_FullyConnected = visit_Convolution
 
     def visit_MatMul(self, op: ops.MatMul) -> Replacement:
         scheme = op.b.quantization
@@ -71,7 +64,7 @@ class WeightRules(ConversionRules):
             weight = self.b.transpose(op.b, (1, 0))
             return self.b.add(op_class(op.a, weight, **op.quantization_keywords, **op.attributes))
         if op.a.quantization is None and not op.computes_in_floats and op.a.dtype == FLOAT32:
-            is_hybrid = scheme is not None and scheme.is_per_tensor and self._symmetric(op.b) is op.b
+            is_hybrid = scheme is not None and scheme.is_per_tensor and self.symmetric(op.b) is op.b
             return None if is_hybrid else self.in_floats(op)
         return self.with_kernel(op, "BATCH_MATMUL")
 
@@ -86,7 +79,7 @@ class WeightRules(ConversionRules):
         if not is_legacy and not (
             is_dense and dtype == scheme.dtype == INT16 and scheme.common_zero_point == 0
         ):
-            weight, dtype = self._symmetric(layer.weight, packed=is_dense), INT8 if dtype == UINT8 else dtype
+            weight, dtype = self.symmetric(layer.weight, packed=is_dense), INT8 if dtype == UINT8 else dtype
         if weight is None and scheme.is_per_tensor and scheme.dtype in (INT8, UINT8) and dtype != INT16:
             dtype = INT8 if is_dense else UINT8  # The kernels that subtract a weight's zero point.
             weight = self.in_dtype(layer.weight, dtype)
@@ -131,7 +124,7 @@ class WeightRules(ConversionRules):
         """A hybrid layer rounds its input to int8. One that may not gets its weights through a DEQUANTIZE."""
         may_round = not op.computes_in_floats or op.attributes.get("accuracy_level") == 4
         weight = (
-            self._symmetric(layer.weight, packed=isinstance(op, ops.FullyConnected)) if may_round else None
+            self.symmetric(layer.weight, packed=isinstance(op, ops.FullyConnected)) if may_round else None
         )
         is_plain = op.output.quantization is None and not (layer.bias and layer.bias.quantization)
         if weight is None or not is_plain:
@@ -139,54 +132,3 @@ class WeightRules(ConversionRules):
         if op.computes_in_floats:
             return self.b.add(ops.HybridFullyConnected(layer.x, weight, *op.inputs[2:], asymmetric=True))
         return None if weight is layer.weight else self.again(op, layer.x, weight)
-
-    def _block_weights(self, weight: Value) -> Value | None:
-        """As LiteRT's kernels take them: int4 about 0, in whole blocks of a multiple of 32 along each row."""
-        scheme = weight.quantization
-        if (
-            scheme is None
-            or not scheme.block_size
-            or scheme.block_size % 32
-            or (scheme.axis, weight.rank) != (1, 2)
-        ):
-            return None
-        signed = self._symmetric(weight, packed=True)
-        if signed is None or signed.known_dtype.name != "int4" or weight.dims[1] % scheme.block_size:
-            return None
-        with np.errstate(all="ignore"):
-            return signed if np.isfinite(scheme.scales.astype(np.float16)).all() else None
-
-    def _in_blocks(self, op: ops.FullyConnected) -> Replacement:
-        may_round = not op.computes_in_floats or op.accuracy_level == 4
-        is_plain = not any(x.quantization for x in (op.x, *op.inputs[2:], op.output))
-        is_tall = bounds(op.weight.dims[0])[0] >= _FEWEST_BLOCK_ROWS
-        weight = self._block_weights(op.weight) if may_round and is_plain and is_tall else None
-        if weight is None:
-            return self.in_floats(op)
-        if isinstance(op, ops.HybridFullyConnected) and weight is op.weight:
-            return None
-        x, *bias = (self.b.cast(each, FLOAT32) for each in (op.x, *op.inputs[2:]))
-        return self.b.cast(
-            self.b.add(ops.HybridFullyConnected(x, weight, *bias, asymmetric=True)), op.output.known_dtype
-        )
-
-    def embedding(self, op: ops.Gather) -> Replacement:
-        """Only the rows that are read become floats."""
-        b, scheme = self.b, op.x.quantization
-        assert scheme is not None
-        if scheme.is_per_tensor and scheme.dtype in (INT8, UINT8, INT16):
-            rows = self.again(op, arithmetic="litert")
-            return b.cast(dequantized(b, rows), op.output.known_dtype)
-        table = None
-        if op.axis == 0 and not op.batch_dims and op.x.rank == 2 and op.x.dims[1] % 2 == 0:
-            if not scheme.block_size:
-                table = self._symmetric(op.x, packed=True) if scheme.axis in (None, 0) else None
-            elif np.array_equal(scheme.scales.astype(np.float16), scheme.scales):
-                table = self._block_weights(op.x)
-        if table is None:
-            return self.in_floats(op)
-        places = b.cast(b.reshape(self.from_start(op.indices, b.size(op.x, 0)), [-1]), INT32)
-        (rows,) = self.operator(
-            "EMBEDDING_LOOKUP", [places, table], TensorType(FLOAT32, (product(op.indices.dims), op.x.dims[1]))
-        )
-        return b.cast(b.reshape(rows, [*b.sizes(op.indices), b.size(op.x, 1)]), op.output.known_dtype)

@@ -124,31 +124,37 @@ def test_activations_stay_in_integers_whatever_their_scales(op_class, function, 
     )
 
 
-def block_weights(zero_point=8, block_size=32):
+def block_weights(zero_point=8, least_scale=-0.1, block_size=32):
     rng = np.random.default_rng(0)
-    scales = rng.uniform(-0.1, 0.1, (48, 128 // block_size)).astype(np.float16).astype(np.float32)
+    scales = rng.uniform(least_scale, 0.1, (48, 128 // block_size)).astype(np.float16).astype(np.float32)
     stored = rng.integers(0, 16, (48, 128))
     reals = (stored - zero_point).astype(np.float32) * scales.repeat(block_size, 1)
     scheme = mir.Quantization("uint4", scales, zero_point, 1, block_size)
     return reals, lambda b: b.constant(stored, "uint4", quantization=scheme)
 
 
-@pytest.mark.parametrize(("level", "zero_point", "operators"), [(4, 8, 1), (0, 8, 4), (4, 5, 4)])
-def test_blocks_stay_packed(level, zero_point, operators, tmp_path):
-    """LiteRT's block kernel rounds x to int8, so it serves only where the model allows that."""
-    (reals, weight), x = block_weights(zero_point), normal(3, 128)
-    graph = graph_of(
-        lambda b, x: b.add(ops.FullyConnected(x, weight(b), arithmetic="onnx", accuracy_level=level)),
-        x=(3, 128),
+@pytest.mark.parametrize(
+    ("level", "zero_point", "least_scale", "count"),
+    [(4, 8, 0.01, 1), (4, 8, -0.1, 6), (4, 5, -0.1, 5), (0, 5, -0.1, 4)],
+)
+def test_blocks_stay_packed(level, zero_point, least_scale, count, tmp_path):
+    """LiteRT's block kernel rounds x to int8, and its reference set lacks it."""
+    (reals, weight), x = block_weights(zero_point, least_scale), normal(3, 128)
+
+    def layer(b, x):
+        return b.add(ops.FullyConnected(x, weight(b), arithmetic="onnx", accuracy_level=level))
+
+    written, kernels = (
+        Written(graph_of(layer, x=(3, 128)), tmp_path),
+        ("optimized", "xnnpack") if level else KERNELS,
     )
-    written = Written(graph, tmp_path)
-    assert INT4 in {tensor.type for tensor in written.main.tensors} and len(written.operators) <= operators
-    kernels = ("optimized", "xnnpack") if operators == 1 else KERNELS  # The reference set lacks that kernel.
-    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if operators == 1 else 1e-4, kernels)
+    assert INT4 in {tensor.type for tensor in written.main.tensors} and len(written.operators) == count
+    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if level else 1e-4, kernels)
+    back = mir.load(written.path)
     np.testing.assert_allclose(
-        mir.run(mir.load(written.path), {"x": x})["y"], written.run({"x": x}, kernels[0])["y"], atol=1e-4
+        mir.run(back, {"x": x})["y"], written.run({"x": x}, kernels[0])["y"], atol=1e-4
     )
-    assert len(Written(mir.load(written.path), tmp_path, ".circle").operators) <= operators
+    assert len(Written(back, tmp_path, ".circle").operators) <= count
 
 
 def test_an_embedding_in_blocks_widens_only_the_rows_that_it_reads(tmp_path):
