@@ -42,6 +42,7 @@ class ElementLister:
         scheme = self._quantizations[op]
         if scheme is None or scheme.is_missing:
             return [_listing("Elements", stored.shape, first)] if array.size > 1 else []
+        has_own_zero_points = bool(scheme.stored_zero_points.shape)
         scheme = scheme.transposed(order)
         listings = [
             _listing("Stored integers", stored.shape, first),
@@ -53,7 +54,7 @@ class ElementLister:
             each = f"block of {scheme.block_size}" if scheme.block_size else "index"
             along = f"for each {each} along axis {scheme.axis}"
             listings.append(_listing(f"Scales, {along}", shape, scheme.scales.flat[:count]))
-            if scheme.common_zero_point is None:
+            if has_own_zero_points:
                 listings.append(_listing(f"Zero points, {along}", shape, scheme.zero_points.flat[:count]))
         return listings
 

@@ -151,7 +151,7 @@ class Flow:
         operands = [self._captured.get(value, value) for value in op.inputs]
         if not all(value in self._sizes or isinstance(value.producer, ops.Constant) for value in operands):
             return False
-        if not all(map(_is_short, op.outputs)):
+        if not all(_is_short(result) and result.quantization is None for result in op.outputs):
             return False
         is_integer = all(result.dtype is not None and not is_float(result.dtype) for result in op.outputs)
         return is_integer or any(value in self._sizes for value in operands)

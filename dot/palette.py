@@ -38,6 +38,7 @@ FAMILIES = {
     "activation": Colours("#fde7d6", "#d0712a"),
     "elementwise": Colours("#fdf4cf", "#b08d12"),
     "quantization": Colours("#f9e0f0", "#b8488e"),
+    "integer": Colours("#f9e0f0", "#b8488e"),
     "image": Colours("#d9f1fa", "#2389b0"),
     "signal": Colours("#d9f1fa", "#2389b0"),
     "indexing": _SAND,

@@ -10,7 +10,7 @@ import numpy as np
 
 from mir import ops
 from mir.base.errors import MirError
-from mir.core.types import Array
+from mir.core.types import Array, is_integer
 from mir.core.weights import LazyArray, packed_bits, packed_size
 
 from .elements import ElementLister, stored_order
@@ -109,6 +109,7 @@ def _sample(flat: Array, count: int) -> Array:
 def _histogram(flat: Array, low: float, high: float) -> list[int]:
     """Heights in per cent of the tallest bar."""
     sample = (_sample(flat, _HISTOGRAM_SAMPLE) if flat.size > _HISTOGRAM_SAMPLE else flat).astype(np.float64)
-    bins = ((sample[np.isfinite(sample)] - low) / (high - low) * _BINS).astype(np.int64)
-    counts = np.bincount(bins.clip(0, _BINS - 1), minlength=_BINS)
+    count = min(int(high - low) + 1, _BINS) if is_integer(flat.dtype) else _BINS
+    bins = ((sample[np.isfinite(sample)] - low) / (high - low) * count).astype(np.int64)
+    counts = np.bincount(bins.clip(0, count - 1), minlength=count)
     return [math.ceil(100 * count / max(counts.max(), 1)) for count in counts.tolist()]

@@ -61,8 +61,9 @@ def quantization_text(quantization: Quantization, digits: int = 5) -> str:
         return low if low == high else f"{low}…{high}"
 
     if quantization.block_size is not None:  # its scales are weights, and stay unread
-        scales = quantization.stored_scales.dtype.name
-        return f"blocks of {quantization.block_size}, axis {quantization.axis}, {scales} scales"
+        scales, points = quantization.stored_scales.dtype.name, quantization.stored_zero_points
+        text = f"blocks of {quantization.block_size}, axis {quantization.axis}, {scales} scales"
+        return f"{text}, zero {span(points)}" if isinstance(points, np.ndarray) and not points.shape else text
     text = f"scale {span(quantization.scales)}, zero {span(quantization.zero_points)}"
     return text if quantization.axis is None else f"{text}, axis {quantization.axis}"
 
