@@ -71,3 +71,24 @@ def litert(path: Path, feeds: Feeds, threads: int, *, reference_kernels: bool = 
         interpreter.invoke()
 
     return call
+
+
+def ncnn(path: Path, blobs: Feeds, threads: int) -> Call:
+    """`blobs` have no batch axis."""
+    from ncnn import Mat, Net
+
+    net = Net()
+    net.opt.num_threads = threads
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
+        raise RuntimeError(f"ncnn cannot load {path}")
+    mats = {name: Mat(blob).clone() for name, blob in blobs.items()}
+
+    def call() -> object:
+        with net.create_extractor() as extractor:
+            for name, mat in mats.items():
+                extractor.input(name, mat)
+            return [extractor.extract(name)[0] for name in net.output_names()]
+
+    return call

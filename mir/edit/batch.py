@@ -6,15 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from mir import ops
 from mir.base.errors import MirError
-from mir.core.types import Array, Shape, as_shape
+from mir.core.operation import Operation
+from mir.core.types import Array, Shape, as_shape, is_float
 from mir.core.value import Value
 from mir.edit.batching import Batcher, Place
 from mir.graph.graph import Graph, expect_graph
+from mir.passes import optimize_for_backend
 from mir.runtime.run import run
 from mir.runtime.samples import random_inputs
 from mir.shapes.pinning import bakes_batch
-from mir.symbolic.dim import Dim, Size, substitute
+from mir.symbolic.dim import Dim, Size, substitute, symbols_in
 from mir.text.resizing import resized
 
 _TOLERANCE = 1e-2
@@ -44,6 +47,52 @@ def set_batch(graph: Graph, size: int | str) -> Graph:
         return resized(graph.copy(), _shapes(graph, names, batch))  # It takes any batch as it is.
     fixed = pinned if isinstance(pinned, int) else 1
     return _rebuilt(resized(graph.copy(), _shapes(graph, names, fixed)), names, fixed, batch)
+
+
+def for_one_sample(graph: Graph) -> Graph:
+    """The model with a free batch fixed at 1, for an engine that runs samples one by one.
+
+    A model whose first axis is fixed comes back as it is. Raises a MirError if samples affect each other.
+    """
+    inputs = [x for x in graph.inputs if x.shape and not x.type.containers and x.rank > 1]
+    if not inputs or not isinstance(batch := inputs[0].dims[0], Dim):
+        return graph
+    names = [x.name for x in inputs if _is_free_batch(x)]
+    single = resized(graph.copy(), _shapes(graph, names, 1))
+    if graph.constraint_set.simplify(batch) == 1 or any(
+        bakes_batch(op, batch.symbols) for op in graph.operations
+    ):
+        return single
+    symbols = {name for each in names for name in symbols_in(graph.value(each).dims[0])}
+    for op in graph.operations:
+        if _acts_on_size(op, symbols):
+            raise MirError(
+                f"the batch cannot pass through {op.label}: its result depends on the batch's size."
+            )
+    try:
+        _batched(single, names, 1, 2)
+    except (
+        MirError
+    ):  # Where a reshape puts a batch of 1 is ambiguous, so this may have followed a wrong axis.
+        pair = resized(graph.copy(), _shapes(graph, names, 2))
+        _batched(optimize_for_backend(pair, ["shapes", "constants", "dead_code"]), names, 2, 4)
+    return single
+
+
+def _acts_on_size(op: Operation, symbols: set[str]) -> bool:
+    """Whether an op cuts the batch or computes with its size, which would not show in a batch of 1."""
+
+    def depends(size: object) -> bool:
+        return isinstance(size, Dim) and not symbols.isdisjoint(size.symbols)
+
+    if isinstance(op, ops.Slice) and op.x.shape is not None:
+        steps = dict(zip(op.axes, op.steps.type.contents or (), strict=False))
+        return any(
+            depends(old := op.x.dims[axis]) and (op.output.dims[axis] != old or steps.get(axis) != 1)
+            for axis in op.axes
+        )
+    makes_data = isinstance(op, ops.Range) or (isinstance(op, ops.Cast) and is_float(op.dtype))
+    return makes_data and any(depends(size) for x in op.inputs for size in x.type.contents or ())
 
 
 def _is_free_batch(x: Value) -> bool:

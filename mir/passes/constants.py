@@ -22,7 +22,8 @@ GROWTH_BUDGET_BYTES = 1 << 16
 _DEEPEST_COMPUTATION = 8
 
 
-def _evaluate(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+def evaluate(op: Operation, operands: Sequence[Array]) -> Sequence[Array]:
+    """One op's results, from the interpreter."""
     interpreter = registry.find("executors", "interpreter")
     assert interpreter is not None
     results: Sequence[Array] = interpreter.evaluate(op, operands)
@@ -43,7 +44,7 @@ def computed(value: Value, depth: int = _DEEPEST_COMPUTATION) -> Array | None:
         if (array := computed(operand, depth - 1)) is None:
             return None
         operands.append(array)
-    return _evaluate(op, operands)[op.outputs.index(value)]
+    return evaluate(op, operands)[op.outputs.index(value)]
 
 
 @rule(Operation, priority=10)
@@ -78,7 +79,7 @@ def _fold(op: Operation, rewriter: Rewriter) -> None:
     if sum(map(_byte_count, op.outputs)) > freed + GROWTH_BUDGET_BYTES:
         rewriter.decline(f"the weights could grow by more than {GROWTH_BUDGET_BYTES} bytes")
     try:
-        results = _evaluate(op, operands)
+        results = evaluate(op, operands)
     except MirError:
         rewriter.decline("it fails, which matters only if it ever runs")
     rewriter.replace(

@@ -10,6 +10,7 @@ from mir.base import limits
 from mir.rewrite import Pattern
 from mir.runtime.samples import random_inputs
 from tests.backends.caffe.nets import layer, write_net
+from tests.backends.ncnn.nets import write_net as write_ncnn_net
 from tests.backends.onnx.models import parse
 from tests.backends.onnx.test_control import nested_ifs
 from tests.support.sources import PROJECT
@@ -59,6 +60,14 @@ def boasting_archive(folder):
     return mir.load(path)
 
 
+def ncnn_layer(line):
+    return lambda folder: mir.load(write_ncnn_net(folder, line, [(2, 3, 4)], "t1"))
+
+
+def written_for_ncnn(body):
+    return lambda folder: mir.save(text(body)(folder), folder / "model.param")
+
+
 CASES = {
     "ops": (doubling_functions(30), "more than 1,000,000 nodes"),
     "nesting": (lambda folder: mir.load(nested_ifs(33)), "nest more than 32 deep"),
@@ -78,6 +87,13 @@ CASES = {
             write_net(folder, (1, 4), layer("InnerProduct", "inner_product_param { num_output: 2000000000 }"))
         ),
         "'y'",
+    ),
+    "ncnn weights": (ncnn_layer("InnerProduct 0=80000000 2=1920000000"), "ends before its weights"),
+    "ncnn expression": (ncnn_layer(f'Reshape 6="{"+(1," * 1000}"'), "limit of 255"),
+    "ncnn frame": (ncnn_layer("InverseSpectrogram 0=2000000000"), "1,048,576 at most"),
+    "ncnn constants": (
+        written_for_ncnn(f"%y = Add(%x, Broadcast(float32[]{{1}}, int64[3]{{{2**27}, 1, 8}}))"),
+        "past the limit",
     ),
     "archive member": (boasting_archive, "claims"),
     "pattern": (lambda folder: Pattern("%_ = Relu(%x)\n" * 200 + "%y = Neg(%x)", "return %x"), "200 ops"),

@@ -43,6 +43,7 @@ def _model_trial(format, folder, rng):
         lambda: mir.save(graph, folder / "picture.dot"),
         lambda: _check_run(graph),
         lambda: mir.save(mir.optimize(graph), folder / "converted.onnx"),
+        lambda: _check_ncnn_file(graph, folder / "converted.param"),
     ):
         with contextlib.suppress(mir.MirError):
             use()
@@ -57,6 +58,14 @@ def _check_text_and_storage(graph, path):
     if path.exists():
         stored = str(mir.load(path))
         assert _without_keys(stored) == _without_keys(text), "the .mir file gives another graph"
+
+
+def _check_ncnn_file(graph, path):
+    mir.save(graph, path)
+    try:
+        mir.load(path)
+    except mir.MirError as error:
+        raise AssertionError(f"the ncnn file cannot be read back: {error}") from error
 
 
 def _without_keys(text):

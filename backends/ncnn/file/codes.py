@@ -12,6 +12,9 @@ AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 """The parameter that holds each of them in Input, MemoryData, Reshape and Squeeze."""
 
+CONVOLUTION_PADDING_IDS = ((4, 15), (14, 16), (24, 17))
+"""The parameters for the cells before and after each axis, from the width outwards."""
+POOLING_PADDING_IDS = ((3, 14), (13, 15), (23, 16))
 SAME_UPPER, SAME_LOWER = -233, -234
 """In place of a convolution's padding."""
 

@@ -12,12 +12,11 @@ from mir.graph.builder import END, Builder, present
 from mir.importing import patches
 from mir.importing.attributes import UnsupportedError
 
-from ..file.codes import SAME_LOWER, SAME_UPPER
+from ..file.codes import CONVOLUTION_PADDING_IDS, SAME_LOWER, SAME_UPPER
 from .elementwise import activated
 from .node import NcnnNode, checked_rank, lowers, quotient
 from .quantization import int8_weight, take_scales, to_int8
 
-PADDING_IDS = ((4, 15), (14, 16), (24, 17))
 _REQUANTIZES = 100
 """Added to `int8_scale_term` where the result is int8 too."""
 
@@ -27,7 +26,7 @@ def spatial_rank(node: NcnnNode) -> int:
 
 
 def geometry(node: NcnnNode, rank: int) -> dict[str, Any]:
-    before, after = node.padding(PADDING_IDS[:rank])
+    before, after = node.padding(CONVOLUTION_PADDING_IDS[:rank])
     attributes: dict[str, Any] = {
         "dilations": node.per_axis(2, rank, 1),
         "strides": node.per_axis(3, rank, 1),

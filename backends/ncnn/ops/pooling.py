@@ -11,19 +11,18 @@ from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.condition import at_least
 
-from ..file.codes import REDUCTIONS
+from ..file.codes import POOLING_PADDING_IDS, REDUCTIONS
 from ..file.param import UNSET
 from .convolution import spatial_rank
 from .node import NcnnNode, by_code, lowers
 
-_PADDING_IDS = ((3, 14), (13, 15), (23, 16))
 _PAD_MODES = ("ceil_paddle", "floor", "same_upper", "same_lower")
 
 
 def pooling(b: Builder, node: NcnnNode) -> Value:
     rank, is_max = spatial_rank(node), node.choice(0, (True, False))
     window, strides, sizes = (node.per_axis(id, rank, default) for id, default in ((1, 0), (2, 1), (8, 0)))
-    (before, after), mode = node.padding(_PADDING_IDS[:rank]), node.choice(5, _PAD_MODES)
+    (before, after), mode = node.padding(POOLING_PADDING_IDS[:rank]), node.choice(5, _PAD_MODES)
     is_global, counts_padding, is_adaptive = node.integer(4), node.integer(6), node.integer(7)
     x = node.blob(0, rank + 1)
     if is_global:

@@ -1,0 +1,146 @@
+"""Writing a graph as an ncnn model: a `.param`, and a `.bin` beside it."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mir import Graph, MirError, ops
+from mir.base import files
+from mir.base.errors import shortened
+from mir.base.limits import MAX_FILL_BYTES
+from mir.core.operation import Operation
+from mir.core.types import Array
+from mir.edit.batch import for_one_sample
+from mir.graph.decompositions import decompose
+from mir.graph.read_options import ReadOptions
+from mir.graph.states import expose_states
+from mir.passes import optimize_for_backend
+from mir.passes.constants import computed
+from mir.passes.lower_quantization import lower_quantization
+from mir.passes.pipeline import STANDARD
+
+from ..file.param import format_layers
+from ..file.weights import write_array
+from ..reader import read
+from .net import Blob, Draft, named_layers, needed, with_fused_activations, with_single_readers
+from .visitor import NcnnWriter, Obstacle
+from .windows import BatchError
+
+_log = logging.getLogger("mir")
+_MOST_GROWTH = 64
+"""Of the weights, beyond MAX_FILL_BYTES. ncnn's layers share none, and it stores what mir broadcasts."""
+
+
+def write(graph: Graph, path: Path) -> None:
+    prepared, state_inputs = expose_states(graph) if graph.states else (graph.copy(), {})
+    # A user's decomposition may read the values of its operands, so it gets the real ones.
+    decompose(prepared, lambda op: not isinstance(op, ops.Custom))
+    try:
+        prepared, mixing = for_one_sample(prepared), ""
+    except MirError as error:
+        mixing = str(error).partition(". ")[0]
+    prepared = optimize_for_backend(prepared, ["to_nchw", *STANDARD])
+    lower_quantization(prepared, keep=lambda op: not op.computes_in_floats)
+    writer = NcnnWriter(prepared)
+    outputs = writer.write_graph()
+    firsts = {
+        f"{name}.initial": writer.memory(
+            np.broadcast_to(array, writer.fixed(prepared.value(name).dims)),
+            writer.blobs[prepared.value(name)].dims,
+        )
+        for name, array in _first_values(graph, list(state_inputs)).items()
+    }
+    drafts = needed(writer.drafts, [*outputs, *firsts.values()])
+    if obstacles := [writer.obstacles[draft] for draft in drafts if draft in writer.obstacles]:
+        raise MirError(_report(obstacles, mixing))
+    drafts, outputs = with_single_readers(with_fused_activations(drafts, outputs), outputs)
+    interface = {
+        blob: value.name
+        for blob, value in zip(writer.inputs + outputs, prepared.inputs + prepared.outputs, strict=True)
+    }
+    layers, names = named_layers(drafts, interface | {blob: name for name, blob in firsts.items()})
+    _write_weights(path.with_suffix(".bin"), drafts, graph)
+    path.write_text(format_layers(layers), encoding="utf-8", newline="\n")
+    _warn(interface, names, list(firsts), mixing)
+
+
+def check_companion(companion: Path, main: Path) -> None:
+    """A `.bin` is replaced only if it holds the weights of the ncnn model that is replaced with it."""
+    files.check_companion(companion, main)
+    if companion.exists():
+        try:
+            read(main, ReadOptions({}))
+        except MirError:
+            raise MirError(
+                f"writing it would replace {companion}, which does not hold the weights of the ncnn model "
+                f"in {main.name}. Remove that file, or choose another name."
+            ) from None
+
+
+def _first_values(graph: Graph, names: Sequence[str]) -> dict[str, Array]:
+    """Of the states that do not start as zeros, by the names of their inputs."""
+    arrays = {}
+    for name, state in zip(names, graph.states, strict=True):
+        maker = state.initial.producer
+        if (array := computed(maker.x if isinstance(maker, ops.Broadcast) else state.initial)) is None:
+            raise MirError(f"the state '{state.name}' has no constant first value. Give it one.")
+        arrays[name] = array
+    return {name: array for name, array in arrays.items() if array.any()}
+
+
+def _write_weights(path: Path, drafts: Sequence[Draft], source: Graph) -> None:
+    """If the source has float16 weights, so has the file, wherever that loses nothing."""
+    stored = [op.data for op in source.walk() if isinstance(op, ops.Constant)]
+    weights = [weight for draft in drafts for weight in draft.weights]
+    count, limit = (
+        sum(weight.array.size for weight in weights),
+        _MOST_GROWTH * sum(np.prod(each.shape, dtype=float) for each in stored),
+    )
+    if count > limit + MAX_FILL_BYTES // 4:
+        raise MirError(f"its constants would be spelled out as {count:,} numbers, which is past the limit.")
+    has_halves = any(each.dtype == np.float16 for each in stored)
+    with path.open("wb") as stream, np.errstate(over="ignore"):
+        for array, tagged in weights:
+            halves = array.astype(np.float16) if has_halves and tagged else array
+            write_array(
+                stream, halves if halves is array or np.array_equal(halves, array) else array, tagged=tagged
+            )
+
+
+def _report(obstacles: Sequence[Obstacle], mixing: str) -> str:
+    """A line for each reason, with the first op of each type that it holds for."""
+    groups: dict[str, dict[str, dict[Operation, None]]] = defaultdict(lambda: defaultdict(dict))
+    for op, error in obstacles:
+        groups[str(error).rstrip(".")][op.type_name][op] = None
+    lines = ["ncnn cannot run these ops:"]
+    for reason, types in groups.items():
+        labels = (
+            shortened(first.label) + f" and {len(rest)} more" * bool(rest) for first, *rest in types.values()
+        )
+        lines.append(f"  {', '.join(labels)}: {reason}.")
+    if any(isinstance(error, BatchError) for _, error in obstacles):
+        lines += [f"The batch was not taken as 1, since {mixing}."] if mixing else []
+        lines.append("Give the inputs a batch of 1, with --shape or --batch 1.")
+    else:
+        lines.append("Cut them off with `mir extract`, or replace them with a pattern.")
+    return "\n".join(lines)
+
+
+def _warn(interface: dict[Blob, str], names: dict[Blob, str], firsts: Sequence[str], mixing: str) -> None:
+    for blob, name in interface.items():
+        if names[blob] != name:
+            _log.warning(
+                "%r is called %r in the file, since ncnn needs one word for each blob.", name, names[blob]
+            )
+    if firsts:
+        _log.warning(
+            "some states do not start as zeros. Extract their first values from %s.",
+            ", ".join(map(repr, firsts)),
+        )
+    if mixing:
+        _log.warning("the inputs' blobs keep their first axis, since %s.", mixing)
