@@ -11,6 +11,7 @@ from mir import ops
 from mir.core.value import Value
 from mir.graph.builder import END, Builder, Integer
 from mir.importing.attributes import UnsupportedError
+from mir.importing.ranges import float_range
 
 from ..tensors import Complex
 from .node import RULES, Entry, Node, relabeled
@@ -287,7 +288,8 @@ def _zeros_like(b: Builder, node: Node) -> Value:
 
 @RULES.lowers("RANGE")
 def _range(b: Builder, node: Node) -> Value:
-    return b.add(ops.Range(*node.operands()))
+    operands = node.operands()
+    return float_range(b, *operands) if node.dtype.kind == "f" else b.add(ops.Range(*operands))
 
 
 @RULES.lowers("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")

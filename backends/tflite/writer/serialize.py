@@ -187,11 +187,12 @@ class _Tables:
     def _quantization(self, tensor: Tensor) -> Table:
         if (scheme := tensor.quantization) is None:
             return None
-        parameters = table("QuantizationParameters", quantizedDimension=scheme.axis or 0)
+        parameters = table("QuantizationParameters")
         if scheme.block_size:
             parameters.detailsType = schema.BLOCKWISE_DETAILS[self.identifier]
             parameters.details = table("BlockwiseQuantization", zeroPoints=-1, blockSize=scheme.block_size)
         else:
+            parameters.quantizedDimension = scheme.axis or 0
             parameters.scale = scheme.scales.astype(np.float32).reshape(-1)
             parameters.zeroPoint = scheme.zero_points.astype(np.int64).reshape(-1)
         return parameters

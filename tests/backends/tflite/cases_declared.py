@@ -59,3 +59,9 @@ def branches_that_declare_other_scales(g, flag):
         "IF", inputs, Spec("int8", 2), "If", thenSubgraphIndex=branch(0.5), elseSubgraphIndex=branch(4)
     )
     return g.op("DEQUANTIZE", [chosen])
+
+
+@case(bounds=[(0, 0.3, 0.1), (1, 1.3, 0.1), (0.7, 0, -0.1)], computed=[False, True])
+def range_of_floats(g, bounds, computed):
+    """Its length is counted in float32."""
+    return g.op("RANGE", [g.input(FLOAT, (), x) if computed else g.constant(np.float32(x)) for x in bounds])

@@ -32,6 +32,7 @@ _ERF_TERMS = (
 """Of the polynomial p with erf(x) = tanh(x * p(x * x)): a minimax fit, within 1e-7 up to the reach."""
 _EXP_ABSORBS_ONE = 18
 """Above it, exp(x) - 1 is exp(x) in float32."""
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _HIGHEST_POWER = 4
 
 
@@ -216,7 +217,8 @@ class ElementwiseRules(Legalizer):
 
     def visit_Log1p(self, op: ops.Log1p) -> Replacement:
         b, x = self.b, self.b.cast(op.x, np.promote_types(op.x.known_dtype, np.float32))
-        plain = b.add(ops.Log(b.binary(ops.Max, b.plus(x, 1), x)))  # The sum alone is never infinite.
+        # XNNPACK gives a finite logarithm of infinity and of NaN.
+        plain = b.select(b.binary(ops.LessEqual, x, _LARGEST_FLOAT), b.add(ops.Log(b.plus(x, 1))), x)
         y = b.select(b.binary(ops.Less, b.add(ops.Abs(x)), 0.5), self._log1p(x), plain)
         return b.cast(y, op.x.known_dtype)
 
