@@ -16,7 +16,7 @@ from mir.debug.compare.measure import Pair, real_numbers, stored_as
 from mir.debug.compare.verdict import Note
 from mir.graph.graph import Graph
 from mir.graph.states import expose_states
-from mir.runtime.feeds import as_operand, bind_inputs
+from mir.runtime.feeds import bind_inputs
 from mir.runtime.run import run
 from mir.runtime.samples import random_inputs
 
@@ -151,10 +151,10 @@ class SharedInputs:
         made_up = functools.partial(_made_up, seed=seed, step=step, may_resize=not self.has_state)
         if not (is_free and _strictness(list(pairs)) > _strictness(list(pairs.values()))):
             feeds = made_up(a, {y: x for x, y in pairs.items()}, given)
-            feeds |= {x.name: as_operand(f"input '{x.name}'", x.type, feeds[x.name]) for x in a.inputs}
+            feeds, _ = bind_inputs(a, {name: feeds[name] for name in feeds if name not in states}, needed=())
             ours = {x.name: converted(feeds[y.name], y, x) for x, y in pairs.items()}
             if not is_free or _accepts(b, ours):
-                return {name: array for name, array in feeds.items() if name not in states}, ours
+                return feeds, ours
         drawn = made_up(b, pairs, {})
         theirs = {y.name: converted(drawn[x.name], x, y) for x, y in pairs.items()}
         return theirs, {x.name: drawn[x.name] for x in pairs}

@@ -14,8 +14,7 @@ from mir.debug.verify.built import verify_built
 from mir.debug.verify.by_op import Measurement, UnverifiableError, WrongFileError, verify_graph
 from mir.graph.graph import Graph
 from mir.graph.save import saving
-from mir.importing.load import load
-from mir.runtime.feeds import bind_inputs
+from mir.importing.load import load_beside
 
 
 def save_verified(
@@ -32,8 +31,7 @@ def save_verified(
     Inputs that `feeds` lack are made up. Raises WrongFileError if an op is wrong on its own.
     """
     if feeds:  # Feeds that do not fit are the caller's mistake, and no reason to go without the check.
-        (first, _), *_ = SharedInputs(source, source).steps(feeds, seed, 1)
-        bind_inputs(source, first)
+        SharedInputs(source, source).steps(feeds, seed, 1)
     with saving(graph, path, **options) as scratch:
         try:
             measurement = _verify(source, graph, scratch, options, feeds, seed)
@@ -53,7 +51,7 @@ def _verify(
     if registry.find("readers", suffix) is None:
         raise UnverifiableError(f"mir cannot read {suffix} files back")
     try:
-        read_back = load(path)
+        read_back = load_beside(path, graph)
     except MirError as error:
         raise WrongFileError(f"It cannot be read back: {str(error).removeprefix(f'{path}: ')}") from error
     return verify_graph(source, read_back, feeds, seed, "the file")
