@@ -25,11 +25,13 @@ from .ir.plan import interpreter
 from .ir.views import Array, symbols_of
 from .runtime.executable import Executable
 from .runtime.library import Workspace, runtime_for
+from .runtime.repeat import Repeat
 from .runtime.stage import Call, FallbackError
 from .runtime.stream import CompiledStream
 from .runtime.toolchain import find_toolchain
 
 _MOST_THREADS = 1024
+_CALLS_BEFORE_REPEAT = 2
 
 
 class CpuExecutor(Executor):
@@ -48,6 +50,8 @@ class CpuExecutor(Executor):
         self._runtime = runtime_for(self._toolchain)
         self._warned: set[tuple[str, ...]] = set()
         self._idle_workspaces: list[Workspace] = []
+        self._idle_repeats: list[Repeat] = []
+        self._alike_calls = 0  # in a row, with inputs of the same types
         self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
     def _executable(self, names: tuple[str, ...], zeros: tuple[str, ...] = ()) -> Executable:
@@ -68,6 +72,24 @@ class CpuExecutor(Executor):
         if not exposed._main.caches:
             return super().stream(state)
         return CompiledStream(self, state, exposed._main, self._runtime)
+
+    def __call__(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        if outputs is None and self._idle_repeats:
+            try:
+                repeat = self._idle_repeats.pop()
+            except IndexError:  # another thread came first
+                return self.run(feeds)
+            if (results := repeat.run(feeds)) is not None:
+                self._idle_repeats.append(repeat)
+                return results
+            self._alike_calls = 0
+        return self.run(feeds, outputs)
+
+    def _add_repeat(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> None:
+        call = Call(self._runtime, self._threads, Workspace(), itertools.count(), None)
+        named = {value.name: array for value, array in zip(self.graph.inputs, inputs)}
+        if not self._shared_files and (repeat := self._main.repeat(call, named, symbols, self._names)):
+            self._idle_repeats = [repeat]
 
     def run(
         self,
@@ -110,6 +132,8 @@ class CpuExecutor(Executor):
                 results = self._run_empty(computed, call, inputs, symbols)
             else:
                 results = executable.run(call, inputs, symbols)
+                if self._alike_calls == _CALLS_BEFORE_REPEAT and executable is self._main:
+                    self._add_repeat(inputs, symbols)
         except FallbackError as error:
             fallback = error.with_traceback(None)  # its frames hold the call's tensors
         except MemoryError:
@@ -159,7 +183,9 @@ class CpuExecutor(Executor):
         signature = [(name, array.dtype, array.shape) for name, array in feeds.items()] if is_plain else None
         last_signature, symbols = self._last_binding
         if signature is not None and signature == last_signature:
+            self._alike_calls += 1
             return [feeds[value.name] for value in self.graph.inputs], symbols
+        self._alike_calls = 0
         arrays, symbols = bind_inputs(self.graph, feeds)
         if not self.graph.constraint_set.assumptions_hold(symbols):
             raise FallbackError("the model was compiled for sizes that these are not among")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from circle_schema.v0_10 import circle
 from flatbuffers.number_types import Uint8Flags, Uint32Flags
 
 from mir.base.errors import MirError
-from mir.base.mapping import map_file
+from mir.base.mapping import MappedFile
 from mir.core.types import Array
 
 from . import schema
@@ -51,8 +50,8 @@ def text(stored: bytes | None) -> str:
 class Model:
     """The file stays mapped, and every weight is a view of it."""
 
-    def __init__(self, path: Path) -> None:
-        self._bytes = map_file(path).view()
+    def __init__(self, file: MappedFile) -> None:
+        self._bytes = file.view()
         identifier = bytes(self._bytes[4:8])
         if identifier not in _SCHEMA_VERSIONS:
             raise MirError("this is neither a TFLite nor a Circle model. Check the file and its suffix.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mir import Graph, MirError
+from mir.base.mapping import map_file
 from mir.core.types import Array
 from mir.runtime.feeds import bind_inputs
 
@@ -27,7 +28,7 @@ def run(
     except ImportError:
         raise MirError("this needs LiteRT. Install it with `pip install ai-edge-litert`.") from None
     history = [bind_inputs(graph, feeds)[0] for feeds in steps]
-    model = Model(path)
+    model = Model(map_file(path))
     try:
         engine = Interpreter(
             str(path),

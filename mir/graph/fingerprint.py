@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import hashlib
-import io
-import pickle
+import numbers
+import types
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,10 @@ from mir.core.types import Array
 from mir.core.weights import LazyArray, PackedArray
 from mir.graph.graph import Graph
 from mir.symbolic.constraints.constraint_set import ConstraintSet
+from mir.symbolic.dim import Dim
+from mir.symbolic.terms import Atom
+
+_PLAIN = {type(None), bool, int, float, complex, str, bytes}
 
 
 class Fingerprint(NamedTuple):
@@ -29,57 +35,65 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(graph: Graph) -> Fingerprint | None:
     """None where weights are absent, or where a user's op makes the meaning depend on other code."""
-    describer = _Describer(out := io.BytesIO(), {})
+    describer = _Describer()
     try:
-        describer.dump(graph)
-    except (MirError, pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        description = describer.describe(graph)
+    except (MirError, RecursionError):
         return None
-    return Fingerprint(hashlib.sha256(out.getbuffer()).digest(), list(describer.files))
+    return Fingerprint(hashlib.sha256(ascii(description).encode()).digest(), list(describer.files))
 
 
-class _Describer(pickle.Pickler):
-    """Pickles in a canonical form, which is only hashed: no caches, no sharing and no unordered sets."""
+class _Describer:
+    def __init__(self) -> None:
+        self.files: dict[MappedFile, None] = {}
+        self._known: dict[int, tuple[object, object]] = {}  # holding an item keeps its id from being reused
 
-    def __init__(self, out: io.BytesIO, files: dict[MappedFile, None]) -> None:
-        super().__init__(out, pickle.HIGHEST_PROTOCOL)
-        self.fast = True
-        self.files = files
-        self._described: dict[int, tuple[object, bytes]] = {}
+    def describe(self, item: Any) -> object:
+        """Lists of numbers and text, without the item's caches and whatever it shares with others."""
+        if type(item) in _PLAIN:
+            return item
+        if isinstance(item, tuple | list):
+            return [each if type(each) in _PLAIN else self.describe(each) for each in item]
+        if id(item) not in self._known:
+            self._known[id(item)] = item, self._describe_object(item)
+        return self._known[id(item)][1]
 
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, type):
-            if issubclass(item, Operation) and not item.is_builtin:
-                raise pickle.PicklingError
-            return NotImplemented
+    def _describe_object(self, item: Any) -> object:
+        kind = type(item)
+        if kind is dict or isinstance(item, Mapping):
+            return {key: self.describe(value) for key, value in item.items()}
+        if isinstance(item, type) and issubclass(item, Operation) and item.is_builtin:
+            return item.__name__
+        if names := _field_names(kind):
+            return kind.__name__, self.describe([getattr(item, name) for name in names])
         if isinstance(item, np.dtype):
-            return tuple, (_name_of(item),)
-        if isinstance(item, Quantization):
-            return tuple, item.__reduce__()[1]
-        if names := _field_names(type(item)):  # type: ignore[arg-type]
-            return tuple, (type(item).__name__, *[getattr(item, name) for name in names])
+            return _name_of(item)
         if isinstance(item, PackedArray):
-            return tuple, (item.dtype, item.shape, item.packed)
+            return "packed", self.describe([item.dtype, item.shape, item.packed])
         if isinstance(item, np.ndarray | LazyArray):
             array = item.read() if isinstance(item, LazyArray) else item
-            if id(array) not in self._described:  # holding the array keeps its id from being used again
-                self._described[id(array)] = array, self._contents(array)
-            return tuple, (array.dtype, array.shape, self._described[id(array)][1])
+            return _name_of(array.dtype), array.shape, self._contents(array)
+        if isinstance(item, Graph | Quantization | Dim | Atom):
+            return kind.__name__, self.describe(item.__reduce__()[1])
         if isinstance(item, ConstraintSet):
-            return tuple, (sorted(map(str, item)), sorted(map(self._apart, item.assumptions)))
-        return NotImplemented
+            return sorted(map(str, item)), sorted(ascii(self.describe(each)) for each in item.assumptions)
+        if isinstance(item, enum.Enum | numbers.Number | np.generic | np.ufunc):
+            return repr(item)
+        is_ours = (
+            kind is types.FunctionType and item.__module__.startswith("mir.") and "<" not in item.__qualname__
+        )
+        if is_ours or kind is types.BuiltinFunctionType:
+            return item.__module__, item.__qualname__
+        raise MirError(f"{item!r} has no fingerprint.")
 
-    def _contents(self, array: Array) -> bytes:
+    def _contents(self, array: Array) -> object:
         if array.size and (file := mapping_of(array)) is not None:
             self.files[file] = None
-            return repr((file.digest, file.offset_of(array), array.strides)).encode()
-        digest = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+            return file.digest.hex(), file.offset_of(array), array.strides
+        digest = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
         if array.nbytes > 1 << 16:
             release_pages(array)
         return digest
-
-    def _apart(self, item: object) -> bytes:
-        _Describer(out := io.BytesIO(), self.files).dump(item)
-        return out.getvalue()
 
 
 @functools.cache

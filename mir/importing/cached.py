@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from mir.base import cache
 from mir.base.errors import MirError
@@ -24,6 +24,16 @@ class SourceFiles(Protocol):
 
     def names(self) -> list[str]:
         """Those that were asked for so far."""
+
+
+class OneFile(NamedTuple):
+    mapped: MappedFile
+
+    def file(self, name: str) -> MappedFile:
+        return self.mapped
+
+    def names(self) -> list[str]:
+        return [""]
 
 
 def cached_import(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -11,6 +12,8 @@ from mir.base.errors import MirError
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.integer.fixed_point import Multiplier, scaling_of
+from mir.integer.functions import logistic, tanh
+from mir.integer.sigmoid import TablePosition, table_sigmoid, table_tanh
 
 
 class LstmScaling:
@@ -67,3 +70,13 @@ def row_scales(weight: Value) -> Array:
 def least_variance(norm_scale: float) -> int:
     """What layer normalisation takes in place of a variance of zero."""
     return max(1, int(10000 * norm_scale))
+
+
+@functools.cache
+def activation_table(is_tanh: bool, integer_bits: int, is_micro: bool) -> Array:
+    """Indexed by an int16, whose negative values count from the end."""
+    inputs = np.arange(1 << 16).astype(np.int16).astype(np.int64)
+    if is_micro:
+        position = TablePosition(3 << max(integer_bits - 3, 0), max(3 - integer_bits, 0))
+        return (table_tanh if is_tanh else table_sigmoid)(position.apply(inputs))
+    return (tanh if is_tanh else logistic)(inputs, integer_bits, 16)

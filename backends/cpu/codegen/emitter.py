@@ -95,6 +95,8 @@ class Emitter:
     def kernel_step(self, step: Step, kernel: Kernel) -> StepCode:
         arguments = ["shape", *(self.pointer(view) if view else "NULL" for view in kernel.operands)]
         helper, headers = "", {kernel.header}
+        for buffer in step.keeps:
+            self.buffers.setdefault(buffer, len(self.buffers))
         if step.formula is None:
             arguments += [*([self.pointer(step.target)] if step.target else []), "task", "worker"]
         else:

@@ -82,6 +82,10 @@ HIGH_PRODUCT = _integer("high_product({0}, {1})", "v_high_product({0}, {1})", 8)
 SHIFT_RIGHT = _integer("shift_right({0}, {1})", "v_shift_right({0}, {1})", 8)
 NARROW_SHIFT_RIGHT = _integer("({0} + {1} + ({0} >> 31)) >> {2}", "({0} + {1} + ({0} >> 31)) >> {2}", 4)
 """SHIFT_RIGHT by 1 to 30 places, of a number within 2 ** 30, given half of the divisor too."""
+WIDE_SHIFT_RIGHT = Function("({0} + {1} - ({0} < 0)) >> {2}")
+INT_FLOOR_SHIFT = _integer("{0} >> {1}", "{0} >> {1}")
+RESCALE_INT64_ONCE = Function("rescale_int64_once({0}, {1}, {2})")
+RESCALE_INT64_TWICE = Function("rescale_int64_twice({0}, {1}, {2})")
 WIDE_RESCALE = Function("wide_rescale({0}, {1}, {2})")
 SCALE_IN_DOUBLE = Function("(int32_t)fmax(-1e9, fmin(1e9, round({0} * {1})))")
 

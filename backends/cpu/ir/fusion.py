@@ -6,6 +6,7 @@ to a kernel's registers, and lets a kernel write straight into a padded or conca
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -33,6 +34,7 @@ def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
         for buffer in step.reads():
             readers[buffer].add(position)
 
+    blocks = list(itertools.accumulate(bool(step.label or step.jump) for step in steps))
     fused: list[Step] = []
     absorbed: set[int] = set()
     for position in reversed(range(len(steps))):
@@ -43,6 +45,7 @@ def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
             writers[buffer][0]
             for buffer in step.reads()
             if len(writers[buffer]) == 1
+            and blocks[writers[buffer][0]] == blocks[position]
             and buffer not in kept
             and buffer not in refused
             and readers[buffer] <= members

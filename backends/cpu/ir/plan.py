@@ -51,6 +51,8 @@ class Compiled:
     steps: Sequence[Step]
     live_out: Collection[Buffer]
     """The buffers that it writes and something later reads. The others lie in the arena."""
+    count: tuple[str, TensorView] | None = None
+    """A symbol that data decides, and the int64 scalar in which it leaves that symbol's value."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ class Kernel:
     """Whether an operand may be empty while the target is not."""
 
 
+class Label:
+    """A place among the steps that a jump can go to."""
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """Sets each element of `target` to the formula, whose loads all have the target's shape.
@@ -46,6 +50,11 @@ class Step:
     kernel: Kernel | None = None
     sources: tuple[tuple[str, str], ...] = ()
     """The type and name of each op that it computes, for profiles."""
+    label: Label | None = None
+    jump: Label | None = None
+    """Where the run goes on if the kernel fails."""
+    keeps: tuple[Buffer, ...] = ()
+    """What counts as read here, since it must last from one iteration of a loop to the next."""
 
     def views(self) -> list[TensorView]:
         """The views that are indexed by position: the target, then those of the loads."""
@@ -57,7 +66,7 @@ class Step:
 
     def reads(self) -> list[Buffer]:
         loaded = [node.view.buffer for node in self.formula.loads()] if self.formula else []
-        return list(dict.fromkeys([*self.operand_buffers(), *loaded]))
+        return list(dict.fromkeys([*self.operand_buffers(), *loaded, *self.keeps]))
 
     def buffers(self) -> list[Buffer]:
         return [*self.reads(), *([self.target.buffer] if self.target else [])]

@@ -128,17 +128,15 @@ KERNEL vf v_tanh(vf x) {
     return v_saturate(x, 9.0f, x * above / below);
 }
 
-KERNEL vf v_sigmoid(vf x) { return 1.0f / (1.0f + v_exp(-x)); }
-
-KERNEL vf v_gelu(vf x) { return 0.5f * x * (1.0f + v_erf(x * 0.707106781f)); }
-
-/* exp(x) - 1, by its series where the subtraction would cancel. */
-KERNEL vf v_expm1(vf x) {
-    vf series = x * (1.0f / 720) + 1.0f / 120;
-    series = series * x + 1.0f / 24;
-    series = series * x + 1.0f / 6;
-    series = series * x + 0.5f;
-    return v_select(v_abs(x) < 0.25f, series * x * x + x, v_exp(x) - 1.0f);
+/* 1 / (1 + exp(-x)). The remainder's exp is Pade's ratio of two cubics, whose division joins that one:
+ * this has half the latency of a series, and latency is what bounds an epilogue. 2^128 gives a zero. */
+KERNEL vf v_sigmoid(vf x) {
+    x = v_clamp(x, -89.0f, 30.0f);
+    const vf rounded = ROUNDER - x * 1.44269504f, n = rounded - ROUNDER;
+    const vf r = x + n * 0.693359375f - n * 2.12194440e-4f, square = r * r;
+    const vf even = square * 0.1f + 1.0f, odd = square * (1.0f / 120) + 0.5f;
+    const vf below = even + r * odd, above = even - r * odd;
+    return below / (above * v_power_of_two(rounded) + below);
 }
 
 /* log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)). */

@@ -153,12 +153,14 @@ KERNEL vi v_shift_right(vi x, vi places) {
 #endif
 #define BYTE_AT(x, shift) TOP_AT(x, shift, 8)
 
-/* The even or the odd bytes of each lane, as two int16. */
-KERNEL vi v_alternate_bytes(vi x, int odd) {
-#if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
-    return X86(srai_epi16, odd ? M(x) : M(X86(slli_epi16, M(x), 8)), 8);
+/* Two bytes for each lane, as two int16. */
+KERNEL vi v_widen_bytes(const int8_t *from) {
+#if LANES == 16 && defined(__AVX512BW__)
+    return X86(cvtepi8_epi16, _mm256_loadu_si256((const __m256i *)from));
+#elif LANES == 8
+    return X86(cvtepi8_epi16, _mm_loadu_si128((const __m128i *)from));
 #else
-    return (BYTE_AT(x, odd ? 16 : 24) & 0xFFFF) | BYTE_AT(x, odd ? 0 : 8) * 65536;
+    return (v_read_int8(from, 2, LANES) & 0xFFFF) | v_read_int8(from + 1, 2, LANES) * 65536;
 #endif
 }
 
@@ -188,8 +190,9 @@ KERNEL vi v_dot_int8(vi sums, vi a, vi b, int a_is_unsigned) {
     if (a_is_unsigned) return X86(dpbusd_avx_epi32, M(sums), M(a), M(b));
 #endif
 #if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
-    return v_dot_int16(v_dot_int16(sums, v_alternate_bytes(a, 0), v_alternate_bytes(b, 0)), v_alternate_bytes(a, 1),
-                       v_alternate_bytes(b, 1));
+#define EVEN_BYTES(x) X86(srai_epi16, M(X86(slli_epi16, M(x), 8)), 8)
+#define ODD_BYTES(x) X86(srai_epi16, M(x), 8)
+    return v_dot_int16(v_dot_int16(sums, EVEN_BYTES(a), EVEN_BYTES(b)), ODD_BYTES(a), ODD_BYTES(b));
 #elif LANES == 4 && defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
     return (vi)vdotq_s32((int32x4_t)sums, (int8x16_t)a, (int8x16_t)b);
 #elif LANES == 4 && defined(__aarch64__)

@@ -1,12 +1,14 @@
 /* Runs the steps of a program in order, sharing each step's tasks among a pool of threads. */
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <sched.h>
-#include <time.h>
 
 #include "base.h"
+#include "threads.h"
+
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED
+#endif
 
 /* How long an idle thread keeps looking for work before it sleeps, between runs. */
 #define SPIN_SECONDS 1e-3
@@ -18,7 +20,7 @@
 
 enum status { FINISHED, FAILED, PAUSED };
 
-/* Where a run goes on, or where it failed. It starts as zeros. */
+/* Where a run goes on, or where it failed. It starts as zeros, and a run that finishes leaves it so. */
 struct cursor {
     uint64_t step;
     uint64_t left[]; /* for each thread, the range of the step's tasks that a pause left undone */
@@ -27,7 +29,9 @@ struct cursor {
 /* `buffers` and `sizes` are positions in the tables that mir_run is given. */
 struct step {
     step_fn *function;
-    index_t buffers, sizes, tasks;
+    index_t buffers, sizes;
+    index_t jump;  /* if not 0, a failure of the step is a jump by this many steps */
+    index_t tasks; /* negative if the step cannot run at these sizes, and so fails if it is reached */
 };
 
 /* A thread's share of the current step: the next task in the low half, the end in the high. The
@@ -50,20 +54,14 @@ struct pool {
     atomic_int failed;
     _Alignas(128) _Atomic uint64_t steps_begun;
     atomic_int running, sleepers;
-    pthread_mutex_t in_use, sleep_lock;
-    pthread_cond_t wake;
+    lock_t in_use, sleep_lock;
+    signal_t wake;
     struct share shares[];
 };
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 /* One turn of a wait loop. Yielding matters when threads outnumber the free cores. */
 static void relax(unsigned turn) {
-    if (turn % 256 == 255) sched_yield();
+    if (turn % 256 == 255) yield_core();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -116,14 +114,14 @@ static void await_step(struct pool *pool, uint64_t seen) {
         if (turn % 64 == 0 && atomic_load(&pool->running)) deadline = now() + SPIN_SECONDS;
         relax(turn);
     }
-    pthread_mutex_lock(&pool->sleep_lock);
+    lock_take(&pool->sleep_lock);
     atomic_fetch_add(&pool->sleepers, 1);
-    while (atomic_load(&pool->steps_begun) == seen) pthread_cond_wait(&pool->wake, &pool->sleep_lock);
+    while (atomic_load(&pool->steps_begun) == seen) signal_wait(&pool->wake, &pool->sleep_lock);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->sleep_lock);
+    lock_release(&pool->sleep_lock);
 }
 
-static void *serve(void *argument) {
+THREAD_FUNCTION(serve, argument) {
     struct share *share = argument;
     struct pool *pool = share->pool;
     for (;;) {
@@ -131,30 +129,24 @@ static void *serve(void *argument) {
         work(pool, (int)(share - pool->shares), NULL, 0);
         await_step(pool, seen);
     }
-    return NULL;
+    return 0;
 }
 
 /* A pool lasts as long as the process. The caller of mir_run is its first thread. If a thread
  * cannot be started, the others take its share. */
-struct pool *mir_pool(int threads) {
+EXPORTED struct pool *mir_pool(int threads) {
     const size_t size = sizeof(struct pool) + (size_t)threads * sizeof(struct share);
-    struct pool *pool = aligned_alloc(_Alignof(struct pool), size);
+    struct pool *pool = allocate_aligned(_Alignof(struct pool), size);
     if (!pool) return NULL;
     memset(pool, 0, size);
     pool->threads = threads;
-    pthread_mutex_init(&pool->in_use, NULL);
-    pthread_mutex_init(&pool->sleep_lock, NULL);
-    pthread_cond_init(&pool->wake, NULL);
-
-    sigset_t all, before; /* signals are for the host's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    lock_init(&pool->in_use);
+    lock_init(&pool->sleep_lock);
+    signal_init(&pool->wake);
     for (int i = 1; i < threads; i++) {
-        pthread_t thread;
         pool->shares[i].pool = pool;
-        if (pthread_create(&thread, NULL, serve, &pool->shares[i]) == 0) pthread_detach(thread);
+        start_thread(serve, &pool->shares[i]);
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pool;
 }
 
@@ -172,9 +164,9 @@ static int run_shared(struct pool *pool, uint64_t *left, double deadline) {
     }
     atomic_fetch_add(&pool->steps_begun, 1);
     if (atomic_load(&pool->sleepers)) {
-        pthread_mutex_lock(&pool->sleep_lock);
-        pthread_cond_broadcast(&pool->wake);
-        pthread_mutex_unlock(&pool->sleep_lock);
+        lock_take(&pool->sleep_lock);
+        signal_all(&pool->wake);
+        lock_release(&pool->sleep_lock);
     }
     work(pool, 0, left, deadline);
     for (unsigned turn = 0; atomic_load(&pool->unfinished); turn++) relax(turn);
@@ -194,17 +186,22 @@ static int run_alone(step_fn *function, void *const *buffers, const index_t *siz
 
 /* Runs the steps from the cursor on. `scratch` has `scratch_size` floats for each thread of the
  * pool. `pool` and `seconds` may be null. A caller that finds the pool busy works alone. */
-enum status mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
+EXPORTED enum status mir_run(struct pool *pool, const struct step *steps, index_t count, void *const *buffers,
                     const index_t *sizes, float *scratch, index_t scratch_size, double *seconds,
                     struct cursor *at) {
     const int threads = pool ? pool->threads : 1;
-    if (pool && pthread_mutex_trylock(&pool->in_use) != 0) pool = NULL;
+    if (pool && !lock_try(&pool->in_use)) pool = NULL;
     if (pool) atomic_store(&pool->running, 1);
     double time = now();
     const double deadline = time + SLICE_SECONDS;
     int failed = 0;
     while (at->step < (uint64_t)count && !failed && time < deadline) {
         const struct step step = steps[at->step];
+        if (step.tasks <= 0) {
+            failed = step.tasks < 0;
+            at->step += !failed;
+            continue;
+        }
         if (!total_length(at->left, threads))
             for (int i = 0; i < threads; i++)
                 at->left[i] = (uint64_t)ceil_div(step.tasks * (i + 1), threads) << 32 |
@@ -223,11 +220,14 @@ enum status mir_run(struct pool *pool, const struct step *steps, index_t count, 
         const double start = time;
         time = now();
         if (seconds) seconds[at->step] += time - start;
-        if (!failed && !total_length(at->left, threads)) at->step++;
+        if (failed && step.jump) failed = 0, at->step += (uint64_t)step.jump;
+        else if (!failed && !total_length(at->left, threads)) at->step++;
     }
     if (pool) {
         atomic_store(&pool->running, 0);
-        pthread_mutex_unlock(&pool->in_use);
+        lock_release(&pool->in_use);
     }
-    return failed ? FAILED : at->step < (uint64_t)count ? PAUSED : FINISHED;
+    if (failed || at->step < (uint64_t)count) return failed ? FAILED : PAUSED;
+    at->step = 0;
+    return FINISHED;
 }

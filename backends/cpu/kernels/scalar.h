@@ -49,4 +49,17 @@ KERNEL int32_t wide_rescale(int32_t x, int32_t mantissa, int32_t shift) {
     return (int32_t)(high < -limit ? -limit : high > limit ? limit : high);
 }
 
+KERNEL int32_t within_30_bits(int64_t x) { return (int32_t)(x < -(1 << 30) ? -(1 << 30) : x > 1 << 30 ? 1 << 30 : x); }
+
+/* The two ways to rescale sums of int16: with one rounding, by a mantissa of 16 bits, or as wide_rescale does. */
+KERNEL int32_t rescale_int64_once(int64_t x, int32_t mantissa, int32_t shift) {
+    return within_30_bits((int64_t)((uint64_t)x * (uint64_t)mantissa + ((uint64_t)1 << (14 - shift))) >> (15 - shift));
+}
+
+KERNEL int32_t rescale_int64_twice(int64_t x, int32_t mantissa, int32_t shift) {
+    const int64_t product = (int64_t)(((uint64_t)x << larger(shift, 0)) * (uint64_t)mantissa + (1u << 30)) >> 31;
+    const int32_t high = (int32_t)(product > INT32_MAX ? INT32_MAX : product < INT32_MIN ? INT32_MIN : product);
+    return within_30_bits(shift < 0 ? shift_right(high, -shift) : high);
+}
+
 #endif

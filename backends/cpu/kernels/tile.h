@@ -84,8 +84,7 @@ KERNEL void tile_accumulate_int8(tile_t sums, int rows, int vectors, const float
     FOR_TILE(r, rows, v, vectors) sums[r][v] = v_from_bits(totals[r][v]);
 }
 
-/* As tile_accumulate_int8, where `a` has been widened to int16. Of each four, the
- * first pair meets the even bytes of a word of `b`, and its second pair the odd ones. */
+/* As tile_accumulate_int8, where `a` has been widened to int16. For each k, `b` has two rows of pairs of bytes. */
 KERNEL void tile_accumulate_int16(tile_t sums, int rows, int vectors, const float *const *a, index_t offset,
                                   const float *b, index_t depth, struct lookahead *ahead) {
     vi totals[TILE_ROWS][TILE_VECTORS];
@@ -93,10 +92,8 @@ KERNEL void tile_accumulate_int16(tile_t sums, int rows, int vectors, const floa
     FOR_DEPTH(k, depth, ahead, {
         UNROLL for (int odd = 0; odd < 2; odd++) {
             vi weights[TILE_VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++) {
-                memcpy(&weights[v], (const char *)(b + (k * vectors + v) * LANES), sizeof(vi));
-                weights[v] = v_alternate_bytes(weights[v], odd);
-            }
+            UNROLL for (int v = 0; v < vectors; v++)
+                weights[v] = v_widen_bytes((const int8_t *)b + ((2 * k + odd) * vectors + v) * 2 * LANES);
             UNROLL for (int r = 0; r < rows; r++) {
                 int32_t pair;
                 memcpy(&pair, (const char *)a[r] + 2 * offset + 8 * k + 4 * odd, 4);

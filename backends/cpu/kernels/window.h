@@ -38,6 +38,7 @@ KERNEL index_t window_count(struct window_axis axis, index_t position) {
 KERNEL vf window_load(struct window s, const void *input, index_t at, int lanes, index_t turn) {
     if (s.group > 1) return v_swap_lanes(v_load_some((const float *)input + at, lanes), (int)(turn % s.group));
     if (s.element == ELEMENT_FLOAT) return v_load_some((const float *)input + at, lanes);
+    if (s.element == ELEMENT_INT16) return v_to_float(v_read_int16((const int16_t *)input + at, 1, lanes));
     const vi stored = s.element == ELEMENT_INT8 ? v_read_int8((const int8_t *)input + at, 1, lanes)
                                                 : v_read_uint8((const uint8_t *)input + at, 1, lanes);
     return v_to_float(stored - s.zero_point);

@@ -25,6 +25,7 @@ from ..ir.views import (
     FLOAT,
     INDEX,
     INT8,
+    INT16,
     UINT8,
     Array,
     Buffer,
@@ -66,6 +67,7 @@ class Builder(Visitor[Lowered]):
         self.steps: list[Step] = []
         self.source = ("", "")
         self.is_exact = False  # whether the last bit of the current op's results matters
+        self.counted_rows: dict[Operation, TensorView] = {}  # how many an op found, and then those
         self._packed: dict[tuple[object, ...], TensorView] = {}
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
@@ -100,9 +102,9 @@ class Builder(Visitor[Lowered]):
         return view
 
     def ordered(self, value: Value) -> TensorView:
-        """An operand of a kernel that only compares: float32, or bytes, which floats hold exactly."""
+        """An operand of a kernel that only compares: float32, or integers that floats hold exactly."""
         view = self.views[value]
-        return view if view.dtype in (INT8, UINT8) and 0 not in view.shape else self.floats(value)
+        return view if view.dtype in (INT8, UINT8, INT16) and 0 not in view.shape else self.floats(value)
 
     def converted(self, view: TensorView, dtype: DType) -> TensorView:
         """Converts integers to float32, or floats that hold whole numbers back."""

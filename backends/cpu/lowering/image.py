@@ -12,7 +12,7 @@ from ..ir import functions as f
 from ..ir.formula import Formula, apply
 from ..ir.views import DOUBLE, FLOAT, INDEX, Array, TensorView
 from .builder import NoKernelError
-from .layout import LayoutLowering, along
+from .layout import LayoutLowering, along, take
 
 _TAPS = {"linear": 2, "cubic": 4}
 _CELLS, _WEIGHTS = 0, 1
@@ -39,10 +39,10 @@ class ImageLowering(LayoutLowering):
             for tap in range(_TAPS[op.mode]):
                 cells = self.table(partial(_tap, settings, scale, _CELLS, tap), sizes, sizes[1], INDEX)
                 weights = self.table(partial(_tap, settings, scale, _WEIGHTS, tap), sizes, sizes[1], FLOAT)
-                taken = self.take(view, {axis: cells})
+                taken = take(self, view, {axis: cells})
                 operands += [taken, along(weights, axis, taken)]
             view = self.compute(_weighted_sum, *operands)
-        return self.take(view, nearest) if nearest else view
+        return take(self, view, nearest) if nearest else view
 
 
 def _weighted_sum(*cells_and_weights: Formula) -> Formula:

@@ -195,8 +195,6 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
     def _dot(self, a: TensorView, offsets: Sequence[Size], b: Array, kernel_type: DType) -> TensorView:
         filled = np.pad(b, [(0, 0)] * (b.ndim - 2) + [(0, -b.shape[-2] % 4), (0, 0)])
         fours = np.moveaxis(filled.reshape(len(b), -1, 4, b.shape[-1]), 2, 3)
-        if kernel_type == INT16:
-            fours = fours[..., [0, 2, 1, 3]]
         words = TensorView.constant(np.ascontiguousarray(fours).view(INT32)[..., 0])
         return self.multiply(
             replace(a, shape=(*a.shape[:-1], a.shape[-1] // 4)), offsets, words, int8_type=kernel_type

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from mir.symbolic.dim import Size, bounds, maximum, minimum
 
 from ..ir.formula import apply, load, lookup
 from ..ir.functions import CAST
-from ..ir.views import Array, TensorView, estimate, inverse
+from ..ir.views import Array, Shape, TensorView, estimate, inverse
 from .builder import Builder, NoKernelError
 
 
@@ -46,14 +47,16 @@ class LayoutLowering(Builder):
         return self.reshape(view, op.output.dims)
 
     def visit_Concat(self, op: ops.Concat) -> TensorView:
-        parts = [self.views[value] for value in op.values]
+        return self.concatenated([self.views[value] for value in op.values], op.axis, op.output.dims)
+
+    def concatenated(self, parts: Sequence[TensorView], axis: int, shape: Shape) -> TensorView:
         order = max(parts, key=lambda view: estimate(view.size)).memory_order()
-        result = TensorView.new(parts[0].dtype, op.output.dims, order)
+        result = TensorView.new(parts[0].dtype, shape, order)
         start: Size = 0
         for part in parts:
-            place = result.sliced(op.axis, start, part.shape[op.axis])
+            place = result.sliced(axis, start, part.shape[axis])
             self.assign(place, load(replace(part, shape=place.shape)))
-            start = start + part.shape[op.axis]
+            start = start + part.shape[axis]
         return result
 
     def visit_Split(self, op: ops.Split) -> list[TensorView]:
@@ -92,7 +95,7 @@ class LayoutLowering(Builder):
                 for axis, size in enumerate(view.shape)
                 if (before[axis], after[axis]) != (0, 0)
             }
-            return self.take(view, tables)
+            return take(self, view, tables)
 
         for axis, size in enumerate(view.shape):
             start = maximum(-before[axis], 0)
@@ -130,13 +133,14 @@ class LayoutLowering(Builder):
         (start,), (step,), (count,) = self.sizes(op.start), self.sizes(op.step), op.output.dims
         return self.table(_counted, (start, step, count), count, op.output.known_dtype)
 
-    def take(self, view: TensorView, tables: dict[int, TensorView]) -> TensorView:
-        """A new tensor that takes, along each of some axes, the positions in a vector."""
-        base = view
-        for axis, table in tables.items():
-            base = base.sliced(axis, 0, table.shape[0], 0)
-        moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
-        return self.assign(TensorView.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
+
+def take(b: Builder, view: TensorView, tables: dict[int, TensorView]) -> TensorView:
+    """A new tensor that takes, along each of some axes, the positions in a vector."""
+    base = view
+    for axis, table in tables.items():
+        base = base.sliced(axis, 0, table.shape[0], 0)
+    moves = [(load(along(table, axis, base)), view.strides[axis]) for axis, table in tables.items()]
+    return b.assign(TensorView.new(view.dtype, base.shape, view.memory_order()), lookup(base, *moves))
 
 
 def along(vector: TensorView, axis: int, like: TensorView) -> TensorView:

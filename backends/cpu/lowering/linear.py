@@ -166,7 +166,12 @@ class LinearLowering(Builder):
             "product",
             "product",
             fields,
-            (a, self.packed(b, tile.width)),
+            (
+                a,
+                self.packed_once(tiling.pack_pairs, b, tile.width)
+                if int8_type == INT16
+                else self.packed(b, tile.width),
+            ),
             tasks=across * down,
             scratch=partial_rows * tile.width,
             flops=flops,

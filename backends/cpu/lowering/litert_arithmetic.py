@@ -16,8 +16,9 @@ from mir.core.visitor import Visitor
 from mir.integer import fixed_point
 from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
 from mir.integer.rescaling import rescaling_of
+from mir.integer.resizing import is_plain_bilinear
 from mir.integer.tables import SoftmaxTable, unary_table
-from mir.symbolic.dim import ceil_div, product
+from mir.symbolic.dim import bounds, ceil_div, product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, apply
@@ -29,7 +30,10 @@ from .elementwise import cast
 from .hybrid import HybridLowering
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
-from .window import geometry
+from .litert_lstm import IntegerLstm
+from .litert_resize import resize_bilinear
+from .quantize import saturated
+from .window import Axes, geometry
 
 _MOST_EXACT_CELLS = 2**14
 """A float32 sum of this many bytes is exact, and their mean rounds to the right integer."""
@@ -72,7 +76,7 @@ class LitertArithmetic(Visitor[Lowered]):
     def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
         """`Multiplier.apply` on numbers no larger than `bound`. The result is within 2 ** 30."""
         left, right = np.maximum(multiplier.shift, 0), np.maximum(-multiplier.shift, 0)
-        if bound << int(left.max()) >= 2**30 or np.any(multiplier.mantissa < 0):
+        if bound << int(left.max()) > 2**30 or np.any(multiplier.mantissa < 0):
             parts = integers(multiplier.mantissa), integers(multiplier.shift)
             return self.plain.compute(lambda *operands: apply(f.WIDE_RESCALE, *operands), x, *parts)
         if left.any():
@@ -156,13 +160,34 @@ class LitertArithmetic(Visitor[Lowered]):
         return self._stored(chosen, op.output)
 
     def visit_Pad(self, op: ops.Pad | ops.Resize) -> Lowered:
-        """The plain kernels serve: Pad fills with the zero point, and Resize takes only the nearest cells."""
+        """The plain kernels serve for Pad, which fills with the zero point, and for the nearest cells."""
         scheme = op.output.quantization
         if not (scheme and scheme.is_per_tensor) or any(x.quantization != scheme for x in op.data_operands):
             raise NoKernelError("its operands and its result are quantized differently")
+        if isinstance(op, ops.Resize) and is_plain_bilinear(op) and op.region is None:
+            return resize_bilinear(self.plain, op)
         return self.plain.visit(op)
 
     visit_Resize = visit_Pad
+
+    def visit_Concat(self, op: ops.Concat) -> TensorView:
+        result = scaling_of(op.output)
+
+        def rescaled(value: Value) -> TensorView:
+            if value.quantization == op.output.quantization:
+                return self.views[value]
+            source = scaling_of(value)
+            scale = source.scale * (1 / result.scale)
+
+            def stored(x: Formula) -> Formula:
+                real = apply(
+                    f.ADD, apply(f.MUL, cast(x, FLOAT), float(scale)), float(-source.zero_point * scale)
+                )
+                return saturated(apply(f.ADD, apply(f.ROUND_AWAY, real), result.zero_point), result.dtype)
+
+            return self.plain.compute(stored, self.views[value])
+
+        return self.plain.concatenated(list(map(rescaled, op.values)), op.axis, op.output.dims)
 
     def _weights(
         self, weight: Value, bias: Value | None, axis: int
@@ -179,17 +204,27 @@ class LitertArithmetic(Visitor[Lowered]):
             raise NoKernelError("its sums could overflow 32 bits")
         return data, scheme, offsets, bound
 
+    def _as_convolution(
+        self, op: ops.Convolution, x: TensorView, weight: Array
+    ) -> tuple[TensorView, Array, Axes]:
+        """The operands and the axes of a plain convolution that gives the op's sums."""
+        axes = geometry(op, x, weight.shape[2:])
+        if not isinstance(op, ops.DeConv):
+            return x, weight, axes
+        if op.groups > 1:
+            raise NoKernelError("its C kernel takes no groups")
+        x, axes = self.plain.with_gaps(x, scaling_of(op.x).zero_point, axes)
+        return x, np.flip(weight.swapaxes(0, 1), tuple(range(2, weight.ndim))), axes
+
+    def visit_IntegerLSTM(self, op: ops.IntegerLSTM) -> Lowered:
+        return IntegerLstm(self.plain, op).lower()
+
     def visit_Convolution(self, op: ops.Convolution) -> TensorView:
         if isinstance(op, ops.Conv) and op.x.quantization is None:
             return HybridLowering(self.plain).convolution(op)
         source, x = self._scaling(op.x), channels_last(op, self.views[op.x])
         weight, scheme, bias, bound = self._weights(op.weight, op.bias, int(isinstance(op, ops.DeConv)))
-        axes = geometry(op, x, weight.shape[2:])
-        if isinstance(op, ops.DeConv):
-            if op.groups > 1:
-                raise NoKernelError("its C kernel takes no groups")
-            x, axes = self.plain.with_gaps(x, source.zero_point, axes)
-            weight = np.flip(weight.swapaxes(0, 1), tuple(range(2, weight.ndim)))
+        x, weight, axes = self._as_convolution(op, x, weight)
         sums = self.plain.int8_convolution(
             x, integers(source.zero_point), weight, np.array(scheme.zero_point), bias, axes, op.groups
         )
@@ -215,8 +250,15 @@ class LitertArithmetic(Visitor[Lowered]):
 
     def visit_MatMul(self, op: ops.MatMul) -> TensorView:
         source = self._scaling(op.a)
-        if op.b.rank != 2:
-            raise NoKernelError("its C kernel takes one matrix of weights")
+        if op.b.rank != 2 or self.views[op.b].array() is None:
+            zeros = integers(source.zero_point), integers(self._scaling(op.b).zero_point)
+            sums = self.plain.batched_int8_matmul(
+                self.views[op.a], zeros[0], self.views[op.b], zeros[1], op.output.dims
+            )
+            bound = 255**2 * int(min(bounds(op.a.dims[-1])[1], 2**15))
+            return self._stored(
+                self._rescaled(sums, Multiplier.of(rescaling_of(op).factors), bound), op.output
+            )
         weight, scheme, _, bound = self._weights(op.b, None, 1)
         sums = self.plain.int8_matmul(
             self.views[op.a], integers(source.zero_point), weight, np.array(scheme.zero_point)

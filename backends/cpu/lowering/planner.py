@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -20,11 +21,11 @@ from mir.symbolic.dim import Dim, Size, evaluate, product
 
 from ..ir.fusion import fuse
 from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
-from ..ir.steps import Step
 from ..ir.target import Target
 from ..ir.views import C_TYPES, Array, Buffer, TensorView, estimate, symbols_of
 from .builder import NoKernelError
 from .caches import Growth, find_growths, with_room
+from .control import ControlLowering
 from .expansion import computes_on_halves, expansion_of
 from .packed import PackedLowering, is_narrow_weight, packed_operand
 from .visitor import Lowering, is_quantized
@@ -62,7 +63,7 @@ def _needed(graph: Graph) -> list[Operation]:
 
 
 def _fused(
-    items: Sequence[list[Step] | Interpreted], outputs: Sequence[Storage]
+    items: Sequence[Compiled | Interpreted], outputs: Sequence[Storage]
 ) -> tuple[Compiled | Interpreted, ...]:
     read_later = {place.buffer for place in outputs}
     fused: list[Compiled | Interpreted] = []
@@ -70,9 +71,11 @@ def _fused(
         if isinstance(item, Interpreted):
             read_later.update(place.buffer for place in item.operands)
             fused.append(item)
-        elif steps := fuse(item, read_later):
+            continue
+        read_later.update([item.count[1].buffer] if item.count else [])
+        if steps := fuse(item.steps, read_later):
             live_out = {step.target.buffer for step in steps if step.target} & read_later
-            fused.append(Compiled(steps, live_out))
+            fused.append(Compiled(steps, live_out, item.count))
             read_later.update(buffer for step in steps for buffer in step.reads())
     return tuple(reversed(fused))
 
@@ -96,7 +99,9 @@ class _Planner:
         self.grown: dict[Buffer, Growth] = {}
         self.opaque: dict[Value, Opaque] = {}
         self.bound = bound
-        self.items: list[list[Step] | Interpreted] = []
+        self.items: list[Compiled | Interpreted] = []
+        self.control = ControlLowering(self.lowering, self._inlined)
+        self.nesting = 0  # of the subgraphs that are being inlined
         self.received: set[Buffer] = set()
         self.delivered: set[Buffer] = set()
 
@@ -104,12 +109,7 @@ class _Planner:
         """`constants` are inputs that are known already: the weights that a subgraph captures."""
         self.views.update(constants)
         inputs = tuple(constants.get(value) or self.receive(value) for value in graph.inputs)
-        for op in _needed(graph):
-            if is_narrow_weight(op):
-                self.waiting.add(op.output)
-            else:
-                self.add(op)
-        self._add_waiting(graph.outputs)
+        self._add_all(graph)
         outputs = tuple(self.deliver(value) for value in graph.outputs)
         self.close_run()
         caches = tuple(
@@ -117,6 +117,41 @@ class _Planner:
             for each in self.grown.values()
         )
         return Plan(graph, inputs, _fused(self.items, outputs), outputs, caches)
+
+    def _add_all(self, graph: Graph) -> None:
+        for op in _needed(graph):
+            if is_narrow_weight(op):
+                self.waiting.add(op.output)
+            else:
+                self.add(op)
+        self._add_waiting(graph.outputs)
+
+    def _inlined(self, graph: Graph, operands: Sequence[TensorView]) -> list[TensorView]:
+        """The results of a subgraph whose steps join the current run. All of its ops must compile."""
+        for value, view in zip(graph.inputs, operands, strict=True):
+            if not self._is_plain(value) or (value.dtype, value.rank) != (view.dtype, view.rank):
+                raise NoKernelError("the shapes in its subgraph depend on data")
+            self.views[value] = replace(view, shape=value.dims)
+        self.nesting += 1
+        try:
+            self._add_all(graph)
+        finally:
+            self.nesting -= 1
+        return [self.views[value] for value in graph.outputs]
+
+    def _count(self, op: Operation) -> None:
+        """Where the op's data decides one size of its results, finds that and ends the run."""
+        sizes = {
+            size for value in op.outputs for size in value.shape or () if not symbols_of([size]) <= self.bound
+        }
+        if len(sizes) != 1 or self.nesting or self.lowering.target.exported:
+            return
+        if isinstance(size := sizes.pop(), Dim) and size.name and all(x in self.views for x in op.inputs):
+            with contextlib.suppress(NoKernelError):
+                with self.lowering.attempt():
+                    count = self.lowering.count_of(op)
+                self.close_run((size.name, count))
+                self.bound.add(size.name)
 
     def place(self, value: Value) -> Storage:
         return self.views.get(value) or self.opaque[value]
@@ -145,8 +180,8 @@ class _Planner:
         self.delivered.add(view.buffer)
         return view
 
-    def close_run(self) -> None:
-        self.items.append(self.lowering.steps)
+    def close_run(self, count: tuple[str, TensorView] | None = None) -> None:
+        self.items.append(Compiled(self.lowering.steps, (), count))
         self.lowering.steps = []
 
     def _add_waiting(self, values: Sequence[Value]) -> None:
@@ -173,10 +208,13 @@ class _Planner:
             return
         self._add_waiting(op.inputs)
         self.lowering.source = (op.type_name, op.name or op.output.name)
+        self._count(op)
         try:
             with self.lowering.exactly(op.computes_in_floats or op.outputs[0] in self.sensitive):
                 self._compile(op, depth=0)
         except NoKernelError as reason:
+            if self.nesting:
+                raise
             self._interpret(op, str(reason))
 
     def _compile(self, op: Operation, depth: int) -> None:
@@ -265,6 +303,9 @@ class _Planner:
             return None  # it may lie in a branch that is never taken
 
     def _lowered(self, op: Operation) -> Sequence[TensorView]:
+        if isinstance(op, ops.ControlFlow) and not self.lowering.target.exported:
+            self._check_types(op, op.inputs + op.outputs)
+            return self.control.lower(op)
         if not Lowering.handles(type(op)) and not is_quantized(op):
             raise NoKernelError("it has no C kernel")
         self._check_types(op, op.inputs + op.outputs)

@@ -74,7 +74,7 @@ def for_int8(target: Target) -> Target:
     if target.unsigned_dot or target.signed_dot:
         return target
     return replace(
-        target, registers=target.registers - 2 if widens_bytes(target) else target.registers * 3 // 4 - 1
+        target, registers=target.registers - 1 if widens_bytes(target) else target.registers * 3 // 4 - 1
     )
 
 
@@ -178,6 +178,14 @@ def pack_panels(weights: Array, width: int) -> Array:
         packed[:, panel, ..., : part.shape[-1]] = part
         packed[:, panel, ..., part.shape[-1] :] = 0
     return packed if packed.dtype == FLOAT else packed.view(np.int8)  # words of four bytes
+
+
+def pack_pairs(words: Array, width: int) -> Array:
+    """As `pack_panels`, but each row of words of four bytes becomes two rows of pairs."""
+    packed = pack_panels(words, width)
+    pairs = packed.view(np.int16).reshape(-1, width, 2)
+    pairs.reshape(-1, 2, width)[...] = pairs.swapaxes(1, 2).copy()
+    return packed
 
 
 def pack_winograd(weights: Array, edge: int, width: int) -> Array:

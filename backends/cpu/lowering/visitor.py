@@ -12,10 +12,11 @@ from .caches import CacheLowering
 from .conv_integer import ConvIntegerLowering
 from .elementwise import ElementwiseLowering
 from .image import ImageLowering
-from .indexing import IndexingLowering
 from .litert_arithmetic import LitertArithmetic
+from .litert_int16 import Int16Arithmetic, has_int16
 from .onnx_arithmetic import OnnxArithmetic
 from .recurrent import RecurrentLowering
+from .selection import SelectionLowering
 from .tables import TableLowering
 
 
@@ -30,8 +31,8 @@ class Lowering(
     ConvIntegerLowering,
     ElementwiseLowering,
     ImageLowering,
-    IndexingLowering,
     RecurrentLowering,
+    SelectionLowering,
 ):
     """Every op that has a C kernel. The families take different ops, so their order does not matter."""
 
@@ -50,4 +51,6 @@ class Lowering(
         if (looked_up := self._tables.lower(op)) is not None:
             return looked_up
         with self.exactly():
-            return (OnnxArithmetic if op.computes_in_floats else LitertArithmetic)(self).lower(op)
+            if op.computes_in_floats:
+                return OnnxArithmetic(self).lower(op)
+            return (Int16Arithmetic if has_int16(op) else LitertArithmetic)(self).lower(op)

@@ -17,8 +17,9 @@ from mir.symbolic.constraints.constraint_set import ConstraintSet
 from mir.symbolic.dim import Dim, bounds, symbols_in
 
 from ..ir.plan import ROOM_NAME, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
-from ..ir.views import Buffer, TensorView
+from ..ir.views import Array, Buffer, TensorView
 from .control import run_control
+from .repeat import MOST_BYTES, Repeat
 from .stage import Call, FallbackError, Sizes, Stage
 
 _REMEMBERED_SIZES = 128
@@ -67,6 +68,7 @@ class Executable:
             Stage(item.steps, item.live_out) if isinstance(item, Compiled) else _InterpretedOp.of(item)
             for item in plan.items
         ]
+        self._counts = [item.count if isinstance(item, Compiled) else None for item in plan.items]
         self._computed = {
             buffer for item in self._items if isinstance(item, Stage) for buffer in item.results
         }
@@ -112,9 +114,13 @@ class Executable:
         arrays = held | {
             p.buffer: _stored(p, x, sizes) for p, x in zip(self._inputs, inputs) if p.buffer not in held
         }
-        for item, dead in zip(self._items, self._dead_after):
+        for item, count, dead in zip(self._items, self._counts, self._dead_after):
             if isinstance(item, Stage):
                 item.run(call, sizes, arrays)
+                if count is not None:
+                    if (size := int(_read(count[1], arrays, sizes))) < 0:
+                        raise FallbackError("a size is negative")
+                    sizes = self._sizes((*sizes.symbols.items(), (count[0], size)))
             else:
                 results = self._evaluate(item, call, sizes, [_read(p, arrays, sizes) for p in item.operands])
                 if item.finds_sizes:
@@ -125,6 +131,23 @@ class Executable:
             for buffer in dead:
                 arrays.pop(buffer, None)
         return [None if p.buffer in held else self._result(p, arrays, sizes) for p in self._outputs]
+
+    def repeat(
+        self, call: Call, inputs: Mapping[str, Array], symbols: Mapping[str, int], outputs: Sequence[str]
+    ) -> Repeat | None:
+        """For inputs like these, if it is a single small stage. The call's workspace must be its own."""
+        sizes, places = self._sizes(tuple(symbols.items())), self._inputs + self._outputs
+        if len(self._items) != 1 or not isinstance(stage := self._items[0], Stage) or self._counts[0]:
+            return None
+        if any(isinstance(place, Opaque) for place in places):
+            return None
+        if stage.bytes_used(sizes) + sum(array.nbytes for array in inputs.values()) > MOST_BYTES:
+            return None
+        arrays = {p.buffer: _stored(p, x.copy(), sizes) for p, x in zip(self._inputs, inputs.values())}
+        given = list(zip(inputs, arrays.values(), strict=True))
+        arguments = stage.arguments(call, sizes, arrays)
+        results = [(name, _read(place, arrays, sizes)) for name, place in zip(outputs, self._outputs)]
+        return Repeat(call, arguments, given, results, (self, sizes, arrays))
 
     def _result(self, place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
         content = _read(place, arrays, sizes)

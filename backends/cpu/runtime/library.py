@@ -48,17 +48,18 @@ def build(toolchain: Toolchain, codes: Iterable[StepCode]) -> tuple[Build, dict[
     distinct = list({code.text: code for code in codes}.values())
     count = min(-(-len(distinct) // _STEPS_IN_A_PART), _MOST_PARTS)
     parts = [distinct[at::count] for at in range(count)]
-    sources = [_source(at, part) for at, part in enumerate(parts)]
+    sources = [source_of(at, part) for at, part in enumerate(parts)]
     built = Build(library_key(toolchain, sources), tuple(map(len, parts)))
     numbers = {code.text: at for at, code in enumerate(code for part in parts for code in part)}
     return built, numbers, (built.addresses(load_library(toolchain, sources)) if parts else None) or []
 
 
-def _source(part: int, codes: Sequence[StepCode]) -> str:
+def source_of(part: int, codes: Sequence[StepCode]) -> str:
     headers = header_text(sorted({name for code in codes for name in code.headers}))
     functions = [code.text.replace("@", str(at)) for at, code in enumerate(codes)]
     names = ", ".join(f"step_{at}" for at in range(len(codes)))
-    return "\n".join([headers, *functions, f"step_fn *const steps_{part}[] = {{{names}}};\n"])
+    exported = "#ifdef _WIN32\n__declspec(dllexport)\n#endif"
+    return "\n".join([headers, *functions, exported, f"step_fn *const steps_{part}[] = {{{names}}};\n"])
 
 
 class Runtime:
@@ -66,24 +67,22 @@ class Runtime:
 
     def __init__(self, toolchain: Toolchain) -> None:
         library = load_library(toolchain, [header_text(["runtime.c"])])
-        pointer, size = ctypes.c_void_p, ctypes.c_ssize_t
-        self.run = library.mir_run
-        self.run.argtypes = [pointer, pointer, size, pointer, pointer, pointer, size, pointer, pointer]
+        self.run = library.mir_run  # its arguments come as C types already, which is quicker
         self._new_pool = library.mir_pool
-        self._new_pool.restype = pointer
+        self._new_pool.restype = ctypes.c_void_p
         self._forget_pools()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_pools)  # a child inherits no threads
 
     def _forget_pools(self) -> None:
-        self._pools: dict[int, int | None] = {1: None}
+        self._pools: dict[int, ctypes.c_void_p | None] = {1: None}
         self._lock = threading.Lock()
 
-    def pool(self, threads: int) -> int | None:
+    def pool(self, threads: int) -> ctypes.c_void_p | None:
         if threads not in self._pools:
             with self._lock:
                 if threads not in self._pools:
-                    self._pools[threads] = self._new_pool(threads)
+                    self._pools[threads] = ctypes.c_void_p(self._new_pool(threads))
         return self._pools[threads]
 
 

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,12 @@ class Sizes:
         if buffer not in self._derived:
             assert buffer.derive is not None
             # If two threads get here, both must end with the same array: layouts hold its address.
-            self._derived.setdefault(buffer, np.ascontiguousarray(buffer.derive(self.symbols), buffer.dtype))
+            try:
+                with np.errstate(all="ignore"):
+                    contents = np.ascontiguousarray(buffer.derive(self.symbols), buffer.dtype)
+            except (ArithmeticError, ValueError, IndexError):  # in a branch that these sizes do not suit
+                raise FallbackError("a table of positions cannot be made at these sizes") from None
+            self._derived.setdefault(buffer, contents)
         return self._derived[buffer]
 
 
@@ -149,6 +154,8 @@ class Stage:
     def __init__(self, steps: Sequence[Step], live_out: Collection[Buffer]) -> None:
         self.steps = [_summary(step) for step in steps]
         self._scratch_sizes = [step.kernel.scratch for step in steps if step.kernel]
+        labels = {step.label: at for at, step in enumerate(steps)}
+        self._jumps = [labels[step.jump] - at if step.jump else 0 for at, step in enumerate(steps)]
         self.codes = [emit(step) for step in steps]
         self._slots = [buffer for code in self.codes for buffer in code.buffers]
         written = dict.fromkeys(step.target.buffer for step in steps if step.target)
@@ -171,7 +178,9 @@ class Stage:
         codes, self.codes = self.codes, []
         first_slots = itertools.accumulate((len(code.buffers) for code in codes), initial=0)
         first_sizes = itertools.accumulate((len(code.sizes) for code in codes), initial=0)
-        self._places = list(zip((numbers[code.text] for code in codes), first_slots, first_sizes))
+        self._places = list(
+            zip((numbers[code.text] for code in codes), first_slots, first_sizes, self._jumps)
+        )
         self._tasks = self._numbered(code.tasks for code in codes)
         self._arguments = self._numbered(size for code in codes for size in code.sizes)
         self._scratch = self._numbered(self._scratch_sizes)
@@ -211,9 +220,17 @@ class Stage:
                 passed.append((buffer, slots))
         return _Table((ctypes.c_size_t * len(addresses)).from_buffer_copy(addresses.data), passed)
 
-    def run(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> None:
-        """Reads what it needs from `arrays`, and adds its results."""
-        layout = sizes.layouts.get(self) or sizes.layouts.setdefault(self, self._lay_out(sizes))
+    def _layout(self, sizes: Sizes) -> _Layout:
+        return sizes.layouts.get(self) or sizes.layouts.setdefault(self, self._lay_out(sizes))
+
+    def bytes_used(self, sizes: Sizes) -> int:
+        """By its arena and the arrays that it is passed."""
+        layout = self._layout(sizes)
+        return layout.placement.arena_bytes + sum(layout.values[self._bytes[each]] for each in self.passed)
+
+    def arguments(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> tuple[Any, ...]:
+        """Those of mir_run after the pool. It finds its operands in `arrays`, and adds its results there."""
+        layout = self._layout(sizes)
         placement = layout.placement
         arena = call.workspace.reserve(placement.arena_bytes + 4 * layout.scratch_floats * call.threads)
         known = (call.held or placement).tables
@@ -232,17 +249,22 @@ class Stage:
             for slot in slots:
                 pointers[slot] = address
         seconds = None if call.timings is None else (ctypes.c_double * len(self.steps))()
-        tables = layout.steps, len(self.steps), pointers, layout.sizes
-        pool, scratch = call.runtime.pool(call.threads), arena + placement.arena_bytes
-        cursor, status = (ctypes.c_uint64 * (1 + call.threads))(), PAUSED
-        while status == PAUSED:  # Python handles signals between the calls
-            status = call.runtime.run(pool, *tables, scratch, layout.scratch_floats, seconds, cursor)
+        tables = layout.steps, ctypes.c_ssize_t(len(self.steps)), pointers, layout.sizes
+        scratch = ctypes.c_void_p(arena + placement.arena_bytes), ctypes.c_ssize_t(layout.scratch_floats)
+        return *tables, *scratch, seconds, (ctypes.c_uint64 * (1 + call.threads))()
+
+    def run(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> None:
+        """Reads what it needs from `arrays`, and adds its results."""
+        *_, seconds, cursor = arguments = self.arguments(call, sizes, arrays)
+        while (status := call.runtime.run(call.runtime.pool(call.threads), *arguments)) == PAUSED:
+            pass  # Python handles signals between the calls
         if status == FAILED:
-            raise FallbackError(
-                "an index, a divisor or an integer sum is out of range", self.steps[cursor[0]]
-            )
+            step, reason = self.steps[cursor[0]], "an index, a divisor, a sum or a count is out of range"
+            is_empty = any(sizes(size) <= 0 for shape in step.operand_shapes for size in shape)
+            raise FallbackError(f"an operand of {step.sources[0][0]} is empty" if is_empty else reason, step)
         if call.timings is not None:
-            call.timings.extend(_timing(step, taken, sizes) for step, taken in zip(self.steps, seconds or ()))
+            ran = ((step, taken) for step, taken in zip(self.steps, seconds) if taken or not any(self._jumps))
+            call.timings.extend(_timing(step, taken, sizes) for step, taken in ran)
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
         """The tables for these sizes. It must be quick: a decoder meets new sizes on every call."""
@@ -250,13 +272,13 @@ class Stage:
         if max(map(abs, found), default=0) > MAX_DIM:
             raise FallbackError("a size is too large")
         values = np.array(found, np.intp)
-        tasks = values[self._tasks]
+        tasks = values[self._tasks].clip(0)
         if max(found[at] for at in self._byte_counts) > MAX_TENSOR_BYTES or tasks.max() > MOST_TASKS:
             raise FallbackError("a tensor is too large")
         if empty := [steps for number, steps in self._extents.items() if found[number] <= 0]:
             idle = [at for targets, _ in empty for at in targets]
             for at in {at for _, operands in empty for at in operands}.difference(idle):
-                raise FallbackError(f"an operand of {self.steps[at].sources[0][0]} is empty", self.steps[at])
+                tasks[at] = -1  # it fails if it is reached, which a branch may never be
             tasks[idle] = 0
         steps = self._steps.copy()
         steps[:, -1] = tasks
@@ -286,7 +308,7 @@ class Stage:
 def _rounded_up(byte_count: int) -> int:
     """By at most a sixteenth, if it is large."""
     unit = max(1 << byte_count.bit_length() >> 5, _LEAST_ROUNDING)
-    return -(-byte_count // unit) * unit
+    return -(-max(byte_count, 0) // unit) * unit
 
 
 def _summary(step: Step) -> StepSummary:

@@ -20,10 +20,10 @@ from mir.base.progress import progress
 
 from ..ir.target import Target
 
-_FLAGS = ("-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC")
+FLAGS = ("-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC")
 # These follow the user's flags, and undo fast-math in all its forms. Contraction into fused
 # multiply-adds is the only liberty taken with floats. Integers wrap.
-_ARITHMETIC = (
+ARITHMETIC = (
     *("-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fwrapv"),
 )
@@ -88,7 +88,11 @@ def _zig() -> str | None:
 
 def _words(variable: str) -> tuple[str, ...] | None:
     try:
-        return tuple(shlex.split(os.environ[variable])) if variable in os.environ else None
+        return (
+            tuple(shlex.split(os.environ[variable], posix=os.name != "nt"))
+            if variable in os.environ
+            else None
+        )
     except ValueError as error:
         raise MirError(f"The variable {variable} cannot be split into words: {error}.") from None
 
@@ -97,9 +101,9 @@ def _words(variable: str) -> tuple[str, ...] | None:
 def _probe(compiler: tuple[str, ...], chosen_flags: tuple[str, ...] | None) -> Toolchain:
     for flags in _NATIVE if chosen_flags is None else (chosen_flags,):
         # No later flag stops -Ofast from linking code that flushes subnormals in the whole process.
-        given = ("-O3" if word == "-Ofast" else word for word in (*compiler, *_FLAGS, *flags))
-        command = (*given, *_ARITHMETIC)
-        result = _call([*command, "-dM", "-E", "-x", "c", os.devnull])
+        given = ("-O3" if word == "-Ofast" else word for word in (*compiler, *FLAGS, *flags))
+        command = (*given, *ARITHMETIC)
+        result = _call([*command, "-dM", "-E", "-xc", "-"])
         if result.returncode == 0:
             macros = sorted(result.stdout.splitlines())
             names = {line.split()[1] for line in macros if line.startswith("#define ")}

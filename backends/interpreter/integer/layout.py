@@ -11,12 +11,11 @@ from mir.core.types import Array
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 from mir.integer.fixed_point import round_half_away, scaling_of, shift_right
+from mir.integer.resizing import FRACTION_BITS, bilinear_taps, is_plain_bilinear
 
 from ..layout import LayoutKernels
 from ..numerics import along_axis, integers
 from ..resize import resize
-
-_FRACTION_BITS = 10
 
 
 class QuantizedLayoutKernels(Visitor[Any]):
@@ -35,11 +34,9 @@ class QuantizedLayoutKernels(Visitor[Any]):
             op.reject("can resize a quantized tensor only as a whole, under one quantization.")
         if op.mode == "nearest":
             return resize(op, x, target)
-        is_plain = op.mode == "linear" and not op.antialias and op.aspect_ratio == "stretch"
-        is_known = op.coordinates in ("asymmetric", "half_pixel", "align_corners")
-        if not (is_plain and is_known and len(op.axes) == 2 and target.dtype.kind == "i"):
+        if not is_plain_bilinear(op):
             op.reject("has no kernel for quantized tensors in this mode. Run the `dequantize` pass first.")
-        return (_bilinear_in_floats if x.dtype == np.uint8 else _bilinear)(op, x, integers(target))
+        return _bilinear(op, x, integers(target))
 
 
 def _rescaled(value: Value, part: Array, output: Value) -> Array:
@@ -50,37 +47,21 @@ def _rescaled(value: Value, part: Array, output: Value) -> Array:
     return result.store(round_half_away(part.astype(np.float32) * scale + -source.zero_point * scale))
 
 
-def _ratio(op: ops.Resize, old: int, new: int) -> tuple[int, int]:
-    return (old - 1, new - 1) if op.coordinates == "align_corners" and new > 1 else (old, max(new, 1))
-
-
 def _bilinear(op: ops.Resize, x: Array, sizes: list[int]) -> Array:
-    one, total = 1 << _FRACTION_BITS, x.astype(np.int64)
-    for axis, new in zip(op.axes, sizes, strict=True):
-        span, steps = _ratio(op, x.shape[axis], new)
-        step = (one * span + steps // 2) // steps
-        places = np.arange(new) * step + (step // 2 - one // 2 if op.coordinates == "half_pixel" else 0)
-        low, high = places // one, -(-places // one)
-        weight = along_axis(places - low * one, axis, x.ndim)
-        total = (
-            total.take(low, axis, mode="clip") * (one - weight) + total.take(high, axis, mode="clip") * weight
+    """For uint8, the order of the float32 products and sums decides ties."""
+    in_floats = x.dtype == np.uint8
+    neighbours = [
+        [
+            (cells, along_axis(weights, axis, x.ndim))
+            for cells, weights in bilinear_taps(op.coordinates, in_floats, x.shape[axis], new)
+        ]
+        for axis, new in zip(op.axes, sizes, strict=True)
+    ]
+    total = np.asarray(
+        sum(
+            x.take(rows, op.axes[0]).take(columns, op.axes[1]) * down * across
+            for columns, across in neighbours[1]
+            for rows, down in neighbours[0]
         )
-    return shift_right(total, 2 * _FRACTION_BITS).astype(x.dtype)
-
-
-def _bilinear_in_floats(op: ops.Resize, x: Array, sizes: list[int]) -> Array:
-    """The order of the float32 products and sums decides ties."""
-    neighbours = []
-    for axis, new in zip(op.axes, sizes, strict=True):
-        span, steps = _ratio(op, x.shape[axis], new)
-        offset = 0.5 if op.coordinates == "half_pixel" else 0
-        places = (np.arange(new, dtype=np.float32) + offset) * (np.float32(span) / np.float32(steps)) - offset
-        low = np.maximum(np.floor(places), 0)
-        weight = along_axis(places - low, axis, x.ndim)
-        neighbours.append([(low.astype(np.intp), 1 - weight), (np.ceil(places).astype(np.intp), weight)])
-    total = sum(
-        x.take(rows, op.axes[0], mode="clip").take(columns, op.axes[1], mode="clip") * down * across
-        for columns, across in neighbours[1]
-        for rows, down in neighbours[0]
     )
-    return np.asarray(total + 0.5).astype(x.dtype)
+    return (total + 0.5 if in_floats else shift_right(total, 2 * FRACTION_BITS)).astype(x.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from mir import ops
 from mir.core.types import Array
 from mir.core.visitor import Visitor
 from mir.integer.fixed_point import Multiplier, scaling_of, shift_right
-from mir.integer.functions import inverse_sqrt, logistic, saturate, tanh
-from mir.integer.lstm import LstmScaling, least_variance, row_scales
-from mir.integer.sigmoid import TablePosition, table_sigmoid, table_tanh
+from mir.integer.functions import inverse_sqrt, saturate
+from mir.integer.lstm import LstmScaling, activation_table, least_variance, row_scales
 
 from ..numerics import divide, matmul
 
@@ -38,16 +36,6 @@ class RecurrentKernels(Visitor[Any]):
         return history, hidden, cell.astype(np.int16)
 
 
-@functools.cache
-def _activation_table(is_tanh: bool, integer_bits: int, is_micro: bool) -> Array:
-    """Indexed by an int16, whose negative values count from the end."""
-    inputs = np.arange(1 << 16).astype(np.int16).astype(np.int64)
-    if is_micro:
-        position = TablePosition(3 << max(integer_bits - 3, 0), max(3 - integer_bits, 0))
-        return (table_tanh if is_tanh else table_sigmoid)(position.apply(inputs))
-    return (tanh if is_tanh else logistic)(inputs, integer_bits, 16)
-
-
 class _Step:
     """One time step. What does not change between steps is worked out once."""
 
@@ -66,7 +54,7 @@ class _Step:
         forget = self._gate(sums, _FORGET, cell)
         admit = 32767 - forget if self.op.couple_gates else self._gate(sums, _INPUT, cell)
         cell = self._next_cell(forget * cell, admit * self._gate(sums, _CELL, cell))
-        squashed = _activation_table(True, scaling.cell_bits, scaling.is_micro)[cell]
+        squashed = activation_table(True, scaling.cell_bits, scaling.is_micro)[cell]
         return self._output(scaling.to_hidden.apply(self._gate(sums, _OUTPUT, cell) * squashed)), cell
 
     def _next_cell(self, kept: Array, update: Array) -> Array:
@@ -86,7 +74,7 @@ class _Step:
         if "norm" in self.extras:
             scales = row_scales(self.scaling.extras["norm"])[rows]
             total = _normalized(total, self.extras["norm"][rows], scales, self.bias[gate])
-        activated: Array = _activation_table(gate == _CELL, 3, self.scaling.is_micro)[total]
+        activated: Array = activation_table(gate == _CELL, 3, self.scaling.is_micro)[total]
         return activated
 
     def _output(self, steps: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from mir.base.errors import MirError
+from mir.base.mapping import map_file
 from mir.graph.graph import Graph
 from mir.passes.io_layout import with_io_layout
 from mir.runtime.sample_sizes import sample_sizes
@@ -29,7 +30,7 @@ def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
 
 
 def count_operators(path: Path) -> int:
-    return Model(path).operator_count
+    return Model(map_file(path)).operator_count
 
 
 def _example_sizes(graph: Graph) -> dict[str, int]:

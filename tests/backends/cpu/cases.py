@@ -179,7 +179,7 @@ def recurrent(c):
     c.check(*c.RNN(*operands(1, 1), direction="reverse"))
 
 
-def _integer_layer(c, name, x, shape, *, per_channel, zero_point=0, **attributes):
+def integer_layer(c, name, x, shape, *, per_channel, zero_point=0, **attributes):
     outputs, dtype = shape[0], x.dtype
     scales = c.rng.uniform(0.002, 0.004, outputs if per_channel else 1).astype(np.float32)
     scheme = Quantization(dtype, scales, [zero_point] * len(scales), 0 if per_channel else None)
@@ -192,8 +192,8 @@ def _integer_layer(c, name, x, shape, *, per_channel, zero_point=0, **attributes
 def quantized(c):
     last = {"data_format": "NHWC", "padding": "same_upper"}
     x, old = c.quantized(2, 9, 7, 5), c.quantized(1, 6, 5, 8, dtype="uint8", zero_point=131)
-    y = _integer_layer(c, "Conv2D", x, (21, 5, 3, 2), per_channel=True, strides=(2, 1), **last)
-    y = _integer_layer(
+    y = integer_layer(c, "Conv2D", x, (21, 5, 3, 2), per_channel=True, strides=(2, 1), **last)
+    y = integer_layer(
         c,
         "Conv2D",
         c.Relu(y, quantization=y.quantization),
@@ -202,11 +202,11 @@ def quantized(c):
         groups=21,
         **last,
     )
-    c.check(y, _integer_layer(c, "Conv2D", old, (7, 8, 2, 2), per_channel=False, zero_point=125, **last))
+    c.check(y, integer_layer(c, "Conv2D", old, (7, 8, 2, 2), per_channel=False, zero_point=125, **last))
     for channels, width in ((1, 4), (3, 3), (2, 1)):  # runs that are no whole fours
         thin = c.quantized(1, 7, 6, channels)
         c.check(
-            _integer_layer(
+            integer_layer(
                 c, "Conv2D", thin, (9, channels, 2, width), per_channel=True, strides=(1, 3), **last
             )
         )
@@ -214,8 +214,8 @@ def quantized(c):
         data=c.rng.integers(-127, 128, (5, 3, 3, 4), np.int8), quantization=Quantization("int8", 0.003, 0)
     )
     c.check(c.DeConv2D(x, spreading, strides=(2, 3), quantization=Quantization("int8", 0.1, 4), **last))
-    c.check(_integer_layer(c, "FullyConnected", x, (18, 5), per_channel=True))
-    logit = _integer_layer(c, "FullyConnected", c.quantized(1, 40), (1, 40), per_channel=False)
+    c.check(integer_layer(c, "FullyConnected", x, (18, 5), per_channel=True))
+    logit = integer_layer(c, "FullyConnected", c.quantized(1, 40), (1, 40), per_channel=False)
     c.check(c.Sigmoid(logit, quantization=Quantization("int8", 1 / 256, -128)))
     other, result = c.quantized(7, 1, scale=0.11, zero_point=-20), Quantization("int8", 0.09, 5)
     c.check(

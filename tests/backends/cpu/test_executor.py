@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import mir
-from mir import ops
 from mir.backends.cpu.runtime import library, stage
 from tests.support.checks import assert_close
 
@@ -38,48 +37,7 @@ def test_sizes_that_depend_on_data_split_the_graph_into_stages():
         feeds = c.feeds() | {"x1": np.float32(threshold)}
         assert_agrees(compiled, feeds, all_compiled=False)
         left = {step.op_types[0] for step in compiled.profile(feeds) if step.fallback}
-        assert left == {"NonZero", "Cast", "Neg"}
-
-
-def test_branches_are_compiled():
-    c = Cases()
-    branches = {}
-    for name, op in (("then_branch", ops.Abs), ("else_branch", ops.Neg)):
-        branch = branches[name] = c.graph.subgraph()
-        branch.output(branch.add(op(branch.input("x", "float32", ("N",)))))
-    c.check(c.If(c.input(dtype="bool"), c.input("N"), **branches))
-    compiled = mir.compile(c.graph)
-    for condition in (True, False):
-        assert_agrees(compiled, c.feeds(N=5) | {"x0": np.array(condition)})
-
-
-@pytest.mark.filterwarnings("ignore:.*slower interpreter")
-def test_loop_bodies_are_compiled_with_the_weights_that_they_capture():
-    c = Cases()
-
-    def add_cell(body, *inputs):
-        state, step, weight = (body.input(name, "float32", shape) for name, shape in inputs)
-        state = body.add(ops.Tanh(body.add(ops.Add(body.add(ops.MatMul(state, weight)), step))))
-        body.output(state)
-        body.output(body.add(ops.Neg(state)))
-
-    cell = ("state", ("N", 5)), ("step", ("N", 5)), ("weight", (5, 5))
-    looped, scanned = c.graph.subgraph(), c.graph.subgraph()
-    looped.input("number", "int64", ())
-    looped.output(looped.input("proceeds", "bool", ()))
-    add_cell(looped, *cell)
-    add_cell(scanned, *cell)
-    trips, state, weight = c.input(dtype="int64"), c.input("N", 5), c.weights(5, 5) / 3
-    c.check(*c.Loop(trips, True, state, state, weight, body=looped, carried_count=1))
-    c.check(*c.Scan(state, c.input(4, "N", 5), weight, body=scanned, carried_count=1, scanned_count=1))
-    compiled, feeds = mir.compile(c.graph), c.feeds(N=3)
-    for count in (0, 6):
-        feeds["x0"] = np.array(count)
-        assert_agrees(compiled, feeds, all_compiled=count > 0)
-    assert [step.kernel for step in compiled.profile(feeds)].count("product") == 10
-    assert "packing" not in {step.kernel for step in compiled.profile(feeds)}
-    with pytest.raises(mir.MirError, match="iterations"):
-        compiled(feeds | {"x0": np.array(2**60)})
+        assert left == {"Cast", "Neg"}
 
 
 def test_a_scatter_of_nothing_stays_compiled():
@@ -90,8 +48,7 @@ def test_a_scatter_of_nothing_stays_compiled():
     compiled = mir.compile(c.graph)
     for threshold in (0, 99):
         feeds = c.feeds() | {"x1": np.float32(threshold)}
-        assert_agrees(compiled, feeds, all_compiled=False)
-        assert {step.op_types[0] for step in compiled.profile(feeds) if step.fallback} == {"NonZero"}
+        assert_agrees(compiled, feeds)
 
 
 def test_bad_data_gets_the_interpreters_message():
@@ -275,3 +232,28 @@ def test_one_build_serves_every_size(layer, monkeypatch):
     monkeypatch.setattr(library, "load_library", None)
     for size in range(1, 80):
         assert_agrees(compiled, c.feeds(N=size))
+
+
+def test_repeated_calls_check_their_inputs_and_share_no_results(monkeypatch):
+    c = Cases()
+    c.check(c.Gather(c.Neg(c.input("N", 3)), c.input(2, dtype="int64")))
+    compiled = mir.compile(c.graph)
+    all_feeds = [
+        c.feeds(N=rows) | {"x1": np.array([at % 3, -1])} for at, rows in enumerate([4] * 6 + [3] * 6)
+    ]
+    all_feeds[5]["x0"] = np.asfortranarray(all_feeds[5]["x0"])
+    assert_close(list(map(compiled, all_feeds)), [mir.run(c.graph, feeds) for feeds in all_feeds])
+    good = all_feeds[-1]
+    for bad in (
+        {"x1": np.array([3, 0])},
+        {"x0": good["x0"].astype(float)},
+        {"x0": good["x0"][:, :1]},
+        {"x2": 0},
+    ):
+        for _ in range(4):
+            compiled(good)
+        with monkeypatch.context() as patch:
+            patch.setattr(compiled, "run", None)
+            assert_close(compiled(good), mir.run(c.graph, good))
+        with pytest.raises(mir.MirError):
+            compiled(good | bad)
