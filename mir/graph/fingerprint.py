@@ -59,7 +59,7 @@ class _Describer:
         return self._known[id(item)][1]
 
     def _describe_object(self, item: Any) -> object:
-        kind = type(item)
+        kind: Any = type(item)
         if kind is dict or isinstance(item, Mapping):
             return {key: self.describe(value) for key, value in item.items()}
         if isinstance(item, type) and issubclass(item, Operation) and item.is_builtin:

@@ -21,6 +21,7 @@ def is_plain_bilinear(op: ops.Resize) -> bool:
 def bilinear_taps(coordinates: str, in_floats: bool, old: int, new: int) -> list[tuple[Array, Array]]:
     """Each new cell's lower and upper neighbour, with its weight. uint8 is resized in floats."""
     span, steps = (old - 1, new - 1) if coordinates == "align_corners" and new > 1 else (old, max(new, 1))
+    places: Array
     if in_floats:
         one, offset = 1, 0.5 if coordinates == "half_pixel" else 0
         places = (np.arange(new, dtype=np.float32) + offset) * (np.float32(span) / np.float32(steps)) - offset

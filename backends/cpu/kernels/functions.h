@@ -139,6 +139,17 @@ KERNEL vf v_sigmoid(vf x) {
     return below / (above * v_power_of_two(rounded) + below);
 }
 
+KERNEL vf v_gelu(vf x) { return 0.5f * x * (1.0f + v_erf(x * 0.707106781f)); }
+
+/* exp(x) - 1, by its series where the subtraction would cancel. */
+KERNEL vf v_expm1(vf x) {
+    vf series = x * (1.0f / 720) + 1.0f / 120;
+    series = series * x + 1.0f / 24;
+    series = series * x + 1.0f / 6;
+    series = series * x + 0.5f;
+    return v_select(v_abs(x) < 0.25f, series * x * x + x, v_exp(x) - 1.0f);
+}
+
 /* log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)). */
 KERNEL vf v_softplus(vf x) { return v_at_least(x, v_zero()) + v_log_near_one(v_exp(-v_abs(x))); }
 

@@ -47,17 +47,7 @@ class LayoutLowering(Builder):
         return self.reshape(view, op.output.dims)
 
     def visit_Concat(self, op: ops.Concat) -> TensorView:
-        return self.concatenated([self.views[value] for value in op.values], op.axis, op.output.dims)
-
-    def concatenated(self, parts: Sequence[TensorView], axis: int, shape: Shape) -> TensorView:
-        order = max(parts, key=lambda view: estimate(view.size)).memory_order()
-        result = TensorView.new(parts[0].dtype, shape, order)
-        start: Size = 0
-        for part in parts:
-            place = result.sliced(axis, start, part.shape[axis])
-            self.assign(place, load(replace(part, shape=place.shape)))
-            start = start + part.shape[axis]
-        return result
+        return concatenated(self, [self.views[value] for value in op.values], op.axis, op.output.dims)
 
     def visit_Split(self, op: ops.Split) -> list[TensorView]:
         parts = []
@@ -132,6 +122,17 @@ class LayoutLowering(Builder):
             raise NoKernelError("it counts in floats")
         (start,), (step,), (count,) = self.sizes(op.start), self.sizes(op.step), op.output.dims
         return self.table(_counted, (start, step, count), count, op.output.known_dtype)
+
+
+def concatenated(b: Builder, parts: Sequence[TensorView], axis: int, shape: Shape) -> TensorView:
+    order = max(parts, key=lambda view: estimate(view.size)).memory_order()
+    result = TensorView.new(parts[0].dtype, shape, order)
+    start: Size = 0
+    for part in parts:
+        place = result.sliced(axis, start, part.shape[axis])
+        b.assign(place, load(replace(part, shape=place.shape)))
+        start = start + part.shape[axis]
+    return result
 
 
 def take(b: Builder, view: TensorView, tables: dict[int, TensorView]) -> TensorView:

@@ -29,7 +29,7 @@ from .convolution import static
 from .elementwise import cast
 from .hybrid import HybridLowering
 from .integer import IntegerLowering, integers
-from .layout import channels_last, from_channels_last
+from .layout import channels_last, concatenated, from_channels_last
 from .litert_lstm import IntegerLstm
 from .litert_resize import resize_bilinear
 from .quantize import saturated
@@ -187,7 +187,7 @@ class LitertArithmetic(Visitor[Lowered]):
 
             return self.plain.compute(stored, self.views[value])
 
-        return self.plain.concatenated(list(map(rescaled, op.values)), op.axis, op.output.dims)
+        return concatenated(self.plain, list(map(rescaled, op.values)), op.axis, op.output.dims)
 
     def _weights(
         self, weight: Value, bias: Value | None, axis: int

@@ -102,7 +102,9 @@ class Int16Arithmetic(LitertArithmetic):
     def _times_matrix(self, x: Value, matrix: Array, matrix_zero: Array) -> TensorView:
         zero_point = self._scaling(x).zero_point
         return self._summed(
-            self.views[x], zero_point, lambda *part: self.plain.int8_matmul(*part, matrix, matrix_zero)
+            self.views[x],
+            zero_point,
+            lambda part, zero: self.plain.int8_matmul(part, zero, matrix, matrix_zero),
         )
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> TensorView:
