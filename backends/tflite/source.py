@@ -79,7 +79,7 @@ class SourceOperator:
             twin = op.copy_with_inputs((twins[x] for x in op.inputs), origin=None)
             pattern.add_typed(twin, [y.type for y in op.outputs])
             twins.update(zip(op.outputs, twin.outputs, strict=True))
-        if any(twins[y].producer is None for y in outputs):
+        if any(twins[y].producer is None or isinstance(y.producer, ops.Constant) for y in outputs):
             return
         for y in dict.fromkeys(outputs):
             pattern.output(twins[y])

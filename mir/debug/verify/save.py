@@ -15,6 +15,7 @@ from mir.debug.verify.by_op import Measurement, UnverifiableError, WrongFileErro
 from mir.graph.graph import Graph
 from mir.graph.save import saving
 from mir.importing.load import load_beside
+from mir.passes.rounding import rounded_as
 
 
 def save_verified(
@@ -54,4 +55,6 @@ def _verify(
         read_back = load_beside(path, graph)
     except MirError as error:
         raise WrongFileError(f"It cannot be read back: {str(error).removeprefix(f'{path}: ')}") from error
+    if suffix != ".onnx" and any(op.arithmetic == "tflite_micro" for op in graph.walk()):
+        read_back = rounded_as(read_back, "tflite-micro")  # The file does not say whom it is for.
     return verify_graph(source, read_back, feeds, seed, "the file")

@@ -20,6 +20,8 @@ from .weights import WeightRules
 
 _BLOCK_MULTIPLE, _FEWEST_ROWS = 32, 4
 """What LiteRT asks of the blocks, and of a FULLY_CONNECTED's outputs."""
+_CLIPPED_SHARE = 1 / 16
+"""Of a row's largest element. Near the square root of a step of int8, it balances the two errors."""
 
 
 class Blocks(NamedTuple):
@@ -69,7 +71,12 @@ class BlockRules(WeightRules):
         b = self.b
         x, *bias = (b.cast(each, FLOAT32) for each in (op.x, *op.inputs[2:]))
         weight = b.constant(blocks.stored, quantization=blocks.scheme)
-        y = b.add(ops.HybridFullyConnected(x, weight, *bias, asymmetric=True))
+        if op.computes_in_floats:
+            both = b.add(ops.HybridFullyConnected(self._beside_its_outliers(x), weight, asymmetric=True))
+            y = b.add(ops.ReduceSum(b.reshape(both, [*b.sizes(x)[:-1], 2, len(blocks.stored)]), axes=(-2,)))
+            y = b.plus(y, bias[0]) if bias else y
+        else:
+            y = b.add(ops.HybridFullyConnected(x, weight, *bias, asymmetric=True))
         if blocks.offsets.any():
             cut = b.reshape(x, [*b.sizes(x)[:-1], blocks.offsets.shape[1], blocks.scheme.block_size or 1])
             narrow = blocks.offsets.astype(np.float16)
@@ -78,6 +85,18 @@ class BlockRules(WeightRules):
                 y, b.add(ops.FullyConnected(b.add(ops.ReduceSum(cut, axes=(-1,))), b.cast(offsets, FLOAT32)))
             )
         return b.cast(y, op.output.known_dtype)
+
+    def _beside_its_outliers(self, x: Value) -> Value:
+        """Two rows for each of x, which add up to it: one clipped, and what that cut off.
+
+        ONNX Runtime rounds each block of x on its own, but LiteRT a whole row, in which one outlier of a
+        language model would leave few steps for the rest.
+        """
+        b, depth = self.b, self.b.size(x, -1)
+        rows = b.reshape(x, [-1, depth])
+        limit = b.times(b.add(ops.ReduceMax(b.add(ops.Abs(rows)), axes=(1,), keep_dims=True)), _CLIPPED_SHARE)
+        clipped = b.binary(ops.Max, b.binary(ops.Min, rows, limit), b.add(ops.Neg(limit)))
+        return b.reshape(b.concat([clipped, b.minus(rows, clipped)], 1), [-1, depth])
 
     def embedding(self, op: ops.Gather) -> Replacement:
         """Only the rows that are read become floats."""

@@ -134,12 +134,12 @@ def block_weights(zero_point=8, least_scale=-0.1, block_size=32):
 
 
 @pytest.mark.parametrize(
-    ("level", "zero_point", "least_scale", "count"),
-    [(4, 8, 0.01, 1), (4, 8, -0.1, 6), (4, 5, -0.1, 5), (0, 5, -0.1, 4)],
+    ("level", "zero_point", "least_scale"), [(4, 8, 0.01), (4, 8, -0.1), (4, 5, -0.1), (0, 5, -0.1)]
 )
-def test_blocks_stay_packed(level, zero_point, least_scale, count, tmp_path):
+def test_blocks_stay_packed(level, zero_point, least_scale, tmp_path):
     """LiteRT's block kernel rounds x to int8, and its reference set lacks it."""
     (reals, weight), x = block_weights(zero_point, least_scale), normal(3, 128)
+    x[0, 7] = 60  # an outlier, as language models have
 
     def layer(b, x):
         return b.add(ops.FullyConnected(x, weight(b), arithmetic="onnx", accuracy_level=level))
@@ -148,13 +148,14 @@ def test_blocks_stay_packed(level, zero_point, least_scale, count, tmp_path):
         Written(graph_of(layer, x=(3, 128)), tmp_path),
         ("optimized", "xnnpack") if level else KERNELS,
     )
-    assert INT4 in {tensor.type for tensor in written.main.tensors} and len(written.operators) == count
-    written.assert_gives({"x": x}, [x @ reals.T], 0.1 if level else 1e-4, kernels)
+    (stored,) = (tensor for tensor in written.main.tensors if tensor.type == INT4)
+    assert (stored.blocks is not None) == (level == 4)
+    written.assert_gives({"x": x}, [x @ reals.T], 0.3 if level else 1e-4, kernels)
     back = mir.load(written.path)
     np.testing.assert_allclose(
         mir.run(back, {"x": x})["y"], written.run({"x": x}, kernels[0])["y"], atol=1e-4
     )
-    assert len(Written(back, tmp_path, ".circle").operators) <= count
+    assert len(Written(back, tmp_path, ".circle").operators) <= len(written.operators)
 
 
 def test_an_embedding_in_blocks_widens_only_the_rows_that_it_reads(tmp_path):
