@@ -21,7 +21,7 @@ import numpy as np
 
 import mir
 from benchmarks import engines, harness
-from mir.backends.tflite.file import Model
+from mir.backends.tflite.writer import count_operators
 from tests.backends.tflite.oracle import litert, random_feeds, step
 from tests.support.models import example_inputs, shared_model, torch_model
 
@@ -109,7 +109,7 @@ def conversion(name: str, python: Path, folder: Path, rounds: int) -> list[str]:
         f"{plain:.1f} ({verified:.1f})",
         f"{peer:.1f}",
         f"{peer / plain:.0f}x ({peer / verified:.0f}x)",
-        f"{Model(ours).operator_count} / {Model(theirs).operator_count}",
+        f"{count_operators(ours)} / {count_operators(theirs)}",
         f"{mine.milliseconds:.1f} / {other.milliseconds:.1f}",
         f"{np.abs(actual - expected).max() / np.abs(expected).max():.0e}",
     ]
@@ -141,7 +141,7 @@ def on_devices(source: Path, python: Path, folder: Path) -> list[object]:
         python.with_name("vela"), path, "--accelerator-config", "ethos-u55-128", "--output-dir", folder
     )
     on_processor = re.search(r"CPU operators = (\d+)", report)
-    return [source.name, Model(path).operator_count, steps, on_processor and on_processor[1]]
+    return [source.name, count_operators(path), steps, on_processor and on_processor[1]]
 
 
 def main() -> None:

@@ -19,7 +19,15 @@ def read(source: Path, options: ReadOptions) -> Graph:
         return import_model(file, options)
 
     options.signature()  # it has been used, whether or not the graph is cached
-    return cached_import(b"tflite %d %s" % (len(file), file[:4096]), OneFile(file), options, run)
+    return cached_import(b"tflite %d %s" % (len(file), file[:4096]), OneFile(file), options, run, _fits_cache)
+
+
+def _fits_cache(graph: Graph) -> bool:
+    """A cached graph would lack what the writer needs to put operators and other signatures back."""
+    from .metadata import OTHER_SIGNATURES
+
+    is_taken_apart = any(getattr(origin.source, "operator", None) for origin in graph.source_ops)
+    return not is_taken_apart and OTHER_SIGNATURES not in graph.metadata
 
 
 def supported_ops() -> list[str]:

@@ -87,10 +87,6 @@ class SourceOperator:
         self.operands = [_unless_unread(translated(each, twins)) for each in operands]
         self.results = [translated(each, twins) for each in results]
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        """It is only a hint, and so is left out of a pickle."""
-        return SourceOperator, ()
-
 
 def _unless_unread(operand: Operand) -> Operand:
     """A constant in place of a tensor that the ops do not read, as with bounds that are all masked."""

@@ -40,6 +40,9 @@ class Origin:
     source: object = dataclasses.field(default=None, compare=False, repr=False)
     """What a reader keeps so that its format's writer can write the op back. No file holds it."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.op_type, self.name, self.scope)
+
 
 class Attribute(NamedTuple):
     """One declared attribute of an operation class."""

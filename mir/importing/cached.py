@@ -37,11 +37,16 @@ class OneFile(NamedTuple):
 
 
 def cached_import(
-    identity: bytes, files: SourceFiles, options: ReadOptions, read: Callable[[], Graph]
+    identity: bytes,
+    files: SourceFiles,
+    options: ReadOptions,
+    read: Callable[[], Graph],
+    fits: Callable[[Graph], bool] = lambda graph: True,
 ) -> Graph:
     """The graph that `read` gives. With the files, `identity` must cover all that it depends on.
 
-    The files are hashed only if a model of this identity was remembered.
+    The files are hashed only if a model of this identity was remembered. `fits` says whether a pickle holds
+    all of a graph.
     """
     key = cache.key_of("import", identity, options.identity)
     source = None if (names := cache.fetch(key)) is None else _source(key, files, names)
@@ -50,7 +55,8 @@ def cached_import(
         graph.source_ops += found[1]
         return graph
     graph = read()
-    _UNSAVED[graph] = functools.partial(_save, key, files, (snapshot(graph), list(graph.source_ops)))
+    if fits(graph):
+        _UNSAVED[graph] = functools.partial(_save, key, files, (snapshot(graph), list(graph.source_ops)))
     return graph
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 import mir
 from mir.backends.tflite.file import Model, numbers
+from mir.base.mapping import map_file
 from mir.graph.builder import Builder
 
 from ..oracle import litert, step
@@ -15,7 +16,7 @@ class Written:
     def __init__(self, graph, folder, suffix=".tflite", **options):
         self.path = folder / f"written{suffix}"
         mir.save(graph, self.path, **options)
-        self.model = Model(self.path)
+        self.model = tables_of(self.path)
         self.main = self.model.subgraphs[0]
         self.operators = operators_of(self.model)
         self.versions = {self.model.operator_type(op): self.model.version(op) for op in self.main.operators}
@@ -33,6 +34,10 @@ class Written:
                 np.testing.assert_allclose(
                     actual.astype(float), wanted.astype(float), 0, tolerance, err_msg=kernels
                 )
+
+
+def tables_of(path):
+    return Model(map_file(path))
 
 
 def operators_of(model):

@@ -7,7 +7,7 @@ import pytest
 
 import mir
 from mir import ops
-from mir.backends.tflite.file import Model as File
+from mir.importing.cached import remember_import
 from tests.support.checks import assert_close
 from tests.support.models import shared_model
 
@@ -15,7 +15,7 @@ from ..cases import CASES, build_case
 from ..models import FLOAT, Model, table
 from ..oracle import litert, random_feeds, step
 from ..test_models import FLOATS, QUANTIZED, as_litert_wants_it
-from .support import Written, operators_of
+from .support import Written, operators_of, tables_of
 
 # Its subgraphs declare other scales than their callers, and each change of scale costs a RESHAPE.
 GROWING = "branches_that_declare_other_scales"
@@ -36,7 +36,7 @@ def test_every_operator(name, tmp_path):
     path = model.save(tmp_path)
     written = Written(mir.load(path), tmp_path)
     assert_runs_alike(model.to_bytes(), written, [model.main.feeds] * 2)
-    assert len(written.operators) <= File(path).operator_count or name.startswith(GROWING)
+    assert len(written.operators) <= tables_of(path).operator_count or name.startswith(GROWING)
 
 
 @pytest.mark.frameworks
@@ -46,8 +46,8 @@ def test_real_models(name, tmp_path):
     graph = mir.load(path)
     written = Written(graph, tmp_path)
     assert_runs_alike(as_litert_wants_it(path), written, [random_feeds(graph, seed) for seed in range(2)])
-    assert len(written.operators) <= File(path).operator_count
-    assert written.model.metadata() == File(path).metadata()
+    assert len(written.operators) <= tables_of(path).operator_count
+    assert written.model.metadata() == tables_of(path).metadata()
 
 
 @pytest.mark.frameworks
@@ -81,8 +81,8 @@ def test_custom_operators_keep_their_options(name, tmp_path):
     path = shared_model(name)
     mir.save(mir.load(path), tmp_path / "model.mir")
     for source in (path, tmp_path / "model.mir"):
-        assert custom(Written(mir.load(source), tmp_path, path.suffix).model) == custom(File(path)) != []
-    assert len(Written(mir.load(path), tmp_path).operators) <= len(operators_of(File(path)))
+        assert custom(Written(mir.load(source), tmp_path, path.suffix).model) == custom(tables_of(path)) != []
+    assert len(Written(mir.load(path), tmp_path).operators) <= len(operators_of(tables_of(path)))
 
 
 def two_signatures():
@@ -134,3 +134,12 @@ def test_metadata_and_appended_files_are_kept(tmp_path):
     assert written.model.metadata() == {"labels": "größe".encode(), "TFLITE_METADATA": b"\0\xff"}
     with zipfile.ZipFile(written.path) as archive:
         assert archive.read("labels.txt") == b"cat\ndog\n"
+
+
+def test_a_model_that_was_compiled_before_is_written_alike(tmp_path):
+    """Compiling caches the import."""
+    for model in (build_case("rnn_steps"), two_signatures()):
+        path = model.save(tmp_path)
+        first = Written(mir.load(path), tmp_path).path.read_bytes()
+        remember_import(mir.load(path))
+        assert Written(mir.load(path), tmp_path).path.read_bytes() == first
