@@ -15,7 +15,7 @@ import numpy as np
 
 from mir.base.errors import MirError
 from mir.base.mapping import MappedFile, mapping_of, release_pages
-from mir.core.operation import Operation
+from mir.core.operation import Operation, Origin
 from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.core.weights import LazyArray, PackedArray
@@ -103,4 +103,5 @@ def _name_of(dtype: np.dtype[Any]) -> str:
 
 @functools.cache
 def _field_names(kind: type) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return tuple(field.name for field in fields if (kind, field.name) != (Origin, "source"))

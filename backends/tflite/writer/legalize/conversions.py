@@ -14,6 +14,7 @@ from mir.core.types import Array, DType, finite_range, is_float
 from mir.core.value import Value
 from mir.graph.quantized import dequantized, quantized, relabeled
 from mir.importing.attributes import UnsupportedError
+from mir.integer.fixed_point import scaling_of
 
 from ..emit.tensors import with_shifted_zero_point
 from ..kernels import FLOAT32, INT32, has_quantized_kernel
@@ -30,6 +31,21 @@ def equivalent(scheme: Quantization, dtype: DType) -> Quantization:
     if dtype.itemsize == 1:
         return with_shifted_zero_point(scheme, dtype)
     return Quantization(dtype, scheme.scales / 128, 0)  # A byte is at most 255 steps from its zero point.
+
+
+def _as_the_kernel_gave_it(x: Value) -> Value:
+    """ONNX's quantizers give a Sigmoid steps of 1 / 255, and LiteRT 1 / 256. Readers take either."""
+    step = x.producer
+    if (
+        not isinstance(step, ops.Requantize)
+        or not isinstance(step.x.producer, ops.Sigmoid)
+        or x.dtype != step.x.dtype
+    ):
+        return x
+    old, new = scaling_of(step.x), scaling_of(x)
+    return (
+        step.x if old.zero_point == new.zero_point and math.isclose(old.scale, new.scale, rel_tol=0.01) else x
+    )
 
 
 def _takes_scales(name: str, operands: Sequence[Quantization], result: Quantization) -> bool:
@@ -72,6 +88,8 @@ class ConversionRules(Legalizer):
     ) -> Replacement:
         """The op with all its tensors in one dtype. `fixed` gives the only result that the kernel has."""
         result = op.output.quantization
+        if op.computes_in_floats and (operands := tuple(map(_as_the_kernel_gave_it, op.inputs))) != op.inputs:
+            return self.again(op, *operands)
         schemes = [x.quantization for x in op.inputs] + ([] if isinstance(op, ops.Comparison) else [result])
         if (dtype := self.kernel_dtype(name, schemes, at_least)) is None:
             return self.in_floats(op)
