@@ -24,6 +24,7 @@ from ..emit.base import Target
 from ..emit.visitor import is_typed
 from ..ranges import LARGEST_SIZE, Range
 from .base import Replacement
+from .detection import DetectionRules
 from .elementwise import ElementwiseRules
 from .image import ImageRules
 from .indexing import IndexingRules
@@ -39,7 +40,14 @@ _DEEPEST_REWRITE = 40
 
 
 class OperatorRules(
-    ElementwiseRules, ImageRules, IndexingRules, LayoutRules, LinearRules, ReductionRules, WindowRules
+    DetectionRules,
+    ElementwiseRules,
+    ImageRules,
+    IndexingRules,
+    LayoutRules,
+    LinearRules,
+    ReductionRules,
+    WindowRules,
 ):
     """No two of these families have a rule for the same op."""
 

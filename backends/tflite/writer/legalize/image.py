@@ -1,4 +1,4 @@
-"""Resizing, and non-max suppression."""
+"""Resizing."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.types import Array, TensorType, is_float
+from mir.core.types import Array, is_float
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
 from mir.runtime.resampling import Stretch, interpolation_taps, nearest_cells, source_coordinates
 from mir.symbolic.dim import Size, exact_div
 
-from ..kernels import FLOAT32, INT32
+from ..kernels import FLOAT32
 from .base import Legalizer, Replacement
 
 _NATIVE_COORDINATES = ("asymmetric", "half_pixel", "align_corners")
@@ -249,33 +249,6 @@ class ImageRules(Legalizer):
             )
 
         return [(self._inside(op, axis, b.plus(low, step)), weight(step)) for step in steps]
-
-    def visit_NonMaxSuppression(self, op: ops.NonMaxSuppression) -> Replacement:
-        """The operator takes one class of one image, and pads what it keeps to a limit."""
-        b, (images, classes, _) = self.b, op.scores.dims
-        if not isinstance(images, int) or not isinstance(classes, int) or not images * classes:
-            raise UnsupportedError("the numbers of images and classes must be fixed; give them with --shape")
-        boxes, scores = b.cast(op.boxes, FLOAT32), b.cast(op.scores, FLOAT32)
-        if op.centered:
-            middle, half = b.slice(boxes, 2, 0, 2), b.times(b.slice(boxes, 2, 2), 0.5)
-            boxes = b.concat([b.minus(middle, half), b.plus(middle, half)], 2)
-        most = b.binary(ops.Max, b.binary(ops.Min, b.reshape(op.max_per_class, []), b.size(scores, 2)), 0)
-        # TFLite also drops a box whose overlap equals the threshold, so that moves to the float above it.
-        overlap = b.reshape(b.cast(op.iou_threshold, FLOAT32), [])
-        overlap = b.binary(ops.Min, b.plus(b.times(overlap, 1 + 2**-23), float(np.finfo(FLOAT32).tiny)), 1)
-        lowest = b.constant(-np.inf) if op.score_threshold is None else op.score_threshold
-        settings = [b.cast(most, INT32), overlap, b.reshape(b.cast(lowest, FLOAT32), [])]
-        known = most.type.contents
-        length = known[0] if known and known[0] is not None else op.output.dims[0]
-        rows = []
-        for image, label in np.ndindex(images, classes):
-            operands = [b.gather(boxes, image, 0), b.gather(b.gather(scores, image, 0), label, 0), *settings]
-            padded, kept = self.operator(
-                "NON_MAX_SUPPRESSION_V4", operands, TensorType(INT32, (length,)), TensorType(INT32, ())
-            )
-            places = b.unsqueeze(b.cast(b.slice(padded, 0, 0, kept), np.int64), [1])
-            rows.append(b.plus(b.times(places, b.constant([0, 0, 1])), b.constant([image, label, 0])))
-        return b.concat(rows, 0)
 
 
 def _is_native(op: ops.Resize) -> bool:

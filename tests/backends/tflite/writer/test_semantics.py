@@ -8,6 +8,7 @@ import pytest
 import mir
 from mir import ops
 from mir.graph.builder import Builder
+from tests.support.checks import run_onnxruntime
 
 from ..oracle import litert, step
 from .support import KERNELS, Written, graph_of, normal
@@ -194,3 +195,18 @@ def test_a_state_is_a_variable(kernels, tmp_path):
         [11, 22],
         [12, 24],
     ]
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.3, 1.0])
+def test_suppression_with_flat_boxes_and_equal_scores(threshold, tmp_path):
+    from onnx import parser
+
+    model = parser.parse_model(f"""<ir_version: 8, opset_import: ["": 13]>
+        g (float[2, N, 4] boxes, float[2, 3, N] scores) => (int64[M, 3] y)
+        <int64[1] most = {{25}}, float[1] overlap = {{{threshold}}}, float[1] least = {{0.2}}> {{
+            y = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }}""")
+    rng = np.random.default_rng(0)
+    feeds = {"boxes": rng.integers(0, 5, (2, 40, 4)).astype(np.float32)}
+    feeds["scores"] = rng.integers(0, 6, (2, 3, 40)).astype(np.float32) / 5
+    Written(mir.load(model), tmp_path).assert_gives(feeds, run_onnxruntime(model, feeds).values(), 0)
