@@ -107,8 +107,8 @@ def _before_repeating_heads(value: Value) -> Value | None:
     return broadcast.x if only_repeats and value.dims == (batch, heads * repeats, *rest) else None
 
 
-@rule(ops.Attention)
-def share_grouped_heads(op: ops.Attention, rewriter: Rewriter) -> None:
+@rule(ops.Attention, ops.BandedAttention)
+def share_grouped_heads(op: ops.Attention | ops.BandedAttention, rewriter: Rewriter) -> None:
     """Exporters repeat the heads of key and value, where Attention lets one serve several."""
     key, value = _before_repeating_heads(op.key), _before_repeating_heads(op.value)
     if key is not None and value is not None and key.dims[1] == value.dims[1] and not is_quantized(op):

@@ -14,7 +14,7 @@ from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.runtime.feeds import bind_inputs
-from mir.symbolic.dim import Dim
+from mir.symbolic.dim import Dim, maximum
 
 if TYPE_CHECKING:
     from mir.runtime.executor import Executor, Feeds, Timing
@@ -156,9 +156,13 @@ def _first_size(
     after = update.dims[axis] if update.shape is not None and update.rank == value.rank else value.dims[axis]
     if isinstance(fixed := value.graph.constraint_set.simplify(value.dims[axis]), int):
         return fixed
-    grows = isinstance(after, Dim) and after != value.dims[axis] and symbol in after.symbols
-    if grows or (axis and _CACHE_INPUT.match(value.name)):
+    if axis and _CACHE_INPUT.match(value.name):
         return 0
+    if isinstance(after, Dim) and after != value.dims[axis] and symbol in after.symbols:
+        other = after.substitute({symbol: 1})
+        if after != maximum(value.dims[axis], other):
+            return 0
+        after = other  # it only broadcasts with that size
     if isinstance(after, int) or after.symbols <= sizes.keys():
         return after if isinstance(after, int) else after.evaluate(sizes)
     for size in batches:

@@ -38,3 +38,32 @@ def test_it_times_the_interpreter_op_by_op(model):
 
 def test_an_unknown_back_end_is_refused(model):
     assert "cpu, interpreter" in refuse("bench", model, "--backend", "gpu")
+
+
+@pytest.fixture(scope="module")
+def decoder(tmp_path_factory):
+    """It takes only a mask as long as its text."""
+    graph = mir.Graph()
+    rows = graph.add(ops.Gather(graph.constant([1, 2, 3], "float32"), graph.input("ids", "int64", (1, "T"))))
+    mask = graph.input("attention_mask", "float32", (1, "L"))
+    for layer in range(3):
+        past = graph.input(f"past_key_values.{layer}.key", "float32", (1, "P"))
+        graph.output(present := graph.add(ops.Concat(past, rows, axis=1)), f"present.{layer}.key")
+    graph.output(graph.add(ops.MatMul(present, graph.add(ops.Transpose(mask, permutation=(1, 0))))), "y")
+    path = tmp_path_factory.mktemp("bench") / "decoder.mir"
+    mir.save(graph, path)
+    return path
+
+
+def test_caches_take_one_line(decoder):
+    for text in (succeed("info", decoder), succeed("bench", decoder, "--seconds", 0)):
+        assert "past_key_values.* (3 cache tensors)" in text and "past_key_values.1" not in text
+
+
+def test_it_times_a_stream(decoder, model):
+    text = succeed("bench", decoder, "--seconds", 0, "--stream", 5)
+    assert "a step" in text and "float32[1, 4]" in text and "float32[1, 5]" in text
+    report = json.loads(succeed("bench", decoder, "--seconds", 0, "--stream", 5, "--json"))
+    assert report["runs"] == 3 * 4 and report["first_step_seconds"] > 0
+    assert "has no state" in refuse("bench", model, "--stream", 5)
+    assert "INPUT=OUTPUT" in refuse("bench", decoder, "--state", "ids")

@@ -10,7 +10,7 @@
 
 #define PART_VECTORS 8
 #define PART_KEYS 16      /* whose values stay in the first-level cache while each query takes them */
-#define PART_LOOKAHEAD 16 /* in keys */
+#define PART_LOOKAHEAD 32 /* in keys */
 
 KERNEL index_t part_at(struct attention s, index_t batch, index_t head, index_t query, index_t part) {
     return (((batch * s.queries + query) * s.heads + head) * s.parts + part) * (s.value_depth + 2);
@@ -33,17 +33,33 @@ KERNEL vf v_sum_each(vf x[LANES]) {
 #endif
 }
 
-KERNEL void fetch_row(const void *array, enum precision precision, index_t at, index_t depth) {
-    for (index_t byte = 0; byte < depth * precision_bytes(precision); byte += 64)
-        PREFETCH((uintptr_t)array + (uintptr_t)(at * precision_bytes(precision) + byte));
+/* Memory is asked for evenly through the inner loops: bursts of requests would stall them. */
+struct fetcher {
+    uintptr_t address;
+    index_t step;
+};
+
+KERNEL struct fetcher fetcher_at(struct attention s, const void *array, index_t at, index_t elements, index_t turns) {
+    const index_t size = precision_bytes(s.precision);
+    const struct fetcher fetcher = {(uintptr_t)array + (uintptr_t)(at * size), ceil_div(elements * size, turns)};
+    PREFETCH_NEAR(fetcher.address + PAGE_LOOKAHEAD);
+    return fetcher;
+}
+
+/* `most` bounds the step, and is a constant. */
+KERNEL void fetch_on(struct fetcher *fetcher, index_t most) {
+    UNROLL for (index_t at = 0; at < most; at += 64) PREFETCH_NEAR(fetcher->address + (uintptr_t)at);
+    fetcher->address += (uintptr_t)fetcher->step;
 }
 
 /* A query's scores for a vector of keys, of which `count` exist. The first lies at element `at`. */
-KERNEL vf part_scores(struct attention s, const float *query, const void *key, index_t at, int count) {
+KERNEL vf part_scores(struct attention s, const float *query, const void *key, index_t at, int count,
+                      struct fetcher *ahead) {
     vf sums[LANES];
     UNROLL for (int i = 0; i < LANES; i++) sums[i] = v_zero();
     FOR_VECTORS(c, lanes, s.depth, {
         const vf x = v_load_some(query + c, lanes);
+        fetch_on(ahead, LANES * LANES * precision_bytes(s.precision) / s.shared_heads);
         UNROLL for (int i = 0; i < LANES; i++)
             sums[i] += x * v_reals_at(key, s.precision, at + smaller(i, count - 1) * s.key.row + c, lanes);
     });
@@ -52,12 +68,14 @@ KERNEL vf part_scores(struct attention s, const float *query, const void *key, i
 
 /* Adds `count` weighted values, from element `at` on, to `columns` totals. */
 KERNEL void part_values(struct attention s, const float *weights, const void *value, index_t at, index_t count,
-                        index_t columns, float *totals) {
+                        index_t columns, float *totals, struct fetcher *ahead) {
     vf sums[PART_VECTORS];
 #define FOR_PART_VECTORS(v) UNROLL for (int v = 0; v < PART_VECTORS; v++) if (v * LANES < columns)
     UNROLL for (int v = 0; v < PART_VECTORS; v++) sums[v] = v_zero();
-    ROLLED for (index_t i = 0; i < count; i++, at += s.value.row)
+    ROLLED for (index_t i = 0; i < count; i++, at += s.value.row) {
+        fetch_on(ahead, columns * precision_bytes(s.precision) / s.shared_heads);
         FOR_PART_VECTORS(v) sums[v] += v_reals_at(value, s.precision, at + v * LANES, lanes_of(columns - v * LANES)) * weights[i];
+    }
     FOR_PART_VECTORS(v) {
         const int lanes = lanes_of(columns - v * LANES);
         v_store_some(totals + v * LANES, lanes, v_load_some(totals + v * LANES, lanes) + sums[v]);
@@ -88,27 +106,29 @@ KERNEL void attention_parts(struct attention s, ATTENTION_PARAMETERS, float *par
         memset(totals, 0, (size_t)s.value_depth * sizeof *totals);
     })
     FOR_VECTORS(at, lanes, size, {
-        ROLLED for (index_t r = 0; r < rows; r++) {
-            for (index_t ahead = at + r + PART_LOOKAHEAD; ahead < at + LANES + PART_LOOKAHEAD; ahead += rows) {
-                if (ahead < size) fetch_row(key, s.precision, keys + ahead * s.key.row, s.depth);
-                else fetch_row(value, s.precision, values + (ahead - size) * s.value.row, s.value_depth);
-            }
-            v_store(scores + r * stride + at, part_scores(s, queries + r * stride, key, keys + at * s.key.row, lanes));
-        }
+        const index_t next = at + PART_LOOKAHEAD, turns = rows * ceil_div(s.depth, LANES);
+        struct fetcher ahead = next < size ? fetcher_at(s, key, keys + next * s.key.row, LANES * s.depth, turns)
+                                           : fetcher_at(s, value, values + (next - size) * s.value.row, LANES * s.depth, turns);
+        ROLLED for (index_t r = 0; r < rows; r++)
+            v_store(scores + r * stride + at, part_scores(s, queries + r * stride, key, keys + at * s.key.row, lanes, &ahead));
     });
     FOR_PART_ROWS(totals[s.value_depth + 1] =
                       attention_weights(s, in, batch, head, position, own, scores + r * stride, totals + s.value_depth))
     const index_t whole = s.value_depth / (PART_VECTORS * LANES) * (PART_VECTORS * LANES);
-    for (index_t at = 0; at < size; at += PART_KEYS)
+    for (index_t at = 0; at < size; at += PART_KEYS) {
+        const index_t taken = smaller(PART_KEYS, size - at), first = values + at * s.value.row;
+        const index_t next = at + PART_LOOKAHEAD, turns = rows * ceil_div(s.value_depth, PART_VECTORS * LANES);
+        /* At the end it goes on to the keys of the next part. */
+        struct fetcher ahead = next < size ? fetcher_at(s, value, values + next * s.value.row, s.value_depth, turns)
+                                           : fetcher_at(s, key, keys + next * s.key.row, s.value_depth, turns);
         FOR_PART_ROWS({
-            const index_t taken = smaller(PART_KEYS, size - at), first = values + at * s.value.row;
-            for (index_t ahead = at + r + PART_KEYS; ahead < at + 2 * PART_KEYS; ahead += rows)
-                fetch_row(value, s.precision, values + ahead * s.value.row, s.value_depth);
+            const float *weights = scores + r * stride + at;
             for (index_t c = 0; c < whole; c += PART_VECTORS * LANES)
-                part_values(s, scores + r * stride + at, value, first + c, taken, PART_VECTORS * LANES, totals + c);
+                part_values(s, weights, value, first + c, taken, PART_VECTORS * LANES, totals + c, &ahead);
             if (whole < s.value_depth)
-                part_values(s, scores + r * stride + at, value, first + whole, taken, s.value_depth - whole, totals + whole);
+                part_values(s, weights, value, first + whole, taken, s.value_depth - whole, totals + whole, &ahead);
         })
+    }
 }
 
 /* A task is one sample. Scratch: a factor for each part, and a vector to spare. */

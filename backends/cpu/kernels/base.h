@@ -33,12 +33,17 @@ typedef char mir_needs_double_constants[sizeof 0.1 == sizeof(double) ? 1 : -1]; 
 #define STEP static __attribute__((noinline, unused))
 #define RARE static __attribute__((noinline, unused))
 #define PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#define PREFETCH_NEAR(address) __builtin_prefetch((const void *)(address), 0, 3) /* into the first-level cache */
 #else
 #define KERNEL static inline
 #define STEP static
 #define RARE static
 #define PREFETCH(address) ((void)(address))
+#define PREFETCH_NEAR(address) ((void)(address))
 #endif
+
+/* A stream of reads also touches memory this many bytes ahead, so that each page is translated in time. */
+#define PAGE_LOOKAHEAD 8192
 
 /* Unrolling keeps tiles in vector registers. Where there are none it would only make code large. */
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(MIR_PORTABLE) && \

@@ -38,7 +38,7 @@ KERNEL const uint8_t *packed_codes(struct packed w, const uint8_t *block, index_
 /* Asks for as many bytes as `depth` codes take, some way ahead. */
 KERNEL void packed_fetch(struct packed w, const uint8_t *codes, index_t depth) {
     UNROLL for (index_t at = 0; at < depth / 8 * w.bits * w.width; at += 64)
-        PREFETCH((uintptr_t)codes + PACKED_LOOKAHEAD + (uintptr_t)at);
+        PREFETCH_NEAR((uintptr_t)codes + PACKED_LOOKAHEAD + (uintptr_t)at);
 }
 
 /* These give vector `v` of a panel's columns. */

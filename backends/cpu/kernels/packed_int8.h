@@ -93,7 +93,7 @@ KERNEL void packed_int8_tile(struct packed_product s, int rows, const float *x, 
                     memcpy(&bytes, x + r * s.stride + quad, sizeof bytes);
                     UNROLL for (int v = 0; v < vectors; v++) {
                         sums[r][v] = packed_dot(sums[r][v], weights[v], v_splat_int(bytes), w.bits);
-                        IN_TURN(sums[r][v]);
+                        IN_ORDER(sums[r][v]);
                     }
                 }
             }
@@ -111,7 +111,7 @@ KERNEL void packed_int8_tile(struct packed_product s, int rows, const float *x, 
     UNROLL for (int v = 0; rows == 1 && v < vectors; v++) v_store(results + v * LANES, totals[v]);
 }
 
-/* Scratch: block_rows rows of a panel. */
+/* Scratch: the task's results. */
 KERNEL void packed_int8_product(struct packed_product s, const float *x, const void *weights, index_t task,
                                 struct worker *worker, EPILOGUE_PARAMETERS) {
     const struct packed w = s.weights;
@@ -119,7 +119,7 @@ KERNEL void packed_int8_product(struct packed_product s, const float *x, const v
     const index_t panel_bytes = w.blocks * packed_block_bytes(w);
     float *results = worker->scratch;
     x += part.first_row * s.stride;
-    for (index_t panel = part.first_panel; panel < part.end_panel; panel++) {
+    for (index_t panel = part.first_panel; panel < part.end_panel; panel++, results += part.rows * w.width) {
         const uint8_t *blocks = packed_block(w, weights, panel, 0);
         index_t r = 0, fetched = 0;
         ROLLED for (; s.tile_rows > 1 && r + s.tile_rows <= part.rows; r += s.tile_rows) {
@@ -128,8 +128,8 @@ KERNEL void packed_int8_product(struct packed_product s, const float *x, const v
             packed_int8_tile(s, s.tile_rows, x + r * s.stride, blocks, results + r * w.width);
         }
         ROLLED for (; r < part.rows; r++) packed_int8_tile(s, 1, x + r * s.stride, blocks, results + r * w.width);
-        packed_results(s, part, panel, results, EPILOGUE);
     }
+    packed_results(s, part, worker->scratch, EPILOGUE);
 }
 
 #endif

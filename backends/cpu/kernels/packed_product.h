@@ -26,15 +26,15 @@ KERNEL struct packed_task packed_task(struct packed_product s, index_t task) {
     return part;
 }
 
-/* Hands a panel's results, which lie as [row][width], to the epilogue. */
-KERNEL void packed_results(struct packed_product s, struct packed_task part, index_t panel, const float *results,
-                           EPILOGUE_PARAMETERS) {
+/* Hands a task's results, which lie as [panel][row][width], to the epilogue. It goes a row at a time,
+ * since the rows of a wide result lie far apart, and often in one set of the cache. */
+KERNEL void packed_results(struct packed_product s, struct packed_task part, const float *results, EPILOGUE_PARAMETERS) {
     const int width = s.weights.width;
-    const index_t columns = s.columns % width ? smaller(s.columns - panel * width, width) : width;
+    const index_t first = part.first_panel * width, columns = smaller(part.end_panel * width, s.columns) - first;
     ROLLED for (index_t r = 0; r < part.rows; r++)
-        ROLLED for (index_t c = 0; c < columns; c += LANES)
-            epilogue(p, d, part.first_row + r, panel * width + c, s.columns % LANES ? lanes_of(columns - c) : LANES,
-                     v_load(results + r * width + c));
+        ROLLED for (size_t c = 0; c < (size_t)columns; c += LANES)
+            epilogue(p, d, part.first_row + r, first + (index_t)c, s.columns % LANES ? lanes_of(columns - (index_t)c) : LANES,
+                     v_load(results + ((index_t)(c / width) * part.rows + r) * width + c % width));
 }
 
 /* One row by one panel. Several chains hide the latency of addition. */
@@ -89,15 +89,15 @@ KERNEL void packed_float_tile(struct packed_product s, int rows, const float *x,
 }
 
 /* A few rows each read the weights as they lie. More rows share the work of widening them.
- * Scratch: block_rows + pass_depth rows of a panel. */
+ * Scratch: pass_depth rows of a panel, and the task's results. */
 KERNEL void packed_product(struct packed_product s, const float *x, const void *weights, index_t task,
                            struct worker *worker, EPILOGUE_PARAMETERS) {
     const struct packed w = s.weights;
     const struct packed_task part = packed_task(s, task);
     const index_t depth = w.blocks * w.block;
-    float *results = worker->scratch, *widened = results + s.block_rows * w.width;
+    float *widened = worker->scratch, *results = widened + s.pass_depth * w.width;
     x += part.first_row * s.stride;
-    for (index_t panel = part.first_panel; panel < part.end_panel; panel++) {
+    for (index_t panel = part.first_panel; panel < part.end_panel; panel++, results += part.rows * w.width) {
         const uint8_t *blocks = packed_block(w, weights, panel, 0);
         if (s.tile_rows == 1 || part.rows < 3) {
             ROLLED for (index_t r = 0; r < part.rows; r++) packed_row(w, x + r * s.stride, blocks, results + r * w.width);
@@ -115,8 +115,8 @@ KERNEL void packed_product(struct packed_product s, const float *x, const void *
                 FLOAT_TILES(1);
             }
         }
-        packed_results(s, part, panel, results, EPILOGUE);
     }
+    packed_results(s, part, widened + s.pass_depth * w.width, EPILOGUE);
 }
 
 #endif

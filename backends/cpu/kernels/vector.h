@@ -56,9 +56,7 @@ KERNEL vf v_splat(float x) { return x - (vf){0}; } /* subtracting keeps the sign
 /* Stops an x86 compiler from loading a vector again in each instruction that uses it. */
 #if LANES >= 8
 #define IN_REGISTER(vector) __asm__("" : "+v"(vector))
-#define IN_TURN(vector) __asm__ volatile("" : "+v"(vector)) /* and keeps long unrolled sums in their order */
 #else
-#define IN_TURN(vector) ((void)0)
 #define IN_REGISTER(vector) ((void)0)
 #endif
 

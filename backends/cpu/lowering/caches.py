@@ -80,7 +80,9 @@ def _lengths_that_grow(graph: Graph, value: Value) -> Iterator[Size]:
     """An input's sizes along which it is extended, where some output is longer along that axis."""
     simplify = graph.constraint_set.simplify
     for op, slot in value.uses:
-        if value.shape and (isinstance(op, ops.Concat) or (isinstance(op, ops.UpdateCache) and slot == 0)):
+        if isinstance(op, ops.Identity):
+            yield from _lengths_that_grow(graph, op.output)
+        elif value.shape and (isinstance(op, ops.Concat) or (isinstance(op, ops.UpdateCache) and slot == 0)):
             axis = op.axis if isinstance(op, ops.Concat) else 2
             length = simplify(value.dims[axis])
             grown = (

@@ -6,6 +6,7 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.value import Value
+from mir.graph.graph import Graph
 from mir.symbolic.dim import ceil_div, product
 
 from ..ir import functions as f
@@ -23,7 +24,8 @@ _TASK_BYTES = 1 << 14
 """Weights that a task reads. With one row that takes about a microsecond."""
 _BLOCK_BYTES = 1 << 18
 """Rows of a task, which stay in the second-level cache while the panels pass."""
-_MOST_BLOCK_ROWS = 192
+_MOST_BLOCK_ROWS, _MOST_BLOCK_COLUMNS = 192, 256
+_ENOUGH_TASKS = 128
 _ROUNDED_IN_A_TASK = 8192
 
 
@@ -47,6 +49,22 @@ def is_narrow_weight(op: Operation) -> bool:
     return source is not None and any(
         StoredMatrix(source[0], axis, source[2]).can_be_packed for axis in (0, 1)
     )
+
+
+def move_into_branches(graph: Graph) -> None:
+    """Gives branches the narrow weights that they capture as constants of their own, which share the data."""
+    for op in graph.operations:
+        for subgraph in op.subgraphs.values():
+            for inner, outer in zip(subgraph.inputs, op.captured) if isinstance(op, ops.If) else ():
+                if (
+                    isinstance(weight := outer.producer, ops.Constant)
+                    and inner.use_count
+                    and subgraph.operations
+                    and is_narrow_weight(weight)
+                ):
+                    twin = subgraph.add(weight.copy_with_inputs([]), before=subgraph.operations[0])
+                    subgraph.replace_all_uses(inner, twin)
+            move_into_branches(subgraph)
 
 
 def packed_operand(op: Operation) -> tuple[Value, StoredMatrix] | None:
@@ -150,6 +168,9 @@ class PackedLowering:
             block_rows = tiling.even_block(rows, most, tile_rows)
         panels = -(-estimate(columns) // self.width)
         block_panels = max(round(_TASK_BYTES * panels / (4 * estimate(packed.view.size))), 1)
+        block_panels = min(max(block_panels, panels // _ENOUGH_TASKS), _MOST_BLOCK_COLUMNS // self.width)
+        if self.target.exported:
+            block_panels = 1
         pass_depth = 0 if rounds or tile_rows == 1 else tiling.L1_FLOATS * 2 // 3 // self.width
         fields: dict[str, Field] = {
             "weights": packed.fields,
@@ -172,7 +193,7 @@ class PackedLowering:
             fields,
             (x, packed.view),
             tasks=ceil_div(rows, block_rows) * -(-panels // block_panels),
-            scratch=(block_rows + pass_depth) * self.width,
+            scratch=(block_rows * block_panels + pass_depth) * self.width,
             flops=2 * rows * columns * packed.depth,
         )
         return self.plain.launch(kernel, shape)

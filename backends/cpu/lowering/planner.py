@@ -11,28 +11,24 @@ from typing import TypeAlias
 import numpy as np
 
 from mir import ops
-from mir.base.errors import MirError
 from mir.base.limits import MAX_NESTING
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.passes.sensitivity import find_sensitive_values
-from mir.symbolic.dim import Dim, Size, evaluate, product
+from mir.symbolic.dim import Dim
 
 from ..ir.fusion import fuse
-from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage
 from ..ir.target import Target
-from ..ir.views import C_TYPES, Array, Buffer, TensorView, estimate, symbols_of
+from ..ir.views import C_TYPES, Buffer, TensorView, symbols_of
 from .builder import NoKernelError
 from .caches import Growth, find_growths, with_room
 from .control import ControlLowering
 from .expansion import computes_on_halves, expansion_of
+from .folding import Folding
 from .packed import PackedLowering, is_narrow_weight, packed_operand
 from .visitor import Lowering, is_quantized
-
-_ALWAYS_FOLDED = 1 << 16
-"""Elements. A larger result is folded only if it is no larger than its operands."""
-
 
 LoweringFor: TypeAlias = Callable[[set[str]], Lowering]
 """Makes a lowering, given the symbols that have values."""
@@ -93,6 +89,7 @@ class _Planner:
         self.lowering_for = lowering_for
         self.lowering = lowering_for(bound)
         self.views = self.lowering.views
+        self.folding = Folding(self.views, bound)
         self.packed = PackedLowering(self.lowering)
         self.waiting: set[Value] = set()  # narrow weights, which get a view only if some op needs one
         self.growths = {value: growth for growth in growths for value in (growth.past, growth.op.output)}
@@ -129,7 +126,7 @@ class _Planner:
     def _inlined(self, graph: Graph, operands: Sequence[TensorView]) -> list[TensorView]:
         """The results of a subgraph whose steps join the current run. All of its ops must compile."""
         for value, view in zip(graph.inputs, operands, strict=True):
-            if not self._is_plain(value) or (value.dtype, value.rank) != (view.dtype, view.rank):
+            if not self.folding.is_plain(value) or (value.dtype, value.rank) != (view.dtype, view.rank):
                 raise NoKernelError("the shapes in its subgraph depend on data")
             self.views[value] = replace(view, shape=value.dims)
         self.nesting += 1
@@ -160,7 +157,7 @@ class _Planner:
         """Makes room for a value that comes as an array, from the caller or the interpreter."""
         if value.producer is None and (growth := self.growths.get(value)):
             self.views[value] = with_room(value.known_dtype, value.dims, growth.axis)
-        elif self._is_plain(value):
+        elif self.folding.is_plain(value):
             self.views[value] = TensorView.new(value.known_dtype, value.dims)
         else:
             self.opaque[value] = Opaque(Buffer(np.dtype(object), 1))
@@ -192,7 +189,11 @@ class _Planner:
 
     def _add_packed(self, op: Operation) -> bool:
         """Lowers an op that reads narrow weights as they are stored. Says whether it is one."""
-        if (found := packed_operand(op)) is None or not self._is_plain(op.output) or 0 in op.output.dims:
+        if (
+            (found := packed_operand(op)) is None
+            or not self.folding.is_plain(op.output)
+            or 0 in op.output.dims
+        ):
             return False
         weight, matrix = found
         others = [value for value in op.inputs if value is not weight]
@@ -224,7 +225,7 @@ class _Planner:
             return
         try:
             with self.lowering.attempt():
-                results = self._empty(op) or self._from_sizes(op) or self._folded(op) or self._lowered(op)
+                results = self.folding.results_of(op) or self._lowered(op)
         except NoKernelError as reason:
             try:
                 with self.lowering.attempt():
@@ -245,63 +246,6 @@ class _Planner:
             self._compile(inner, depth + 1)
         return [self.views[value] for value in graph.outputs]
 
-    def _is_plain(self, value: Value) -> bool:
-        if value.dtype is None or value.shape is None or value.type.containers:
-            return False
-        return symbols_of(value.shape) <= self.bound
-
-    def _empty(self, op: Operation) -> list[TensorView] | None:
-        """The results of an op that gives or takes no element at any size, and so needs no step."""
-        if not all(self._is_plain(value) and 0 in value.dims for value in op.outputs):
-            return self._from_nothing(op)
-        return [
-            TensorView.of(Buffer(v.known_dtype, 0, np.empty(0, v.known_dtype)), v.dims) for v in op.outputs
-        ]
-
-    def _from_nothing(self, op: Operation) -> list[TensorView] | None:
-        """The result of a reduction or a product over no elements, which is one number throughout."""
-        if not isinstance(op, ops.Reduce | ops.MatMul) or not self._is_plain(op.output) or is_quantized(op):
-            return None
-        if not all(self._is_plain(value) and 0 in value.dims for value in op.inputs):
-            return None
-        shapes = ([min(estimate(size), 1) for size in value.dims] for value in op.inputs)
-        try:
-            (result,) = interpreter().evaluate(op, [np.empty(shape, op.inputs[0].dtype) for shape in shapes])
-        except MirError:
-            return None
-        return [TensorView.constant(result).broadcast(op.output.dims)]
-
-    def _from_sizes(self, op: Operation) -> list[TensorView] | None:
-        """The result of an op that only computes with sizes, whose contents shape inference knows."""
-        contents = op.output.type.contents if len(op.outputs) == 1 else None
-        if contents is None or None in contents or not self._is_plain(op.output):
-            return None
-        if op.output.known_dtype.kind not in "iub" or not symbols_of(contents) <= self.bound:
-            return None
-        derive = functools.partial(_evaluated, [size for size in contents if size is not None])
-        buffer = Buffer(op.output.known_dtype, len(contents), derive=derive)
-        if not symbols_of(contents):
-            buffer = Buffer(buffer.dtype, buffer.size, derive({}).astype(buffer.dtype))
-        return [TensorView.of(buffer, op.output.dims)]
-
-    def _folded(self, op: Operation) -> list[TensorView] | None:
-        if not op.is_pure or op.subgraphs or op.is_strided_view:
-            return None
-        if not all(value in self.views and self.views[value].buffer.data is not None for value in op.inputs):
-            return None
-        if not all(self._is_plain(value) and not symbols_of(value.dims) for value in op.outputs):
-            return None
-        operands = [array for value in op.inputs if (array := self.views[value].array()) is not None]
-        size = sum(evaluate(product(value.dims), {}) for value in op.outputs)
-        if len(operands) < len(op.inputs) or size > max(
-            _ALWAYS_FOLDED, sum(array.size for array in operands)
-        ):
-            return None
-        try:
-            return [TensorView.constant(array) for array in interpreter().evaluate(op, operands)]
-        except MirError:
-            return None  # it may lie in a branch that is never taken
-
     def _lowered(self, op: Operation) -> Sequence[TensorView]:
         if isinstance(op, ops.ControlFlow) and not self.lowering.target.exported:
             self._check_types(op, op.inputs + op.outputs)
@@ -320,7 +264,9 @@ class _Planner:
 
     def _check_types(self, op: Operation, stored: Sequence[Value]) -> None:
         """Refuses an op whose shapes are not known by now, or if C cannot hold one of `stored`."""
-        if not (all(value in self.views for value in op.inputs) and all(map(self._is_plain, op.outputs))):
+        if not (
+            all(value in self.views for value in op.inputs) and all(map(self.folding.is_plain, op.outputs))
+        ):
             raise NoKernelError("its shapes depend on data")
         for value in stored:
             if value.dtype not in C_TYPES:
@@ -361,7 +307,3 @@ class _Planner:
             return _Planner(self.lowering_for, set(self.bound), self.sensitive).plan(graph, constants)
 
         return tuple(map(plan, graphs))
-
-
-def _evaluated(sizes: Sequence[Size], symbols: Mapping[str, int]) -> Array:
-    return np.array([evaluate(size, symbols) for size in sizes])

@@ -11,6 +11,7 @@ from mir.rewrite import Rewriter, rule
 
 from .bands import raise_band
 from .caches import allowing_empty_caches
+from .packed import move_into_branches
 
 _PASSES = (
     *("dead_code", "shapes", "constants", "identities", "common_subexpressions", "quantization"),
@@ -26,6 +27,9 @@ def prepare(graph: Graph) -> Graph:
     if not all(op.is_builtin for op in graph.walk()):
         graph = graph.copy()
         decompose(graph, is_supported=lambda op: op.is_builtin)
+    if any(isinstance(op, ops.If) for op in graph.walk()):
+        graph = graph.copy()
+        move_into_branches(graph)
     return optimize_for_backend(
         allowing_empty_caches(graph), [*_PASSES, raise_group_norm, raise_band, merge_transposes]
     )

@@ -13,6 +13,7 @@ import numpy as np
 from mir.base.limits import MAX_DIM, MAX_TENSOR_BYTES
 from mir.runtime.executor import Timing
 from mir.symbolic.dim import Dim, Size
+from mir.symbolic.evaluator import Evaluator, evaluator_of
 
 from ..codegen.emitter import emit
 from ..ir.arena import Lifetimes
@@ -203,6 +204,7 @@ class Stage:
         self._steps = np.array([(addresses[number], *firsts, 0) for number, *firsts in self._places], np.intp)
         self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
         self._placements: dict[tuple[int, ...], _Placement] = {}
+        self._evaluator: Evaluator | None = None
 
     def _number(self, size: Size) -> int:
         """Its index in the stage's table of distinct sizes."""
@@ -268,7 +270,7 @@ class Stage:
 
     def _lay_out(self, sizes: Sizes) -> _Layout:
         """The tables for these sizes. It must be quick: a decoder meets new sizes on every call."""
-        found = [sizes(size) for size in self._sizes]
+        found = self._evaluate(sizes)
         if max(map(abs, found), default=0) > MAX_DIM:
             raise FallbackError("a size is too large")
         values = np.array(found, np.intp)
@@ -290,6 +292,16 @@ class Stage:
             values=found,
             scratch_floats=-(-int(values[self._scratch].max(initial=0)) // ALIGNMENT) * ALIGNMENT,
         )
+
+    def _evaluate(self, sizes: Sizes) -> list[int]:
+        """Making the evaluator takes a millisecond, so that waits until a second set of sizes comes."""
+        if not self._placements:
+            return [sizes(size) for size in self._sizes]
+        self._evaluator = self._evaluator or evaluator_of(self._sizes)
+        try:
+            return self._evaluator(sizes.symbols)
+        except ZeroDivisionError:
+            raise FallbackError("a size is divided by zero") from None
 
     def _place(self, values: Sequence[int]) -> _Placement:
         key = tuple(_rounded_up(values[at]) for at in self._varying)

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from mir.base.errors import MirError
 from mir.graph.graph import Graph
 from mir.runtime.executor import Feeds, Timing
@@ -39,6 +41,18 @@ class CompiledStream(Stream):
         self._growth = _growth_of(graph, self._caches, self.pairs)
         self._cache_names = {cache.input_name for cache in self._caches}
         self._fed = [value for value in graph.inputs if value.name not in self._cache_names]
+        self._signature = [
+            (
+                x.name,
+                x.dtype,
+                None
+                if x.shape is None or x.type.containers
+                else [d.name if isinstance(d, Dim) else d for d in x.dims],
+            )
+            for x in self._fed
+        ]
+        known = graph.input_symbols().keys()
+        self._conditions = [each.condition for each in graph.constraints if each.condition.symbols <= known]
         self._input_names = [value.name for value in graph.inputs]
         positions = {value.name: at for at, value in enumerate(graph.outputs)}
         carried = set(self.pairs.values())
@@ -97,15 +111,35 @@ class CompiledStream(Stream):
 
     def _bind(self, feeds: Feeds, store: _Store) -> tuple[dict[str, Array], dict[str, int]]:
         graph = self.executor.graph
-        arrays, fed = bind_inputs(graph, feeds, needed=self._fed)
+        arrays, fed = self._as_they_are(feeds) or bind_inputs(graph, feeds, needed=self._fed)
         symbols = store.symbols | fed
         if not symbols.items() >= store.symbols.items() or self._executable.refuses_empty(symbols):
             raise FallbackError("the inputs do not fit the caches, or are empty")
-        if not assumes_too_much(graph, symbols):
-            graph.constraint_set.check(symbols)
-        elif not graph.constraint_set.assumptions_hold(symbols):
-            raise FallbackError("a float rounds to another size than the one compiled for")
+        if not (
+            self._are_valid(symbols) or assumes_too_much(graph, symbols)
+        ) or not graph.constraint_set.assumptions_hold(symbols):
+            raise FallbackError("the model does not take these sizes")
         return arrays, symbols
+
+    def _are_valid(self, symbols: Mapping[str, int]) -> bool:
+        return all(each.holds(symbols) for each in self._conditions)
+
+    def _as_they_are(self, feeds: Feeds) -> tuple[dict[str, Array], dict[str, int]] | None:
+        """What `bind_inputs` gives, sooner, for well-typed arrays whose sizes are numbers or symbols."""
+        sizes: dict[str, int] = {}
+        for name, dtype, dims in self._signature:
+            array = feeds.get(name)
+            if (
+                type(array) is not np.ndarray
+                or array.dtype != dtype
+                or dims is None
+                or array.ndim != len(dims)
+            ):
+                return None
+            for dim, size in zip(dims, array.shape):
+                if size != (sizes.setdefault(dim, size) if isinstance(dim, str) else dim):
+                    return None
+        return (dict(feeds), sizes) if len(feeds) == len(self._signature) else None
 
 
 class _Store:

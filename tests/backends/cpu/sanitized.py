@@ -5,21 +5,23 @@ import sys
 import numpy as np
 
 import mir
-from mir.backends.cpu.lowering import tiling
+from mir.backends.cpu.lowering import packing, tiling
 from mir.backends.cpu.runtime import executable, library, stage
 from tests.support.random_graphs import random_feeds, random_graph
 
-from . import cases
+from . import cases, narrow_cases
 from .support import assert_agrees
 
 
 def main(families, seeds):
-    tiling.aligned_empty = library.aligned_empty = np.empty
+    packing.aligned_empty = tiling.aligned_empty = library.aligned_empty = np.empty
     executable.Stage = type("Unshared", (stage.Stage,), {"__init__": _without_arena})
     graph, all_feeds = cases.build(*families)
     compiled = mir.compile(graph, threads=2)
     for feeds in all_feeds:
         assert_agrees(compiled, feeds)
+    for family in narrow_cases.FAMILIES:
+        narrow_cases.check(family)
     for seed in seeds:
         graph = random_graph(seed)
         assert_agrees(mir.compile(graph, threads=2), random_feeds(graph, seed), all_compiled=False)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import mir
+from mir import ops
 from mir.core.types import as_dtype
 
 from . import narrow_cases
 from .narrow_cases import HALVES, blocked
-from .support import Cases
+from .support import Cases, assert_agrees
 
 
 @pytest.mark.frameworks
@@ -81,3 +82,19 @@ def test_a_model_of_16_bit_floats_is_compiled(dtype, tolerance):
         assert actual.dtype == dtype
         wanted = wanted.astype(np.float32)
         np.testing.assert_allclose(actual.astype(np.float32), wanted, atol=tolerance * np.abs(wanted).max())
+
+
+def test_weights_that_branches_capture_stay_packed():
+    c = Cases()
+    x, weight, branches = c.input(1, 32), blocked(c, 32, 32, "int4", 32), {}
+    for name, count in (("then_branch", 1), ("else_branch", 2)):
+        branch = branches[name] = c.graph.subgraph(name)
+        y, captured = (branch.typed_input(None, value.type) for value in (x, weight))
+        for _ in range(count):
+            y = branch.add(ops.FullyConnected(y, captured, arithmetic="onnx"))
+        branch.output(y)
+    c.check(c.If(c.input(dtype="bool"), x, weight, **branches))
+    compiled = mir.compile(c.graph)
+    for condition in (True, False):
+        assert_agrees(compiled, feeds := c.feeds() | {"x1": np.array(condition)})
+        assert [step.kernel for step in compiled.profile(feeds)].count("packed_product") == 2 - condition

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import mir
 from mir.backends.cpu.runtime.toolchain import find_toolchain
 from tests.support.sources import PROJECT
 
-from . import cases
+from . import cases, narrow_cases
 from .support import assert_agrees
 
 pytestmark = pytest.mark.frameworks
@@ -26,6 +27,18 @@ def test_narrower_vectors(monkeypatch, flags, lanes):
     assert find_toolchain().target.lanes == lanes
     graph, (feeds,) = cases.build(*(name for name in cases.FAMILIES if name != "symbolic"))
     assert_agrees(mir.compile(graph), feeds)
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"), [("rounded", "-DEMULATED_VNNI"), ("rounded", ""), ("packed", ""), ("banded", "")]
+)
+def test_avx512_under_emulation(monkeypatch, family, flags):
+    if find_toolchain().target.lanes != 8 or not Path("/usr/include/simde").is_dir():
+        pytest.skip("it takes a CPU with AVX2 and no AVX-512, and libsimde-dev")
+    header = shlex.quote(str(Path(__file__).with_name("emulated_avx512.h")))
+    monkeypatch.setenv("MIR_CFLAGS", f"-march=haswell -Og -Wno-psabi -include {header} {flags}")
+    assert find_toolchain().target.lanes == 16
+    narrow_cases.check(getattr(narrow_cases, family))
 
 
 def test_no_kernel_reaches_outside_its_buffers():
