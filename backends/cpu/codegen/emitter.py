@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from mir.symbolic.dim import Dim, Size, ceil_div, product
 
 from ..ir.formula import Apply, Formula, Literal, Load
@@ -47,6 +49,7 @@ _WRITERS = {
     INT32: "v_store_int32",
     **dict.fromkeys(HALVES, "v_store_uint16"),
 }
+_NO_BUFFER = TensorView.constant(np.zeros(1, FLOAT)).buffer
 _LOOP_TASK = 8192
 """Elements in one task of an elementwise loop."""
 
@@ -66,7 +69,8 @@ class StepCode:
 def emit(step: Step) -> StepCode:
     emitter = Emitter()
     code = emitter.kernel_step(step, step.kernel) if step.kernel else emitter.loop_step(step)
-    if step.formula and any(node.dtype in HALVES for node in step.formula.nodes()):
+    formulas = [each.formula for each in step.members or [step] if each and each.formula]
+    if any(node.dtype in HALVES for formula in formulas for node in formula.nodes()):
         return replace(code, headers=code.headers | {"half.h"})
     return code
 
@@ -93,6 +97,9 @@ class Emitter:
         self.sizes: dict[Dim, int] = {}
 
     def kernel_step(self, step: Step, kernel: Kernel) -> StepCode:
+        # The kernel points the first slots at its scratch.
+        unstored = [member.target.buffer for member in step.members if member and member.target][:-1]
+        self.buffers |= {buffer: slot for slot, buffer in enumerate(unstored)}
         arguments = ["shape", *(self.pointer(view) if view else "NULL" for view in kernel.operands)]
         helper, headers = "", {kernel.header}
         for buffer in step.keeps:
@@ -100,17 +107,28 @@ class Emitter:
         if step.formula is None:
             arguments += [*([self.pointer(step.target)] if step.target else []), "task", "worker"]
         else:
-            arguments += ["task", "worker", "epilogue_@", "p", "d"]
-            indices = {"row": slice(-1), "column": slice(-1, None)}
-            body = self.element(step, vector=True, indices=indices)
-            body = [*self.prefetches(step, indices), *body]
-            helper = _helper("epilogue_@", ["index_t row", "index_t column", "int lanes", "vf value"], body)
+            stores = {f"epilogue{at or ''}_@": member for at, member in enumerate(step.members or [step])}
+            arguments += [
+                "task",
+                "worker",
+                *(name if each else "NULL" for name, each in stores.items()),
+                "p",
+                "d",
+            ]
+            helper = "".join(self.epilogue(name, member) for name, member in stores.items() if member)
             headers |= _VECTOR_HEADERS
         body = [
             f"const struct {kernel.struct} shape = {self.field(kernel.fields)};",
             f"{kernel.function}({', '.join(arguments)});",
         ]
-        return self.code(helper, body, headers, kernel.tasks)
+        code = self.code(helper, body, headers, kernel.tasks, is_table_fixed=not unstored)
+        return replace(code, buffers=(*[_NO_BUFFER] * len(unstored), *code.buffers[len(unstored) :]))
+
+    def epilogue(self, name: str, step: Step) -> str:
+        indices = {"row": slice(-1), "column": slice(-1, None)}
+        body = self.element(step, vector=True, indices=indices)
+        parameters = ["index_t row", "index_t column", "int lanes", "vf value"]
+        return _helper(name, parameters, [*self.prefetches(step, indices), *body])
 
     def loop_step(self, step: Step) -> StepCode:
         step, transposes = as_box(step)
@@ -132,12 +150,14 @@ class Emitter:
         )
         return self.code(helper, body, {"loop.h", "scalar.h", *(_VECTOR_HEADERS if vector else [])}, tasks)
 
-    def code(self, helper: str, body: list[str], headers: set[str], tasks: Size) -> StepCode:
+    def code(
+        self, helper: str, body: list[str], headers: set[str], tasks: Size, *, is_table_fixed: bool = True
+    ) -> StepCode:
         # Local copies of the tables cannot be changed by a store, so they stay in registers.
         pointers = ", ".join(f"buffers[{at}]" for at in range(len(self.buffers)))
         sizes = ", ".join(f"sizes[{at}]" for at in range(len(self.sizes))) or "0"
         lines = [
-            f"void *const p[] = {{{pointers}}};",
+            f"void *{'const ' * is_table_fixed}p[] = {{{pointers}}};",
             f"const index_t d[] = {{{sizes}}};",
             "(void)sizes, (void)d;",
         ]

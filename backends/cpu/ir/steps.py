@@ -50,6 +50,8 @@ class Step:
     kernel: Kernel | None = None
     sources: tuple[tuple[str, str], ...] = ()
     """The type and name of each op that it computes, for profiles."""
+    members: tuple[Step | None, ...] = ()
+    """The steps that its kernel runs in turn. Only the last one's target is stored whole."""
     label: Label | None = None
     jump: Label | None = None
     """Where the run goes on if the kernel fails."""

@@ -21,6 +21,7 @@ struct product {
     int stacked; /* groups lie below each other in the result, not side by side */
 
     int tile_rows, tail_rows, width;
+    int ragged;           /* a block may end at any row, and not only where a whole tail does */
     int evenly_spaced;    /* the rows of any one tile lie stride_x apart */
     int single_line;      /* and so do all rows */
     int prefetch;         /* the weights are too large to stay in the cache */
@@ -120,7 +121,7 @@ KERNEL void product_panel(struct product s, struct place at, index_t end_row, co
         at.partial += s.tile_rows * partial_stride;
     }
     for (; s.tail_rows && at.row < end_row; at.row += s.tail_rows) {
-        index_t valid = s.rows % s.tile_rows == s.tail_rows ? s.tail_rows : smaller(end_row - at.row, s.tail_rows);
+        index_t valid = !s.ragged && s.rows % s.tile_rows == s.tail_rows ? s.tail_rows : smaller(end_row - at.row, s.tail_rows);
         product_tile(s, at, s.tail_rows, valid, &ahead, EPILOGUE);
         at.partial += s.tail_rows * partial_stride;
     }

@@ -94,15 +94,12 @@ KERNEL void window_tile(struct window s, const void *input, const float *weights
     }
 }
 
-/* Tasks count (block of lines, block along x). Weights are [tap y][swap][tap x][channel]. */
-KERNEL void window(struct window s, const void *input, const float *weights, index_t task,
-                   struct worker *worker, EPILOGUE_PARAMETERS) {
-    (void)worker;
-    const index_t across = ceil_div(s.x.output, s.block_x);
-    const index_t first_line = task / across * s.block_lines, first_x = task % across * s.block_x;
+/* Weights are [tap y][swap][tap x][channel]. */
+KERNEL void window_block(struct window s, const void *input, const float *weights, index_t first_line, index_t end_line,
+                         index_t first_x, index_t end_x, EPILOGUE_PARAMETERS) {
     const index_t reach = (s.pixels - 1) * s.x.step + (s.x.taps - 1) * s.x.dilation;
-    for (index_t line = first_line; line < smaller(first_line + s.block_lines, s.lines); line++)
-        for (index_t x = first_x; x < smaller(first_x + s.block_x, s.x.output); x += s.pixels) {
+    for (index_t line = first_line; line < end_line; line++)
+        for (index_t x = first_x; x < end_x; x += s.pixels) {
             const index_t left = x * s.x.step - s.x.pad;
             index_t channel = 0;
             if (left >= 0 && left + reach < s.x.input && x + s.pixels <= s.x.output)
@@ -112,6 +109,16 @@ KERNEL void window(struct window s, const void *input, const float *weights, ind
                 window_tile(s, input, weights, line, x, channel,
                             s.channels % LANES ? lanes_of(s.channels - channel) : LANES, 0, EPILOGUE);
         }
+}
+
+/* Tasks count (block of lines, block along x). */
+KERNEL void window(struct window s, const void *input, const float *weights, index_t task,
+                   struct worker *worker, EPILOGUE_PARAMETERS) {
+    const index_t across = ceil_div(s.x.output, s.block_x);
+    const index_t line = task / across * s.block_lines, x = task % across * s.block_x;
+    (void)worker;
+    window_block(s, input, weights, line, smaller(line + s.block_lines, s.lines), x, smaller(x + s.block_x, s.x.output),
+                 EPILOGUE);
 }
 
 #endif

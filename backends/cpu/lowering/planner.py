@@ -18,6 +18,7 @@ from mir.graph.graph import Graph
 from mir.passes.sensitivity import find_sensitive_values
 from mir.symbolic.dim import Dim
 
+from ..ir.chains import chain
 from ..ir.fusion import fuse
 from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage
 from ..ir.target import Target
@@ -59,7 +60,7 @@ def _needed(graph: Graph) -> list[Operation]:
 
 
 def _fused(
-    items: Sequence[Compiled | Interpreted], outputs: Sequence[Storage]
+    items: Sequence[Compiled | Interpreted], outputs: Sequence[Storage], target: Target
 ) -> tuple[Compiled | Interpreted, ...]:
     read_later = {place.buffer for place in outputs}
     fused: list[Compiled | Interpreted] = []
@@ -71,7 +72,7 @@ def _fused(
         read_later.update([item.count[1].buffer] if item.count else [])
         if steps := fuse(item.steps, read_later):
             live_out = {step.target.buffer for step in steps if step.target} & read_later
-            fused.append(Compiled(steps, live_out, item.count))
+            fused.append(Compiled(steps if target.exported else chain(steps, live_out), live_out, item.count))
             read_later.update(buffer for step in steps for buffer in step.reads())
     return tuple(reversed(fused))
 
@@ -113,7 +114,7 @@ class _Planner:
             Cache(each.past.name, each.output.name, each.axis, self.views[each.past], self.views[each.output])
             for each in self.grown.values()
         )
-        return Plan(graph, inputs, _fused(self.items, outputs), outputs, caches)
+        return Plan(graph, inputs, _fused(self.items, outputs, self.lowering.target), outputs, caches)
 
     def _add_all(self, graph: Graph) -> None:
         for op in _needed(graph):

@@ -188,3 +188,21 @@ def test_a_length_that_a_stride_divides_down_is_taken_to_be_long():
     frames = (samples - 400) // 320 + 1
     with typical_values([samples, frames, height, height // 32]):
         assert (estimate(frames) >= 64, estimate(height)) == (True, 256)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_wide_tensors_around_a_depthwise_convolution_are_never_stored_whole(threads):
+    c, last = Cases(), {"data_format": "NHWC", "padding": "same_upper"}
+    x = c.input("N", 61, "W", 6)
+    for window, stride, dilation in ((3, 1, 2), (5, 2, 1)):
+        y = c.Relu(c.Conv2D(x, c.weights(44, 6, 1, 1), c.weights(44), **last))
+        spacing = {"strides": (stride, stride), "dilations": (dilation, 1)}
+        y = c.Conv2D(y, c.weights(44, 1, window, 3), groups=44, **spacing, **last)
+        c.check(c.Conv2D(c.Relu(y), c.weights(6, 44, 1, 1), **last))
+    y = c.quantized(1, 99, 97, 32)
+    y = cases.integer_layer(c, "Conv2D", y, (32, 1, 3, 3), per_channel=True, groups=32, **last)
+    c.check(cases.integer_layer(c, "Conv2D", y, (8, 32, 1, 1), per_channel=True, **last))
+    compiled = mir.compile(c.graph, threads=threads)
+    for sizes in ({"N": 2, "W": 23}, {"N": 1, "W": 1}):
+        assert_agrees(compiled, feeds := c.feeds(**sizes))
+    assert [step.kernel for step in compiled.profile(feeds)].count("chain") >= 2
