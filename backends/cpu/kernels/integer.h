@@ -167,18 +167,14 @@ KERNEL vi v_widen_bytes(const int8_t *from) {
 /* Each lane of `sums` gains the dot product of two int16 of `a` with two of `b`. */
 KERNEL vi v_dot_int16(vi sums, vi a, vi b) {
 #if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
-    return sums + X86(madd_epi16, M(a), M(b));
+    /* As one statement: a compiler would form all of a tile's products before it summed any, and spill them. */
+    vi products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
+    return sums;
 #else
     return sums + TOP_AT(a, 16, 16) * TOP_AT(b, 16, 16) + TOP_AT(a, 0, 16) * TOP_AT(b, 0, 16);
 #endif
 }
-
-/* Stops a compiler from forming all of a tile's products before it sums any, which would spill them. */
-#if LANES >= 8
-#define IN_ORDER(vector) __asm__ volatile("" : "+v"(vector))
-#else
-#define IN_ORDER(vector) ((void)0)
-#endif
 
 /* Each lane of `sums` gains the dot product of four bytes of `a` with four signed bytes of `b`.
  * Those of `a` are signed too, unless `a_is_unsigned`, which is only for x86 with VNNI. */

@@ -97,10 +97,8 @@ KERNEL void tile_accumulate_int16(tile_t sums, int rows, int vectors, const floa
             UNROLL for (int r = 0; r < rows; r++) {
                 int32_t pair;
                 memcpy(&pair, (const char *)a[r] + 2 * offset + 8 * k + 4 * odd, 4);
-                UNROLL for (int v = 0; v < vectors; v++) {
+                UNROLL for (int v = 0; v < vectors; v++)
                     totals[r][v] = v_dot_int16(totals[r][v], v_splat_int(pair), weights[v]);
-                    IN_ORDER(totals[r][v]);
-                }
             }
         }
     });

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from mir import ops
-from mir.symbolic.dim import Size, bounds, maximum, product
+from mir.symbolic.dim import Size, bounds, ceil_div, maximum, product
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Literal, apply, load
@@ -20,6 +20,7 @@ from .convolution import ConvolutionLowering, windows
 from .elementwise import cast
 from .quantize import QuantizeLowering
 from .window import Axes
+from .winograd_int8 import suits_winograd, winograd_sums
 
 _MOST_PRODUCTS = 2**31 // 256**2
 """In one sum, which must fit an int32."""
@@ -75,6 +76,20 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
         known = x_zero.array()
         fill = x_zero if known is None else int(known.item())
         grouped = np.moveaxis(weight.reshape(groups, outputs // groups, inputs, *window), (1, 2), (-1, -2))
+        size = tuple(axis.output for axis in axes)
+        if groups == 1 and suits_winograd(self.target, axes, inputs):
+            reach = (maximum(2 * ceil_div(a.output, 2) + 2 - a.before - a.input, 0) for a in axes)
+            padded = self.dense(self._in_words(x, before[:-1], (0, *reach), fill))
+            rows, offsets = windows(padded, axes, 1)
+            return self._int8_product(
+                rows,
+                offsets,
+                x_zero,
+                grouped,
+                weight_zero,
+                bias,
+                lambda signed: winograd_sums(self, padded, signed[0], size),
+            )
         if inputs % 4 and axes[-1].dilation == 1 and not self.target.exported:
             # A row of the window is one run, so it is filled out once, and not at each of its few channels.
             spare = -window[-1] * inputs % 4
@@ -171,15 +186,19 @@ class IntegerLowering(ConvolutionLowering, QuantizeLowering):
         b: Array,
         b_zero: Array,
         bias: Array | int,
+        multiply: Callable[[Array], TensorView] | None = None,
     ) -> TensorView:
-        """`multiply` on centred operands. The kernel multiplies the stored bytes, and terms correct that."""
+        """The product of centred operands. The kernel multiplies the stored bytes, and terms correct that.
+
+        `multiply` gives those first sums from the signed weights, if another kernel is to.
+        """
         if b.dtype not in (INT8, UINT8) or not 0 < b[0, ..., 0].size <= _MOST_PRODUCTS:
             raise NoKernelError("its weights are not bytes, or its sums could overflow")
         b_shift = -128 if b.dtype == UINT8 else 0
         signed = (b ^ 128).view(INT8) if b_shift else b
         kernel_type = INT16 if a.dtype == INT16 else UINT8 if self.target.unsigned_dot else INT8
         a_shift = 0 if a.dtype == kernel_type else 128 if a.dtype == INT8 else -128
-        sums = self._dot(a, offsets, signed, kernel_type)
+        sums = multiply(signed) if multiply else self._dot(a, offsets, signed, kernel_type)
 
         b_zero = b_zero.astype(np.int64) + b_shift
         if b_zero.any():

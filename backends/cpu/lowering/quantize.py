@@ -5,14 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
+from mir.symbolic.dim import ceil_div
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Function, apply, load, lookup
+from ..ir.steps import Kernel
 from ..ir.views import FLOAT, INDEX, INT32, UINT8, Array, DType, TensorView
 from .builder import NoKernelError
 from .elementwise import cast, clamp
 from .layout import along
 from .reduction import ReductionLowering
+
+_LOOKUP_TASK = 1 << 15
+"""Bytes looked up by one task."""
 
 
 class QuantizeLowering(ReductionLowering):
@@ -56,11 +61,25 @@ class QuantizeLowering(ReductionLowering):
 
     def looked_up(self, x: TensorView, table: Array) -> TensorView:
         """`table` has an entry for each stored integer, from the lowest up."""
+        if x.dtype.itemsize == table.itemsize == 1 and not self.target.exported:
+            return self._looked_up_bytes(x, np.roll(table, np.iinfo(x.dtype).min))
         base = TensorView(
             TensorView.constant(table).buffer, x.shape, (0,) * x.rank, -int(np.iinfo(x.dtype).min)
         )
         result = TensorView.new(table.dtype, x.shape, x.memory_order())
         return self.assign(result, lookup(base, (cast(load(x), INDEX), 1)))
+
+    def _looked_up_bytes(self, x: TensorView, table: Array) -> TensorView:
+        """A pass of its own: as a formula it has no vector form, and would drag the steps before it along."""
+        rows = table.view(UINT8).reshape(2, 8, 16)
+        changes = np.concatenate([rows[:, :1], rows[:, 1:] ^ rows[:, :-1]], axis=1)
+        order = x.memory_order()
+        operands = self.dense(x.transposed(order)), TensorView.constant(np.append(rows, changes))
+        fields, result = {"count": x.size, "block": _LOOKUP_TASK}, TensorView.new(table.dtype, x.shape, order)
+        self.call(
+            Kernel("lookup.h", "lookup", "lookup", fields, operands, ceil_div(x.size, _LOOKUP_TASK)), result
+        )
+        return result
 
     def _parameters(self, op: ops.LinearQuantization, x: TensorView) -> list[TensorView]:
         static = op.static_quantization

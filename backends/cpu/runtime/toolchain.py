@@ -31,6 +31,9 @@ _NATIVE = (("-march=native",), ("-mcpu=native",), ())
 if platform.machine().lower() in ("aarch64", "arm64"):  # there Clang's -march=native may leave features out
     _NATIVE = (_NATIVE[1], _NATIVE[0], ())
 
+ZIG_WITHOUT_RUNTIME = ("cc", "-rtlib=none", "-fno-sanitize=undefined")
+"""zig would first spend a minute on building its support library, which only Windows needs here."""
+
 _INSTALL = (
     "Install one (Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc; macOS: xcode-select --install),"
     " or run pip install 'mir-nn[compiler]', which brings the ziglang package's, or set CC to its path."
@@ -74,7 +77,7 @@ def find_toolchain() -> Toolchain:
     named = _words("CC") or ()
     path = next(filter(None, map(shutil.which, named[:1] or ["cc", "gcc", "clang"])), None)
     if path is None and not named and (zig := _zig()):
-        return _probe((zig, "cc"), _words("MIR_CFLAGS"))
+        return _probe((zig, *(("cc",) if os.name == "nt" else ZIG_WITHOUT_RUNTIME)), _words("MIR_CFLAGS"))
     if path is None:
         missing = f"CC names '{named[0]}', which was not found" if named else "none was found on PATH"
         raise MirError(f"The 'cpu' back end needs a C compiler, and {missing}. {_INSTALL}")

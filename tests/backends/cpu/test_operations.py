@@ -206,3 +206,22 @@ def test_wide_tensors_around_a_depthwise_convolution_are_never_stored_whole(thre
     for sizes in ({"N": 2, "W": 23}, {"N": 1, "W": 1}):
         assert_agrees(compiled, feeds := c.feeds(**sizes))
     assert [step.kernel for step in compiled.profile(feeds)].count("chain") >= 2
+
+
+def test_3x3_convolutions_of_many_bytes_are_exact():
+    """Without VNNI they take Winograd's transform, whose sums are largest for extremes of both signs."""
+    c = Cases()
+    x, other = c.quantized("N", 64, 13, "W", dtype="uint8", zero_point=7), c.quantized(1, 32, 14, 12)
+    c.check(
+        cases.integer_layer(
+            c, "Conv2D", x, (21, 64, 3, 3), per_channel=False, zero_point=125, padding="same_upper"
+        )
+    )
+    c.check(cases.integer_layer(c, "Conv2D", other, (16, 32, 3, 3), per_channel=True, padding_after=(0, 1)))
+    lowest = c.Constant(
+        data=np.full((3, 64, 3, 3), -128, np.int8), quantization=mir.Quantization("int8", 1, 0)
+    )
+    c.check(c.Conv2D(x, lowest, arithmetic="onnx"))
+    compiled = mir.compile(c.graph, threads=2)
+    for feeds in (c.feeds(N=2, W=9), c.feeds(N=1, W=4) | {"x0": np.full((1, 64, 13, 4), 255, np.uint8)}):
+        assert_close(compiled(feeds), mir.run(c.graph, feeds))
