@@ -1,8 +1,7 @@
 """How TFLite's reference kernels turn scales into integer arithmetic.
 
 Every back end takes its multipliers from here, so that all give the same bits. Ratios of scales are
-formed in float64. Convolutions and MatMul take `Multiplier.of(product_scale(...))`; FullyConnected
-multiplies by that scale in float64, and rounds half away from zero.
+formed in float64. `rescaling` says how each kind of layer applies its `product_scale`.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mir.base.errors import MirError
+from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import Array, DType
 from mir.core.value import Value
@@ -120,6 +120,12 @@ def requantize_multiplier(x: Scaling, result: Scaling) -> Multiplier:
 
 def mul_multiplier(a: Scaling, b: Scaling, result: Scaling) -> Multiplier:
     return Multiplier.of(float(a.scale) * float(b.scale) / float(result.scale))
+
+
+def div_multiplier(op: Operation) -> Multiplier:
+    real = np.float32 if op.arithmetic == "tflite_micro" else np.float64
+    a, b, result = (real(scaling_of(value).scale) for value in (*op.inputs, op.output))
+    return Multiplier.of(a / (b * result))
 
 
 def mean_multiplier(x: Scaling, result: Scaling, count: int) -> Multiplier:

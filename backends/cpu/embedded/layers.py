@@ -151,14 +151,11 @@ class Layers:
         in_pairs = self.core.dsp and matrix.has_plain_bytes and not (self.core.helium and x.dtype == INT8)
         is_direct = windows.are_contiguous and not (in_pairs and depth % 4)
         parameters["patch"] = "direct" if is_direct else "gather"
-        function = f"conv_{parameters['variant']}_{parameters['patch']}"
+        name = "conv_pairs" if in_pairs else "conv"
+        function = f"{name}_{parameters['variant']}_{parameters['patch']}"
         if in_pairs:
-            fours = -(-depth // 4)
-            parameters["unroll"] = unroll = math.gcd(fours, 4)
-            function += f"_by{unroll}"
-            scratch: TensorView | None = TensorView.new(
-                INT16, (4 * fours * (2 + x.dtype.itemsize * (not is_direct)),)
-            )
+            copies = 0 if is_direct else x.dtype.itemsize
+            scratch: TensorView | None = TensorView.new(INT16, ((depth + -depth % 4) * (2 + copies),))
         else:
             scratch = None if is_direct else TensorView.new(x.dtype, (depth,))
         fields = {
@@ -166,8 +163,7 @@ class Layers:
             "dense": matrix.pairs() if in_pairs else matrix.dense(self.core),
             **dict(zip(("image_step", "row_step", "pixel_step"), strides_of(y))),
         }
-        header = "conv_pairs.h" if in_pairs else "conv.h"
-        self.b.routine(header, function, "conv", fields, (x, scratch), y, parameters, windows.lead())
+        self.b.routine(f"{name}.h", function, "conv", fields, (x, scratch), y, parameters, windows.lead())
 
     def _depthwise(
         self, x: TensorView, y: TensorView, axes: Sequence[WindowAxis[int]], weight: Array, bias: Value | None

@@ -11,29 +11,25 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.integer import fixed_point
-from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
+from mir.integer.fixed_point import Multiplier, Scaling
 from mir.integer.products import integer_product
-from mir.integer.sigmoid import TablePosition, sigmoid_knots
-from mir.integer.tables import SoftmaxTable, knots_of, slope_multiplier, unary_table, wide_softmax_tables
-from mir.ops.activation import bounds_of
+from mir.integer.resizing import bilinear_taps, is_bilinear
+from mir.integer.tables import SoftmaxTable, knots_of, wide_softmax_tables
 
 from ..ir import functions as f
-from ..ir.formula import Formula, Function, apply
-from ..ir.views import INT32, Array, TensorView
+from ..ir.formula import apply
+from ..ir.views import INT8, INT32, UINT8, TensorView
 from ..lowering.builder import Lowered, NoKernelError
 from ..lowering.convolution import static
-from ..lowering.elementwise import Formulas
-from ..lowering.litert_arithmetic import LitertArithmetic, span
+from ..lowering.litert_arithmetic import span
 from ..lowering.visitor import is_quantized
 from .builder import ACTIVATIONS, RoutineBuilder, stored_bounds
+from .elementwise import Elementwise
 from .layers import Layers
 from .lstm import lstm
-from .matrices import INT16
-from .pooling import pool, position, reduce
-from .routine import Fields, Parameters, c_type, shape_of
-
-_ROUND_TWICE = Function("round_twice({0}, {1}, {2})", cost=5)
-_ABS = Function("{0} < 0 ? -{0} : {0}")
+from .matrices import INT16, INT64, Result
+from .pooling import pool, position, reduce, weighted_sums
+from .routine import Fields, Parameters, c_type, shape_of, strides_of
 
 
 class EmbeddedLowering(RoutineBuilder):
@@ -74,6 +70,8 @@ class EmbeddedLowering(RoutineBuilder):
         return super().visit_MaxPool(op)
 
     def visit_Reduce(self, op: ops.Reduce) -> TensorView:
+        if isinstance(op, ops.ReduceSum) and (sums := weighted_sums(self, op)) is not None:
+            return sums
         if not (self._holds_small_integers(op.x) and isinstance(op, ops.ReduceMax | ops.ReduceMin)):
             return super().visit_Reduce(op)
         kind = "max" if isinstance(op, ops.ReduceMax) else "min"
@@ -88,24 +86,7 @@ class EmbeddedLowering(RoutineBuilder):
         return position(self, op) if self._holds_small_integers(op.x) else super().visit_ArgReduce(op)
 
 
-class _FixedPoint(LitertArithmetic):
-    """Its elementwise formulas serve for int16 too."""
-
-    plain: EmbeddedLowering
-
-    def _scaling(self, value: Value) -> Scaling:
-        return self.plain.scaling(value)
-
-    def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
-        mantissa, shift = int(multiplier.mantissa), int(multiplier.shift)
-        if mantissa < 2**30 or bound << max(shift, 0) > 2**30:
-            return super()._rescaled(x, multiplier, bound)
-        if mantissa == 2**30 and shift > 0:
-            return self.plain.compute(lambda each: apply(f.INT_MUL, each, 1 << (shift - 1)), x)
-        return self.plain.compute(lambda each: apply(_ROUND_TWICE, each, mantissa, shift), x)
-
-    # Layers
-
+class _FixedPoint(Elementwise):
     def visit_Convolution(self, op: ops.Convolution) -> TensorView:
         return Layers(self.plain, op).convolution(op)
 
@@ -117,8 +98,6 @@ class _FixedPoint(LitertArithmetic):
 
     def visit_IntegerLSTM(self, op: ops.IntegerLSTM) -> Lowered:
         return lstm(self.plain, op)
-
-    # Reductions
 
     def visit_AvgPool(self, op: ops.AvgPool) -> TensorView:
         self._scaling(op.x)
@@ -166,78 +145,56 @@ class _FixedPoint(LitertArithmetic):
         self.plain.routine("softmax.h", function, "softmax", fields, (x,), y, parameters, lead)
         return y.moved(-1, op.axis)
 
-    # Functions of int16, whose whole tables would take 128 KB each
+    def visit_LogSoftmax(self, op: ops.LogSoftmax) -> TensorView:
+        result = self._scaling(op.output)
+        if op.x.quantization is None or not _has_range(result, 1 / 16, result.highest):
+            raise NoKernelError("its result does not run from -16 to 0")
+        table = SoftmaxTable.of(op.x.quantization.scale[0])
+        tables = {name: TensorView.constant(getattr(table, name).astype(INT32)) for name in table._fields[:2]}
+        return self._normalized(op, "log_softmax_int8", op.axis, {**tables, "radius": min(table.radius, 255)})
 
-    def visit_Unary(self, op: ops.Unary) -> TensorView:
-        if not op.x.dtype == op.output.dtype == INT16 or isinstance(op, ops.Sqrt | ops.Rsqrt):
-            return super().visit_Unary(op)
-        if isinstance(op, ops.Sigmoid | ops.Tanh) and (place := TablePosition.of(op)).multiplier < 2**15:
-            function = "sigmoid_int16" if isinstance(op, ops.Sigmoid) else "tanh_int16"
-            return self._curve(op, function, sigmoid_knots().astype(np.uint16), **place._asdict())
-        if (knots := knots_of(unary_table(op))) is not None:
-            return self._curve(op, "interpolated_int16", knots)
-        return super().visit_Unary(op)
+    def visit_IntegerL2Normalize(self, op: ops.IntegerL2Normalize) -> TensorView:
+        result = self._scaling(op.output)
+        if not _has_range(result, 1 / 128, result.lowest + 128) or op.x.dtype == UINT8:
+            raise NoKernelError("its C kernel gives int8 from -1 to 1")
+        return self._normalized(op, "l2_normalize", -1, {})
 
-    def _curve(self, op: ops.Unary, function: str, knots: Array, **position: int) -> TensorView:
-        x = self.views[op.x]
-        order = x.memory_order()
-        x, y = self.plain.dense(x.transposed(order)), TensorView.new(INT16, x.shape, order)
-        fields = {"knots": TensorView.constant(knots), "count": x.size, **position}
-        self.plain.routine("tables.h", function, "curve", fields, (x,), y, {}, lead=0)
-        return y
-
-    def visit_Clip(self, op: ops.Clip | ops.Relu) -> TensorView:
-        if op.x.dtype != INT16 or (op.arithmetic == "tflite_micro" and bounds_of(op) == (0, 6)):
-            return super().visit_Clip(op)
-        stored = self._stored(self._sloped(op, self._centred(op.x)), op.output)
-        low, high = scaling_of(op.output).clip_bounds(*bounds_of(op))
-        return self.plain.compute(lambda x: apply(f.INT_CLAMP, x, min(low, high), high), stored)
-
-    visit_Relu = visit_Clip
-
-    def visit_Abs(self, op: ops.Abs) -> TensorView:
-        if op.x.dtype != INT16:
-            return self.visit_Unary(op)
-        sizes = self.plain.compute(lambda x: apply(_ABS, x), self._centred(op.x))
-        return self._stored(self._sloped(op, sizes), op.output)
-
-    def visit_LeakyRelu(self, op: ops.LeakyRelu) -> TensorView:
-        if op.x.dtype != INT16:
-            return self.visit_Unary(op)
-        steps, sign = self._centred(op.x), -1 if op.alpha < 0 else 1
-        below = self.plain.compute(
-            lambda x: apply(f.INT_MUL, x, sign), self._sloped(op, steps, abs(op.alpha))
-        )
-        chosen = self.plain.compute(
-            lambda *x: apply(f.INT_BY_SIGN, *x), steps, below, self._sloped(op, steps)
-        )
-        return self._stored(chosen, op.output)
-
-    def _sloped(self, op: ops.Unary, steps: TensorView, slope: float = 1) -> TensorView:
-        return self._rescaled(steps, slope_multiplier(op, slope), span(op.x))
-
-    # Rarer elementwise ops
-
-    def visit_IntegerSquaredDifference(self, op: ops.IntegerSquaredDifference) -> TensorView:
-        if op.a.dtype == INT16:
+    def _normalized(self, op: Operation, function: str, axis: int, fields: Fields) -> TensorView:
+        x, source = self.plain.signed(op.inputs[0])
+        if x.dtype != INT8 or op.output.dtype == INT16:
             raise NoKernelError("its C kernel takes 8-bit activations only")
-        common = CommonScale.of(self._scaling(op.a), self._scaling(op.b), 7)
-        a, b = (self._rescaled(self._centred(x, 128), m, 255 * 128) for x, m in zip(op.inputs, common[1:3]))
+        x = self.plain.dense(x.moved(axis, -1))
+        (*rows, length), y = shape_of(x), TensorView.new(INT8, x.shape)
+        fields = {"rows": math.prod(rows), "length": length, "zero_point": source.zero_point, **fields}
+        self.plain.routine("rare.h", function, "normalization", fields, (x,), y, {}, lead=0)
+        return self.plain.delivered(op, y, Result(INT8, 0, -128, 127)).moved(-1, axis)
 
-        def square(x: Formula, y: Formula) -> Formula:
-            difference = apply(f.SUB, x, y)
-            return apply(f.INT_MUL, difference, difference)
-
-        squares = self.plain.compute(square, a, b, shape=op.output.dims)
-        multiplier = Multiplier.of(common.scale**2 / float(self._scaling(op.output).scale))
-        return self._stored(self._rescaled(squares, multiplier, 2**30), op.output)
-
-    def visit_Comparison(self, op: ops.Comparison) -> TensorView:
-        a, b = (
-            self._rescaled(self._centred(x, 256), Multiplier.of(self._scaling(x).scale), 256 * span(x))
-            for x in op.inputs
+    def visit_Resize(self, op: ops.Resize) -> Lowered:
+        if (
+            not is_bilinear(op)
+            or op.x.quantization != op.output.quantization
+            or self._scaling(op.x).dtype == UINT8
+        ):
+            return super().visit_Resize(op)
+        others = [axis for axis in range(op.x.rank) if axis not in op.axes]
+        order = [*others[:-1], *op.axes, *others[-1:]]
+        view, dims = self.views[op.x].transposed(order), static(op.output.dims)
+        *images, height, width, channels = static(view.shape) if others else (*static(view.shape), 1)
+        x = self.plain.dense_rows(self.plain.reshape(view, (math.prod(images), height, width, channels)))
+        fields: Fields = {"images": x.shape[0], "image_step": x.strides[0], "channels": channels}
+        for count, table, axis, at in (
+            ("height", "rows", op.axes[0], 1),
+            ("width", "columns", op.axes[1], 2),
+        ):
+            low, high, weights = bilinear_taps(op, shape_of(x)[at], dims[axis])
+            taps = np.stack([low * strides_of(x)[at], high * strides_of(x)[at], weights], 1)
+            fields |= {count: dims[axis], table: TensorView.constant(taps.astype(INT32))}
+        y = TensorView.new(x.dtype, dims, order)
+        parameters: Parameters = {"x": c_type(x.dtype), "sum": c_type(INT32 if x.dtype == INT8 else INT64)}
+        self.plain.routine(
+            "bilinear.h", f"bilinear_{c_type(x.dtype)}", "bilinear", fields, (x,), y, parameters
         )
-        return self.plain.compute(lambda x, y: Formulas().visit(op, x, y), a, b, shape=op.output.dims)
+        return y
 
 
 def _has_range(result: Scaling, scale: float, zero_point: int) -> bool:

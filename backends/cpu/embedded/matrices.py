@@ -90,18 +90,17 @@ class Matrix:
             "per_channel": self.per_channel,
             "weight_offset": bool(self.weight_zero_point),
             "interleaved": core.dsp and not core.helium and is_bytes and self.has_plain_bytes,
-            "vector_store": self.rescale in ("saturate", "clamp") and self.result.dtype == INT8,
+            "vector_store": self.rescale == "plain"
+            or (self.rescale in _SHIFTING_RIGHT and self.result.dtype == INT8),
+            "plain": self.rescale == "plain",
         }
 
     def dense(self, core: Core) -> Fields:
         """A `struct dense` for dense.h."""
         weights = (self.rows + self.weight_zero_point).astype(self.weight)
         if self.parameters(core)["interleaved"]:
-            channels, depth = (size // 4 * 4 for size in weights.shape)
-            fours = weights[:channels].reshape(-1, 4, weights.shape[1])
-            parts = _interleaved(weights[:channels, :depth], 4), fours[:, :, depth:].swapaxes(1, 2)
-            blocks = np.hstack([part.reshape(len(fours), part.size // max(len(fours), 1)) for part in parts])
-            weights = np.append(blocks, weights[channels:])
+            fours, twos, ones = np.split(weights, [len(weights) // 4 * 4, len(weights) // 2 * 2])
+            weights = np.concatenate([_in_blocks(fours, 4), _in_blocks(twos, 2), ones.reshape(-1)])
         return self._dense(weights, 0)
 
     def pairs(self) -> Fields:
@@ -184,6 +183,14 @@ def scaling_fields(rescale: str, factors: Array, result: Result) -> Fields:
 def _interleaved(weights: Array, channels: int) -> Array:
     """So many channels take turns, with four weights each."""
     return weights.reshape(len(weights) // channels, channels, weights.shape[1] // 4, 4).swapaxes(1, 2)
+
+
+def _in_blocks(weights: Array, channels: int) -> Array:
+    """As `dot_rows` in dsp.h reads them."""
+    count, depth = len(weights) // channels, weights.shape[1]
+    whole, rest = np.split(weights, [depth // 4 * 4], axis=1)
+    parts = _interleaved(whole, channels), rest.reshape(count, channels, depth % 4).swapaxes(1, 2)
+    return np.hstack([part.reshape(count, part.size // max(count, 1)) for part in parts]).reshape(-1)
 
 
 def _extremes(rows: Array, bias: Array, x: Scaling) -> tuple[Array, Array]:

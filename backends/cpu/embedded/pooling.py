@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -11,8 +12,10 @@ from mir.ops.window import WindowAxis
 
 from ..ir.views import INDEX, INT8, INT32, TensorView
 from ..lowering.builder import NoKernelError
+from ..lowering.convolution import static
 from ..lowering.layout import channels_last, from_channels_last
 from .builder import RoutineBuilder
+from .matrices import INT16
 from .routine import Parameters, c_type, shape_of, short_name
 from .windows import UNIT_AXIS, Windows, always_meets_input, axes_of
 
@@ -39,6 +42,54 @@ def reduce(b: RoutineBuilder, x: TensorView, axes: Collection[int], kind: str) -
     layout = b.reduction_layout(x, axes)
     count = shape_of(layout.matrices)[1]
     return layout.restored(_slide(b, kind, layout.matrices, [UNIT_AXIS._replace(input=count, window=count)]))
+
+
+def weighted_sums(b: RoutineBuilder, op: ops.ReduceSum) -> TensorView | None:
+    """The time filter of an SVDF: int32 sums over the last axes of small integers times constants."""
+    product, kept = op.x.producer, op.x.rank - len(op.reduced_axes(op.x.rank))
+    product = product.x.producer if isinstance(product, ops.Reshape) else product
+    if (
+        not isinstance(product, ops.Mul)
+        or op.x.dtype != INT32
+        or min(op.reduced_axes(op.x.rank), default=0) != kept
+    ):
+        return None
+    cast, weights = product.a.producer, b.views[product.b].array()
+    if (
+        not isinstance(cast, ops.Cast)
+        or cast.x.dtype not in (INT8, INT16)
+        or weights is None
+        or not weights.size
+    ):
+        return None
+    x, length = b.views[cast.x], math.prod(static(op.x.dims[kept:]))
+    if (
+        x.shape[x.rank - weights.ndim :] != weights.shape
+        or weights.size % length
+        or np.abs(weights).max() >= 2**15
+    ):
+        return None
+    weights = weights.astype(INT8 if np.abs(weights).max() < 128 else INT16)
+    fields = {
+        "batches": math.prod(shape_of(x)) // weights.size,
+        "rows": weights.size // length,
+        "length": length,
+    }
+    function, y = (
+        f"weigh_{short_name(x.dtype)}x{short_name(weights.dtype)}",
+        TensorView.new(INT32, op.output.dims),
+    )
+    parameters: Parameters = {"x": c_type(x.dtype), "w": c_type(weights.dtype)}
+    b.routine(
+        "weigh.h",
+        function,
+        "weighing",
+        fields | {"weights": TensorView.constant(weights)},
+        (b.dense(x),),
+        y,
+        parameters,
+    )
+    return y
 
 
 def position(b: RoutineBuilder, op: ops.ArgReduce) -> TensorView:

@@ -90,7 +90,7 @@ class Layout:
                 continue
             operands: dict[Buffer, int] = {}
             if isinstance(step.kernel, Routine) and step.kernel.lead is not None:
-                operands = {step.operand_buffers()[0]: step.kernel.lead}
+                operands = dict.fromkeys(step.operand_buffers(), step.kernel.lead)
             elif self.is_plain_loop(step):
                 operands = dict.fromkeys(overwritable(step), 0)
             target, roots = step.target.buffer, [self.program.root(buffer) for buffer in step.reads()]
@@ -98,6 +98,6 @@ class Layout:
                 is_handed_over = (
                     target in spans and operand in spans and spans[target][0] == at == spans[operand][1]
                 )
-                if is_handed_over and roots.count(operand) == 1:
+                if is_handed_over and roots.count(operand) == 1 and spans[operand][0] < at:
                     leads[target, operand] = lead
         return leads

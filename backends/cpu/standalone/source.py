@@ -32,7 +32,7 @@ class Source:
             core, has_vectors=layout.vectors and self.has_floats, has_floats=self.has_floats or needs_floats
         )
         self.library.add("bytes.h", {})
-        self.library.add("rescale.h", {})
+        self.library.add("rare.h", {})  # formulas call into it
         self._ops = {(op.type_name, op.name or op.outputs[0].name): op for op in graph.walk() if op.outputs}
         self._definitions: list[str | tuple[str, Array]] = []
         self._names: dict[object, str] = {}

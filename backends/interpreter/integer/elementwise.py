@@ -68,8 +68,7 @@ class ElementwiseKernels(Visitor[Any]):
         dividend = first.center(a) * np.sign(divisor)
         inverse, places = reciprocal(np.abs(divisor), 31)
         headroom = 31 - bit_length(np.where(dividend < 0, ~dividend, dividend))
-        real = np.float32 if op.arithmetic == "tflite_micro" else np.float64
-        mantissa, shift = Multiplier.of(real(first.scale) / (real(second.scale) * real(result.scale)))
+        mantissa, shift = fixed_point.div_multiplier(op)
         quotient = high_product(dividend << headroom, inverse)
         return result.store(Multiplier(mantissa, np.maximum(shift - places - headroom, -62)).apply(quotient))
 

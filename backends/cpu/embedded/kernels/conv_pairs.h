@@ -2,7 +2,7 @@
 #include "pairs.h"
 
 /* A convolution, two pixels at a time. `pixels` takes their windows as int16, and then any copies of them. */
-STEP void conv_${variant}_${patch}_by$unroll(const struct conv *layer, const $x *x, int16_t *pixels, $y *y) {
+STEP void conv_pairs_${variant}_$patch(const struct conv *layer, const $x *x, int16_t *pixels, $y *y) {
     const struct windows *window = &layer->window;
     const int32_t depth = (layer->dense.depth + 3) & ~3;
     $x *patches = ($x *)(pixels + 2 * depth);
@@ -17,9 +17,8 @@ STEP void conv_${variant}_${patch}_by$unroll(const struct conv *layer, const $x 
                 second = y + image * layer->image_step + row * layer->row_step + column * layer->pixel_step;
                 if (++column == window->x.output) column = 0, row++;
             }
-            for (int16_t *to = pixels; to != pixels + 2 * depth; to += 8 * $unroll, a += 4 * $unroll, b += 4 * $unroll)
-                EACH_LANE for (int i = 0; i < $unroll; i++) interleave_$x(to + 8 * i, a + 4 * i, b + 4 * i);
-            two_pixels_${variant}_by$unroll(&layer->dense, pixels, first, second);
+            interleave_$x(pixels, a, b, depth);
+            two_pixels_${variant}(&layer->dense, pixels, first, second);
         }
     }
 }

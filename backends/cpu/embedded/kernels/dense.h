@@ -2,31 +2,22 @@
 #if $interleaved
 #include "dsp.h"
 
-/* A fully connected layer. Four channels take turns with four weights each, and then with one each.
- * The last channels, if they are fewer than four, have plain rows. */
-STEP void dense_$variant(const struct dense *layer, const int8_t *input, $y *y) {
+KERNEL void rows_$variant(const int channels, const int8_t *x, const int8_t **w, int32_t depth, const int32_t *bias,
+                          const struct scaling *s, int32_t channel, $y *y) {
+    int32_t sums[4];
+    EACH_LANE for (int row = 0; row < channels; row++) sums[row] = bias[channel + row];
+    dot_rows(sums, channels, x, w, depth);
+    EACH_LANE for (int row = 0; row < channels; row++) y[channel + row] = ($y)rescale_$rescale(sums[row], s, $per_channel * (channel + row));
+}
+
+/* A fully connected layer: four channels at a time, and then two, and one. */
+STEP void dense_$variant(const struct dense *layer, const int8_t *x, $y *y) {
     const struct scaling scaling = layer->scaling;
-    const int32_t depth = layer->depth, outputs = layer->outputs;
-    const int8_t *w = layer->weights, *end = input + (depth & ~3);
-    const int32_t *bias = layer->bias;
-    for (int32_t channel = 0; channel < (outputs & ~3); channel += 4) {
-        const int8_t *x = input;
-        int32_t sums[4] = {bias[channel], bias[channel + 1], bias[channel + 2], bias[channel + 3]};
-        if (depth & 4) multiply_1x4(sums, &x, &w);
-        while (x != end) multiply_1x4(sums, &x, &w), multiply_1x4(sums, &x, &w);
-        for (; x != input + depth; x++, w += 4)
-            sums[0] += *x * w[0], sums[1] += *x * w[1], sums[2] += *x * w[2], sums[3] += *x * w[3];
-        EACH_LANE for (int32_t lane = 0; lane < 4; lane++)
-            y[channel + lane] = ($y)rescale_$rescale(sums[lane], &scaling, $per_channel * (channel + lane));
-    }
-    for (int32_t channel = outputs & ~3; channel < outputs; channel++) {
-        const int8_t *x = input;
-        int32_t sum = bias[channel];
-        if (depth & 4) multiply_1x1(&sum, &x, &w);
-        while (x != end) multiply_1x1(&sum, &x, &w), multiply_1x1(&sum, &x, &w);
-        while (x != input + depth) sum += *x++ * *w++;
-        y[channel] = ($y)rescale_$rescale(sum, &scaling, $per_channel * channel);
-    }
+    const int32_t depth = layer->depth, outputs = layer->outputs, *bias = layer->bias;
+    const int8_t *w = layer->weights;
+    for (int32_t channel = 0; channel < (outputs & ~3); channel += 4) rows_$variant(4, x, &w, depth, bias, &scaling, channel, y);
+    if (outputs & 2) rows_$variant(2, x, &w, depth, bias, &scaling, outputs & ~3, y);
+    if (outputs & 1) rows_$variant(1, x, &w, depth, bias, &scaling, outputs - 1, y);
 }
 #else
 #include "dot.h"
@@ -47,7 +38,11 @@ STEP void dense_$variant(const struct dense *layer, const $x *x, $y *y) {
 #if $weight_offset
         EACH_LANE for (int lane = 0; lane < 4; lane++) sums[lane] += offset;
 #endif
+#if $vector_store && defined(MIR_HELIUM)
+        store_vector_$variant(y, vector_of(sums), bias, &scaling, channel);
+#else
         store4_$variant(y, sums, bias, &scaling, channel);
+#endif
     }
     for (int32_t channel = outputs & ~3; channel < outputs; channel++, w += depth) {
         $sum sum = dot_$operands(x, w, depth);

@@ -1,5 +1,5 @@
 /* The parts of an int8 LSTM. Qn is an int16 with n integer bits. Gates lie in the order input, output, forget, cell. */
-#include "rescale.h"
+#include "rare.h"
 
 struct lstm {
     struct dense from_input[4], from_hidden[4], projection;
@@ -64,26 +64,6 @@ KERNEL int32_t series_tanh(int32_t x, int32_t bits) {
     return x < 0 ? -of_size : of_size;
 }
 
-KERNEL int64_t long_product(int64_t a, int64_t b) { return (a * b + (1 << 30)) >> 31; }
-KERNEL int64_t saturate32(int64_t x) { return x < INT32_MIN ? INT32_MIN : x > INT32_MAX ? INT32_MAX : x; }
-
-/* 1 / sqrt(x) as a multiplier and a shift, by five Newton steps. */
-KERNEL int32_t inverse_sqrt(int64_t x, int32_t *shift) {
-    int32_t pairs = 0;
-    *shift = 0;
-    if (x <= 1) return INT32_MAX;
-    for (; x >= 1 << 29; pairs--) x >>= 2;
-    for (; x < 1 << 27; pairs++) x <<= 2;
-    const int64_t half = ((x >> 1) + 1) >> 1;
-    int64_t root = 1 << 28;
-    for (int step = 0; step < 5; step++) {
-        const int64_t cube = saturate32(long_product(long_product(root, root), root) * 64);
-        root = saturate32((long_product(3 << 27, root) - long_product(half, cube)) * 8);
-    }
-    *shift = (int32_t)smaller(pairs - 11, 0);
-    return (int32_t)(long_product(root, 1518500250) << larger(pairs - 11, 0));
-}
-
 /* Layer normalisation of one gate's sums, with ten fraction bits. */
 STEP void normalize_gate(const struct lstm *layer, int32_t gate, int32_t *sums) {
     const int32_t count = layer->cells;
@@ -95,6 +75,6 @@ STEP void normalize_gate(const struct lstm *layer, int32_t gate, int32_t *sums) 
     for (int32_t i = 0, at = gate * count; i < count; i++, at++) {
         const int64_t normal = wide_rescale((int32_t)(1024 * sums[i] - mean), multiplier, shift);
         const int64_t weighted = normal * layer->gains[at] + layer->norm_bias[at];
-        sums[i] = rescale_wide((weighted + 512 - (weighted < 0)) >> 10, &layer->from_norm, at);
+        sums[i] = rescale_wide(round_shift_wide(weighted, 10), &layer->from_norm, at);
     }
 }

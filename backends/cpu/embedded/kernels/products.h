@@ -25,3 +25,8 @@ KERNEL int32_t centred_dot8(int32_t sum, const int8_t *a, const int8_t *b, int32
     return sum;
 }
 #endif
+
+struct weighing {
+    int32_t batches, rows, length;
+    const void *weights;
+};

@@ -29,6 +29,15 @@ KERNEL int32_t round_twice(int32_t x, int32_t multiplier, int32_t shift) {
     return round_shift(times_fraction(x, multiplier), -shift);
 }
 
+#ifdef MIR_HELIUM
+KERNEL int32x4_t vector_of(const int32_t *lanes) {
+    int32x4_t vector;
+    __asm__("vmov %q0[2], %q0[0], %1, %3\n vmov %q0[3], %q0[1], %2, %4"
+            : "=w"(vector) : "r"(lanes[0]), "r"(lanes[1]), "r"(lanes[2]), "r"(lanes[3]));
+    return vector;
+}
+#endif
+
 KERNEL int32_t stored(int32_t steps, const struct scaling *s) { return clamp_int(steps + s->zero_point, s->low, s->high); }
 
 KERNEL int32_t stored_wide(int64_t steps, const struct scaling *s) {

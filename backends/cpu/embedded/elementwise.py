@@ -1,0 +1,159 @@
+"""Elementwise ops in fixed point, on 8 or 16 bits."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import ops
+from mir.core.value import Value
+from mir.integer import fixed_point
+from mir.integer.fixed_point import CommonScale, Multiplier, Scaling, scaling_of
+from mir.integer.sigmoid import TablePosition, sigmoid_knots
+from mir.integer.tables import knots_of, slope_multiplier, unary_table
+from mir.ops.activation import bounds_of
+
+from ..ir import functions as f
+from ..ir.formula import Formula, Function, apply
+from ..ir.views import INT8, INT32, Array, TensorView
+from ..lowering.builder import NoKernelError
+from ..lowering.elementwise import Formulas
+from ..lowering.litert_arithmetic import LitertArithmetic, span
+from .builder import RoutineBuilder
+from .matrices import INT16
+from .routine import Fields, shape_of
+
+_ROUND_TWICE = Function("round_twice({0}, {1}, {2})", cost=5)
+_QUOTIENT = Function("rescaled_quotient({0}, {1}, {2}, {3})", cost=100)
+_ABS = Function("{0} < 0 ? -{0} : {0}")
+
+
+class Elementwise(LitertArithmetic):
+    """The formulas for this machine serve for int16 too."""
+
+    plain: RoutineBuilder
+
+    def _scaling(self, value: Value) -> Scaling:
+        return self.plain.scaling(value)
+
+    def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
+        mantissa, shift = int(multiplier.mantissa), int(multiplier.shift)
+        if mantissa < 2**30 or bound << max(shift, 0) > 2**30:
+            return super()._rescaled(x, multiplier, bound)
+        if mantissa == 2**30 and shift > 0:
+            return self.plain.compute(lambda each: apply(f.INT_MUL, each, 1 << (shift - 1)), x)
+        return self.plain.compute(lambda each: apply(_ROUND_TWICE, each, mantissa, shift), x)
+
+    # Functions of int16, whose whole tables would take 128 KB each
+
+    def visit_Unary(self, op: ops.Unary) -> TensorView:
+        if not op.x.dtype == op.output.dtype == INT16 or isinstance(op, ops.Sqrt | ops.Rsqrt):
+            return super().visit_Unary(op)
+        if isinstance(op, ops.Sigmoid | ops.Tanh) and (place := TablePosition.of(op)).multiplier < 2**15:
+            function = "sigmoid_int16" if isinstance(op, ops.Sigmoid) else "tanh_int16"
+            return self._curve(op, function, sigmoid_knots().astype(np.uint16), **place._asdict())
+        if (knots := knots_of(unary_table(op))) is not None:
+            return self._curve(op, "interpolated_int16", knots)
+        return super().visit_Unary(op)
+
+    def _curve(self, op: ops.Unary, function: str, knots: Array, **position: int) -> TensorView:
+        x = self.views[op.x]
+        order = x.memory_order()
+        x, y = self.plain.dense(x.transposed(order)), TensorView.new(INT16, x.shape, order)
+        fields = {"knots": TensorView.constant(knots), "count": x.size, **position}
+        self.plain.routine("tables.h", function, "curve", fields, (x,), y, {}, lead=0)
+        return y
+
+    def visit_Clip(self, op: ops.Clip | ops.Relu) -> TensorView:
+        if op.x.dtype != INT16 or (op.arithmetic == "tflite_micro" and bounds_of(op) == (0, 6)):
+            return super().visit_Clip(op)
+        stored = self._stored(self._sloped(op, self._centred(op.x)), op.output)
+        low, high = scaling_of(op.output).clip_bounds(*bounds_of(op))
+        return self.plain.compute(lambda x: apply(f.INT_CLAMP, x, min(low, high), high), stored)
+
+    visit_Relu = visit_Clip
+
+    def visit_Abs(self, op: ops.Abs) -> TensorView:
+        if op.x.dtype != INT16:
+            return self.visit_Unary(op)
+        sizes = self.plain.compute(lambda x: apply(_ABS, x), self._centred(op.x))
+        return self._stored(self._sloped(op, sizes), op.output)
+
+    def visit_LeakyRelu(self, op: ops.LeakyRelu) -> TensorView:
+        if op.x.dtype != INT16:
+            return self.visit_Unary(op)
+        steps, sign = self._centred(op.x), -1 if op.alpha < 0 else 1
+        below = self.plain.compute(
+            lambda x: apply(f.INT_MUL, x, sign), self._sloped(op, steps, abs(op.alpha))
+        )
+        chosen = self.plain.compute(
+            lambda *x: apply(f.INT_BY_SIGN, *x), steps, below, self._sloped(op, steps)
+        )
+        return self._stored(chosen, op.output)
+
+    def _sloped(self, op: ops.Unary, steps: TensorView, slope: float = 1) -> TensorView:
+        return self._rescaled(steps, slope_multiplier(op, slope), span(op.x))
+
+    # Rarer elementwise ops
+
+    def visit_IntegerSquaredDifference(self, op: ops.IntegerSquaredDifference) -> TensorView:
+        if op.a.dtype == INT16:
+            raise NoKernelError("its C kernel takes 8-bit activations only")
+        common = CommonScale.of(self._scaling(op.a), self._scaling(op.b), 7)
+        a, b = (self._rescaled(self._centred(x, 128), m, 255 * 128) for x, m in zip(op.inputs, common[1:3]))
+
+        def square(x: Formula, y: Formula) -> Formula:
+            difference = apply(f.SUB, x, y)
+            return apply(f.INT_MUL, difference, difference)
+
+        squares = self.plain.compute(square, a, b, shape=op.output.dims)
+        multiplier = Multiplier.of(common.scale**2 / float(self._scaling(op.output).scale))
+        return self._stored(self._rescaled(squares, multiplier, 2**30), op.output)
+
+    def visit_Comparison(self, op: ops.Comparison) -> TensorView:
+        a, b = (
+            self._rescaled(self._centred(x, 256), Multiplier.of(self._scaling(x).scale), 256 * span(x))
+            for x in op.inputs
+        )
+        return self.plain.compute(lambda x, y: Formulas().visit(op, x, y), a, b, shape=op.output.dims)
+
+    def visit_Div(self, op: ops.Div) -> TensorView:
+        self.plain.refuse_where(f.EQUAL, self.views[op.b], self._scaling(op.b).zero_point)
+        mantissa, shift = map(int, fixed_point.div_multiplier(op))
+        operands = self._centred(op.a), self._centred(op.b)
+        steps = self.plain.compute(
+            lambda *x: apply(_QUOTIENT, *x, mantissa, shift), *operands, shape=op.output.dims
+        )
+        return self._stored(steps, op.output)
+
+    def visit_Requantize(self, op: ops.Requantize) -> TensorView:
+        if op.x.dtype != INT32 or (source := scaling_of(op.x)).zero_point:
+            return super().visit_Requantize(op)
+        multiplier = fixed_point.requantize_multiplier(source, self._scaling(op.output))
+        return self._stored(self._rescaled(self.views[op.x], multiplier, 2**31), op.output)
+
+    def visit_Add(self, op: ops.Add) -> TensorView:
+        """Helium has a kernel for two int8 tensors that lie alike."""
+        coarse, fine = sorted(op.inputs, key=lambda value: -self._scaling(value).scale)
+        a, b, scalings = self.views[coarse], self.views[fine], [self._scaling(x) for x in (coarse, fine)]
+        order, common = a.memory_order(), CommonScale.of(scalings[0], scalings[1])
+        multipliers = common.a, common.b, common.to(self._scaling(op.output))
+        if not (
+            self.plain.core.helium
+            and a.dtype == b.dtype == op.output.dtype == INT8
+            and a.shape == b.shape
+            and all(view.transposed(order).is_whole for view in (a, b))
+            and math.prod(shape_of(a)) % 4 == 0
+            and all(each.mantissa and each.shift <= 0 for each in multipliers)
+        ):
+            return super().visit_Add(op)
+        result, y = self.plain.result_of(op), TensorView.new(INT8, a.shape, order)
+        zero_points = [scalings[0].zero_point, scalings[1].zero_point, result.zero_point]
+        fields: Fields = {
+            name: {"zero_point": zero_point, "multiplier": each.mantissa, "shift": each.shift}
+            for name, zero_point, each in zip(("a", "b", "result"), zero_points, multipliers, strict=True)
+        }
+        fields |= {"count": a.size, "low": result.low, "high": result.high}
+        self.plain.routine("add.h", "add_int8", "add", fields, (a, b), y, {}, lead=0)
+        return self.plain.delivered(op, y, result)
