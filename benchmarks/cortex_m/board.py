@@ -42,7 +42,8 @@ SECTIONS {{
     .harness {flash} + 0x100 : {{ firmware.o(.text* .rodata*) }}
     .text : {{ *(.text*) }}
     .rodata : {{ *(.rodata*) *(.ARM.exidx*) }}
-    .data {ram} : {{ *(.data*) }}
+    . = {ram};
+    .data : {{ *(.data*) }}
     .bss : {{ *(.bss*) *(COMMON) }}
     stack_top = {ram} + 0x400000;
 }}

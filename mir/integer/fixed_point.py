@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mir.base.errors import MirError
-from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import Array, DType
 from mir.core.value import Value
@@ -122,10 +121,8 @@ def mul_multiplier(a: Scaling, b: Scaling, result: Scaling) -> Multiplier:
     return Multiplier.of(float(a.scale) * float(b.scale) / float(result.scale))
 
 
-def div_multiplier(op: Operation) -> Multiplier:
-    real = np.float32 if op.arithmetic == "tflite_micro" else np.float64
-    a, b, result = (real(scaling_of(value).scale) for value in (*op.inputs, op.output))
-    return Multiplier.of(a / (b * result))
+def div_multiplier(a: Scaling, b: Scaling, result: Scaling) -> Multiplier:
+    return Multiplier.of(float(a.scale) / (float(b.scale) * float(result.scale)))
 
 
 def mean_multiplier(x: Scaling, result: Scaling, count: int) -> Multiplier:

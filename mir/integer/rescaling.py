@@ -40,10 +40,8 @@ def rescaling_of(op: Operation) -> Rescaling:
     if layer is None or layer.weight.quantization is None or op.computes_in_floats:
         op.reject("does not rescale integer sums.")
     x, weight, result = scaling_of(layer.x), layer.weight.quantization, scaling_of(op.output)
-    factors, is_micro = product_scale(x, weight, result), op.arithmetic == "tflite_micro"
-    if is_micro and len(factors) == 1 and not isinstance(op, ops.Convolution):
-        factors = np.array([float(x.scale * np.float32(weight.scale[0])) / float(result.scale)])
-    if isinstance(op, ops.FullyConnected) and not is_micro:
+    factors = product_scale(x, weight, result)
+    if isinstance(op, ops.FullyConnected) and op.arithmetic == "litert":
         return Rescaling("once" if weight.dtype == np.int16 else "double", factors)
     is_wide = x.dtype == np.int16 and (layer.bias is None or layer.bias.dtype == np.int64)
     return Rescaling("once" if is_wide else "twice", factors)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.quantization import Arithmetic, Quantization
 from mir.core.types import finite_range
+from mir.core.value import Value
 from mir.integer.fixed_point import Scaling
 from mir.ops.activation import bounds_of
 
@@ -53,3 +56,24 @@ def clip_bounds(
 def clip_is_idle(op: ops.Relu | ops.Clip, scheme: Quantization, arithmetic: Arithmetic) -> bool:
     """Whether the range of the stored integers already keeps to the op's bounds."""
     return clip_bounds(scheme, *bounds_of(op), arithmetic) == finite_range(scheme.dtype)
+
+
+def shifted_operand(value: Value) -> tuple[Value, int] | None:
+    """The int16 tensor that a Dequantize and a Quantize only shift to make this one, and the places.
+
+    LiteRT's Add does that to an operand where all its scales are powers of two.
+    """
+    op = value.producer
+    if (
+        not isinstance(op, ops.Quantize)
+        or not isinstance(op.x.producer, ops.Dequantize)
+        or op.rounding != "half_away"
+    ):
+        return None
+    x, exponents = op.x.producer.x, []
+    for scheme in (x.quantization, value.quantization):
+        if scheme is None or not scheme.is_per_tensor or scheme.dtype != np.int16 or scheme.zero_point[0]:
+            return None
+        exponents.append(math.log2(scheme.scale[0]))
+    places = exponents[1] - exponents[0]
+    return (x, int(places)) if all(each.is_integer() for each in exponents) and 0 <= places < 31 else None

@@ -213,8 +213,6 @@ class _MicroSteps(_Steps):
 def slope_multiplier(op: Operation, slope: float = 1) -> Multiplier:
     """From steps of the operand, times a slope, to steps of the result, for a Relu, a LeakyRelu or an Abs."""
     x, result = scaling_of(op.inputs[0]), scaling_of(op.output)
-    if op.arithmetic == "tflite_micro":
-        return Multiplier.of(x.scale * np.float32(slope) / result.scale)
     return Multiplier.of(float(x.scale) * slope / float(result.scale))
 
 

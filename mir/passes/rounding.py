@@ -21,7 +21,7 @@ from mir.graph.builder import Builder
 from mir.graph.graph import Graph
 from mir.integer.fixed_point import scaling_of
 from mir.integer.products import bias_quantization, layer_of
-from mir.integer.stored import works_on_stored_integers
+from mir.integer.stored import shifted_operand, works_on_stored_integers
 from mir.passes import optimize
 
 ROUNDINGS: dict[str, Arithmetic] = {"litert": "litert", "tflite-micro": "tflite_micro"}
@@ -56,7 +56,20 @@ def set_rounding(graph: Graph, rounding: str | None) -> bool:
     for op in graph.operations if rounding else ():
         if not op.computes_in_floats and not works_on_stored_integers(op):
             op.arithmetic = ROUNDINGS[rounding or ""]
+            if op.arithmetic == "tflite_micro" and isinstance(op, ops.Add | ops.Sub):
+                _add_without_shifting(graph, op)
     return changed
+
+
+def _add_without_shifting(graph: Graph, op: Operation) -> None:
+    """TFLite Micro has no special kernel for scales that are powers of two."""
+    operands = [
+        shifted[0] if (shifted := shifted_operand(x)) and x.producer and x.producer.origin == op.origin else x
+        for x in op.inputs
+    ]
+    if op.origin and operands != list(op.inputs):
+        graph.replace_all_uses(op.output, graph.add(op.copy_with_inputs(operands), before=op))
+        graph.erase_if_unused(op.output)
 
 
 def _has_integer_tensors(op: Operation) -> bool:
@@ -131,7 +144,7 @@ class _FixedPoint(Visitor[Value | None]):
         return self.b.add(ops.ReduceMean(op.x, axes=axes, keep_dims=True, quantization=op.quantization))
 
     def visit_AvgPool(self, op: ops.AvgPool) -> Value | None:
-        """LiteRT's pool keeps the operand's scale. A depthwise convolution with weights of 1 need not."""
+        """LiteRT's pool keeps the operand's scale. A depthwise convolution with equal weights need not."""
         _, channels, sizes = op.split_dims(op.x.dims)
         fixed = [size for size in sizes if isinstance(size, int)]
         if not isinstance(channels, int) or len(fixed) < len(sizes):
@@ -151,8 +164,11 @@ class _FixedPoint(Visitor[Value | None]):
 
     def _as_convolution(self, op: ops.AvgPool, channels: int) -> Value:
         count = op.divisor or math.prod(op.window_size)
-        ones = np.full((channels, 1, *op.window_size), np.sign(count), np.int8)
-        weight = self.b.add(ops.Constant(data=ones, quantization=Quantization(np.int8, 1 / abs(count), 0)))
+        # With weights of 1 the factor would be large, and rounding twice by a large factor is biased.
+        equal = np.full((channels, 1, *op.window_size), 64 * np.sign(count), np.int8)
+        weight = self.b.add(
+            ops.Constant(data=equal, quantization=Quantization(np.int8, 1 / abs(64 * count), 0))
+        )
         names = ("data_format", "strides", "dilations", "padding_before", "padding_after", "padding")
         convolution = (ops.Conv1D, ops.Conv2D, ops.Conv3D)[op.spatial_rank - 1]
         geometry = {name: getattr(op, name) for name in names}

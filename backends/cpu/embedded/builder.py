@@ -13,9 +13,10 @@ from mir.core.value import Value
 from mir.integer.fixed_point import Scaling, scaling_of
 from mir.integer.stored import clip_bounds
 from mir.ops.activation import bounds_of
+from mir.symbolic.dim import Size
 
 from ..ir import functions as f
-from ..ir.formula import apply
+from ..ir.formula import Function, apply
 from ..ir.target import Target
 from ..ir.views import INT8, INT32, UINT8, Buffer, DType, TensorView
 from ..lowering.builder import NoKernelError
@@ -23,7 +24,7 @@ from ..lowering.elementwise import cast
 from ..lowering.visitor import Lowering
 from .cores import Core
 from .matrices import INT16, Result
-from .routine import Fields, Parameters, Routine
+from .routine import Fields, Parameters, Routine, c_type, short_name
 
 ACTIVATIONS = (INT8, UINT8, INT16)
 
@@ -53,6 +54,25 @@ class RoutineBuilder(Lowering):
         self.call(
             Routine(header, function, struct, fields, tuple(operands), parameters=parameters, lead=lead),
             target,
+        )
+
+    def check_indices(self, indices: TensorView, size: Size) -> None:
+        self._check("outside", "x[i] < -check->limit || x[i] >= check->limit", indices, size)
+
+    def refuse_where(self, comparison: Function, x: TensorView, number: int) -> None:
+        name = {f.LESS: "below", f.EQUAL: "equal"}[comparison]
+        self._check(name, comparison.scalar.format("(int64_t)x[i]", "check->limit"), x, number)
+
+    def _check(self, name: str, fails: str, x: TensorView, limit: Size) -> None:
+        function, fields = f"any_{name}_{short_name(x.dtype)}", {"count": x.size, "limit": limit}
+        self.routine(
+            "check.h",
+            function,
+            "check",
+            fields,
+            (self.dense(x),),
+            None,
+            {"x": c_type(x.dtype), "fails": fails},
         )
 
     def scaling(self, value: Value) -> Scaling:

@@ -14,6 +14,8 @@ class Core(NamedTuple):
     """It has no 64-bit multiplication, and no unaligned loads."""
     dsp: bool = False
     helium: bool = False
+    vectors: bool = False
+    """Floats use whatever vectors the compiler's flags allow."""
 
 
 CORES = {

@@ -29,6 +29,10 @@ _QUOTIENT = Function("rescaled_quotient({0}, {1}, {2}, {3})", cost=100)
 _ABS = Function("{0} < 0 ? -{0} : {0}")
 
 
+def _single_number(view: TensorView) -> Array | None:
+    return view.array() if view.size == 1 else None
+
+
 class Elementwise(LitertArithmetic):
     """The formulas for this machine serve for int16 too."""
 
@@ -37,7 +41,16 @@ class Elementwise(LitertArithmetic):
     def _scaling(self, value: Value) -> Scaling:
         return self.plain.scaling(value)
 
+    def _centred(self, value: Value, factor: int = 1) -> TensorView:
+        if (number := _single_number(self.views[value])) is not None:
+            return TensorView.constant(np.asarray(self._scaling(value).center(number) * factor, INT32))
+        return super()._centred(value, factor)
+
     def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
+        if (number := _single_number(x)) is not None:
+            return TensorView.constant(
+                np.asarray(multiplier.apply(number.astype(np.int64)).clip(-(2**30), 2**30), INT32)
+            )
         mantissa, shift = int(multiplier.mantissa), int(multiplier.shift)
         if mantissa < 2**30 or bound << max(shift, 0) > 2**30:
             return super()._rescaled(x, multiplier, bound)
@@ -120,7 +133,7 @@ class Elementwise(LitertArithmetic):
 
     def visit_Div(self, op: ops.Div) -> TensorView:
         self.plain.refuse_where(f.EQUAL, self.views[op.b], self._scaling(op.b).zero_point)
-        mantissa, shift = map(int, fixed_point.div_multiplier(op))
+        mantissa, shift = map(int, fixed_point.div_multiplier(*map(self._scaling, (op.a, op.b, op.output))))
         operands = self._centred(op.a), self._centred(op.b)
         steps = self.plain.compute(
             lambda *x: apply(_QUOTIENT, *x, mantissa, shift), *operands, shape=op.output.dims
@@ -133,7 +146,7 @@ class Elementwise(LitertArithmetic):
         multiplier = fixed_point.requantize_multiplier(source, self._scaling(op.output))
         return self._stored(self._rescaled(self.views[op.x], multiplier, 2**31), op.output)
 
-    def visit_Add(self, op: ops.Add) -> TensorView:
+    def visit_Add(self, op: ops.Add | ops.Sub) -> TensorView:
         """Helium has a kernel for two int8 tensors that lie alike."""
         coarse, fine = sorted(op.inputs, key=lambda value: -self._scaling(value).scale)
         a, b, scalings = self.views[coarse], self.views[fine], [self._scaling(x) for x in (coarse, fine)]
@@ -141,6 +154,7 @@ class Elementwise(LitertArithmetic):
         multipliers = common.a, common.b, common.to(self._scaling(op.output))
         if not (
             self.plain.core.helium
+            and isinstance(op, ops.Add)
             and a.dtype == b.dtype == op.output.dtype == INT8
             and a.shape == b.shape
             and all(view.transposed(order).is_whole for view in (a, b))

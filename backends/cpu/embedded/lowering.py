@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from mir.integer import fixed_point
 from mir.integer.fixed_point import Multiplier, Scaling
 from mir.integer.products import integer_product
 from mir.integer.resizing import bilinear_taps, is_bilinear
+from mir.integer.stored import shifted_operand
 from mir.integer.tables import SoftmaxTable, knots_of, wide_softmax_tables
 
 from ..ir import functions as f
-from ..ir.formula import apply
+from ..ir.formula import Function, apply, load
+from ..ir.plan import interpreter
 from ..ir.views import INT8, INT32, UINT8, TensorView
 from ..lowering.builder import Lowered, NoKernelError
 from ..lowering.convolution import static
@@ -30,6 +33,8 @@ from .lstm import lstm
 from .matrices import INT16, INT64, Result
 from .pooling import pool, position, reduce, weighted_sums
 from .routine import Fields, Parameters, c_type, shape_of, strides_of
+
+_ROUND_SHIFT = Function("({type})round_shift({0}, {1})", cost=4)
 
 
 class EmbeddedLowering(RoutineBuilder):
@@ -63,6 +68,21 @@ class EmbeddedLowering(RoutineBuilder):
 
     def _holds_small_integers(self, value: Value) -> bool:
         return value.dtype in ACTIVATIONS and 0 not in value.dims
+
+    def visit_Quantize(self, op: ops.Quantize) -> TensorView:
+        if (shifted := shifted_operand(op.output)) is not None:
+            x, places = shifted
+            return self.compute(lambda each: apply(_ROUND_SHIFT, each, places), self.views[x])
+        # An input is quantized without vectors, which lets the loop also put its channels last.
+        stored = super().visit_Quantize(op)
+        if (
+            op.x.producer is None
+            and not self.core.vectors
+            and (formula := self.steps[-1].formula) is not None
+        ):
+            scalar = formula.with_functions(lambda node: replace(node.function, vector=None))
+            self.steps[-1] = replace(self.steps[-1], formula=scalar)
+        return stored
 
     def visit_MaxPool(self, op: ops.MaxPool) -> TensorView:
         if self._holds_small_integers(op.x) and not op.indices and op.spatial_rank < 3:
@@ -169,7 +189,24 @@ class _FixedPoint(Elementwise):
         self.plain.routine("rare.h", function, "normalization", fields, (x,), y, {}, lead=0)
         return self.plain.delivered(op, y, Result(INT8, 0, -128, 127)).moved(-1, axis)
 
-    def visit_Resize(self, op: ops.Resize) -> Lowered:
+    def visit_Concat(self, op: ops.Concat) -> TensorView:
+        """A part of 8 bits with a scale of its own goes through a table."""
+        if op.output.dtype == INT16 or 0 in op.output.dims:
+            raise NoKernelError("its parts are quantized differently")
+        y, start = TensorView.new(op.output.known_dtype, op.output.dims), 0
+        stored = (np.arange(256) + self._scaling(op.output).lowest).astype(y.dtype)
+        (tables,) = interpreter().evaluate(
+            op, [stored.reshape(-1, *[1] * (y.rank - 1)).swapaxes(0, op.axis)] * len(op.inputs)
+        )
+        for value, table in zip(op.inputs, tables.reshape(-1, 256), strict=True):
+            part = self.views[value]
+            part = part if np.array_equal(table, stored) else self.plain.looked_up(part, table)
+            self.plain.assign(y.sliced(op.axis, start, part.shape[op.axis]), load(part))
+            start += shape_of(part)[op.axis]
+        return y
+
+    def visit_Resize(self, op: ops.Pad | ops.Resize) -> Lowered:
+        assert isinstance(op, ops.Resize)
         if (
             not is_bilinear(op)
             or op.x.quantization != op.output.quantization

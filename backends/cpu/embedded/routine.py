@@ -26,7 +26,7 @@ class Routine(Kernel):
     tasks: int = 1
     parameters: Mapping[str, str | int] = field(default_factory=dict)
     lead: int | None = None
-    """The target may overlap one of the tensors that it is made from, if it starts so many bytes before it."""
+    """The target may overlap a tensor that it is made from, if it starts so many bytes before it."""
 
 
 def c_type(dtype: DType) -> str:

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from mir.base.errors import MirError
-from mir.graph.graph import Graph
 
-from ..embedded.cores import CORES
+from ..embedded.cores import Core
 from ..ir.plan import Plan
 from ..ir.views import C_TYPES, Array, TensorView
-from .footprint import Footprint, code_bytes
+from .footprint import Footprint
 from .header import header_text, memory_macros, tensor_macros
 from .layout import Layout, can_fail
 from .program import refusals
@@ -25,28 +24,29 @@ from .state import StateBuffer
 class Standalone:
     """Its public names start with `prefix`.
 
-    The plan's last inputs and outputs are its states, one for each of the `initial` values. `tested` is the
-    graph, with its states inside, whose results a self-test is to expect.
+    The plan's last inputs and outputs are its states, one for each of the `initial` values.
     """
 
     def __init__(
-        self, plan: Plan, prefix: str, initial: Sequence[Array], target: str | None, tested: Graph | None
+        self, plan: Plan, prefix: str, initial: Sequence[Array], core: Core, *, self_test: bool
     ) -> None:
         _check_nothing_refused(plan)
-        self._prefix, self._target = prefix, target
+        self._prefix, self._core = prefix, core
         inputs, outputs = (len(side) - len(initial) for side in (plan.inputs, plan.outputs))
         self._parameters = {f"input{at}": plan.graph.inputs[at] for at in range(inputs)}
         self._parameters |= {f"output{at}": plan.graph.outputs[at] for at in range(outputs)}
         tensors = zip(plan.inputs[:inputs] + plan.outputs[:outputs], self._parameters, strict=True)
         self._state = StateBuffer(plan.graph.inputs[inputs:], initial)
         self._layout = Layout(
-            plan, {place.buffer: name for place, name in tensors}, self._state, target is None
+            plan, {place.buffer: name for place, name in tensors}, self._state, core.vectors
         )
         holds_floats = any(x.known_dtype.kind == "f" for x in plan.graph.inputs + plan.graph.outputs)
-        self._source = Source(plan.graph, self._layout, CORES[target or "generic"], needs_floats=holds_floats)
-        self._test = tested and SelfTest(
-            tested, self._layout.arena_bytes, is_exact=not self._source.has_floats
-        )
+        self._source = Source(plan.graph, self._layout, core, needs_floats=holds_floats)
+        self._test = None
+        if self_test:
+            self._test = SelfTest(
+                plan.graph, self._state, self._layout.arena_bytes, not self._source.has_floats
+            )
         self._code = self._source.functions + self._run()
         self._kernels = self._source.library.text_for(f"{self._code} index_t WORD_ALIGNED")
 
@@ -81,18 +81,18 @@ class Standalone:
 
     def _how_to_build(self) -> list[str]:
         notes = ["Build its C file as C99 or later, with -O2."]
-        if flags := CORES[self._target or "generic"].flags:
+        if flags := self._core.flags:
             notes.append(f"It is for {flags}. On any other machine it gives the same numbers, more slowly.")
         if not self._source.has_floats:
             return [*notes, "It computes in integers alone, and needs no libm."]
         notes.append("It computes in floats too: link with -lm. It refuses to build with -ffast-math.")
-        if self._target is None:
+        if self._core.vectors:
             notes.append("It uses the vectors that the compiler's flags allow, or none with -DMIR_PORTABLE.")
         return notes
 
     def _footprint(self) -> Footprint:
         constants = self._source.constant_bytes + (self._test.constant_bytes if self._test else 0)
-        return Footprint(constants, code_bytes(self._kernels + self._code), 512)
+        return Footprint.of(self._kernels + self._code, constants, self._source.has_floats)
 
     def _signature(self) -> str:
         declared = [

@@ -28,7 +28,7 @@ def has_floats(statement: Statement) -> bool:
 
 def can_fail(statement: Statement) -> bool:
     kernel = statement.kernel if isinstance(statement, Step) else None
-    return kernel is not None and kernel.function == "check_indices"
+    return kernel is not None and kernel.header == "check.h"
 
 
 class Layout:

@@ -32,6 +32,7 @@ class _Item:
     text: str
     name: str | None
     """What it defines. An item without a name is always kept."""
+    is_embedded: bool
 
     @property
     def code(self) -> str:
@@ -76,12 +77,29 @@ class Library:
         text = "".join(lines)
         if not is_template or text not in self._seen:
             self._seen.add(text)
-            self._items += _items(lines)
+            self._items += _items(lines, is_template)
+
+    def renamed(self, text: str) -> str:
+        """Code for the kernels of compiled models, whose names give way to those of the integer kernels."""
+        return _suffixed(text, self._clashes())
+
+    def _clashes(self) -> set[str]:
+        ours, theirs = (
+            {item.name for item in self._items if item.is_embedded == side} for side in (True, False)
+        )
+        return {name for name in ours & theirs if name}
 
     def text_for(self, user: str) -> str:
         """The definitions that this code needs."""
+        clashes = self._clashes()
+        items = [
+            item
+            if item.is_embedded
+            else _Item(_suffixed(item.text, clashes), item.name and _suffixed(item.name, clashes), False)
+            for item in self._items
+        ]
         by_name: dict[str | None, list[_Item]] = defaultdict(list)
-        for item in self._items:
+        for item in items:
             by_name[item.name].append(item)
         needed: set[str | None] = {None}
         pending = [_COMMENT.sub("", user), *(item.code for item in by_name[None])]
@@ -90,10 +108,14 @@ class Library:
                 needed.add(name)
                 pending += [item.code for item in by_name.get(name, ())]
         kept: list[_Item] = []
-        for item in self._items:
+        for item in items:
             if item.name in needed:
                 _append(kept, item)
         return re.sub(r"\n{3,}", "\n\n", "".join(item.text for item in kept)).strip() + "\n\n"
+
+
+def _suffixed(text: str, names: set[str]) -> str:
+    return re.sub(rf"\b({'|'.join(sorted(names))})\b", r"\1_f", text) if names else text
 
 
 def _append(kept: list[_Item], item: _Item) -> None:
@@ -104,7 +126,7 @@ def _append(kept: list[_Item], item: _Item) -> None:
     kept.append(item)
 
 
-def _items(lines: list[str]) -> Iterator[_Item]:
+def _items(lines: list[str], is_embedded: bool) -> Iterator[_Item]:
     """A definition ends where a line does, outside all braces. A comment that stands alone is dropped."""
     text = ""
     for line in lines:
@@ -115,7 +137,7 @@ def _items(lines: list[str]) -> Iterator[_Item]:
         elif _is_complete(code, line):
             names = (match[1] for pattern in _DEFINED_NAME if (match := re.match(pattern, code)))
             is_check = code.startswith("typedef char")  # a static assertion
-            yield _Item(text, None if is_check else next(names, None))
+            yield _Item(text, None if is_check else next(names, None), is_embedded)
             text = ""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TextIO
 
@@ -14,6 +15,7 @@ from mir.runtime.samples import random_inputs
 from ..codegen.literals import number, write_array
 from ..ir.plan import interpreter
 from ..ir.views import C_TYPES, FLOAT, Array
+from .state import StateBuffer
 
 _VECTORS, _CANDIDATES = 2, 8
 _STREAMED_STEPS = 32
@@ -25,30 +27,38 @@ _STEP_TOLERANCE = 2
 
 
 class SelfTest:
-    """Its outputs lie in the arena, from `start` on. `is_exact` says that no float is rounded on the way."""
+    """The graph's last inputs and outputs are the states. Its outputs go to the arena, from `start` on.
 
-    def __init__(self, graph: Graph, start: int, is_exact: bool) -> None:
-        self._graph, self._is_exact = graph, is_exact
+    `is_exact` says that no float is rounded on the way.
+    """
+
+    def __init__(self, graph: Graph, state: StateBuffer, start: int, is_exact: bool) -> None:
+        self._state, self._is_exact = state, is_exact
+        inputs, self._outputs = (side[: len(side) - len(state)] for side in (graph.inputs, graph.outputs))
         executor = interpreter()(graph)
-        candidates = [_candidate(graph, seed) for seed in range(_CANDIDATES)]
+
+        def run(feeds: dict[str, Array], states: Sequence[Array]) -> list[Array]:
+            results = executor(feeds | {x.name: each for x, each in zip(graph.inputs[len(inputs) :], states)})
+            return [results[y.name] for y in graph.outputs]
+
         # A saturated output, as a softmax gives for most noise, would hide a wrong number.
-        candidates.sort(key=lambda feeds: -sum(len(np.unique(y)) for y in executor(feeds).values()))
-        self._feeds = candidates[:_VECTORS]
-        run, self._steps = (executor.stream(), _STREAMED_STEPS) if graph.states else (executor, _VECTORS)
-        results = [run(self._feeds[step % _VECTORS]) for step in range(self._steps)]
-        self._inputs = [np.stack([feeds[x.name] for feeds in self._feeds]) for x in graph.inputs]
-        self._expected = [np.stack([outputs[y.name] for outputs in results]) for y in graph.outputs]
+        candidates = [_candidate(graph, seed) for seed in range(_CANDIDATES)]
+        candidates.sort(key=lambda feeds: -sum(len(np.unique(y)) for y in run(feeds, state.initial)))
+        self._steps, self._last_state, results = _STREAMED_STEPS if state else _VECTORS, state.initial, []
+        for step in range(self._steps):
+            results.append(run(candidates[step % _VECTORS], self._last_state))
+            self._last_state = results[-1][len(self._outputs) :]
+        self._inputs = [np.stack([feeds[x.name] for feeds in candidates[:_VECTORS]]) for x in inputs]
+        self._expected = [np.stack([each[at] for each in results]) for at in range(len(self._outputs))]
         self.constant_bytes = sum(array.nbytes for array in self._inputs + self._expected)
-        self._offsets = np.cumsum(
-            [start, *(-(-array[0].nbytes // 8) * 8 for array in self._expected)]
-        ).tolist()
-        self.arena_bytes: int = self._offsets[-1]
+        sizes = (-(-array[0].nbytes // 8) * 8 for array in self._expected)
+        *self._offsets, self.arena_bytes = itertools.accumulate(sizes, initial=start)
 
     def signature(self, prefix: str) -> str:
-        return f"int {prefix}_self_test({'void *state, ' * bool(self._graph.states)}void *arena)"
+        return f"int {prefix}_self_test({'void *state, ' * bool(self._state)}void *arena)"
 
     def declaration(self, prefix: str) -> str:
-        resets = "\n * It resets the state, before and after." * bool(self._graph.states)
+        resets = "\n * It resets the state, before and after." * bool(self._state)
         comment = "Runs the model on stored inputs. Returns 0 if its outputs are the stored ones, and else 1."
         return f"\n/* {comment}{resets} */\n{self.signature(prefix)};\n"
 
@@ -60,7 +70,7 @@ class SelfTest:
         out.writelines(f"{line}\n" for line in self._lines(prefix))
 
     def _lines(self, prefix: str) -> Sequence[str]:
-        has_state = bool(self._graph.states)
+        has_state = bool(self._state)
         reset = [f"    {prefix}_reset(state);"] * has_state
         arguments = [f"test_input{at} + step % {_VECTORS} * {x[0].size}" for at, x in enumerate(self._inputs)]
         arguments += [f"output{at}" for at in range(len(self._expected))] + ["state"] * has_state + ["arena"]
@@ -70,7 +80,7 @@ class SelfTest:
             lines.append(f"    {kind} *const output{at} = ({kind} *)arena + {offset // array.itemsize};")
         lines += [*reset, f"    for (index_t step = 0; step < {self._steps}; step++) {{"]
         lines.append(f"        failed |= {prefix}_run({', '.join(arguments)});")
-        for at, (value, array) in enumerate(zip(self._graph.outputs, self._expected, strict=True)):
+        for at, (value, array) in enumerate(zip(self._outputs, self._expected, strict=True)):
             lines += [
                 f"        for (index_t i = 0; i < {array[0].size}; i++) {{",
                 f"            const {C_TYPES[array.dtype]} a = output{at}[i];",
@@ -78,7 +88,20 @@ class SelfTest:
                 f"            failed |= {self._differs(value, array)};",
                 "        }",
             ]
-        return [*lines, "    }", *reset, "    return failed;", "}"]
+        return [*lines, "    }", *self._state_check(), *reset, "    return failed;", "}"]
+
+    def _state_check(self) -> list[str]:
+        """A detector's output is 0 for most made-up inputs, but its state shows every layer."""
+        if not (self._is_exact and self._state):
+            return []
+        lines, checksum = ["    uint32_t checksum = 0;"], 0
+        for offset, array in zip(self._state.offsets, self._last_state, strict=True):
+            element = f"(({C_TYPES[array.dtype]} *)state)[{offset // array.itemsize} + i]"
+            lines.append(f"    for (index_t i = 0; i < {array.size}; i++)")
+            lines.append(f"        checksum = 31 * checksum + (uint32_t){element};")
+            for each in array.reshape(-1).tolist():
+                checksum = (31 * checksum + each) % 2**32
+        return [*lines, f"    failed |= checksum != {checksum}u;"]
 
     def _differs(self, value: Value, expected: Array) -> str:
         if expected.dtype.kind == "f":

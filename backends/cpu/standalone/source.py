@@ -16,7 +16,7 @@ from ..embedded.cores import Core
 from ..embedded.routine import Routine
 from ..ir.steps import Step
 from ..ir.views import C_TYPES, Array, Buffer, TensorView
-from .layout import Layout, has_floats
+from .layout import Layout, can_fail, has_floats
 from .library import Library
 from .loops import copied_run, emit_loop, in_memory_order, move
 from .program import Line
@@ -53,7 +53,10 @@ class Source:
 
     @property
     def functions(self) -> str:
-        return "".join(text.replace("@", number) + "\n" for text, number in self._functions.items())
+        texts = (text.replace("@", number) + "\n" for text, number in self._functions.items())
+        return "".join(
+            text if text.startswith("STEP void loop_") else self.library.renamed(text) for text in texts
+        )
 
     def write_constants(self, out: TextIO) -> None:
         for each in self._definitions:
@@ -104,7 +107,8 @@ class Source:
         opening = f"/* {self._title} */\nstatic const struct {routine.struct} {name} = {{\n"
         self._definitions.append(f"{opening}{''.join(members)}}};\n\n")
         views = [*routine.operands, *([step.target] if step.target else [])]
-        return f"{routine.function}(&{name}, {', '.join(self.address(v) if v else 'NULL' for v in views)});"
+        call = f"{routine.function}(&{name}, {', '.join(self.address(v) if v else 'NULL' for v in views)})"
+        return f"if ({call}) return 1;" if can_fail(step) else f"{call};"
 
     def _member(self, name: str, value: Any) -> str:
         if isinstance(value, Mapping):

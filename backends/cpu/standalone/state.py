@@ -20,7 +20,7 @@ class StateBuffer:
     """All the states of a model, one after another in memory that the caller owns."""
 
     def __init__(self, values: Sequence[Value], initial: Sequence[Array]) -> None:
-        self._values, self._initial = values, initial
+        self._values, self.initial = values, initial
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial)
         *self.offsets, self._size = itertools.accumulate(sizes, initial=0)
         self.addresses = [f"(char *)state + {offset}" for offset in self.offsets]
@@ -47,7 +47,7 @@ class StateBuffer:
         if not self:
             return
         lines = ["    (void)state;\n"]
-        for at, (address, array) in enumerate(zip(self.addresses, self._initial, strict=True)):
+        for at, (address, array) in enumerate(zip(self.addresses, self.initial, strict=True)):
             distinct_bytes = np.unique(np.frombuffer(array.tobytes(), np.uint8))
             if len(distinct_bytes) == 1:
                 lines.append(f"    memset({address}, {distinct_bytes[0]}, {array.nbytes});\n")
@@ -58,6 +58,6 @@ class StateBuffer:
 
     def stores(self, updates: Sequence[str | None]) -> Iterator[str]:
         """The statements that end a call: they copy each next value that is not in place from its address."""
-        for address, update, array in zip(self.addresses, updates, self._initial, strict=True):
+        for address, update, array in zip(self.addresses, updates, self.initial, strict=True):
             if update and array.size:
                 yield f"copy_bytes({address}, {update}, {array.nbytes});"

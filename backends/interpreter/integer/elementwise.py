@@ -68,7 +68,7 @@ class ElementwiseKernels(Visitor[Any]):
         dividend = first.center(a) * np.sign(divisor)
         inverse, places = reciprocal(np.abs(divisor), 31)
         headroom = 31 - bit_length(np.where(dividend < 0, ~dividend, dividend))
-        mantissa, shift = fixed_point.div_multiplier(op)
+        mantissa, shift = fixed_point.div_multiplier(first, second, result)
         quotient = high_product(dividend << headroom, inverse)
         return result.store(Multiplier(mantissa, np.maximum(shift - places - headroom, -62)).apply(quotient))
 

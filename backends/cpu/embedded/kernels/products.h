@@ -30,3 +30,7 @@ struct weighing {
     int32_t batches, rows, length;
     const void *weights;
 };
+
+struct check {
+    int32_t count, limit;
+};

@@ -43,7 +43,7 @@ KERNEL void taps_${operands}_x$lanes($sum *sums, const struct windows *window, c
                 "vadd.i32 %q[odd], %q[odd], q2\n"
                 "le lr, 1b\n"
                 "2:"
-                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&r"(x), [w] "+&r"(w)
+                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&l"(x), [w] "+&l"(w)
                 : [columns] "r"(columns), [across] "r"(across), [offset] "r"(-zero_point) : "lr", "q0", "q1", "q2", "memory");
     }
     vst2q_s32(sums, both);

@@ -1,0 +1,106 @@
+"""The integer kernels: as plain C on this machine, and with each core's instructions under QEMU."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+import mir
+from benchmarks.cortex_m import board
+from tests.backends.tflite import recorded
+from tests.backends.tflite.cases import CASES, build_case
+from tests.support.checks import assert_close
+
+from ..test_export import run_exported_steps
+from . import cases
+
+SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+needs_qemu = pytest.mark.skipif(
+    not board.is_available(), reason="needs arm-none-eabi-gcc and qemu-system-arm"
+)
+
+
+def interpreted(graph, steps):
+    return list(map(mir.compile(graph, "interpreter").stream(), steps))
+
+
+def assert_equal(actual, expected):
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_close(ours, theirs)
+
+
+def holds_floats(path):
+    return bool(re.search(r"\b(float|double|math\.h)\b", re.sub(r"(?s)/\*.*?\*/", "", path.read_text())))
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "flags"),
+    [
+        ("int8", "cortex-m4", ["-O0"]),
+        pytest.param("int8", "cortex-m55", SANITIZED, marks=pytest.mark.frameworks),
+        pytest.param("int16", "cortex-m7", SANITIZED, marks=pytest.mark.frameworks),
+    ],
+)
+def test_on_this_machine(tmp_path, family, target, flags):
+    graph, steps = cases.build(family)
+    mir.save(graph, tmp_path / "net.c", target=target)
+    assert not holds_floats(tmp_path / "net.c")
+    assert_equal(run_exported_steps(tmp_path, graph, steps, flags), interpreted(graph, steps))
+
+
+@pytest.mark.frameworks
+@needs_qemu
+@pytest.mark.parametrize(
+    ("family", "core", "compiler"),
+    [
+        ("int8", "cortex-m4", board.gcc),
+        ("int8", "cortex-m55", board.gcc),
+        ("int8", "cortex-m0", board.gcc),
+        ("int16", "cortex-m7", board.clang),
+    ],
+)
+def test_under_qemu(tmp_path, family, core, compiler):
+    if compiler is board.clang and not shutil.which("clang"):
+        compiler = board.gcc
+    graph, steps = cases.build(family, seed=1)
+    mir.save(graph, tmp_path / "net.c", target=core, self_test=True)
+    run = board.run(tmp_path, core, graph, steps, [*compiler(core), "-O2", *board.STRICT])
+    assert run.status == 0
+    assert_equal(run.outputs, interpreted(graph, steps))
+    stated = dict(re.findall(r"NET_(FLASH|STACK)_BYTES (\d+)", (tmp_path / "net.h").read_text()))
+    assert run.stack <= int(stated["STACK"])
+    assert run.flash == pytest.approx(int(stated["FLASH"]), rel=0.25)
+
+
+def load_case(name, folder):
+    model = build_case(name)
+    feeds = model.main.feeds
+    return mir.load(model.save(folder), shapes={name: x.shape for name, x in feeds.items()}), feeds
+
+
+_RARER = (
+    r"(div|log_softmax|l2_normalization|svdf_steps|squared_difference|comparison-LESS|prelu)-int8"
+    r"|resize-int8-half.*Bilinear|joining-uint8|powers_of_two-Sub-True|softmax-.'int8','int16'.-0.7"
+    r"|(squashing-TANH|batch_matmul)-int16(-True)?|unary-.'RELU6','int16'."
+    r"|sequence_lstm-int8-(plain|coupled.peephole.norm|norm.projection)-False"
+)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", [name for name in CASES if re.fullmatch(_RARER, name)])
+def test_rarer_ops_give_what_litert_gave(tmp_path, name):
+    graph, feeds = load_case(name, tmp_path)
+    mir.save(graph, tmp_path / "net.c", target="generic")
+    assert not holds_floats(tmp_path / "net.c")
+    (outputs,) = run_exported_steps(tmp_path, graph, [feeds], ["-O0"])
+    assert list(map(recorded.summary, outputs.values())) == json.loads(recorded.PATH.read_text())[name]
+
+
+@pytest.mark.frameworks
+@needs_qemu
+@pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
+def test_an_lstm_carries_its_state_under_qemu(tmp_path, core):
+    graph, feeds = load_case("sequence_lstm-int8-plain-False", tmp_path)
+    mir.save(graph, tmp_path / "net.c", target=core)
+    assert_equal(board.run(tmp_path, core, graph, [feeds] * 3).outputs, interpreted(graph, [feeds] * 3))
