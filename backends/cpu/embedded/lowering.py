@@ -14,7 +14,7 @@ from mir.core.value import Value
 from mir.integer import fixed_point
 from mir.integer.fixed_point import Multiplier, Scaling
 from mir.integer.products import integer_product
-from mir.integer.resizing import bilinear_taps, is_bilinear
+from mir.integer.resizing import bilinear_taps, is_plain_bilinear
 from mir.integer.stored import shifted_operand
 from mir.integer.tables import SoftmaxTable, knots_of, wide_softmax_tables
 
@@ -208,7 +208,7 @@ class _FixedPoint(Elementwise):
     def visit_Resize(self, op: ops.Pad | ops.Resize) -> Lowered:
         assert isinstance(op, ops.Resize)
         if (
-            not is_bilinear(op)
+            not is_plain_bilinear(op)
             or op.x.quantization != op.output.quantization
             or self._scaling(op.x).dtype == UINT8
         ):
@@ -223,7 +223,7 @@ class _FixedPoint(Elementwise):
             ("height", "rows", op.axes[0], 1),
             ("width", "columns", op.axes[1], 2),
         ):
-            low, high, weights = bilinear_taps(op, shape_of(x)[at], dims[axis])
+            (low, _), (high, weights) = bilinear_taps(op.coordinates, False, shape_of(x)[at], dims[axis])
             taps = np.stack([low * strides_of(x)[at], high * strides_of(x)[at], weights], 1)
             fields |= {count: dims[axis], table: TensorView.constant(taps.astype(INT32))}
         y = TensorView.new(x.dtype, dims, order)
