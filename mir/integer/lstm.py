@@ -56,7 +56,7 @@ class LstmScaling:
         return np.asarray(row_scales(self.extras["projection"]) * self._hidden_scale / self.hidden.scale)
 
     def _to_gates(self, weight: Value, operand_scale: np.float32) -> Array:
-        scales = row_scales(weight).astype(np.float64 if self.is_micro else np.float32)
+        scales: Array = row_scales(weight).astype(np.float64 if self.is_micro else np.float32)
         return np.asarray(scales * operand_scale / self._gate_scales[: len(scales)])
 
 

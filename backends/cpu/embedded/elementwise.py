@@ -147,27 +147,49 @@ class Elementwise(LitertArithmetic):
         return self._stored(self._rescaled(self.views[op.x], multiplier, 2**31), op.output)
 
     def visit_Add(self, op: ops.Add | ops.Sub) -> TensorView:
-        """Helium has a kernel for two int8 tensors that lie alike."""
-        coarse, fine = sorted(op.inputs, key=lambda value: -self._scaling(value).scale)
-        a, b, scalings = self.views[coarse], self.views[fine], [self._scaling(x) for x in (coarse, fine)]
-        order, common = a.memory_order(), CommonScale.of(scalings[0], scalings[1])
-        multipliers = common.a, common.b, common.to(self._scaling(op.output))
+        if isinstance(op, ops.Add) and op.a.dims == op.b.dims:
+            coarse, fine = sorted(op.inputs, key=lambda value: -self._scaling(value).scale)
+            common = CommonScale.of(self._scaling(coarse), self._scaling(fine))
+            multipliers = {"b": common.b, "result": common.to(self._scaling(op.output))}
+            if (result := self._with_helium(op, "add_int8", coarse, fine, multipliers)) is not None:
+                return result
+        return super().visit_Add(op)
+
+    def visit_Mul(self, op: ops.Mul) -> TensorView:
+        multiplier = fixed_point.mul_multiplier(*map(self._scaling, (op.a, op.b, op.output)))
+        whole, other = (op.a, op.b) if op.a.dims == op.output.dims else (op.b, op.a)
+        return self._with_helium(op, "mul_int8", whole, other, {"result": multiplier}) or super().visit_Mul(
+            op
+        )
+
+    def _with_helium(
+        self, op: ops.Binary, function: str, first: Value, second: Value, multipliers: dict[str, Multiplier]
+    ) -> TensorView | None:
+        """For int8 tensors that lie alike, though the second may repeat along the outer axes."""
+        if not self.plain.core.helium or first.dims != op.output.dims:
+            return None
+        a, b, order = self.views[first], self.views[second], self.views[first].memory_order()
+        spread = b.broadcast(a.shape).transposed(order)
+        count, period = math.prod(shape_of(a)), math.prod(shape_of(b))
+        repeated = spread.reshaped((count // period, period))
         if not (
-            self.plain.core.helium
-            and isinstance(op, ops.Add)
-            and a.dtype == b.dtype == op.output.dtype == INT8
-            and a.shape == b.shape
-            and all(view.transposed(order).is_whole for view in (a, b))
-            and math.prod(shape_of(a)) % 4 == 0
-            and all(each.mantissa and each.shift <= 0 for each in multipliers)
+            a.dtype == b.dtype == op.output.dtype == INT8
+            and period % 4 == 0
+            and a.transposed(order).is_whole
+            and repeated is not None
+            and repeated.has_dense_rows
+            and (repeated.is_whole if count == period else repeated.strides[0] == 0)
+            and all(each.mantissa and each.shift <= 0 for each in multipliers.values())
         ):
-            return super().visit_Add(op)
+            return None
         result, y = self.plain.result_of(op), TensorView.new(INT8, a.shape, order)
-        zero_points = [scalings[0].zero_point, scalings[1].zero_point, result.zero_point]
-        fields: Fields = {
-            name: {"zero_point": zero_point, "multiplier": each.mantissa, "shift": each.shift}
-            for name, zero_point, each in zip(("a", "b", "result"), zero_points, multipliers, strict=True)
-        }
-        fields |= {"count": a.size, "low": result.low, "high": result.high}
-        self.plain.routine("add.h", "add_int8", "add", fields, (a, b), y, {}, lead=0)
+        fields: Fields = {"count": count, "period": period, "low": result.low, "high": result.high}
+        for name, value in {"a": first, "b": second, "result": op.output}.items():
+            fields[name] = {"zero_point": self._scaling(value).zero_point}
+            if name in multipliers:
+                fields[name] |= {"multiplier": multipliers[name].mantissa, "shift": multipliers[name].shift}
+        # An operand that repeats is read again, so nothing may overwrite it.
+        self.plain.routine(
+            "binary.h", function, "binary", fields, (a, b), y, {}, 0 if count == period else None
+        )
         return self.plain.delivered(op, y, result)

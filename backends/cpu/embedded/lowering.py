@@ -43,6 +43,8 @@ class EmbeddedLowering(RoutineBuilder):
             return self.visit(op)
         if isinstance(op, ops.Relu | ops.Clip) and (bounds := stored_bounds(op)) is not None:
             return self._clamp(self.views[op.x], *bounds)
+        if (looked_up := self._tables.lower(op)) is not None:
+            return looked_up
         if not op.computes_in_floats:
             return self._in_fixed_point(op)
         if (product := integer_product(op)) is not None and product.multipliers is not None:

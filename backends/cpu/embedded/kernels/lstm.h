@@ -3,14 +3,17 @@
 #include "tables.h"
 
 #if $knots
-KERNEL int32_t ${function}_sigmoid(const struct lstm *layer, int32_t x) { return table_sigmoid(layer->knots, 3 * x); }
+KERNEL void ${function}_sigmoid(const struct lstm *layer, int32_t *values) {
+    for (int32_t i = 0; i < layer->cells; i++) values[i] = table_sigmoid(layer->knots, 3 * values[i]);
+}
 
-KERNEL int32_t ${function}_tanh(const struct lstm *layer, int32_t x, int32_t bits) {
-    return table_tanh(layer->knots, bits >= 3 ? x * (3 << bits >> 3) : (3 * x + (4 >> bits)) >> (3 - bits));
+KERNEL void ${function}_tanh(const struct lstm *layer, int32_t *values, int32_t bits) {
+    for (int32_t i = 0; i < layer->cells; i++)
+        values[i] = table_tanh(layer->knots, bits >= 3 ? values[i] * (3 << bits >> 3) : (3 * values[i] + (4 >> bits)) >> (3 - bits));
 }
 #else
-KERNEL int32_t ${function}_sigmoid(const struct lstm *layer, int32_t x) { return (void)layer, series_sigmoid(x); }
-KERNEL int32_t ${function}_tanh(const struct lstm *layer, int32_t x, int32_t bits) { return (void)layer, series_tanh(x, bits); }
+KERNEL void ${function}_sigmoid(const struct lstm *layer, int32_t *values) { sigmoid_of_each(values, layer->cells); }
+KERNEL void ${function}_tanh(const struct lstm *layer, int32_t *values, int32_t bits) { series_of_each(values, layer->cells, bits); }
 #endif
 
 /* The Q3 that go into one gate. It uses `cells` more numbers after `sums`. */
@@ -37,36 +40,38 @@ STEP void ${function}_gate(const struct lstm *layer, int32_t gate, const int8_t 
 /* One time step. `scratch` holds 4 * cells numbers. */
 KERNEL void ${function}_step(const struct lstm *layer, const int8_t *x, const int8_t *hidden, int16_t *cell, int32_t *scratch, int8_t *y) {
     const int32_t cells = layer->cells;
-    int32_t *forget = scratch, *candidate = forget + cells, *input = candidate + cells, *output = scratch;
+    int32_t *forget = scratch, *candidate = forget + cells, *input = candidate + cells;
+    int32_t *squashed = candidate, *output = input;
     ${function}_gate(layer, 2, x, hidden, cell, forget);
+    ${function}_sigmoid(layer, forget);
     ${function}_gate(layer, 3, x, hidden, cell, candidate);
-#if !$coupled
+    ${function}_tanh(layer, candidate, 3);
+#if $coupled
+    for (int32_t i = 0; i < cells; i++) input[i] = 32767 - forget[i];
+#else
     ${function}_gate(layer, 0, x, hidden, cell, input);
+    ${function}_sigmoid(layer, input);
 #endif
     for (int32_t i = 0; i < cells; i++) {
-        const int32_t keep = ${function}_sigmoid(layer, forget[i]);
-#if $coupled
-        const int32_t admit = ((void)input, 32767 - keep);
-#else
-        const int32_t admit = ${function}_sigmoid(layer, input[i]);
-#endif
-        const int32_t update = admit * ${function}_tanh(layer, candidate[i], 3);
+        const int32_t keep = forget[i], update = input[i] * candidate[i];
 #if $knots
         const int32_t next = saturate16(round_twice(keep * cell[i], layer->multipliers[0], layer->shifts[0])) +
                              saturate16(round_twice(update, layer->multipliers[1], layer->shifts[1]));
 #else
         const int32_t next = round_shift(keep * cell[i], 15) + round_shift(update, 15 + $cell_bits);
 #endif
-        cell[i] = (int16_t)clamp_int(saturate16(next), -layer->cell_limit, layer->cell_limit);
+        squashed[i] = cell[i] = (int16_t)clamp_int(saturate16(next), -layer->cell_limit, layer->cell_limit);
     }
     ${function}_gate(layer, 1, x, hidden, cell, output);
+    ${function}_sigmoid(layer, output);
+    ${function}_tanh(layer, squashed, $cell_bits);
 #if $projection
-    int8_t *shown = (int8_t *)candidate;
+    int8_t *shown = (int8_t *)forget;
 #else
     int8_t *shown = y;
 #endif
     for (int32_t i = 0; i < cells; i++) {
-        const int32_t product = ${function}_sigmoid(layer, output[i]) * ${function}_tanh(layer, cell[i], $cell_bits);
+        const int32_t product = output[i] * squashed[i];
         shown[i] = (int8_t)clamp_int(round_twice(product, layer->multipliers[2], layer->shifts[2]) + layer->hidden_zero_point, -128, 127);
     }
 #if $projection

@@ -30,10 +30,9 @@ KERNEL void taps_${operands}_x$lanes($sum *sums, const struct windows *window, c
     const int32_t zero_point = window->zero_point, skipped = (window->x.taps - columns) * $lanes;
 #if $bytes && $lanes == 8 && defined(MIR_HELIUM)
     int32x4x2_t both = {{vdupq_n_s32(0), vdupq_n_s32(0)}}; /* the even channels, and the odd ones */
-    for (; rows > 0; rows--, corner += down, w += skipped) {
-        const int8_t *x = corner;
-        __asm__("wls lr, %[columns], 2f\n"
-                "1: vldrb.s16 q0, [%[x]]\n"
+    if (rows > 0 && columns > 0)
+        __asm__("1: dls lr, %[columns]\n"
+                "2: vldrb.s16 q0, [%[x]]\n"
                 "vadd.i16 q0, q0, %[offset]\n"
                 "vldrb.s16 q1, [%[w]], #8\n"
                 "vmullb.s16 q2, q0, q1\n"
@@ -41,11 +40,15 @@ KERNEL void taps_${operands}_x$lanes($sum *sums, const struct windows *window, c
                 "vmullt.s16 q2, q0, q1\n"
                 "add %[x], %[across]\n"
                 "vadd.i32 %q[odd], %q[odd], q2\n"
-                "le lr, 1b\n"
-                "2:"
-                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&l"(x), [w] "+&l"(w)
-                : [columns] "r"(columns), [across] "r"(across), [offset] "r"(-zero_point) : "lr", "q0", "q1", "q2", "memory");
-    }
+                "le lr, 2b\n"
+                "add %[x], %[to_next_row]\n"
+                "add %[w], %[skipped]\n"
+                "subs %[rows], #1\n"
+                "bne 1b"
+                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&l"(corner), [w] "+&l"(w), [rows] "+&r"(rows)
+                : [columns] "r"(columns), [across] "r"(across), [offset] "r"(-zero_point), [skipped] "r"(skipped),
+                  [to_next_row] "r"(down - columns * across)
+                : "lr", "q0", "q1", "q2", "cc", "memory");
     vst2q_s32(sums, both);
 #else
     EACH_LANE for (int lane = 0; lane < $lanes; lane++) sums[lane] = 0;

@@ -83,7 +83,7 @@ def products(n, dtype="int8"):
 
 
 def others(n, dtype="int8"):
-    for channels in (2, 7, 19):
+    for channels in (2, 7, 20, 19):
         x, pool = n.input(dtype, 1, 6, 5, channels), {"data_format": "NHWC", "padding": "same_upper"}
         n.output(n.add(ops.MaxPool2D(x, window_size=(3, 2), strides=(2, 2), **pool)))
         n.output(n.add(ops.AvgPool2D(x, window_size=(3, 3), quantization=x.quantization, **pool)))

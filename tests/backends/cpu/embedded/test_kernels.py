@@ -4,10 +4,14 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 
 import mir
 from benchmarks.cortex_m import board
+from mir.backends.cpu.embedded.cores import CORES
+from mir.backends.cpu.standalone.library import Library
+from mir.integer import functions
 from tests.backends.tflite import recorded
 from tests.backends.tflite.cases import CASES, build_case
 from tests.support.checks import assert_close
@@ -104,3 +108,26 @@ def test_an_lstm_carries_its_state_under_qemu(tmp_path, core):
     graph, feeds = load_case("sequence_lstm-int8-plain-False", tmp_path)
     mir.save(graph, tmp_path / "net.c", target=core)
     assert_equal(board.run(tmp_path, core, graph, [feeds] * 3).outputs, interpreted(graph, [feeds] * 3))
+
+
+@pytest.mark.frameworks
+@needs_qemu
+@pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
+def test_the_lstms_series_on_every_int16(tmp_path, core):
+    """The kernels leave out saturations that no input needs."""
+    library, graph = Library(CORES[core], has_vectors=False, has_floats=False), mir.Graph()
+    library.add("gates.h", {})
+    x = graph.input("x", "int32", (1 << 16,))
+    graph.output(graph.add(mir.ops.Broadcast(x, graph.constant([8, 1 << 16]))), "y")
+    signature = "int net_run(const int32_t *x, int32_t *y, void *arena)"
+    calls = "".join(
+        f"copy_bytes(y, x, 4 << 16); series_of_each(y, 1 << 16, {at - 1}); y += 1 << 16;\n" for at in range(8)
+    )
+    run = f"{signature} {{ (void)arena; {calls} return 0; }}\n"
+    library.add("bytes.h", {})
+    (tmp_path / "net.h").write_text(f"#define NET_ARENA_BYTES 8\n{signature};\n")
+    (tmp_path / "net.c").write_text(library.text_for(run) + run)
+    x = np.arange(-(2**15), 2**15)
+    (outputs,) = board.run(tmp_path, core, graph, [{"x": x.astype(np.int32)}]).outputs
+    expected = [functions.logistic(x, 3, 16), *(functions.tanh(x, bits, 16) for bits in range(7))]
+    np.testing.assert_array_equal(outputs["y"], expected)
