@@ -24,7 +24,11 @@ Stages = Sequence[Sequence[str] | None]
 @click.command("convert")
 @model_argument
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="The file to write: .onnx, .tflite, .circle, .mir or .c."
+    "-o",
+    "--output",
+    type=PATH,
+    required=True,
+    help="The file to write: .onnx, .tflite, .circle, .param, .mir or .c.",
 )
 @click.option("-O", "--optimize", is_flag=True, help="Run the standard passes.")
 @click.option("--passes", metavar="NAME,...", help="Run these passes; with -O, as well as the standard ones.")

@@ -26,7 +26,7 @@ _SHOWN_FLOAT_OPS = 3
 @click.command("quantize")
 @model_argument
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .mir or .c."
+    "-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .param, .mir or .c."
 )
 @click.option(
     "--scheme", type=click.Choice(list(SCHEMES)), default="int8", show_default=True, help="What to round."

@@ -24,7 +24,7 @@ from mir.passes.constants import computed
 from mir.passes.lower_quantization import lower_quantization
 from mir.passes.pipeline import STANDARD
 
-from ..file.param import format_layers
+from ..file.param import format_layers, read_layers
 from ..file.weights import write_array
 from ..reader import read
 from .net import Blob, Draft, named_layers, needed, with_fused_activations, with_single_readers
@@ -82,6 +82,10 @@ def check_companion(companion: Path, main: Path) -> None:
             ) from None
 
 
+def count_operators(path: Path) -> int:
+    return sum(layer.type != "Input" for layer in read_layers(path))
+
+
 def _first_values(graph: Graph, names: Sequence[str]) -> dict[str, Array]:
     """Of the states that do not start as zeros, by the names of their inputs."""
     arrays = {}
@@ -126,7 +130,7 @@ def _report(obstacles: Sequence[Obstacle], mixing: str) -> str:
     if any(isinstance(error, BatchError) for _, error in obstacles):
         lines += [f"The batch was not taken as 1, since {mixing}."] if mixing else []
         lines.append("Give the inputs a batch of 1, with --shape or --batch 1.")
-    else:
+    elif not all(". " in reason for reason in groups):  # which would give a remedy of its own
         lines.append("Cut them off with `mir extract`, or replace them with a pattern.")
     return "\n".join(lines)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mir import Value, ops
 from mir.core.operation import Operation
-from mir.core.types import Shape, is_float
+from mir.core.types import Shape, finite_range, is_float
 from mir.graph.builder import Builder
 
 from ..file import codes
@@ -121,6 +121,16 @@ class ElementwiseRules(Emitter):
         if is_float(source) and not is_float(op.dtype):
             return self._unary(op.x, codes.TRUNCATE)
         return self.blob(op.x) if is_float(op.dtype) or op.x not in self.blobs else self.blobs[op.x]
+
+    def visit_Dequantize(self, op: ops.Dequantize) -> Written:
+        return self.blob(op.x)
+
+    def visit_Quantize(self, op: ops.Quantize) -> Written:
+        """The nearest real number that the integers can stand for."""
+        assert op.quantization is not None
+        b, (scale,), (zero,) = self.b, op.quantization.scale, op.quantization.zero_point
+        low, high = (end - zero for end in finite_range(op.quantization.dtype))
+        return b.times(b.add(ops.Clip(b.add(ops.Round(b.divide(op.x, scale))), min=low, max=high)), scale)
 
     # Arithmetic
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from mir import Value, ops
 from mir.graph.builder import END
-from mir.symbolic.dim import product
+from mir.symbolic.dim import all_static, product
 
 from .emitter import Emitter, Written, tagged
 from .frames import NoLayerError
 from .net import Blob
+from .sizes import FIX_THE_SHAPE
 
 _MOST_PIECES = 512
 """Into which a Gather at constant positions is cut."""
@@ -46,8 +47,11 @@ class IndexingRules(Emitter):
             or ids is None
             or not ids.holds_int32
         ):
+            reason = (
+                "ncnn gathers only at constant positions, or a table's rows at positions that are an input"
+            )
             raise NoLayerError(
-                "ncnn gathers only the rows of a constant table, at positions that are an input"
+                reason if all_static(op.indices.dims) is not None else f"{reason}. {FIX_THE_SHAPE}"
             )
         table, count = self.arrays[op.x], product(ids.dims)
         rows, width = table.shape[op.axis], table.size // max(table.shape[op.axis], 1)

@@ -66,7 +66,7 @@ class NcnnWriter(
             for letter, size in zip(AXIS_LETTERS[len(dims)], dims, strict=True)
         }
         blob = self.blobs[value] = self.emit("Input", [], dims, dict(sorted(sizes.items())))
-        blob.holds_int32 = value.known_dtype.kind in "iu" and _is_index(value)
+        blob.holds_int32 = value.known_dtype.kind in "iu" and value.quantization is None and _is_index(value)
         self.inputs.append(blob)
 
     def _output(self, value: Value) -> Blob:
@@ -153,11 +153,22 @@ class NcnnWriter(
 def _check_types(op: Operation) -> None:
     if isinstance(op, ops.Foreign):
         raise NoLayerError(f"mir cannot run it: {op.reason}" if op.reason else "mir does not know it")
-    for value in (*op.inputs, *op.outputs):
-        if value.quantization is not None or isinstance(op, ops.LinearQuantization):
-            raise NoLayerError("mir writes ncnn models in floats. Add --passes dequantize", is_final=True)
+    values = (*op.inputs, *op.outputs)
+    is_quantized = isinstance(op, ops.LinearQuantization) or any(value.quantization for value in values)
+    if is_quantized and not _converts_interface(op):
+        raise NoLayerError("mir writes ncnn models in floats. Add --passes dequantize", is_final=True)
+    for value in values:
         if value.type.containers or value.known_dtype.kind not in "biufV":
             raise NoLayerError(f"a blob cannot hold {value.type}", is_final=True)
+
+
+def _converts_interface(op: Operation) -> bool:
+    """A quantized input or output is written as the real numbers that it stands for."""
+    if not isinstance(op, ops.LinearQuantization) or not (
+        op.static_quantization and op.static_quantization.is_per_tensor
+    ):
+        return False
+    return op.x.producer is None if isinstance(op, ops.Dequantize) else not op.output.uses
 
 
 def _interface_dims(value: Value) -> Shape:

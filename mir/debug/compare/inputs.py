@@ -157,6 +157,11 @@ class SharedInputs:
                 return feeds, ours
         drawn = made_up(b, pairs, {})
         theirs = {y.name: converted(drawn[x.name], x, y) for x, y in pairs.items()}
+        for x, y in pairs.items():
+            if x.dtype != y.dtype and is_float(
+                x.known_dtype
+            ):  # Both must get the numbers as they were rounded.
+                drawn[x.name] = converted(theirs[y.name], y, x)
         return theirs, {x.name: drawn[x.name] for x in pairs}
 
 

@@ -288,6 +288,14 @@ def test_the_interface_keeps_its_names_and_order(tmp_path, caplog):
     assert "'two words' is called 'two_words'" in caplog.text
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "bool", "int8(scale=0.5, zero_point=3)"])
+def test_inputs_of_other_dtypes_are_fed_as_floats(tmp_path, dtype):
+    real = "Dequantize(%x)" if "scale" in dtype else "Cast(%x, dtype=float32)"
+    graph = graph_of(f"%x: {dtype}[N, 4, 5, 5]", f"Conv2D({real}, {weights(2, 4, 3, 3)})")
+    assert save_verified(graph, graph, tmp_path / "m.param", {}, feeds={}).startswith("verified")
+    assert layer_types(tmp_path / "m.param") == ["Convolution"]
+
+
 def test_float16_weights_stay_float16(tmp_path):
     graph = graph_of(FREE, f"Relu(Conv2D(%x, {weights(32, 4, 3, 3)}, {weights(32)}))")
     halved = mir.quantize(graph, scheme="float16")
