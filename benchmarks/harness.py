@@ -23,6 +23,7 @@ import numpy as np
 import psutil
 
 Engine = Callable[[], Callable[[], object]]
+Clock = Callable[[], float]
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _SETTLE_SECONDS = 0.15  # Thread pools spin for a while after a call, and would slow the next engine.
@@ -51,16 +52,22 @@ class Measurement:
 
 
 def measure(
-    engines: Mapping[str, Engine], *, threads: int = 1, rounds: int = 8, turn_seconds: float = 0.4
+    engines: Mapping[str, Engine],
+    *,
+    threads: int = 1,
+    rounds: int = 8,
+    turn_seconds: float = 0.4,
+    clock: Clock = time.perf_counter,
 ) -> dict[str, Measurement]:
     """Give each engine `rounds` turns of at least one call and about `turn_seconds`.
 
     `threads` limits BLAS and OpenMP; an engine with a pool of its own is also told the number by its caller.
+    On one thread, `clock=time.process_time` tells apart engines that are closer than the machine's noise.
     """
     with ExitStack() as stack:
         pipes, loading = {}, {}
         for name, engine in engines.items():
-            pipes[name] = _start(engine, threads, stack)
+            pipes[name] = _start(engine, threads, stack, clock)
             loading[name] = pipes[name].recv()
 
         times: dict[str, list[float]] = {name: [] for name in engines}
@@ -74,10 +81,10 @@ def measure(
     return {name: Measurement(times[name], *loading[name], peak_bytes[name]) for name in engines}
 
 
-def _start(engine: Engine, threads: int, stack: ExitStack) -> Connection:
+def _start(engine: Engine, threads: int, stack: ExitStack, clock: Clock) -> Connection:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_serve, args=(engine, theirs))
+    process = context.Process(target=_serve, args=(engine, theirs, clock))
     with mock.patch.dict(os.environ, dict.fromkeys(_THREAD_VARIABLES, str(threads))):
         process.start()
     theirs.close()  # So that an engine's failure ends our wait for it.
@@ -86,7 +93,7 @@ def _start(engine: Engine, threads: int, stack: ExitStack) -> Connection:
     return ours
 
 
-def _serve(engine: Engine, pipe: Connection) -> None:
+def _serve(engine: Engine, pipe: Connection, clock: Clock) -> None:
     start = time.perf_counter()
     call = engine()
     loading = (time.perf_counter() - start, psutil.Process().memory_info().rss)
@@ -96,9 +103,10 @@ def _serve(engine: Engine, pipe: Connection) -> None:
         turn_seconds = pipe.recv()
         times: list[float] = []
         end = time.perf_counter() + turn_seconds
-        while (start := time.perf_counter()) < end or not times:
+        while time.perf_counter() < end or not times:
+            start = clock()
             call()
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
         pipe.send((times, peak_memory()))
 
 

@@ -5,6 +5,7 @@ Run as `python -m benchmarks.ncnn [MODEL ...]`.
 
 import argparse
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tests.backends.ncnn.nets import run_ncnn
 WIDTH, SIZE = 48, 224
 
 
-def speed(name: str, folder: Path, threads: int, rounds: int) -> list[str]:
+def speed(name: str, folder: Path, rounds: int) -> list[str]:
     import torch
 
     import mir
@@ -31,9 +32,11 @@ def speed(name: str, folder: Path, threads: int, rounds: int) -> list[str]:
         blobs = {input_name: x[0].numpy()}
         (result,) = run_ncnn(path, blobs).values()
         np.testing.assert_allclose(result.ravel(), model(x).ravel(), rtol=1e-3, atol=1e-3)
-        contenders[path.name] = partial(engines.ncnn, path, blobs, threads)
+        contenders[path.name] = partial(engines.ncnn, path, blobs, 1)
         layers.append(path.read_text().split()[1])
-    ours, theirs = harness.measure(contenders, threads=threads, rounds=rounds, turn_seconds=0.2).values()
+    ours, theirs = harness.measure(
+        contenders, rounds=rounds, turn_seconds=0.1, clock=time.process_time
+    ).values()
     times = f"{ours.milliseconds:.2f}", f"{theirs.milliseconds:.2f}", f"{theirs.seconds / ours.seconds:.2f}x"
     return [name, *layers, *times]
 
@@ -43,12 +46,11 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(NAMES))
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=16)
     options = parser.parse_args()
-    print(f"{harness.hardware()}; threads: {options.threads}\n")
+    print(f"{harness.hardware()}; CPU time on 1 thread\n")
     with tempfile.TemporaryDirectory() as folder:
-        rows = [speed(name, Path(folder), options.threads, options.rounds) for name in options.models]
+        rows = [speed(name, Path(folder), options.rounds) for name in options.models]
     print(harness.table(["Model", "mir's layers", "pnnx's", "mir (ms)", "pnnx (ms)", "Speed"], rows))
 
 

@@ -10,14 +10,12 @@ from mir import Value, ops
 from mir.core.types import Array, is_float
 from mir.symbolic.dim import product
 
-from ..file.param import FLOAT_MAX, Parameter
+from ..file.param import Parameter
+from .elementwise import HIDDEN
 from .emitter import Emitter, Written, plain, tagged
 from .frames import NoLayerError
 from .heads import HeadFinder
 from .net import Blob
-
-_HIDDEN = -FLOAT_MAX / 2
-"""Hides a key as -inf does, but leaves a row that is all hidden without NaN."""
 
 
 class AttentionRules(Emitter):
@@ -49,10 +47,10 @@ class AttentionRules(Emitter):
         assert mask is not None
         mask, sees_any = b.unsqueeze(b.cast(mask, np.float32), range(4 - mask.rank)), None
         if zeroes_rows and op.mask is not None:
-            scaled = b.add(ops.Clip(b.times(mask, 0.25), min=_HIDDEN))  # Only -inf reaches this bound.
+            scaled = b.add(ops.Clip(b.times(mask, 0.25), min=HIDDEN))  # Only -inf reaches this bound.
             peak = b.add(ops.ReduceMax(scaled, axes=(-1,), keep_dims=True))
-            sees_any = b.cast(b.binary(ops.Greater, peak, _HIDDEN), np.float32)
-            mask = b.add(ops.Clip(mask, min=_HIDDEN))
+            sees_any = b.cast(b.binary(ops.Greater, peak, HIDDEN), np.float32)
+            mask = b.add(ops.Clip(mask, min=HIDDEN))
         if not self._is_full(op, mask):
             outer = (1, 1) if product(mask.dims[:2]) == 1 else op.query.dims[:2]
             mask = b.broadcast(mask, self.fixed([*outer, *lengths]))

@@ -1,4 +1,4 @@
-"""Activations and arithmetic. A boolean is held as 0 or 1, and an integer as a float."""
+"""Activations and arithmetic. An integer is held as a float."""
 
 from __future__ import annotations
 
@@ -18,20 +18,9 @@ from .frames import NoLayerError, frame
 from .net import Blob
 
 _LARGEST_UNROLLED_POWER = 64
-_LEAST_NORMAL = float(np.finfo(np.float32).tiny)
-_MAKE_NAN = (
-    ops.Div,
-    ops.Pow,
-    ops.Sqrt,
-    ops.Rsqrt,
-    ops.Log,
-    ops.Log1p,
-    ops.Log2,
-    ops.Log10,
-    ops.Trigonometric,
-    ops.Mod,
-)
-_DEEPEST_NAN_SEARCH = 6
+HIDDEN = -FLOAT_MAX / 2
+"""Hides a key as -inf does, but leaves a row that is all hidden without NaN."""
+LEAST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 class ElementwiseRules(Emitter):
@@ -188,15 +177,21 @@ class ElementwiseRules(Emitter):
             return self.visit_Binary(op)
         x, exponent = (b.cast(each, np.float32) for each in op.inputs)
         magnitude = b.add(ops.Abs(x))
-        y = b.binary(ops.Pow, b.add(ops.Clip(magnitude, min=_LEAST_NORMAL)), exponent)
-        if power > 0 and power % 2:  # It is odd, or else a negative base has no result anyway.
-            return b.times(y, b.add(ops.Sign(x)))
-        is_negative, is_zero, is_rising = (
+        y = b.binary(ops.Pow, b.add(ops.Clip(magnitude, min=LEAST_NORMAL)), exponent)
+        if power > 0 and not power.is_integer():  # A negative base has no such power.
+            return b.times(y, b.add(ops.Sqrt(b.add(ops.Sign(x)))))
+        is_negative, is_zero, is_rising, is_fraction = (
             b.cast(b.binary(op_class, each, 0), np.float32)
-            for op_class, each in ((ops.Less, x), (ops.Equal, x), (ops.Greater, exponent))
+            for op_class, each in (
+                (ops.Less, x),
+                (ops.Equal, x),
+                (ops.Greater, exponent),
+                (ops.Greater, b.binary(ops.Mod, exponent, 1)),
+            )
         )
         sign = b.minus(1, b.times(is_negative, b.times(b.binary(ops.Mod, exponent, 2), 2)))
-        return b.times(y, b.minus(sign, b.times(is_zero, is_rising)))
+        one_or_nan = b.add(ops.Sqrt(b.minus(1, b.times(is_negative, b.times(is_fraction, 2)))))
+        return b.times(b.times(y, one_or_nan), b.minus(sign, b.times(is_zero, is_rising)))
 
     def visit_Mod(self, op: ops.Mod) -> Written:
         b = self.b
@@ -209,51 +204,6 @@ class ElementwiseRules(Emitter):
         )
         return b.minus(x, b.times(whole, y))
 
-    # Booleans
-
-    def _negated(self, x: Blob) -> Blob:
-        return self.apply("BinaryOp", x, {0: codes.BINARY_OPS[ops.Sub][1], 1: 1, 2: 1.0})
-
-    def visit_Comparison(self, op: ops.Comparison) -> Written:
-        is_greater = isinstance(op, ops.Greater | ops.LessEqual)
-        a, b = (op.a, op.b) if is_greater else (op.b, op.a)
-        gap = self.binary(a, b, op.output.dims, *codes.BINARY_OPS[ops.Sub])
-        if isinstance(op, ops.Equal):
-            gap = self.apply("UnaryOp", gap, {0: codes.UNARY_OPS[ops.Abs]})
-        exceeds = self.apply("Threshold", gap)
-        return exceeds if isinstance(op, ops.Greater | ops.Less) else self._negated(exceeds)
-
-    def visit_Not(self, op: ops.Not) -> Written:
-        _check_is_boolean(op)
-        return self._negated(self.blob(op.x))
-
-    def visit_And(self, op: ops.Binary) -> Written:
-        _check_is_boolean(op)
-        return self.binary(
-            op.a, op.b, op.output.dims, *codes.BINARY_OPS[ops.Min if isinstance(op, ops.And) else ops.Max]
-        )
-
-    visit_Or = visit_And
-
-    def visit_Xor(self, op: ops.Xor) -> Written:
-        _check_is_boolean(op)
-        return self.b.add(ops.Not(self.b.binary(ops.Equal, op.a, op.b)))
-
-    def visit_Select(self, op: ops.Select) -> Written:
-        """Each side is capped at an infinity of the right sign. A product would turn an infinity into NaN."""
-        if any(
-            _may_make_nan(side, _DEEPEST_NAN_SEARCH)
-            for side in (op.if_true, op.if_false)
-            if side not in self.arrays
-        ):
-            raise NoLayerError("the side that is not taken may be NaN, which ncnn could not leave out")
-        b = self.b
-        condition, if_true, if_false = (b.cast(each, np.float32) for each in op.inputs)
-        cap = b.times(b.minus(condition, 0.5), math.inf)
-        return b.binary(
-            ops.Max, b.binary(ops.Min, if_true, cap), b.binary(ops.Min, if_false, b.add(ops.Neg(cap)))
-        )
-
 
 def _power(b: Builder, x: Value, power: int) -> Value:
     if power == 1:
@@ -262,20 +212,7 @@ def _power(b: Builder, x: Value, power: int) -> Value:
     return b.times(b.times(half, half), x) if power % 2 else b.times(half, half)
 
 
-def _may_make_nan(value: Value, depth: int) -> bool:
-    op = value.producer
-    if not depth or not isinstance(op, ops.Elementwise):
-        return False
-    is_safe = isinstance(op, ops.Div) and op.b.constant is not None and bool(op.b.constant.all())
-    return (isinstance(op, _MAKE_NAN) and not is_safe) or any(_may_make_nan(x, depth - 1) for x in op.inputs)
-
-
 def _check_cannot_wrap(op: Operation) -> None:
     dtype = op.output.known_dtype
     if not (is_float(dtype) or op.only_compares) and (dtype.itemsize < 4 or dtype.kind == "u"):
         raise NoLayerError(f"ncnn has no {dtype.name} arithmetic")
-
-
-def _check_is_boolean(op: Operation) -> None:
-    if op.output.dtype != np.bool_:
-        raise NoLayerError("ncnn has no bitwise ops")

@@ -19,7 +19,7 @@ from mir.passes.constants import evaluate
 from mir.symbolic.dim import all_static
 
 from ..file.codes import AXIS_LETTERS, MAX_BLOB_RANK, SIZE_IDS
-from .elementwise import ElementwiseRules
+from .booleans import BooleanRules
 from .emitter import Written
 from .frames import NoLayerError, natural, without_batch
 from .indexing import IndexingRules
@@ -40,7 +40,7 @@ class Obstacle(NamedTuple):
 
 
 class NcnnWriter(
-    ElementwiseRules, IndexingRules, LayoutRules, ProductRules, RecurrentRules, ResizeRules, StatisticsRules
+    BooleanRules, IndexingRules, LayoutRules, ProductRules, RecurrentRules, ResizeRules, StatisticsRules
 ):
     def __init__(self, graph: Graph) -> None:
         """Rules add ops to the graph, so it must be a copy."""

@@ -162,8 +162,9 @@ class WindowRules(Emitter):
         return self.emit(type, [self.image(op, op.x, 3)], op.output.dims[1:], parameters)
 
     def visit_GridSample(self, op: ops.GridSample) -> Written:
-        if op.padding == "reflection" or (op.mode == "cubic" and op.x.rank > 4):
-            raise NoLayerError("ncnn reflects only once, and has no cubic sampling of volumes")
+        if op.padding == "reflection" or op.mode == "nearest" or (op.mode == "cubic" and op.x.rank > 4):
+            reason = "ncnn reflects only once, rounds ties otherwise, and has no cubic sampling of volumes"
+            raise NoLayerError(reason, is_final=op.grid not in self.arrays)
         modes = codes.SAMPLING_MODES[op.mode], codes.SAMPLING_PADDINGS[op.padding], int(op.align_corners)
         bottoms = [self.image(op, x, 3, 4) for x in op.inputs]
         return self.emit("GridSample", bottoms, op.output.dims[1:], dict(enumerate(modes)))

@@ -245,6 +245,8 @@ def converted(array: Array, source: Value, target: Value) -> Array:
     batch_changes = [array[None], *([array[0]] if array.shape[:1] == (1,) else [])]
     if array.ndim == target.rank and 1 in array.shape:  # or have it elsewhere
         batch_changes.append(np.moveaxis(array, array.shape.index(1), 0))
+    if array.size == 1:  # or have no scalars
+        batch_changes.append(array.reshape([1] * target.rank))
     for option in (array, *channel_moves, *batch_changes):
         pairs = zip(target.shape, option.shape, strict=False)
         if option.ndim == target.rank and all(size == n or not isinstance(size, int) for size, n in pairs):

@@ -149,10 +149,17 @@ CASES = {
         "Attention(%q, %q, %q, GreaterEqual(%r, Unsqueeze(%r, axes=(1,))))",
         ["SDPA"],
     ),
+    "no real power": (IMAGE, "Add(Pow(%x, 1.5), Pow(%x, Neg(%x)))", None),
+    "scalar": ("%x: float32[]", "Exp(%x)", ["UnaryOp"]),
     "large softplus": (IMAGE, "Softplus(Mul(%x, 200))", None),
     "masked softmax": (
         IMAGE,
         "Softmax(Select(Less(%x, ReduceMean(%x, axes=(3,), keep_dims=True)), float32[]{-inf}, %x))",
+        None,
+    ),
+    "rows that are masked whole": (
+        "%x: float32[1, 8, 16], %m: float32[8, 1]",
+        "%hides = Less(%m, 0); Select(%hides, float32[]{0}, Softmax(Select(%hides, float32[]{-inf}, %x)))",
         None,
     ),
     "argmax": (IMAGE, "ArgMax(Floor(%x), axis=1, last=True)", None),

@@ -1,0 +1,98 @@
+"""Comparisons, logic and Select. A boolean is held as a float, 0 or 1."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mir import Value, ops
+from mir.core.operation import Operation
+
+from ..file import codes
+from .elementwise import HIDDEN, LEAST_NORMAL, ElementwiseRules
+from .emitter import Written
+from .frames import NoLayerError
+
+_MAKE_NAN = (
+    ops.Div,
+    ops.Pow,
+    ops.Sqrt,
+    ops.Rsqrt,
+    ops.Log,
+    ops.Log1p,
+    ops.Log2,
+    ops.Log10,
+    ops.Trigonometric,
+    ops.Mod,
+    ops.Softmax,
+)
+_DEEPEST_NAN_SEARCH = 6
+
+
+class BooleanRules(ElementwiseRules):
+    def visit_Comparison(self, op: ops.Comparison) -> Written:
+        """By the sign of the difference."""
+        if any(np.isinf(self.arrays[x]).any() for x in op.inputs if x in self.arrays):
+            raise NoLayerError("ncnn's kernels do not keep infinities, so none can be compared")
+        a, b = (op.b, op.a) if isinstance(op, ops.Less | ops.LessEqual) else (op.a, op.b)
+        gap = self.binary(a, b, op.output.dims, *codes.BINARY_OPS[ops.Sub])
+        for step in (ops.Abs, ops.Neg) if isinstance(op, ops.Equal) else ():
+            gap = self.apply("UnaryOp", gap, {0: codes.UNARY_OPS[step]})
+        return self.apply(
+            "Threshold", gap, {0: 0.0 if isinstance(op, ops.Greater | ops.Less) else -LEAST_NORMAL}
+        )
+
+    def visit_Not(self, op: ops.Not) -> Written:
+        _check_is_boolean(op)
+        return self.b.minus(1, self.b.cast(op.x, np.float32))
+
+    def visit_And(self, op: ops.Binary) -> Written:
+        _check_is_boolean(op)
+        return self.binary(
+            op.a, op.b, op.output.dims, *codes.BINARY_OPS[ops.Min if isinstance(op, ops.And) else ops.Max]
+        )
+
+    visit_Or = visit_And
+
+    def visit_Xor(self, op: ops.Xor) -> Written:
+        _check_is_boolean(op)
+        return self.b.add(ops.Not(self.b.binary(ops.Equal, op.a, op.b)))
+
+    def visit_Select(self, op: ops.Select) -> Written:
+        """Each side is capped at an infinity of the right sign. A product would turn an infinity into NaN."""
+        b, condition = self.b, self.b.cast(op.condition, np.float32)
+        if_true, if_false = (
+            b.cast(self._without_nan(side), np.float32) for side in (op.if_true, op.if_false)
+        )
+        cap = b.times(b.minus(condition, 0.5), math.inf)
+        return b.binary(
+            ops.Max, b.binary(ops.Min, if_true, cap), b.binary(ops.Min, if_false, b.add(ops.Neg(cap)))
+        )
+
+    def _without_nan(self, side: Value) -> Value:
+        """A NaN would show even on the side that is not taken. Softmax makes them of rows of -inf."""
+        if isinstance(op := side.producer, ops.Softmax):
+            return self.b.add(op.copy_with_inputs([self.b.add(ops.Clip(op.x, min=HIDDEN))]))
+        if (
+            np.isnan(self.arrays[side]).any()
+            if side in self.arrays
+            else _may_make_nan(side, _DEEPEST_NAN_SEARCH)
+        ):
+            raise NoLayerError("the side that is not taken may be NaN, which ncnn could not leave out")
+        return side
+
+
+def _may_make_nan(value: Value, depth: int) -> bool:
+    op = value.producer
+    if not depth or op is None or not (op.moves_elements or isinstance(op, ops.Elementwise | ops.Softmax)):
+        return False
+    is_safe = isinstance(op, ops.Div) and op.b.constant is not None and bool(op.b.constant.all())
+    return (isinstance(op, _MAKE_NAN) and not is_safe) or any(
+        _may_make_nan(x, depth - 1) for x in op.data_operands
+    )
+
+
+def _check_is_boolean(op: Operation) -> None:
+    if op.output.dtype != np.bool_:
+        raise NoLayerError("ncnn has no bitwise ops")
