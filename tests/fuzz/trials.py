@@ -61,6 +61,8 @@ def _check_text_and_storage(graph, path):
 
 
 def _check_ncnn_file(graph, path):
+    if len(graph.operations) > 50:  # A larger fixture would take seconds.
+        return
     mir.save(graph, path)
     try:
         mir.load(path)

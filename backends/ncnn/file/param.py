@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ import numpy as np
 
 from mir.base.errors import MirError, located
 from mir.base.limits import check_operation_count
+
+_log = logging.getLogger("mir")
 
 MAGIC = "7767517"
 UNSET = -233
@@ -52,6 +55,14 @@ def read_layers(path: Path) -> list[Layer]:
     if len(counts) != 2 or not all(map(_COUNT.fullmatch, counts)):
         raise MirError("its second line should hold the numbers of layers and of blobs. The file is damaged.")
     check_operation_count(len(lines) - 2)
+    if (extra := lines[2 + int(counts[0]) :]) and int(counts[0]):
+        _log.warning(
+            "%s announces %s layers, so ncnn and mir leave out the lines from %d on.",
+            path,
+            counts[0],
+            extra[0][0],
+        )
+        del lines[-len(extra) :]
     if int(counts[0]) != len(lines) - 2:
         raise MirError(
             f"line {lines[1][0]} announces {counts[0]} layers, but {len(lines) - 2} follow. "

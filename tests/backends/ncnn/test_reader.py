@@ -78,6 +78,13 @@ def test_damage_is_named(tmp_path, old, new, message):
         mir.load(path)
 
 
+def test_lines_past_the_announced_layers_are_left_out_as_in_ncnn(tmp_path, caplog):
+    path = write_net(tmp_path, "ReLU; Sigmoid", [(3,)])
+    path.write_text(path.read_text().replace("3 3\n", "2 2\n"))
+    assert [value.name for value in mir.load(path).outputs] == ["y0"]
+    assert "leave out the lines from 5 on" in caplog.text
+
+
 def test_without_weights_a_model_is_shown_but_not_run(tmp_path):
     path = write_net(tmp_path, CONV, [(3, 5, 5)], "t54 r2")
     moved = path.with_suffix(".bin").rename(tmp_path / "other.bin")
