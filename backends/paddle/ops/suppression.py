@@ -17,6 +17,7 @@ from mir.importing.boxes import halves
 
 from .builder import PaddleBuilder
 from .node import PaddleNode, lowers
+from .overlap import Suppression, intersection_over_union, suppress
 
 
 @lowers("nms")
@@ -24,9 +25,9 @@ def nms(b: PaddleBuilder, node: PaddleNode, boxes: Value) -> Value:
     """The indices of the boxes kept. An earlier box counts as a better one."""
     scores = b.full([1, 1, b.size(boxes, 0)], 1, boxes.known_dtype)
     threshold = b.constant(node.get("threshold", 1.0), np.float32)
-    return b.gather(
-        b.add(ops.NonMaxSuppression(b.unsqueeze(boxes, [0]), scores, b.scalar(END), threshold)), 2, 1
-    )
+    low, high = halves(b, b.unsqueeze(boxes, [0]))
+    boxes = b.concat([low, b.binary(ops.Max, low, high)], -1)  # A box with swapped corners overlaps nothing.
+    return b.gather(b.add(ops.NonMaxSuppression(boxes, scores, b.scalar(END), threshold)), 2, 1)
 
 
 @lowers("multiclass_nms3")
@@ -39,15 +40,13 @@ def multiclass_nms(
         raise UnsupportedError("it needs boxes of four numbers, which all classes share")
     batch, _, length = b.sizes(scores)
     most = node.attributes["keep_top_k"] if node.attributes["keep_top_k"] >= 0 else END
-    kept = b.add(
-        ops.NonMaxSuppression(
-            _for_suppression(b, boxes, node.get("normalized", True)),
-            _candidates(b, node, scores),
-            b.scalar(most),
-            b.constant(node.get("nms_threshold", 0.3), np.float32),
-            b.constant(node.attributes["score_threshold"], np.float32),
-        )
+    options = Suppression(
+        most,
+        node.get("nms_threshold", 0.3),
+        node.attributes["score_threshold"],
+        pixel=0 if node.get("normalized", True) else 1,
     )
+    kept = suppress(b, boxes, _candidates(b, node, scores), options)
     kept = _best_of_each_image(b, kept, scores, most)
     images, labels, places = (b.gather(kept, column, 1) for column in range(3))
     columns = [b.cast(labels, scores.known_dtype), b.add(ops.GatherND(scores, kept))]
@@ -55,13 +54,6 @@ def multiclass_nms(
     indices = b.unsqueeze(b.plus(b.times(images, length), places), [1])
     totals = b.add(ops.ReduceSum(_membership(b, images, batch), axes=(1,)))
     return rows, b.cast(indices, np.int32), b.cast(totals, np.int32)
-
-
-def _for_suppression(b: PaddleBuilder, boxes: Value, is_normalized: bool) -> Value:
-    """Boxes that NonMaxSuppression measures as Paddle does: one with swapped corners overlaps nothing."""
-    low, high = halves(b, boxes)
-    far = high if is_normalized else b.plus(high, 1)  # the far corner is a pixel of the box
-    return b.concat([low, b.select(b.binary(ops.Less, high, low), low, far)], -1)
 
 
 def _candidates(b: PaddleBuilder, node: PaddleNode, scores: Value) -> Value:
@@ -153,7 +145,8 @@ def _decayed_scores(
     is_better = b.add(ops.Less(ranks, b.unsqueeze(ranks, [1])))  # whether a column's box beats a row's
 
     # Comparisons pass over a NaN, from boxes with no area, as Paddle's do.
-    overlaps = _overlaps(b, b.gather(b.gather(boxes, image, 0), places, 0), options.pixel)
+    boxes = b.gather(b.gather(boxes, image, 0), places, 0)
+    overlaps = intersection_over_union(b, boxes, b.unsqueeze(boxes, [1]), options.pixel)
     counted = b.select(b.binary(ops.And, is_better, b.binary(ops.Greater, overlaps, 0)), overlaps, 0)
     largest = b.add(ops.ReduceMax(counted, axes=(1,)))
     if options.sigma is None:
@@ -168,20 +161,3 @@ def _decayed_scores(
     return [
         b.add(ops.ScatterElements(b.full(b.shape(scores), -math.inf, scores.known_dtype), places, lowered))
     ]
-
-
-def _overlaps(b: Builder, boxes: Value, pixel: int) -> Value:
-    """The intersection over union of each pair. A box with swapped corners has no area."""
-
-    def area(sides: Value) -> Value:
-        return b.add(ops.ReduceProd(b.plus(sides, pixel), axes=(-1,)))
-
-    def is_reversed(low: Value, high: Value) -> Value:
-        return b.binary(ops.Or, *(b.gather(b.add(ops.Less(high, low)), axis, -1) for axis in (0, 1)))
-
-    low, high = halves(b, boxes)
-    other_low, other_high = b.unsqueeze(low, [1]), b.unsqueeze(high, [1])
-    areas = b.select(is_reversed(low, high), 0, area(b.minus(high, low)))
-    shared = area(b.minus(b.binary(ops.Min, high, other_high), b.binary(ops.Max, low, other_low)))
-    are_apart = b.binary(ops.Or, is_reversed(low, other_high), is_reversed(other_low, high))
-    return b.select(are_apart, 0, b.divide(shared, b.minus(b.plus(areas, b.unsqueeze(areas, [1])), shared)))

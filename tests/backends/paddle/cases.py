@@ -671,6 +671,16 @@ case(
     given([[[0, 0, 3, 3], [3, 0, 0, 3]]]),
     given([[[0.9, 0.8]]]),
 )
+THIN_BOXES = given(
+    np.random.default_rng(0).integers(0, 7, (2, 60, 4)) / 2
+)  # flat, reversed, half a pixel apart
+case(
+    "multiclass_nms_thin_boxes",
+    lambda p, *inputs: [suppressed(p, *inputs, **options) for options in NMS_OPTIONS],
+    THIN_BOXES,
+    Input((2, 3, 60)),
+)
+case("nms_thin_boxes", lambda p, boxes: p.vision.ops.nms(boxes[0], 0.2), THIN_BOXES)
 case(
     "nms",
     lambda p, x: p.vision.ops.nms(p.concat([x[:, :2], x[:, :2] + 2], 1), 0.3, x[:, 2]),
