@@ -36,7 +36,12 @@ def extract(graph: Graph, inputs: Sequence[str] = (), outputs: Sequence[str] = (
     starts += [value for value in graph.inputs if value in needed and value not in starts]
     names = {state.name for state in states}
     writes = [op for op in graph.operations if isinstance(op, ops.WriteState) and op.state in names]
-    return cut(graph, _free_types(graph, starts), ends, {}, writes)
+    part = cut(graph, _free_types(graph, starts), ends, {}, writes)
+    if METADATA_KEY in graph.metadata:  # What was folded may rest on a constraint of an op that is left out.
+        for constraint in graph.constraints:
+            if constraint.condition.symbols <= part.input_symbols().keys():
+                part.constraint_set.add(constraint.condition, constraint.op)
+    return part
 
 
 def needed_states(graph: Graph, values: Iterable[Value], stop_at: Set[Value] = frozenset()) -> list[State]:
@@ -77,10 +82,8 @@ def cut(
     part = Graph(graph.name)
     twins = {value: part.typed_input(value.name, type) for value, type in inputs.items()}
     twins |= {value: part.constant(array) for value, array in constants.items()}
-    needed = {
-        value.producer
-        for value in ancestors([*outputs, *(op.output for op in writes)], set(twins)) - set(twins)
-    }
+    ends = [*outputs, *(op.inputs[0] for op in writes)]
+    needed = {value.producer for value in ancestors(ends, set(twins)) - set(twins)} | set(writes)
     read = {op.state for op in needed if isinstance(op, ops.ReadState)}
     for op in graph.operations:
         if op in needed:

@@ -77,6 +77,8 @@ def fix_inputs(graph: Graph, values: Mapping[str, Any]) -> Graph:
         else:
             fixed = builder.constant(arrays[name], quantization=value.quantization)
         graph.replace_all_uses(value, fixed)
+        value.is_named = False  # The input may be an output too, which must keep its name.
+        graph.rename(fixed, name)
     return with_interface(graph, kept, graph.outputs)
 
 

@@ -103,3 +103,24 @@ def test_a_part_remembers_the_sizes_that_were_folded_into_it(tmp_path):
     assert "optimised for" in refuse(
         "extract", tmp_path / "whole.mir", "--shape", "x=8", "-o", tmp_path / "part.mir"
     )
+
+
+def test_a_part_that_starts_at_a_written_state_still_updates_it():
+    graph = mir.Graph()
+    old = graph.add(ops.ReadState(graph.constant([0], "float32"), state="total"))
+    new = graph.add(ops.WriteState(graph.add(ops.Add(old, graph.input("x", "float32", (1,)))), state="total"))
+    graph.rename(new, "new")
+    graph.output(graph.add(ops.Add(old, new)), "y")
+    stream = mir.compile(mir.extract(graph, ["new"]), "interpreter").stream()
+    assert [stream({"new": [10], "x": [1]})["y"].item() for _ in range(3)] == [10, 11, 12]
+
+
+def test_a_part_keeps_the_constraints_that_the_optimiser_built_on():
+    """The Reshape, which is left out, is why the optimiser could take N for 1."""
+    graph = mir.Graph()
+    x = graph.input("x", "float32", ("N", 1))
+    graph.output(graph.add(ops.Reshape(x, graph.constant([1]))), "y")
+    graph.output(graph.add(ops.Shape(x)), "sizes")
+    part = mir.extract(mir.optimize(graph), outputs=["sizes", "x"])
+    with pytest.raises(mir.MirError, match="N == 1"):
+        mir.run(part, {"x": [[1], [2]]})

@@ -129,3 +129,8 @@ def test_a_mean_above_1_is_in_bytes():
     g = mir.parse("graph g(%x: float32[1, 1, 2, 2]) { %y = Identity(%x); return %y }")
     g = edit.bake_preprocessing(g, uint8=True, mean=127.5, std=127.5)
     assert mir.run(g, {"x": np.uint8([[[[0, 255]] * 2]])})["y"].ravel().tolist() == [-1, 1] * 2
+
+
+def test_a_fixed_input_that_is_an_output_keeps_its_name():
+    g = edit.fix_inputs(edit.select_outputs(two_ways(), ["y", "b"]), {"b": 3})
+    assert mir.run(g, {"a": [[1, 2]], "unused": 0})["b"].tolist() == [[3, 3]]
