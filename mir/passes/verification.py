@@ -13,6 +13,7 @@ from mir import ops
 from mir.base.errors import MirError
 from mir.core.types import Array, is_float
 from mir.graph.graph import Graph
+from mir.passes.lower_quantization import lower_quantization
 from mir.passes.pipeline import STANDARD, run_passes
 from mir.rewrite import Rule
 from mir.runtime.run import run
@@ -32,10 +33,11 @@ def verify_passes(
     _seed_random_draws(graph)
     # One is meant to change results, and one decides ties as engines do. The others are held to theirs.
     chosen = STANDARD if passes is None else passes
-    run_passes(
-        graph, [name for name in ("dequantize", "quantization") if name in chosen], lambda change: None
-    )
+    if "dequantize" in chosen:
+        run_passes(graph, ["dequantize"], lambda change: None)
     inputs = random_inputs(graph) if feeds is None else feeds
+    if "quantization" in chosen:
+        _raise_and_verify(graph, inputs)
     expected = run(graph, inputs)
     changes: list[str] = []
 
@@ -54,23 +56,37 @@ def verify_passes(
         return edited
 
     def fault_after(count: int | None) -> str | None:
-        edited = after(count)
-        try:
-            actual = run(edited, inputs)
-        except MirError as error:
-            return f"made the model fail: {error}"
-        faults = (
-            f"changed '{name}': {how}"
-            for name in expected
-            if (how := _difference(actual[name], expected[name]))
-        )
-        return next(faults, None)
+        return _fault(after(count), inputs, expected)
 
     if fault_after(None) is not None:
         counts = range(1, len(changes) + 1)
         first = counts[bisect.bisect_left(counts, True, key=lambda count: fault_after(count) is not None)]
         fault = fault_after(first)
         raise MirError(f"{changes[-1]} {fault}. Leave that pass out, and report it if it is one of mir's.")
+
+
+def _raise_and_verify(graph: Graph, inputs: Mapping[str, Array]) -> None:
+    """Runs the quantization pass. Lowered to QDQ form again, its result must decide even ties as before."""
+    before, changes = graph.copy(), list[str]()
+    run_passes(graph, ["quantization"], changes.append)
+    if changes:
+        after = graph.copy()
+        lower_quantization(before)
+        lower_quantization(after)
+        if (fault := _fault(after, inputs, run(before, inputs))) is not None:
+            raise MirError(f"pass 'quantization' {fault}. Leave that pass out, and report it.")
+
+
+def _fault(graph: Graph, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> str | None:
+    """How the graph's results differ from those expected, as the rest of a sentence. None if they agree."""
+    try:
+        actual = run(graph, inputs)
+    except MirError as error:
+        return f"made the model fail: {error}"
+    faults = (
+        f"changed '{name}': {how}" for name in expected if (how := _difference(actual[name], expected[name]))
+    )
+    return next(faults, None)
 
 
 def _seed_random_draws(graph: Graph) -> None:

@@ -168,3 +168,11 @@ def test_an_exported_model_comes_back_with_no_floats_and_its_own_interface(name,
     assert not {"Quantize", "Dequantize", "Bitcast"} & kinds(graph).keys()
     for ours, theirs in zip(graph.inputs + graph.outputs, source.inputs + source.outputs, strict=True):
         assert (ours.name, ours.quantization) == (theirs.name, theirs.quantization)
+
+
+def test_verifying_finds_a_fault_of_the_pass_itself(monkeypatch):
+    graph = mir.load(model_of(f"{ENTER} {CASES['relu'][0]} {LEAVE}", z=np.int8(0)))
+    mir.optimize(graph, verify=True)
+    monkeypatch.setattr("mir.passes.raise_quantization.clip_is_idle", lambda *arguments: True)
+    with pytest.raises(mir.MirError, match="pass 'quantization' changed 'y'"):
+        mir.optimize(graph, verify=True)

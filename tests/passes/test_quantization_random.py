@@ -74,7 +74,7 @@ def test_results_stay_bit_for_bit(seed, tmp_path):
     graph = RandomQdq(seed).b.graph
     feeds = {"x": np.random.default_rng(seed).normal(0, 2, (1, 4, 4, 4)).astype(np.float32)}
     expected = mir.run(graph, feeds)
-    optimized = mir.optimize(graph)
+    optimized = mir.optimize(graph, verify=feeds)
     optimized.verify()
     for each in (optimized, mir.optimize(mir.optimize(optimized, ["to_nhwc"]))):
         np.testing.assert_equal(*({n: a + 0 for n, a in r.items()} for r in (mir.run(each, feeds), expected)))
