@@ -27,11 +27,15 @@ _NF4_LEVELS = [
 ]
 
 
-def _weight_behind(node: Node, index: int) -> Array | LazyArray:
-    """An operand's elements, in any shape: a tied embedding is a Reshape of the output layer's weight."""
-    value = node[index]
+def _before_views(value: Value) -> Value:
     while isinstance(view := value.producer, ops.View):
         value = view.x
+    return value
+
+
+def _weight_behind(node: Node, index: int) -> Array | LazyArray:
+    """An operand's elements, in any shape: a tied embedding is a Reshape of the output layer's weight."""
+    value = _before_views(node[index])
     if isinstance(value.producer, ops.Constant):
         node.model.replaced_weights.update((node[index], value))
         return value.producer.data
@@ -92,6 +96,9 @@ def _in_blocks(
         stored = _weight_behind(node, slots[0])
         offsets = 0 if zero_points is None else _weight_behind(node, slots[2])
     known[key] = b.constant(stored, quantization=Quantization(stored.dtype, steps, offsets, axis, block_size))
+    if (original := _before_views(node[slots[0]])).is_named and b.graph.can_rename(original):
+        name, original.is_named = original.name, False
+        b.graph.rename(known[key], name)
     return known[key]
 
 

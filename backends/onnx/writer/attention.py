@@ -8,6 +8,7 @@ import numpy as np
 from mir import Value, ops
 from mir.passes.matching import made_by
 
+from .dtypes import needs_float32
 from .emitter import Emitter, Written, came_from
 from .nodes import Tensor
 
@@ -26,7 +27,7 @@ class AttentionRules(Emitter):
         if attention is not None and op.axes == (1,) and op.x.use_count == 1:
             views = [made_by(operand, ops.Unsqueeze) for operand in attention.inputs[:3]]
             operands = [self.tensors[view.x] for view in views if view is not None and view.axes == (1,)]
-            if len(operands) == 3 and self._is_native(attention):
+            if len(operands) == 3 and not needs_float32(attention) and self._is_native(attention):
                 mask = None if attention.mask is None else self.tensors[attention.mask]
                 return self._native_attention(attention, operands, mask, length_axis=1)
         return self.node("Squeeze", x, self.ints(op.axes)) if op.axes else x

@@ -15,7 +15,7 @@ from mir import Graph, Operation, Value, ops
 from mir.core.types import DType, is_float
 from mir.graph.decompositions import has_decomposition
 
-from .emitter import Emitter, element_type
+from .emitter import Emitter, came_from, element_type
 from .node_types import builtin_class
 from .nodes import OnnxNode, Tensor
 
@@ -68,6 +68,14 @@ def _layer_dtypes(op: Operation) -> set[DType]:
     return {x.dtype for x in op.inputs if x.dtype is not None and is_float(x.dtype)}
 
 
+def needs_float32(op: Operation) -> bool:
+    """Whether ONNX Runtime lacks the op on 16-bit floats, or loses what mir's keeps."""
+    if isinstance(op, ops.Attention):
+        # In a row that is masked throughout, adding the mask would round the scores away.
+        return op.mask is not None and op.mask.dtype in _HALVES and not came_from(op, "Attention")
+    return isinstance(op, ops.Scatter) and op.combine != "replace" and op.x.dtype in _HALVES
+
+
 class _Attempt(NamedTuple):
     results: Sequence[Tensor]
     illegal: Sequence[DType] = ()
@@ -81,7 +89,7 @@ class DtypeRules(Emitter):
         """Writes the op in its own dtype or a wider one. The nodes of a failed attempt are pruned later."""
         if builtin_class(op).is_abstract:  # a user's op, of which its family's rule knows nothing
             return self.decomposed(op, *operands)
-        if isinstance(op, ops.Scatter) and op.combine != "replace" and op.x.dtype in _HALVES:
+        if needs_float32(op):
             return self._attempt_as(op, operands, _HALVES, np.dtype(np.float32)).results
         if len(dtypes := _layer_dtypes(op)) > 1:
             common = np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,29 +41,28 @@ def _has_fractional_scales(op: ops.Resize) -> bool:
     return is_float(op.target.known_dtype) and (scales is None or bool((scales % 1).any()))
 
 
-def _lengths_that_grow(op: ops.Resize) -> dict[int, int]:
-    """For each axis that its scale may resample without changing its size, a length that it does enlarge.
+def _may_be_copied(op: ops.Resize) -> bool:
+    """Whether a scale may resample an axis without changing its size. ONNX Runtime copies such an axis.
 
-    ONNX Runtime copies such an axis. A Resize that came from ONNX is left to do as it did.
+    A Resize that came from ONNX is left to do as it did.
     """
-    scales = op.target.constant
-    if scales is None or not is_float(scales.dtype) or came_from(op, "Resize") or came_from(op, "Upsample"):
-        return {}
+    if not is_float(op.target.known_dtype) or came_from(op, "Resize") or came_from(op, "Upsample"):
+        return False
     if op.coordinates not in ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn"):
-        return {}  # the others stretch by the sizes
-    return {
-        axis: math.ceil(1 / (scale - 1)) + 1
+        return False  # the others stretch by the sizes
+    return (scales := op.target.constant) is None or any(
+        scale > 1 + _MARGIN and max(bounds(op.x.dims[axis])[0], 2) * (scale - 1) < 1
         for axis, scale in zip(op.axes, scales.tolist(), strict=True)
-        if scale > 1 and max(bounds(op.x.dims[axis])[0], 2) * (scale - 1) < 1
-    }
+    )
 
 
 class ResizeRules(Emitter):
     def visit_Resize(self, op: ops.Resize, x: Tensor, target: Tensor, region: Tensor | None = None) -> Tensor:
-        if not (lengths := _lengths_that_grow(op)):
+        if not _may_be_copied(op):
             return self._resize(op, x, target, region, all_static([op.x.dims[axis] for axis in op.axes]))
         # Pad those axes at their ends until they grow, and cut the result back.
-        wanted = self.ints([lengths.get(axis, 0) for axis in range(op.x.rank)])
+        lengths = self._lengths_that_grow(target)
+        wanted = self.node("ScatterElements", self.ints([0] * op.x.rank), self.ints(op.axes), lengths)
         missing = self.node("Max", self.node("Sub", wanted, self.node("Shape", x)), self.ints(0))
         pads = self.concat([self.ints([0] * op.x.rank), missing])
 
@@ -79,6 +77,13 @@ class ResizeRules(Emitter):
         sizes = self.node("Mul", self.cast(self.dims(x, op.axes), op.target.known_dtype), target)
         starts = self.ints([0] * len(op.axes))
         return self.node("Slice", y, starts, self.cast(sizes, np.int64), self.ints(op.axes))
+
+    def _lengths_that_grow(self, scales: Tensor) -> Tensor:
+        """For each scale, a length that it enlarges; 0 for one that enlarges none."""
+        zero, one, margin = (self.constant(number, np.float64) for number in (0, 1, _MARGIN))
+        excess = self.node("Sub", self.cast(scales, np.float64), one)
+        lengths = self.node("Add", self.node("Div", one, excess), self.constant(2, np.float64))
+        return self.cast(self.node("Where", self.node("Greater", excess, margin), lengths, zero), np.int64)
 
     def _resize(
         self, op: ops.Resize, x: Tensor, target: Tensor, region: Tensor | None, lengths: list[int] | None

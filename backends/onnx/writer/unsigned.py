@@ -12,18 +12,26 @@ from mir import Graph, Quantization, ops
 from mir.core.quantization import SCHEME_KEY
 from mir.graph.builder import Builder
 
+from ..source_fields import source_opset
+
 
 def store_unsigned(graph: Graph) -> None:
-    """The graph is in QDQ form. Only mir's own quantizer leaves the dtypes open: other models keep theirs."""
-    if graph.metadata.get(SCHEME_KEY) not in ("int8", "int16"):
-        return
+    """The graph is in QDQ form. A model that was quantized in ONNX keeps the dtypes that its author chose."""
+    if source_opset(graph) is None or graph.metadata.get(SCHEME_KEY) in ("int8", "int16"):
+        _store_unsigned(graph)
+
+
+def _store_unsigned(graph: Graph) -> None:
     for op in graph.operations:
+        for subgraph in op.subgraphs.values():
+            _store_unsigned(subgraph)
         if not isinstance(op, ops.Quantize | ops.Constant) or op.output.is_output:
             continue
         signed, readers = op.quantization, [user for user, _ in op.output.uses]
         if (
             signed is None
             or signed.dtype != np.int8
+            or signed.block_size
             or not all(isinstance(x, ops.Dequantize) for x in readers)
         ):
             continue

@@ -96,3 +96,13 @@ def test_floor_division_of_floats_is_pythons(exported):
 def test_nonzero_doubles_may_be_too_small_for_float32(exported):
     path = exported(graph_of(ops.NonZero, (3,), dtype="float64"))
     assert run_onnxruntime(path, {"x0": np.array([0, 1e-300, 2])})["y0"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("fill", [-1e4, -65504])
+def test_float16_attention_keeps_its_scores_under_a_mask_of_every_key(exported, fill):
+    """A softmax is the same for scores that are all shifted alike."""
+    heads = [(1, 2, 3, 4)] * 3
+    graph = graph_of(ops.Attention, *heads, (3, 3), dtype="float16")
+    feeds = {name: x / 3 for name, x in feeds_for(graph, {}).items()} | {"x3": np.zeros((3, 3), np.float16)}
+    masked = run_onnxruntime(exported(graph), feeds | {"x3": np.full((3, 3), fill, np.float16)})
+    np.testing.assert_allclose(masked["y0"], mir.run(graph, feeds)["y0"], atol=0.01)

@@ -130,6 +130,7 @@ def test_four_bit_weights_stay_packed(exported, prepare, outputs, zero_points):
     arrays["s"] = np.float32(integers(np.int8, outputs, 3) / 100)
     model = model_of(f"y = com.microsoft.MatMulNBits <{attributes}> (x, w, s{zero_points})", x, **arrays)
     assert check(exported, prepare, model, x) == {"MatMulNBits": 1}
+    assert onnx.load(exported(prepare(mir.load(model)))).graph.node[0].input[1] == "w"
 
 
 def test_qdq_form_stays_standard_and_below_the_opset_at_which_onnx_runtime_breaks_it(exported):
@@ -171,7 +172,22 @@ def test_each_layer_of_the_keyword_spotter_is_within_a_step_of_tflites(exported)
     feeds = {source.inputs[0].name: integers(np.int8, 1, 49, 10, 1)}
     expected, executor = mir.run(source, feeds, layers), mir.compile(written, "interpreter")
     assert len(layers) == 13
+    for name in layers:
+        if written.value(name).dtype == np.uint8:
+            expected[name] = expected[name].view(np.uint8) ^ 128
     for index, name in enumerate(layers):
         seeds = {earlier: expected[earlier] for earlier in layers[:index]}
         errors = np.abs(executor.run(feeds, [name], seeds=seeds)[name].astype(int) - expected[name])
         assert errors.max() <= 1 and np.count_nonzero(errors) <= max(errors.size // 100, 1), name
+
+
+def test_large_products_of_int8_do_not_saturate(exported):
+    """Without VNNI, ONNX Runtime would add 255 * 127 twice in 16 bits, and give half the sum."""
+    graph, unit = mir.Graph(), mir.Quantization("int8", 1, -128)
+    x = graph.add(mir.ops.Quantize(graph.input("x", "float32", (1, 64)), quantization=unit))
+    ones = np.full((8, 64), 127, np.int8)
+    weight = graph.add(mir.ops.Constant(data=ones, quantization=mir.Quantization("int8", 1 / 127, 0)))
+    y = graph.add(mir.ops.FullyConnected(x, weight, quantization=mir.Quantization("int8", 64, -128)))
+    graph.output(graph.add(mir.ops.Dequantize(y)), "y")
+    (actual,) = load_with_optimisations(exported(graph)).run(None, {"x": np.full((1, 64), 255, np.float32)})
+    assert actual.tolist() == [[255 * 64] * 8]

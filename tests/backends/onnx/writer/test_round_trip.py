@@ -248,6 +248,10 @@ def test_a_scale_that_keeps_a_size_still_resamples(exported, shape, scales, opti
     graph = graph_of(lambda x: ops.Resize(x, constant(x, scales, "float64"), axes=(2, 3), **options), shape)
     feeds = {"x0": floats(1, 2, 9, 11)}
     assert_close(run_onnxruntime(exported(graph), feeds), mir.run(graph, feeds))
+    graph = graph_of(lambda x, given: ops.Resize(x, given, axes=(2, 3), **options), shape, (2,))
+    for given in (scales, [2, 1]):
+        feeds["x1"] = np.float32(given)
+        assert_close(run_onnxruntime(exported(graph), feeds), mir.run(graph, feeds))
 
 
 @pytest.mark.parametrize("opset", [24, 26])
