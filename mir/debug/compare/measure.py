@@ -73,6 +73,8 @@ class Reference:
         """The two tensors in whichever layout brings them closest. `matched` holds those of both sides."""
         expected, tolerance = self.recording[partner], self.tolerances.between(value, partner, matched)
         ours, theirs = value.quantization, partner.quantization
+        if _differ_in_sign_only(value, partner):
+            array, expected = (_other_sign(array), expected) if theirs else (array, _other_sign(expected))
         if array.dtype == expected.dtype:  # plain integers beside quantized ones stand for the same
             ours, theirs = ours or theirs, theirs or ours
         is_exact = ours == theirs and _is_whole(array.dtype) and _is_whole(expected.dtype)
@@ -126,6 +128,8 @@ class Reference:
         value, partner, array = pair.subject, pair.reference, self.recording[pair.reference]
         if pair.layout is None or value.dtype is None or value.type.containers:
             return None
+        if _differ_in_sign_only(value, partner):
+            return in_layout(_other_sign(array), pair.shapes[1], pair.layout)
         keeps_numbers = array.dtype == value.dtype and (
             value.quantization in (None, partner.quantization) or partner.quantization is None
         )
@@ -152,6 +156,18 @@ def stored_as(reals: Array, dtype: DType, quantization: Quantization | None) -> 
 def rearranges(op: Operation | None) -> bool:
     """Whether its result has each element of its operand once, in another shape or order."""
     return isinstance(op, ops.View | ops.Transpose)
+
+
+def _differ_in_sign_only(a: Value, b: Value) -> bool:
+    """Whether one is a quantized int8 or uint8 tensor, and the other its QDQ form in the other dtype."""
+    typed, plain = (a, b) if a.quantization else (b, a)
+    is_qdq = typed.quantization is not None and plain.quantization is None and _quantizes(plain.producer)
+    return is_qdq and {str(a.dtype), str(b.dtype)} == {"int8", "uint8"}
+
+
+def _other_sign(stored: Array) -> Array:
+    """int8 as uint8, 128 higher, or the reverse."""
+    return np.asarray(stored.view(np.uint8) ^ 128).view(np.uint8 if stored.dtype == np.int8 else np.int8)
 
 
 def _rounds_floats(op: Operation | None) -> bool:
