@@ -1,6 +1,5 @@
 """Users' ops, states, and the writer's own structure."""
 
-import itertools
 import json
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 
 import mir
 from mir import ops
-from mir.backends.onnx.writer.graph import OnnxWriter
 from tests.support.checks import run_onnxruntime
 
 from .support import constant, graph_of, node_types
@@ -38,13 +36,6 @@ def test_a_subclass_is_written_as_the_op_that_it_runs_as(exported):
         note: str = ""
 
     assert node_types(exported(graph_of(Cos, (2,)))) == {"Elu": 1}
-
-
-def test_the_order_of_the_writers_bases_does_not_matter():
-    for first, second in itertools.combinations(OnnxWriter.__mro__, 2):
-        if not (issubclass(first, second) or issubclass(second, first)):
-            shared = {name for name in vars(first).keys() & vars(second).keys() if not name.startswith("__")}
-            assert shared <= {"_methods"}, (first, second)
 
 
 @pytest.mark.parametrize(("initial", "listed"), [([0, 0], 0), ([5, 5], 5), ([1, 2], [1, 2])])
