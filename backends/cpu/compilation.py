@@ -36,6 +36,8 @@ def _cached(key: str, source: Fingerprint) -> Executable | None:
     if (found := cache.fetch(key, source.files)) is None:
         return None
     executable, built = found
+    for file in source.files:  # reading the scales of a cached import brings in the weights around them
+        release_pages(np.asarray(memoryview(file)))
     addresses = built.addresses()
     return None if addresses is None else _linked(executable, addresses)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import math
+import mmap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,6 +41,7 @@ PRECISIONS: dict[DType, str] = {FLOAT: "FLOAT32", FLOAT16: "FLOAT16", BFLOAT16: 
 
 ALIGNMENT = 64
 _TYPICAL_SYMBOL = 256
+_LEAST_PAGED = 1 << 16
 _TYPICAL_VALUES: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("typical values", default=())
 
 
@@ -82,6 +85,18 @@ def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def paged_empty(shape: Sequence[int], dtype: DType) -> Array:
+    """A new array in pages of its own. They take memory once written, and are given back with it."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LEAST_PAGED:
+        return aligned_empty(shape, dtype)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(str(error)) from None
+    return np.frombuffer(pages, np.uint8).view(dtype).reshape(shape)
 
 
 @dataclass(eq=False)

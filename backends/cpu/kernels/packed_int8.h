@@ -67,6 +67,13 @@ KERNEL vi packed_dot(vi sums, vi weights, vi x, int bits) { return (void)bits, v
 KERNEL vi packed_sums(vi sums, int bits) { return (void)bits, sums; }
 #endif
 
+/* Stops a compiler from forming all of a tile's products before it sums any, which would spill them. */
+#if LANES >= 8
+#define SUMMED_IN_TURN(vector) __asm__ volatile("" : "+v"(vector))
+#else
+#define SUMMED_IN_TURN(vector) ((void)0)
+#endif
+
 /* `rows` rounded rows by one panel. A single row's totals stay in registers; a tile's lie in `results`. */
 KERNEL void packed_int8_tile(struct packed_product s, int rows, const float *x, const uint8_t *block, float *results) {
     const struct packed w = s.weights;
@@ -93,7 +100,7 @@ KERNEL void packed_int8_tile(struct packed_product s, int rows, const float *x, 
                     memcpy(&bytes, x + r * s.stride + quad, sizeof bytes);
                     UNROLL for (int v = 0; v < vectors; v++) {
                         sums[r][v] = packed_dot(sums[r][v], weights[v], v_splat_int(bytes), w.bits);
-                        IN_ORDER(sums[r][v]);
+                        SUMMED_IN_TURN(sums[r][v]);
                     }
                 }
             }
@@ -122,7 +129,7 @@ KERNEL void packed_int8_product(struct packed_product s, const float *x, const v
     for (index_t panel = part.first_panel; panel < part.end_panel; panel++, results += part.rows * w.width) {
         const uint8_t *blocks = packed_block(w, weights, panel, 0);
         index_t r = 0, fetched = 0;
-        ROLLED for (; s.tile_rows > 1 && r + s.tile_rows <= part.rows; r += s.tile_rows) {
+        ROLLED for (; r + s.tile_rows <= (s.tile_rows > 1 ? part.rows : 0); r += s.tile_rows) {
             for (; fetched * part.rows < (r + s.tile_rows) * panel_bytes; fetched += 64) /* each tile's share of the next panel */
                 PREFETCH((uintptr_t)blocks + (uintptr_t)(panel_bytes + fetched));
             packed_int8_tile(s, s.tile_rows, x + r * s.stride, blocks, results + r * w.width);

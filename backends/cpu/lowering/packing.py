@@ -12,7 +12,7 @@ from mir.core.quantization import Quantization
 from mir.core.weights import PackedArray, packed_bits, unpack
 
 from ..ir.steps import Field
-from ..ir.views import BFLOAT16, FLOAT, FLOAT16, PRECISIONS, Array, TensorView, aligned_empty
+from ..ir.views import BFLOAT16, FLOAT, FLOAT16, PRECISIONS, Array, TensorView, paged_empty
 
 _LONGEST_GROUP = 32
 """Activations that share a scale when they are rounded to int8, as in llama.cpp's Q8_0."""
@@ -79,7 +79,7 @@ def pack_matrix(matrix: StoredMatrix, width: int) -> PackedMatrix:
             header.append(points.astype(BFLOAT16))
 
     block_bytes = width * (sum(part.itemsize for part in header) + block * bits // 8)
-    packed = aligned_empty([panels, blocks, block_bytes], np.dtype(np.uint8))
+    packed = paged_empty([panels, blocks, block_bytes], np.dtype(np.uint8))
     step = max(_CHUNK_ELEMENTS // (width * block * blocks), 1)
     for first in range(0, panels, step):
         columns = slice(first * width, (first + step) * width)

@@ -16,7 +16,7 @@ from mir.runtime.stream import Stream
 from mir.symbolic.dim import Dim, Size, evaluate
 
 from ..ir.plan import ROOM_NAME, Cache
-from ..ir.views import Array, aligned_empty
+from ..ir.views import Array, paged_empty
 from .executable import Executable
 from .library import Runtime, Workspace
 from .stage import Call, FallbackError, Held
@@ -177,7 +177,7 @@ class _Store:
         for cache in self._caches:  # one at a time, so that only one is ever held twice
             shape, part = list(self._shape(cache)), self._filled(cache)
             shape[cache.axis] = room
-            larger = aligned_empty(shape, cache.past.dtype)
+            larger = paged_empty(shape, cache.past.dtype)
             larger[part] = self._arrays[cache.input_name][part]
             self._arrays[cache.input_name] = larger
             self.held.arrays.update({cache.past.buffer: larger, cache.present.buffer: larger})

@@ -83,15 +83,18 @@ def banded(c):
 FAMILIES = (packed, rounded, banded)
 
 
+def assert_within_a_rounding(results, references):
+    """A 16-bit result may differ from the interpreter's by one."""
+    for name, expected in references.items():
+        assert results[name].dtype == expected.dtype
+        tolerance = max(float(ml_dtypes.finfo(expected.dtype).eps), 1e-5)
+        assert_close(results[name].astype(np.float32), expected.astype(np.float32), tolerance, name)
+
+
 def check(family):
-    """A 16-bit result may differ from the interpreter's by one rounding."""
     c = Cases()
     all_feeds = family(c)
     compiled = mir.compile(c.graph, threads=2)
     for feeds in all_feeds:
-        results = compiled(feeds)
-        for name, expected in mir.run(c.graph, feeds).items():
-            assert results[name].dtype == expected.dtype
-            tolerance = max(float(ml_dtypes.finfo(expected.dtype).eps), 1e-5)
-            assert_close(results[name].astype(np.float32), expected.astype(np.float32), tolerance, name)
+        assert_within_a_rounding(compiled(feeds), mir.run(c.graph, feeds))
         assert not {"product", "interpreter"} & {step.kernel for step in compiled.profile(feeds)}

@@ -14,7 +14,7 @@ from .support import assert_agrees
 
 
 def main(families, seeds):
-    packing.aligned_empty = tiling.aligned_empty = library.aligned_empty = np.empty
+    packing.paged_empty = tiling.aligned_empty = library.aligned_empty = np.empty
     executable.Stage = type("Unshared", (stage.Stage,), {"__init__": _without_arena})
     graph, all_feeds = cases.build(*families)
     compiled = mir.compile(graph, threads=2)

@@ -17,7 +17,7 @@ from tests.cli.support import refuse, succeed
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import shared_model
 
-from . import cases
+from . import cases, narrow_cases
 from .support import Cases
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -136,3 +136,21 @@ def test_ops_without_kernels_are_listed(tmp_path):
     c.check(c.Determinant(c.input(2, 2)), c.NonZero(c.input(3)))
     with pytest.raises(mir.MirError, match="(?s)Determinant.*NonZero"):
         mir.save(c.graph, tmp_path / "net.c")
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("flags", [["-O2", "-march=native"], ["-O0"]])
+def test_narrow_weights_stay_packed(tmp_path, flags):
+    c = Cases()
+    x, table = c.input(3, 64), narrow_cases.blocked(c, 40, 64, "int4", 32)
+    c.check(
+        c.FullyConnected(x, table, arithmetic="onnx"),
+        c.Gather(table, c.data([3], "int64"), arithmetic="onnx"),
+    )
+    heads = c.Cast(c.input(1, 2, 3, 8), dtype="float16")
+    c.check(c.Cast(c.BandedAttention(heads, heads, heads, np.array(0), np.arange(1, 4)), dtype="float32"))
+    mir.save(c.graph, tmp_path / "net.c")
+    assert "packed_product" in (tmp_path / "net.c").read_text()
+    assert_close(
+        run_exported(tmp_path, c.graph, feeds := c.feeds(), flags), mir.run(c.graph, feeds), tolerance=1e-3
+    )

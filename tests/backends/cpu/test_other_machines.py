@@ -14,9 +14,11 @@ from mir.backends.cpu.ir.target import Target
 from mir.backends.cpu.lowering.planner import make_plan
 from mir.backends.cpu.lowering.prepare import prepare
 from mir.backends.cpu.runtime import library, toolchain
+from mir.passes.empty_inputs import with_input_sizes
+from mir.runtime.feeds import bind_inputs
 from tests.support.checks import assert_close
 
-from . import cases
+from . import cases, narrow_cases
 from .support import Cases, assert_agrees
 
 pytestmark = pytest.mark.frameworks
@@ -137,3 +139,17 @@ def test_ziglang_serves_where_there_is_no_compiler(tmp_path, monkeypatch):
     assert "zig" in toolchain.find_toolchain().command[0]
     c = small_model()
     assert_agrees(mir.compile(c.graph, threads=2), c.feeds())
+
+
+@pytest.mark.skipif(
+    not all(map(shutil.which, [ARM_GCC, "qemu-aarch64"])), reason="needs GCC for Arm, and QEMU"
+)
+@pytest.mark.parametrize("family", narrow_cases.FAMILIES)
+def test_narrow_weights_and_bands_on_neon(tmp_path, family):
+    c = Cases()
+    feeds = family(c)[-2 if family is narrow_cases.banded else -1]
+    sizes = bind_inputs(c.graph, feeds)[1]
+    results = run_on_arm(
+        tmp_path, with_input_sizes(c.graph, sizes), feeds, "cortex-a76", Target(4, 32, signed_dot=True)
+    )
+    narrow_cases.assert_within_a_rounding(results, mir.run(c.graph, feeds))
