@@ -67,7 +67,7 @@ def test_zero_points_that_litert_ignores_are_refused(name, tmp_path):
     model = build_case(name)
     weight = model.main.table.tensors[model.main.table.operators[0].inputs[1]]
     weight.quantization.zeroPoint += 3
-    assert "has a zero point, which this operator's kernels ignore" in foreign_reasons(model, tmp_path)[0]
+    assert "has a zero point, which this operator's kernels ignore" in foreign_reasons(model, tmp_path)[-1]
 
 
 def test_a_bias_has_the_scale_of_the_sums_whatever_it_declares(tmp_path):
