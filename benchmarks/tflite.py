@@ -94,7 +94,7 @@ def conversion(name: str, python: Path, folder: Path, rounds: int) -> list[str]:
     tensors = tuple(map(torch.from_numpy, feeds.values()))
     source, ours, theirs = folder / "model.pt2", folder / "mir.tflite", folder / "peer.tflite"
     torch.export.save(torch.export.export(module, tensors), source)
-    convert = sys.executable, "-m", "mir.cli", "convert", source, "-o", ours, "-O"
+    convert = Path(sys.executable).with_name("mir"), "convert", source, "-o", ours, "-O"
     verified, plain = _processor_seconds(*convert), _processor_seconds(*convert, "--no-verify")
     peer = _processor_seconds(python, "-c", _LITERT_TORCH, source, theirs)
 
