@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+
 import numpy as np
 
 from mir.base import cache
@@ -16,6 +18,9 @@ from .runtime.executable import Executable
 from .runtime.library import Build, build
 from .runtime.toolchain import Toolchain
 
+_WORTH_COLLECTING = 8 << 20
+"""Bytes of weights."""
+
 
 def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
     if (source := fingerprint(graph)) is None:
@@ -25,11 +30,17 @@ def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
     if (cached := _cached(key, source)) is not None:
         return cached
     executable, built, addresses = _compile(graph, toolchain)
-    if cache.store(key, (executable, built), source.files):
-        cached = _cached(key, source)  # its weights are mapped, so processes share them
+    is_stored = cache.store(key, (executable, built), source.files)
     for file in source.files:
         release_pages(np.asarray(memoryview(file)))
-    return cached or _linked(executable, addresses)
+    if not is_stored or (cached := _cached(key, source)) is None:
+        return _linked(executable, addresses)
+    # The entry's weights are mapped, so processes share them. Cycles in the lowering still hold the others.
+    is_large = sum(stage.constant_bytes for stage in executable.stages()) > _WORTH_COLLECTING
+    del executable
+    if is_large:
+        gc.collect()
+    return cached
 
 
 def _cached(key: str, source: Fingerprint) -> Executable | None:

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import marshal
 import numbers
 import types
 from collections.abc import Mapping
@@ -25,6 +26,8 @@ from mir.symbolic.dim import Dim
 from mir.symbolic.terms import Atom
 
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
+_WITHOUT_SHARING = 2
+"""The last version of marshal whose bytes do not depend on which objects are one."""
 
 
 class Fingerprint(NamedTuple):
@@ -37,10 +40,11 @@ def fingerprint(graph: Graph) -> Fingerprint | None:
     """None where weights are absent, or where a user's op makes the meaning depend on other code."""
     describer = _Describer()
     try:
-        description = describer.describe(graph)
-    except (MirError, RecursionError):
+        description: Any = describer.describe(graph)
+        data = marshal.dumps(description, _WITHOUT_SHARING)
+    except (MirError, RecursionError, ValueError):
         return None
-    return Fingerprint(hashlib.sha256(ascii(description).encode()).digest(), list(describer.files))
+    return Fingerprint(hashlib.sha256(data).digest(), list(describer.files))
 
 
 class _Describer:
@@ -61,7 +65,7 @@ class _Describer:
     def _describe_object(self, item: Any) -> object:
         kind: Any = type(item)
         if kind is dict or isinstance(item, Mapping):
-            return {key: self.describe(value) for key, value in item.items()}
+            return {key: x if type(x) in _PLAIN else self.describe(x) for key, x in item.items()}
         if isinstance(item, type) and issubclass(item, Operation) and item.is_builtin:
             return item.__name__
         if names := _field_names(kind):

@@ -199,6 +199,10 @@ class Stage:
         varying = (each for each in self.lifetimes.spans if isinstance(each.size, Dim))
         self._varying = sorted({self._bytes[buffer] for buffer in varying})
 
+    @property
+    def constant_bytes(self) -> int:
+        return sum(each.data.nbytes for each in self._buffers if each.data is not None)
+
     def link(self, addresses: Sequence[int]) -> None:
         """Takes the addresses that the functions have in this process."""
         self._steps = np.array([(addresses[number], *firsts, 0) for number, *firsts in self._places], np.intp)
