@@ -26,7 +26,8 @@ from .ir.views import Array, symbols_of
 from .runtime.executable import Executable
 from .runtime.library import Workspace, runtime_for
 from .runtime.repeat import Repeat
-from .runtime.stage import Call, FallbackError
+from .runtime.sizes import FallbackError
+from .runtime.stage import Call
 from .runtime.stream import CompiledStream
 from .runtime.toolchain import find_toolchain
 

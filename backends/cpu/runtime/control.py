@@ -1,4 +1,4 @@
-"""Branches and loops, driven from Python around their compiled subgraphs."""
+"""Branches and loops that could not become jumps, driven from Python around their compiled subgraphs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mir import ops
 from mir.base.limits import MAX_ITERATIONS
 from mir.core.operation import Operation
 
-from .stage import FallbackError
+from .sizes import FallbackError
 
 Subgraph: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 

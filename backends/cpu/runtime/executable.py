@@ -20,7 +20,8 @@ from ..ir.plan import ROOM_NAME, Compiled, Interpreted, Opaque, Plan, Storage, i
 from ..ir.views import Array, Buffer, TensorView
 from .control import run_control
 from .repeat import MOST_BYTES, Repeat
-from .stage import Call, FallbackError, Sizes, Stage
+from .sizes import FallbackError, Sizes
+from .stage import Call, Stage
 
 _REMEMBERED_SIZES = 128
 

@@ -19,7 +19,8 @@ from ..ir.plan import ROOM_NAME, Cache
 from ..ir.views import Array, paged_empty
 from .executable import Executable
 from .library import Runtime, Workspace
-from .stage import Call, FallbackError, Held
+from .sizes import FallbackError
+from .stage import Call, Held
 
 if TYPE_CHECKING:
     from mir.runtime.executor import Executor
