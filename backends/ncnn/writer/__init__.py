@@ -48,13 +48,11 @@ def write(graph: Graph, path: Path) -> None:
     lower_quantization(prepared, keep=lambda op: not op.computes_in_floats)
     writer = NcnnWriter(prepared)
     outputs = writer.write_graph()
-    firsts = {
-        f"{name}.initial": writer.memory(
-            np.broadcast_to(array, writer.fixed(prepared.value(name).dims)),
-            writer.blobs[prepared.value(name)].dims,
-        )
-        for name, array in _first_values(graph, list(state_inputs)).items()
-    }
+    firsts = {}
+    for name, array in _first_values(graph, list(state_inputs)).items():
+        state = prepared.value(name)
+        filled = np.broadcast_to(array, writer.fixed(state.dims))
+        firsts[f"{name}.initial"] = writer.memory(filled, writer.blobs[state].dims)
     drafts = needed(writer.drafts, [*outputs, *firsts.values()])
     if obstacles := [writer.obstacles[draft] for draft in drafts if draft in writer.obstacles]:
         raise MirError(_report(obstacles, mixing))

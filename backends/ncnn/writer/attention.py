@@ -34,6 +34,12 @@ class AttentionRules(Emitter):
         b, mask = self.b, op.mask
         lengths = op.query.dims[2], op.key.dims[2]
         zeroes_rows = op.zero_masked_rows or op.zero_nan_rows
+        if mask is not None and (known := self.arrays.get(mask)) is not None:
+            is_boolean = known.dtype == np.bool_
+            if known.all() if is_boolean else not known.any():  # Exporters leave masks that hide nothing.
+                return b.add(op.copy_with_inputs(op.inputs[:3]))
+            is_seen = np.atleast_1d(known if is_boolean else known > -np.inf)
+            zeroes_rows &= op.causal or not is_seen.any(-1).all()
         if not op.causal and (
             mask is None or (is_float(mask.known_dtype) and not zeroes_rows and self._is_full(op, mask))
         ):
@@ -42,8 +48,8 @@ class AttentionRules(Emitter):
             mask = b.select(mask, b.like(0, op.query), -math.inf)
         if op.causal:
             rows, columns = (b.arange(0, length) for length in self.fixed(lengths))
-            is_seen = b.binary(ops.LessEqual, columns, b.unsqueeze(rows, [1]))
-            mask = b.select(is_seen, b.like(0, op.query) if mask is None else mask, -math.inf)
+            is_past = b.binary(ops.LessEqual, columns, b.unsqueeze(rows, [1]))
+            mask = b.select(is_past, b.like(0, op.query) if mask is None else mask, -math.inf)
         assert mask is not None
         mask, sees_any = b.unsqueeze(b.cast(mask, np.float32), range(4 - mask.rank)), None
         if zeroes_rows and op.mask is not None:

@@ -9,6 +9,7 @@ from mir.core.types import is_float
 from mir.symbolic.dim import product
 
 from ..file.codes import REDUCTIONS
+from ..file.param import Parameter
 from .emitter import Written, plain
 from .frames import NoLayerError, around, frame
 from .windows import WindowRules
@@ -36,8 +37,14 @@ class StatisticsRules(WindowRules):
             for axis, size in enumerate(x.dims)
             if op.keep_dims or axis not in reduced
         )
-        parameters = {0: REDUCTIONS[type(op)], 1: 0, 3: reduced, 4: int(op.keep_dims), 5: 1}
-        return self.emit("Reduction", [x], dims or (1,), parameters)  # type: ignore[arg-type]
+        parameters: dict[int, Parameter] = {
+            0: REDUCTIONS[type(op)],
+            1: 0,
+            3: reduced,
+            4: int(op.keep_dims),
+            5: 1,
+        }
+        return self.emit("Reduction", [x], dims or (1,), parameters)
 
     def visit_ArgReduce(self, op: ops.ArgReduce) -> Written:
         """The first or last of the positions at which x equals its extreme."""

@@ -120,11 +120,7 @@ class NcnnWriter(
             with b.attempt():
                 return self.visit(op), b.added
         except BatchError:
-            if (
-                unrolled := None
-                if has_decomposition(op) and not isinstance(op, ops.Pool)
-                else self.sample_by_sample(op)
-            ) is None:
+            if (unrolled := self.sample_by_sample(op)) is None:
                 raise
             return unrolled, b.added
 

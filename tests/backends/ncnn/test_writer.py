@@ -167,6 +167,12 @@ CASES = {
     "norm of two axes": (IMAGE, f"LayerNorm(%x, {weights(6)}, axis=2)", None),
     "embedding": ("%ids: int64[1, T]", f"Gather({weights(9, 4)}, %ids)", ["Embed"]),
     "causal attention": (_QKV, "Attention(%q, %k, %k, causal=True)", ["SDPA"]),
+    "a mask that hides nothing": (_QKV, "Attention(%q, %k, %k, float32[5]{0}, zero_nan_rows=True)", ["SDPA"]),
+    "a constant mask that hides a row": (
+        _QKV,
+        "Attention(%q, %k, %k, float32[5, 1]{0, -inf, 0, 1, 0}, zero_masked_rows=True)",
+        ["SDPA", "BinaryOp"],
+    ),
     "hidden rows": (
         f"{_QKV}, %m: float32[5, 1]",
         "Attention(%q, %k, %k, Greater(%m, 0.5), zero_masked_rows=True)",
