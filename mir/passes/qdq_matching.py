@@ -12,6 +12,7 @@ from mir.core.value import Value
 from mir.graph.quantized import quantization_from
 from mir.passes.constants import computed
 from mir.passes.matching import made_by
+from mir.symbolic.dim import bounds
 
 
 def constant_scales(op: ops.LinearQuantization) -> Quantization | None:
@@ -65,6 +66,13 @@ def can_take_stored(op: Operation, scheme: Quantization) -> bool:
         return scheme.is_per_tensor or not isinstance(op, ops.Elementwise)
     is_value = len(op.outputs) == 1 and not isinstance(op, ops.ArgReduce)
     return op.only_compares and is_value and scheme.is_per_tensor and scheme.dtype in (np.int8, np.uint8)
+
+
+def may_reduce_nothing(op: Operation) -> bool:
+    """The maximum of no elements is -inf, for which no stored integer stands."""
+    if not isinstance(op, ops.Reduce) or op.x.shape is None:
+        return False
+    return any(bounds(op.x.dims[axis])[0] < 1 for axis in op.reduced_axes(op.x.rank))
 
 
 def commutes_with_rounding(op: Operation, scheme: Quantization) -> bool:

@@ -27,6 +27,7 @@ from mir.passes.qdq_matching import (
     constant_scales,
     float_weight,
     labeled_source,
+    may_reduce_nothing,
     quantized_source,
     relabeled_operand,
     survives_a_round_trip,
@@ -89,7 +90,7 @@ class _Raiser:
             has_shortcut = relabeled_operand(source.producer) or made_by(source, ops.Constant)
             if op.quantization is not None and has_shortcut:
                 self._replace(op, self._labeled(builder, source, op.quantization))
-        elif op.keeps_scale:
+        elif op.keeps_scale and not may_reduce_nothing(op):
             self._move_stored(op, quantized_source, lambda stored: builder.add(ops.Dequantize(stored)))
             if op.graph is not None and not isinstance(op, ops.Pad):  # which would fill with the zero point
                 self._move_stored(op, labeled_source, lambda stored: relabeled(builder, stored, None))

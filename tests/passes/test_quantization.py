@@ -176,3 +176,17 @@ def test_verifying_finds_a_fault_of_the_pass_itself(monkeypatch):
     monkeypatch.setattr("mir.passes.raise_quantization.clip_is_idle", lambda *arguments: True)
     with pytest.raises(mir.MirError, match="pass 'quantization' changed 'y'"):
         mir.optimize(graph, verify=True)
+
+
+def test_the_maximum_of_nothing_stays_minus_infinity():
+    nodes = f"{ENTER} n = Slice(d, one, one, one) y = ReduceMax(n, one)"
+    graph = mir.optimize(mir.load(model_of(nodes, z=np.int8(3), one=np.int64([1]))))
+    assert (mir.run(graph, {"x": X})["y"] == -np.inf).all()
+
+
+def test_four_bit_activations_are_padded_with_their_zero_point():
+    model = model_of(f"{ENTER} e = Pad(d, pads) {LEAVE}", z=np.array(1, ml_dtypes.int4))
+    graph = mir.load(model)
+    results = mir.run(mir.optimize(graph), {"x": X})["y"]
+    assert not results[:, :, 0].any()
+    np.testing.assert_array_equal(results, mir.run(graph, {"x": X})["y"])

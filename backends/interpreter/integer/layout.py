@@ -22,7 +22,11 @@ class QuantizedLayoutKernels(Visitor[Any]):
     def visit_Pad(
         self, op: ops.Pad, x: Array, before: Array, after: Array, fill: Array | None = None
     ) -> Array:
-        fill = np.array(scaling_of(op.x).zero_point, x.dtype) if fill is None else fill
+        if fill is None:
+            scheme = op.x.quantization
+            if scheme is None or not scheme.is_per_tensor:
+                op.reject("can pad a quantized tensor only if it has one scale. Dequantize it first.")
+            fill = np.array(scheme.zero_point[0], x.dtype)
         return LayoutKernels().visit_Pad(op, x, before, after, fill)
 
     def visit_Concat(self, op: ops.Concat, *parts: Array) -> Array:

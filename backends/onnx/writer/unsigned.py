@@ -33,6 +33,7 @@ def _store_unsigned(graph: Graph) -> None:
             or signed.dtype != np.int8
             or signed.block_size
             or not all(isinstance(x, ops.Dequantize) for x in readers)
+            or any(x.inputs[1:] for x in (op, *readers))  # Zero points that are operands fix the dtype.
         ):
             continue
         unsigned = Quantization(

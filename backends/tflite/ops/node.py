@@ -14,6 +14,7 @@ from mir.core.operation import Operation, Origin
 from mir.core.quantization import Quantization
 from mir.core.types import DType
 from mir.core.value import Value
+from mir.graph import quantized
 from mir.graph.builder import Builder, Integer, Integers
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import UnsupportedError
@@ -54,12 +55,10 @@ def add_constant(builder: Builder, stored: Stored) -> Value:
 
 
 def relabeled(builder: Builder, x: Value, quantization: Quantization | None) -> Value:
-    """The same stored integers under another quantization, or under none."""
-    if x.quantization == quantization:
-        return x
+    """The same stored integers under another quantization, which must be of their dtype, or under none."""
     if quantization is not None and quantization.dtype != x.known_dtype:
         raise UnsupportedError(f"'{x.name}' is {x.dtype}, where {quantization.dtype} is needed")
-    return builder.add(ops.Bitcast(x, dtype=x.known_dtype, quantization=quantization))
+    return quantized.relabeled(builder, x, quantization)
 
 
 class Node(BaseNode):
