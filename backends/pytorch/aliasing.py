@@ -52,7 +52,7 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class View:
+class Derivation:
     """How a tensor derives from its parent."""
 
     function: str
@@ -86,7 +86,7 @@ class Tensor:
     content: Content | Callable[[], Content]
     """A weight is made when it is first read."""
     storage: Storage = field(default_factory=Storage)
-    source: tuple[Tensor, View] | None = None
+    source: tuple[Tensor, Derivation] | None = None
     version: int = 0
 
     def read(self) -> Content:
@@ -105,7 +105,7 @@ class Tensor:
             tensor.content, tensor.version = content, self.storage.version
         return content
 
-    def share(self, parent: Tensor, view: View | None) -> None:
+    def share(self, parent: Tensor, view: Derivation | None) -> None:
         """Lie in the parent's memory: as `view` says, or else in some way that is not known."""
         self.storage, self.version = parent.storage, parent.storage.version
         self.source = None if view is None else (parent, view)

@@ -17,7 +17,7 @@ from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.node import Declared
 
-from .aliasing import VIEWS, Tensor, View
+from .aliasing import VIEWS, Derivation, Tensor
 from .file.program import Json, Name, Program, decode, dtype_of, flattened, names_in
 from .node import RULES, ProgramNode
 from .ops import TorchBuilder
@@ -115,7 +115,7 @@ class ProgramImporter(TorchImporter[ProgramNode]):
                 )
         return Declared()
 
-    def share(self, name: Name, parent: Tensor, view: View | None) -> None:
+    def share(self, name: Name, parent: Tensor, view: Derivation | None) -> None:
         self.defined[name.text].share(parent, view)
         if view is None:
             parent.storage.untracked = f"'{name.text}' may share, in a way that mir cannot follow"

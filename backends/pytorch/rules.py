@@ -12,7 +12,7 @@ from mir.importing.attributes import UnsupportedError
 
 from . import autocast
 from . import ops as functions
-from .aliasing import VIEWS, Content, Tensor, View, dense_order, on_parts, relation
+from .aliasing import VIEWS, Content, Derivation, Tensor, dense_order, on_parts, relation
 from .control import HIGHER_ORDER
 from .file.program import Name, decode, dtype_of, flattened
 from .node import RULES, ProgramNode
@@ -93,7 +93,7 @@ def aten(b: TorchBuilder, node: ProgramNode) -> list[Any]:
         for index, name in enumerate(node.results[: len(contents)]):
             kind = relation(function, node.overload, options, importer.stored(first), importer.stored(name))
             if kind != "copy" and len(parents) in (1, len(node.results)):
-                view = View(function, options, lambda parent, index=index: lower(input=parent)[index])  # type: ignore[misc]
+                view = Derivation(function, options, lambda parent, index=index: lower(input=parent)[index])  # type: ignore[misc]
                 importer.share(name, parents[index % len(parents)], view if kind == "view" else None)
 
     if function in VIEWS and node.function not in _COPYING_VIEWS:

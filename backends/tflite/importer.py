@@ -53,7 +53,7 @@ _CALLERS = ("CALL", "CALL_ONCE", "IF", "WHILE")
 
 
 @dataclass
-class Program:
+class ModelContext:
     """What the subgraphs of one model share."""
 
     model: Model
@@ -81,7 +81,7 @@ class SubgraphImporter(Importer[Builder, Node]):
 
     def __init__(
         self,
-        program: Program,
+        context: ModelContext,
         index: int,
         builder: Builder,
         variables: dict[Handle, Entry],
@@ -89,19 +89,19 @@ class SubgraphImporter(Importer[Builder, Node]):
     ) -> None:
         if index in callers or len(callers) > MAX_NESTING:
             raise MirError(f"subgraph {index} calls itself, or lies more than {MAX_NESTING} calls deep.")
-        super().__init__(builder, RULES, is_resized=program.is_resized)
-        self.program = program
+        super().__init__(builder, RULES, is_resized=context.is_resized)
+        self.context = context
         self.is_main = not callers
         self.variables = variables
         self.states = States(builder)
-        self.subgraph = program.model.subgraph(index)
+        self.subgraph = context.model.subgraph(index)
         self.names = unique_names(self.subgraph.tensors or ())
         self.entries: dict[int, Entry] = {}
         self._path = (*callers, index)
         self._constants: dict[tuple[int, tuple[int, ...] | None], Value] = {}
 
     def callee(self, index: int, builder: Builder, variables: dict[Handle, Entry]) -> SubgraphImporter:
-        return SubgraphImporter(self.program, index, builder, variables, self._path)
+        return SubgraphImporter(self.context, index, builder, variables, self._path)
 
     def run(self, arguments: Sequence[Entry]) -> list[Value | Handle]:
         """Add the subgraph's operators for these inputs, and give its outputs."""
@@ -111,7 +111,7 @@ class SubgraphImporter(Importer[Builder, Node]):
         for index, argument in zip(inputs, arguments, strict=True):
             self.entries[index] = self.conformed(self.builder, argument, index)
         for operator in self.subgraph.operators or ():
-            self.program.count_operator()
+            self.context.count_operator()
             node = Node(self, operator)
             self.entries.update(zip(node.results, self.add(node), strict=True))
         return [
@@ -142,7 +142,7 @@ class SubgraphImporter(Importer[Builder, Node]):
             tensor = self.tensor(index)
             if tensor.isVariable:
                 return None
-            if (stored := stored_in(self.program.model, tensor)) is None:
+            if (stored := stored_in(self.context.model, tensor)) is None:
                 if any(index in numbers(each.outputs) for each in self.subgraph.operators or ()):
                     damaged(f"'{self.names[index]}' is read before it is made")
                 raise UnsupportedError(f"'{self.names[index]}' is scratch memory: no operator writes it")

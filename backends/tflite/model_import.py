@@ -14,7 +14,7 @@ from mir.graph.read_options import ReadOptions
 from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
-from .importer import Program, SubgraphImporter
+from .importer import ModelContext, SubgraphImporter
 from .metadata import OTHER_SIGNATURES, OtherSignatures, metadata_of
 from .ops import RULES
 from .tensors import dims_of, dtype_of, quantization_of
@@ -37,7 +37,7 @@ def import_model(source: MappedFile, options: ReadOptions) -> Graph:
 def _read_signature(model: Model, key: str | None, options: ReadOptions) -> Graph:
     index = model.entry_point(key)
     graph = Graph(text(model.subgraph(index).name))
-    importer = SubgraphImporter(Program(model, is_resized=options.has_shapes), index, Builder(graph), {})
+    importer = SubgraphImporter(ModelContext(model, is_resized=options.has_shapes), index, Builder(graph), {})
     inputs = [
         _add_input(importer, tensor, position, options)
         for position, tensor in enumerate(numbers(importer.subgraph.inputs))

@@ -85,7 +85,7 @@ def _check_alike(first: Sequence[Value | Handle], second: Sequence[Value | Handl
 
 
 def _new_subgraph(node: Node, index: int) -> Builder:
-    name = text(node.importer.program.model.subgraph(index).name)
+    name = text(node.importer.context.model.subgraph(index).name)
     return Builder(node.builder.graph.subgraph(name), origin=node.builder.origin)
 
 
@@ -171,7 +171,7 @@ def _call_once(b: Builder, node: Node) -> list[Value]:
     if not importer.is_main or initial.keys() & importer.variables.keys():
         raise UnsupportedError("it must be in the main subgraph, before other assignments to its variables")
     for handle, contents in initial.items():
-        if importer.program.may_assign(handle) and isinstance(contents, Value | Stored):
+        if importer.context.may_assign(handle) and isinstance(contents, Value | Stored):
             name = "/".join(text(part) for part in (handle.container, handle.name) if part)
             first = add_constant(b, contents) if isinstance(contents, Stored) else contents
             contents = importer.states.read(handle, name or "variable", first)

@@ -65,7 +65,7 @@ class Node(BaseNode):
     """Its inputs are the indices of tensors, which come into the graph as a rule asks for them."""
 
     def __init__(self, importer: SubgraphImporter, operator: Table) -> None:
-        model = importer.program.model
+        model = importer.context.model
         self.importer = importer
         self.builder = importer.builder
         self.results: list[int] = numbers(operator.outputs)
