@@ -129,7 +129,7 @@ KERNEL void packed_int8_product(struct packed_product s, const float *x, const v
     for (index_t panel = part.first_panel; panel < part.end_panel; panel++, results += part.rows * w.width) {
         const uint8_t *blocks = packed_block(w, weights, panel, 0);
         index_t r = 0, fetched = 0;
-        ROLLED for (; r + s.tile_rows <= (s.tile_rows > 1 ? part.rows : 0); r += s.tile_rows) {
+        for (; s.tile_rows > 1 && r + s.tile_rows <= part.rows; r += s.tile_rows) {
             for (; fetched * part.rows < (r + s.tile_rows) * panel_bytes; fetched += 64) /* each tile's share of the next panel */
                 PREFETCH((uintptr_t)blocks + (uintptr_t)(panel_bytes + fetched));
             packed_int8_tile(s, s.tile_rows, x + r * s.stride, blocks, results + r * w.width);
