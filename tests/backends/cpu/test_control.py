@@ -99,6 +99,7 @@ def test_top_k_keeps_the_order_of_ties_and_takes_nan_as_the_largest():
             compiled(c.feeds() | {"x2": np.array([bad])})
 
 
+@pytest.mark.frameworks  # for its length
 def test_a_detectors_last_ops_are_compiled():
     c = Cases()
     boxes, scores, least = c.input(2, "N", 4), c.Round(c.Mul(c.input(2, 3, "N"), np.float32(4))), c.input()

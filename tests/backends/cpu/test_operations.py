@@ -190,6 +190,7 @@ def test_a_length_that_a_stride_divides_down_is_taken_to_be_long():
         assert (estimate(frames) >= 64, estimate(height)) == (True, 256)
 
 
+@pytest.mark.frameworks  # for its length
 @pytest.mark.parametrize("threads", [1, 3])
 def test_wide_tensors_around_a_depthwise_convolution_are_never_stored_whole(threads):
     c, last = Cases(), {"data_format": "NHWC", "padding": "same_upper"}
@@ -208,6 +209,7 @@ def test_wide_tensors_around_a_depthwise_convolution_are_never_stored_whole(thre
     assert [step.kernel for step in compiled.profile(feeds)].count("chain") >= 2
 
 
+@pytest.mark.frameworks  # for its length
 def test_3x3_convolutions_of_many_bytes_are_exact():
     """Without VNNI they take Winograd's transform, whose sums are largest for extremes of both signs."""
     c = Cases()
