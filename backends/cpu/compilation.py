@@ -23,7 +23,9 @@ _WORTH_COLLECTING = 8 << 20
 
 
 def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
-    if (source := fingerprint(graph)) is None:
+    with cache.collection_paused():
+        source = fingerprint(graph)
+    if source is None:
         executable, _, addresses = _compile(graph, toolchain)
         return _linked(executable, addresses)
     key = cache.key_of("executable", source.digest, toolchain.fingerprint)

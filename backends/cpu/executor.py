@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mir.base.cache import collection_paused
 from mir.base.cores import usable_cores
 from mir.base.errors import MirError, printable
 from mir.core.value import Value
@@ -40,7 +41,8 @@ class CpuExecutor(Executor):
 
     def __init__(self, graph: Graph, *, threads: int | None = None) -> None:
         self._threads = threads or usable_cores()
-        super().__init__(graph.copy(), threads=self._threads)
+        with collection_paused():
+            super().__init__(graph.copy(), threads=self._threads)
         if threads is not None and threads > _MOST_THREADS:
             raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._toolchain = find_toolchain()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import functools
+import gc
 import hashlib
 import importlib
 import io
@@ -98,6 +99,18 @@ def _code_digest() -> bytes:
                 with open(os.path.join(parent, name), "rb", buffering=0) as file:
                     digest.update(name.encode() + file.read())
     return digest.digest()
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """For work that makes many objects and no garbage, where the collector takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def store(key: str, content: object, files: Sequence[MappedFile] = ()) -> bool:

@@ -50,10 +50,11 @@ def cached_import(
     """
     key = cache.key_of("import", identity, options.identity)
     source = None if (names := cache.fetch(key)) is None else _source(key, files, names)
-    if source and (found := cache.fetch(*source)) is not None:
-        graph = restore(found[0])
-        graph.source_ops += found[1]
-        return graph
+    with cache.collection_paused():
+        if source and (found := cache.fetch(*source)) is not None:
+            graph = restore(found[0])
+            graph.source_ops += found[1]
+            return graph
     graph = read()
     if fits(graph):
         _UNSAVED[graph] = functools.partial(_save, key, files, (snapshot(graph), list(graph.source_ops)))
