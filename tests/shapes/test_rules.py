@@ -126,6 +126,12 @@ CASES = [
     lambda b: ops.Solve(b.plus(b.tensor("A", 1, 1), 2), b.tensor("B", "C", 2)),
     lambda b: ops.Determinant(b.tensor("A", "B", "C")),
     lambda b: ops.Attention(b.tensor(1, "A", "Q", 2), b.tensor(1, 2, "K", 2), b.tensor(1, 2, "K", 3)),
+    lambda b: ops.BandedAttention(
+        b.tensor("N", 4, "Q", 2), b.tensor(1, 2, "K", 2), b.tensor(1, 2, "K", 3), b.scalar(0), b.scalar(2)
+    ),
+    lambda b: ops.UpdateCache(
+        b.tensor(1, 2, "P", 3), b.tensor(1, 2, 1, 3), b.ints([0]), b.scalar(b.dim("L"))
+    ),
     lambda b: ops.BatchNorm(b.tensor("N", 3, "W"), *[b.tensor(3)] * 4),
     lambda b: ops.GroupNorm(b.tensor("N", "C", 2), *[b.tensor("C")] * 2, groups=2),
     lambda b: ops.LocalResponseNorm(b.tensor("N", "C", 2), size=3),
