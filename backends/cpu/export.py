@@ -12,7 +12,7 @@ from mir.base.errors import MirError
 from mir.graph.graph import Graph
 from mir.graph.states import expose_states
 from mir.passes.raise_quantization import raise_quantization
-from mir.passes.rounding import set_rounding
+from mir.passes.rounding import ROUNDING_CHANGED, set_rounding
 from mir.symbolic.dim import evaluate
 
 from .embedded.cores import CORES, Core
@@ -51,15 +51,17 @@ def write(
     _check_signature(graph)
     _check_signature(expose_states(graph)[0] if graph.states else graph)
     # The rounding is set before constants are folded, and again for the ops that raising QDQ form makes.
-    rounds_otherwise = rounding is not None and set_rounding(graph := graph.copy(), rounding)
+    if rounding is not None:
+        set_rounding(graph := graph.copy(), rounding)
     prepared = prepare(graph)
     raise_quantization(prepared, interface=True)  # so that the header gives the scales of integer tensors
-    rounds_otherwise |= (target or rounding) is not None and set_rounding(prepared, rounding)
+    if target or rounding:
+        set_rounding(prepared, rounding)
     exposed = expose_states(prepared)[0] if prepared.states else prepared
     core = CORES[target] if target else Core(vectors=not _has_only_integer_layers(prepared))
     plan = make_plan(exposed, _TARGET, functools.partial(EmbeddedLowering, core))
     code = Standalone(plan, prefix, _initial_states(prepared), core, self_test=self_test)
-    notes = [ROUNDED_OTHERWISE] * rounds_otherwise
+    notes = [ROUNDED_OTHERWISE] * (ROUNDING_CHANGED in prepared.metadata)
     if any(op.arithmetic == "tflite_micro" for op in prepared.walk()):
         notes.append("It rounds as TFLite Micro does.")
     header.write_text(code.header(notes), encoding="utf-8")

@@ -96,6 +96,8 @@ def command(
     optimize &= output.suffix.lower() not in (".tflite", ".circle")
     stages = [*([chosen] if chosen else []), *([None] if optimize else [])]
     graph = _optimized(source, stages)
+    if target is not None:
+        graph = _in_fixed_point(graph)
     given = {"opset": opset, "target": target, "self_test": self_test or None}
     options = {name: value for name, value in given.items() if value is not None}
     if verify:
@@ -110,6 +112,14 @@ def command(
     echo(f"Wrote {output}: {counted(count, 'op')}{change}{f'; {verdict}' if verify else ''}")
     for line in description_of(output):
         echo(line)
+
+
+def _in_fixed_point(graph: Graph) -> Graph:
+    """As the C writer would make it. The check then holds each op to the source, and the file to these ops."""
+    from mir.passes.rounding import ROUNDING_CHANGED, rounded_as
+
+    rounded = rounded_as(graph.copy(), None)
+    return rounded if ROUNDING_CHANGED in rounded.metadata.keys() - graph.metadata.keys() else graph
 
 
 def _optimized(graph: Graph, stages: Stages, verify: Mapping[str, Array] | bool = False) -> Graph:

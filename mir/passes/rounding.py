@@ -25,10 +25,12 @@ from mir.integer.stored import shifted_operand, works_on_stored_integers
 from mir.passes import optimize
 
 ROUNDINGS: dict[str, Arithmetic] = {"litert": "litert", "tflite-micro": "tflite_micro"}
+ROUNDING_CHANGED = "mir.rounding_changed"
+"""A key in the metadata of a graph whose ops were taken from floats to fixed point."""
 _ACTIVATIONS = (np.int8, np.uint8, np.int16)
 
 
-def rounded_as(graph: Graph, rounding: str) -> Graph:
+def rounded_as(graph: Graph, rounding: str | None) -> Graph:
     """The graph in that rounding, which may be edited in place. QDQ form is raised first."""
     if any(isinstance(op, ops.LinearQuantization) and op.scale is not None for op in graph.walk()):
         graph = optimize(graph, ["constants", "identities", "quantization"])
@@ -36,29 +38,29 @@ def rounded_as(graph: Graph, rounding: str) -> Graph:
     return graph
 
 
-def set_rounding(graph: Graph, rounding: str | None) -> bool:
-    """Edits in place, and says whether any op that computed in floats now does not.
+def set_rounding(graph: Graph, rounding: str | None) -> None:
+    """Edits in place.
 
     With None, ops that are in fixed point keep their arithmetic, and the others take LiteRT's.
     """
     if rounding is not None and rounding not in ROUNDINGS:
         raise MirError(f"rounding must be one of {', '.join(ROUNDINGS)}, not {rounding!r}.")
-    changed = False
     for op in graph.operations:
         for subgraph in op.subgraphs.values():
-            changed |= set_rounding(subgraph, rounding)
+            set_rounding(subgraph, rounding)
+            if ROUNDING_CHANGED in subgraph.metadata:
+                graph.metadata[ROUNDING_CHANGED] = "true"
         if op.computes_in_floats and _has_integer_tensors(op):
             result = _FixedPoint(Builder(graph, before=op, origin=op.origin)).visit(op)
             if result is not None:
                 graph.replace_all_uses(op.output, result)
                 graph.erase_if_unused(op.output)
-                changed = True
+                graph.metadata[ROUNDING_CHANGED] = "true"
     for op in graph.operations if rounding else ():
         if not op.computes_in_floats and not works_on_stored_integers(op):
             op.arithmetic = ROUNDINGS[rounding or ""]
             if op.arithmetic == "tflite_micro" and isinstance(op, ops.Add | ops.Sub):
                 _add_without_shifting(graph, op)
-    return changed
 
 
 def _add_without_shifting(graph: Graph, op: Operation) -> None:

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import mir
+from mir.demo import MODEL
 from tests.backends.cpu.embedded.test_kernels import holds_floats
 from tests.backends.cpu.support import Cases
 from tests.backends.cpu.test_export import run_exported
+from tests.cli.support import succeed
 from tests.support.checks import assert_close, run_onnxruntime
 from tests.support.models import shared_model
 
@@ -71,3 +73,12 @@ def test_qdq_form_gives_the_header_that_tflite_gives(tmp_path, target):
 def test_an_unknown_rounding_is_refused():
     with pytest.raises(mir.MirError, match="litert, tflite-micro"):
         mir.load(shared_model("tflite/hello_world_int8.tflite"), rounding="micro")
+
+
+def test_convert_verifies_a_qdq_model_for_a_target(tmp_path):
+    graph = mir.load(MODEL, shapes={"image": (1, 1, 8, 8)})
+    samples = [{"image": np.random.default_rng(seed).random((1, 1, 8, 8), np.float32)} for seed in range(8)]
+    mir.save(mir.quantize(graph, samples, strict=True), tmp_path / "net.onnx")
+    printed = succeed("convert", tmp_path / "net.onnx", "-o", tmp_path / "net.c", "--target", "cortex-m55")
+    assert "; verified on" in printed
+    assert "a step off" in printed

@@ -81,12 +81,22 @@ class RoutineBuilder(Lowering):
         return scaling_of(value)
 
     def signed(self, value: Value) -> tuple[TensorView, Scaling]:
-        view, scaling = self.views[value], self.scaling(value)
+        return self.as_signed(self.views[value]), signed_scaling(self.scaling(value))
+
+    def as_signed(self, view: TensorView) -> TensorView:
         if view.dtype != UINT8:
-            return view, scaling
+            return view
         twin = self._signed.get(view.buffer)
-        moved = self._moved(view, INT8, -128) if twin is None else replace(view, buffer=twin)
-        return moved, scaling._replace(dtype=INT8, zero_point=scaling.zero_point - 128)
+        return self._moved(view, INT8, -128) if twin is None else replace(view, buffer=twin)
+
+    def as_stored(self, view: TensorView, dtype: DType) -> TensorView:
+        """The inverse. Where every reader takes the signed tensor, the step that makes this one is dropped."""
+        if dtype != UINT8:
+            return view
+        stored = self._moved(view, UINT8, 128)
+        if view.transposed(view.memory_order()).is_whole:
+            self._signed[stored.buffer] = view.buffer
+        return stored
 
     def result_of(self, op: Operation) -> Result:
         """It takes in a Relu or Clip that is the only reader."""
@@ -102,9 +112,7 @@ class RoutineBuilder(Lowering):
 
     def delivered(self, op: Operation, view: TensorView, result: Result) -> TensorView:
         """A kernel's signed result in the op's own dtype."""
-        offset = 128 if op.output.dtype == UINT8 else 0
-        stored = self._moved(view, UINT8, offset) if offset else view
-        self._signed[stored.buffer] = view.buffer
+        offset, stored = 128 * (op.output.dtype == UINT8), self.as_stored(view, op.output.known_dtype)
         self.clamped[stored.buffer] = result.low + offset, result.high + offset
         return stored
 
@@ -114,6 +122,14 @@ class RoutineBuilder(Lowering):
         return self.compute(
             lambda x: apply(f.SAME_NUMBER, apply(f.WRAPPING_ADD, cast(x, INT32), offset), dtype=dtype), view
         )
+
+
+def signed_scaling(scaling: Scaling) -> Scaling:
+    return (
+        scaling._replace(dtype=INT8, zero_point=scaling.zero_point - 128)
+        if scaling.dtype == UINT8
+        else scaling
+    )
 
 
 def stored_bounds(op: ops.Relu | ops.Clip) -> tuple[int, int] | None:

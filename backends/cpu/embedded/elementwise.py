@@ -18,9 +18,9 @@ from ..ir import functions as f
 from ..ir.formula import Formula, Function, apply
 from ..ir.views import INT8, INT32, Array, TensorView
 from ..lowering.builder import NoKernelError
-from ..lowering.elementwise import Formulas
+from ..lowering.elementwise import Formulas, cast
 from ..lowering.litert_arithmetic import LitertArithmetic, span
-from .builder import RoutineBuilder
+from .builder import RoutineBuilder, signed_scaling
 from .matrices import INT16
 from .routine import Fields, shape_of
 
@@ -44,7 +44,24 @@ class Elementwise(LitertArithmetic):
     def _centred(self, value: Value, factor: int = 1) -> TensorView:
         if (number := _single_number(self.views[value])) is not None:
             return TensorView.constant(np.asarray(self._scaling(value).center(number) * factor, INT32))
-        return super()._centred(value, factor)
+        x, scaling = self.plain.signed(value)
+        return self.plain.compute(
+            lambda each: apply(
+                f.INT_MUL, apply(f.WRAPPING_ADD, cast(each, INT32), -scaling.zero_point), factor
+            ),
+            x,
+        )
+
+    def _stored(self, steps: TensorView, output: Value) -> TensorView:
+        result = signed_scaling(self._scaling(output))
+
+        def store(x: Formula) -> Formula:
+            moved = apply(f.WRAPPING_ADD, x, result.zero_point)
+            return apply(
+                f.SAME_NUMBER, apply(f.INT_CLAMP, moved, result.lowest, result.highest), dtype=result.dtype
+            )
+
+        return self.plain.as_stored(self.plain.compute(store, steps), output.known_dtype)
 
     def _rescaled(self, x: TensorView, multiplier: Multiplier, bound: int) -> TensorView:
         if (number := _single_number(x)) is not None:
@@ -168,12 +185,13 @@ class Elementwise(LitertArithmetic):
         """For int8 tensors that lie alike, though the second may repeat along the outer axes."""
         if not self.plain.core.helium or first.dims != op.output.dims:
             return None
-        a, b, order = self.views[first], self.views[second], self.views[first].memory_order()
+        (a, a_scaling), (b, b_scaling) = self.plain.signed(first), self.plain.signed(second)
+        order, result = a.memory_order(), self.plain.result_of(op)
         spread = b.broadcast(a.shape).transposed(order)
         count, period = math.prod(shape_of(a)), math.prod(shape_of(b))
         repeated = spread.reshaped((count // period, period))
         if not (
-            a.dtype == b.dtype == op.output.dtype == INT8
+            a.dtype == b.dtype == result.dtype == INT8
             and period % 4 == 0
             and a.transposed(order).is_whole
             and repeated is not None
@@ -182,10 +200,14 @@ class Elementwise(LitertArithmetic):
             and all(each.mantissa and each.shift <= 0 for each in multipliers.values())
         ):
             return None
-        result, y = self.plain.result_of(op), TensorView.new(INT8, a.shape, order)
+        y = TensorView.new(INT8, a.shape, order)
         fields: Fields = {"count": count, "period": period, "low": result.low, "high": result.high}
-        for name, value in {"a": first, "b": second, "result": op.output}.items():
-            fields[name] = {"zero_point": self._scaling(value).zero_point}
+        for name, zero_point in {
+            "a": a_scaling.zero_point,
+            "b": b_scaling.zero_point,
+            "result": result.zero_point,
+        }.items():
+            fields[name] = {"zero_point": zero_point}
             if name in multipliers:
                 fields[name] |= {"multiplier": multipliers[name].mantissa, "shift": multipliers[name].shift}
         # An operand that repeats is read again, so nothing may overwrite it.

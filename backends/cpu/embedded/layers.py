@@ -120,11 +120,25 @@ class Layers:
     def _rows(self, weight: Array, bias: Value | None) -> TensorView:
         outputs, depth = weight.shape
         count = math.prod(shape_of(self.x)[:-1])
-        x = self.b.dense_rows(self.b.reshape(self.x, (1, count, depth)))
+        x, weight = self._unflattened(count, weight) or (self.x, weight)
+        x = self.b.dense_rows(self.b.reshape(x, (1, count, depth)))
         y = TensorView.new(self.result.dtype, (1, count, outputs))
         axis = UNIT_AXIS._replace(input=count, output=count)
         self._windows(Windows.of(x, y, [axis]), self._matrix(bias, slice(None), weight))
         return self.b.reshape(self.b.delivered(self.op, y, self.result), self.op.output.dims)
+
+    def _unflattened(self, count: int, weight: Array) -> tuple[TensorView, Array] | None:
+        """PyTorch flattens with the channels first. Reordering the weights saves reordering the input."""
+        flatten = self.op.inputs[0].producer
+        if not isinstance(flatten, ops.View) or flatten.x.quantization != flatten.output.quantization:
+            return None
+        x, _ = self.b.signed(flatten.x)
+        order = x.memory_order()
+        if x.shape[:1] != (count,) or order[0] != 0 or x.is_dense or not x.transposed(order).is_dense:
+            return None
+        return x.transposed(order), weight.reshape(-1, *shape_of(x)[1:]).transpose(order).reshape(
+            weight.shape
+        )
 
     def _transposed(
         self,

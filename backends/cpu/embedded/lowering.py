@@ -66,7 +66,11 @@ class EmbeddedLowering(RoutineBuilder):
         least, greatest = self.clamped.get(x.buffer, (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max))
         if low <= least and greatest <= high:
             return x
-        return self.compute(lambda each: apply(f.INT_CLAMP, each, low, high), x)
+        offset = 128 * (x.dtype == UINT8)
+        clamped = self.compute(
+            lambda each: apply(f.INT_CLAMP, each, low - offset, high - offset), self.as_signed(x)
+        )
+        return self.as_stored(clamped, x.dtype)
 
     def _holds_small_integers(self, value: Value) -> bool:
         return value.dtype in ACTIVATIONS and 0 not in value.dims
@@ -88,7 +92,7 @@ class EmbeddedLowering(RoutineBuilder):
 
     def visit_MaxPool(self, op: ops.MaxPool) -> TensorView:
         if self._holds_small_integers(op.x) and not op.indices and op.spatial_rank < 3:
-            return pool(self, op, "max")
+            return self.as_stored(pool(self, op, self.as_signed(self.views[op.x]), "max"), op.x.known_dtype)
         return super().visit_MaxPool(op)
 
     def visit_Reduce(self, op: ops.Reduce) -> TensorView:
@@ -125,15 +129,17 @@ class _FixedPoint(Elementwise):
         self._scaling(op.x)
         if op.include_pad or op.divisor or op.x.quantization != op.output.quantization:
             raise NoKernelError("it is not a plain mean")
-        return pool(self.plain, op, "mean")
+        return pool(self.plain, op, self.views[op.x], "mean")
 
     def visit_ReduceMean(self, op: ops.ReduceMean | ops.ReduceSum) -> TensorView:
-        source, axes = self._scaling(op.x), op.reduced_axes(op.x.rank)
+        (x, source), axes = self.plain.signed(op.x), op.reduced_axes(op.x.rank)
         count = math.prod(static(tuple(op.x.dims[axis] for axis in axes)))
         if count * span(op.x) >= 2**31:
             raise NoKernelError("it sums very many elements")
-        sums = reduce(self.plain, self.views[op.x], axes, "sum")
-        sums = self.plain.compute(lambda x: apply(f.WRAPPING_ADD, x, -count * source.zero_point), sums)
+        sums = reduce(self.plain, x, axes, "sum")
+        sums = self.plain.compute(
+            lambda total: apply(f.WRAPPING_ADD, total, -count * source.zero_point), sums
+        )
         divisor = count if isinstance(op, ops.ReduceMean) else 1
         multiplier = fixed_point.mean_multiplier(source, self._scaling(op.output), divisor)
         steps = self._rescaled(sums, multiplier, count * span(op.x))

@@ -29,8 +29,8 @@ _MOST_TERMS = 2**15
 """A sum of this many int16 fits 32 bits."""
 
 
-def pool(b: RoutineBuilder, op: ops.WindowPool, kind: str) -> TensorView:
-    x = b.dense_rows(channels_last(op, b.views[op.x]))
+def pool(b: RoutineBuilder, op: ops.WindowPool, x: TensorView, kind: str) -> TensorView:
+    x = b.dense_rows(channels_last(op, x))
     axes = axes_of(op, x, op.window_size)
     if kind == "mean" and not all(map(always_meets_input, axes)):
         raise NoKernelError("a window misses the input")

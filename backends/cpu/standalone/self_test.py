@@ -8,6 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
+from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.runtime.samples import random_inputs
@@ -22,8 +23,8 @@ _STREAMED_STEPS = 32
 """A wrong state shows only once it reaches an output, and wake-word models remember over 20 frames."""
 _FLOAT_TOLERANCE = 1e-3
 """Of an output's largest magnitude. Sums in another order stay well within it."""
-_STEP_TOLERANCE = 2
-"""For quantized outputs that floats lead to, where a tie may fall either way."""
+_TOLERANCE_AFTER_TIES = 0.05
+"""Where computed floats are rounded, a tie may fall either way, and later layers amplify that step."""
 
 
 class SelfTest:
@@ -34,6 +35,7 @@ class SelfTest:
 
     def __init__(self, graph: Graph, state: StateBuffer, start: int, is_exact: bool) -> None:
         self._state, self._is_exact = state, is_exact
+        self._has_ties = not is_exact and any(map(_rounds_computed_floats, graph.walk()))
         inputs, self._outputs = (side[: len(side) - len(state)] for side in (graph.inputs, graph.outputs))
         executor = interpreter()(graph)
 
@@ -106,11 +108,18 @@ class SelfTest:
     def _differs(self, value: Value, expected: Array) -> str:
         if expected.dtype.kind == "f":
             largest = np.abs(expected[np.isfinite(expected)]).max(initial=1e-20)
-            limit = number(_FLOAT_TOLERANCE * largest, FLOAT)
+            tolerance = _TOLERANCE_AFTER_TIES if self._has_ties else _FLOAT_TOLERANCE
+            limit = number(tolerance * float(largest), FLOAT)
             return f"!(a == b || (a - b <= {limit} && b - a <= {limit}) || (isnan(a) && isnan(b)))"
-        if self._is_exact or value.quantization is None:
+        if not self._has_ties or value.quantization is None:
             return "a != b"
-        return f"a - b > {_STEP_TOLERANCE} || b - a > {_STEP_TOLERANCE}"
+        steps = round(_TOLERANCE_AFTER_TIES * 256**expected.itemsize)
+        return f"a - b > {steps} || b - a > {steps}"
+
+
+def _rounds_computed_floats(op: Operation) -> bool:
+    takes_floats = any(x.producer is not None and x.known_dtype.kind == "f" for x in op.data_operands)
+    return op.computes_in_floats or (op.is_discontinuous and takes_floats)
 
 
 def _candidate(graph: Graph, seed: int) -> dict[str, Array]:

@@ -69,6 +69,8 @@ def convolutions(n, dtype="int8"):
     n.output(n.conv(x, 6, (7, 5)), n.conv(x, 12, (3, 1), groups=3), n.conv(x, 18, (1, 1), 18, {"gain": 300}))
     n.output(n.conv(n.input(dtype, 1, 9, 1, 12), 12, (9, 1), groups=12))
     n.output(n.conv(n.input(dtype, 1, 11, 4), 6, (4,), strides=(2,), weights={"per_channel": False}))
+    planes = n.add(ops.Transpose(n.conv(x, 3, (2, 2)), permutation=(0, 3, 1, 2)))
+    n.output(n.dense(n.add(ops.Reshape(planes, n.graph.constant([2, -1]))), 5))
     for attributes in ({"strides": (2, 3), **same}, {"strides": (2, 2), "dilations": (2, 1)}):
         operands, scheme = n.parameters(x, (18, 5, 3, 2), axis=1), n.scheme(dtype)
         n.output(n.add(ops.DeConv2D(x, *operands, data_format="NHWC", quantization=scheme, **attributes)))
@@ -82,8 +84,8 @@ def products(n, dtype="int8"):
     n.output(n.add(ops.MatMul(a, b, quantization=n.scheme(dtype, 1.0))))
 
 
-def others(n, dtype="int8"):
-    for channels in (2, 7, 20, 19):
+def others(n, dtype="int8", channel_counts=(2, 7, 20, 19)):
+    for channels in channel_counts:
         x, pool = n.input(dtype, 1, 6, 5, channels), {"data_format": "NHWC", "padding": "same_upper"}
         n.output(n.add(ops.MaxPool2D(x, window_size=(3, 2), strides=(2, 2), **pool)))
         n.output(n.add(ops.AvgPool2D(x, window_size=(3, 3), quantization=x.quantization, **pool)))
@@ -103,6 +105,7 @@ def unsigned(n):
     x = n.conv(n.input("uint8", 1, 5, 4, 6), 9, (3, 3), weights={"dtype": "uint8", "per_channel": False})
     x = n.conv(n.relu(x), 9, (2, 1), groups=9, weights={"dtype": "uint8", "per_channel": False})
     n.output(n.dense(x, 5), n.add(ops.Add(x, x, quantization=n.scheme("uint8"))))
+    others(n, "uint8", channel_counts=[8])
 
 
 def extremes(n):
