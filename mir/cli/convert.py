@@ -115,7 +115,7 @@ def command(
 
 
 def _in_fixed_point(graph: Graph) -> Graph:
-    """As the C writer would make it. The check then holds each op to the source, and the file to these ops."""
+    """As the C writer would make it. The check then holds its ops to the source, and the file to it."""
     from mir.passes.rounding import ROUNDING_CHANGED, rounded_as
 
     rounded = rounded_as(graph.copy(), None)

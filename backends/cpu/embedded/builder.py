@@ -90,7 +90,7 @@ class RoutineBuilder(Lowering):
         return self._moved(view, INT8, -128) if twin is None else replace(view, buffer=twin)
 
     def as_stored(self, view: TensorView, dtype: DType) -> TensorView:
-        """The inverse. Where every reader takes the signed tensor, the step that makes this one is dropped."""
+        """The inverse. If every reader takes the signed tensor, the step that makes this one is dropped."""
         if dtype != UINT8:
             return view
         stored = self._moved(view, UINT8, 128)

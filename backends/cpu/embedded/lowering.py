@@ -41,6 +41,10 @@ class EmbeddedLowering(RoutineBuilder):
     def lower(self, op: Operation) -> Lowered:
         if not is_quantized(op):
             return self.visit(op)
+        with self.exactly():
+            return self._quantized(op)
+
+    def _quantized(self, op: Operation) -> Lowered:
         if isinstance(op, ops.Relu | ops.Clip) and (bounds := stored_bounds(op)) is not None:
             return self._clamp(self.views[op.x], *bounds)
         if (looked_up := self._tables.lower(op)) is not None:

@@ -90,8 +90,9 @@ class Matrix:
             "per_channel": self.per_channel,
             "weight_offset": bool(self.weight_zero_point),
             "interleaved": core.dsp and not core.helium and is_bytes and self.has_plain_bytes,
-            "vector_store": self.rescale == "plain"
+            "vector_store": self.rescale in ("plain", "nearest")
             or (self.rescale in _SHIFTING_RIGHT and self.result.dtype == INT8),
+            "nearest": self.rescale == "nearest",
             "plain": self.rescale == "plain",
         }
 

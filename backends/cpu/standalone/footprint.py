@@ -12,8 +12,8 @@ _FUNCTION = re.compile(r"^(KERNEL|STEP|RARE|int|void) [^(]*?(\w+)\(((?:.*\}$)|(?
 _BYTES_PER_TOKEN = 1.0
 _BYTES_PER_TOKEN_OF_A_TASK = 0.27
 """The sizes of a float kernel are constants, so most of its text folds away."""
-_INTEGER_STACK, _LIBM_STACK, _TASK_STACK = 512, 1024, 4096
-"""The deepest calls measured took 320 bytes in the integer kernels, and 2,200 in those for floats."""
+_INTEGER_STACK, _LIBM_STACK, _HELIUM_STACK, _TASK_STACK = 512, 1024, 1280, 4096
+"""The most measured, with GCC or Clang: 320 bytes on integers, 1,020 with Helium, 2,200 on floats."""
 
 
 class Footprint(NamedTuple):
@@ -23,7 +23,12 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, text: str, constants: int, has_floats: bool) -> Footprint:
-        stack = _TASK_STACK if "run_tasks(" in text else _LIBM_STACK if has_floats else _INTEGER_STACK
+        needs = {
+            _LIBM_STACK: has_floats,
+            _HELIUM_STACK: "MIR_HELIUM" in text,
+            _TASK_STACK: "run_tasks(" in text,
+        }
+        stack = max([_INTEGER_STACK, *(size for size, applies in needs.items() if applies)])
         return cls(constants, _code_bytes(text), stack)
 
     @property

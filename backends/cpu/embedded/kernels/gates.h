@@ -70,6 +70,11 @@ KERNEL int32_t series_tanh(int32_t x, int32_t bits) {
 KERNEL int32x4_t times16_x4(int32x4_t a, int32x4_t b) { return vrshrq_n_s32(vmulq_s32(a, b), 15); }
 KERNEL int32x4_t times16_by(int32x4_t a, int32_t b) { return vqrdmulhq_n_s32(a, b * 65536); }
 
+/* a where `test` is negative, else b. GCC 12 can crash on Helium's predicates, so this uses none. */
+KERNEL int32x4_t where_negative(int32x4_t test, int32x4_t a, int32x4_t b) {
+    return veorq_s32(b, vandq_s32(veorq_s32(a, b), vshrq_n_s32(test, 31)));
+}
+
 /* As two_over_one_plus_exp. */
 KERNEL int32x4_t two_over_one_plus_exp_x4(int32x4_t x, int32_t bits) {
     const int32_t quarter = 1 << (13 - bits);
@@ -79,11 +84,8 @@ KERNEL int32x4_t two_over_one_plus_exp_x4(int32x4_t x, int32_t bits) {
     const int32x4_t series = vaddq_s32(near, vrhaddq_s32(times16_by(higher, 10923), square));
     int32x4_t power = vaddq_n_s32(times16_by(series, 28918), 28918);
     EACH_LANE for (int32_t k = 0; k < 7; k++)
-        if (k < bits + 2) {
-            const mve_pred16_t has_bit = vcmpltq_n_s32(vshlq_r_s32(rest, 18 + bits - k), 0);
-            power = vpselq_s32(times16_by(power, exp_of_powers[k]), power, has_bit);
-        }
-    if (bits > 5) power = vpselq_s32(vdupq_n_s32(0), power, vcmpltq_n_s32(x, -128 * quarter));
+        if (k < bits + 2) power = where_negative(vshlq_r_s32(rest, 18 + bits - k), times16_by(power, exp_of_powers[k]), power);
+    if (bits > 5) power = where_negative(vaddq_n_s32(x, 128 * quarter), vdupq_n_s32(0), power);
     const int32x4_t half = vhaddq_n_s32(power, 32768);
     int32x4_t estimate = vaddq_n_s32(times16_by(half, -15420), 23130);
     EACH_LANE for (int step = 0; step < 3; step++)
@@ -95,17 +97,15 @@ KERNEL int32x4_t two_over_one_plus_exp_x4(int32x4_t x, int32_t bits) {
 /* Replaces each number by its sigmoid, or with `tanh_bits` of 0 or more by its tanh. */
 KERNEL void series_of_each(int32_t *values, int32_t count, const int32_t tanh_bits) {
 #ifdef MIR_HELIUM
-    for (; count > 0; count -= 4, values += 4) {
-        const mve_pred16_t lanes = vctp32q((uint32_t)count);
-        const int32x4_t x = vldrwq_z_s32(values, lanes), most = vdupq_n_s32(32767);
-        const int32x4_t quotient = two_over_one_plus_exp_x4(vnegq_s32(vabsq_s32(x)), tanh_bits < 0 ? 3 : tanh_bits + 1);
+    for (; count >= 4; count -= 4, values += 4) {
+        const int32x4_t x = vldrwq_s32(values), negative = vnegq_s32(vabsq_s32(x)), most = vdupq_n_s32(32767);
+        const int32x4_t quotient = two_over_one_plus_exp_x4(negative, tanh_bits < 0 ? 3 : tanh_bits + 1);
         const int32x4_t of_size = vminq_s32(tanh_bits < 0 ? vshlq_n_s32(quotient, 1) : vshlq_n_s32(vsubq_n_s32(quotient, 8192), 2), most);
-        const int32x4_t y = vpselq_s32(tanh_bits < 0 ? vsubq_s32(most, of_size) : vnegq_s32(of_size), of_size, vcmpltq_n_s32(x, 0));
-        vstrwq_p_s32(values, vpselq_s32(vdupq_n_s32(tanh_bits < 0 ? 16384 : 0), y, vcmpeqq_n_s32(x, 0)), lanes);
+        const int32x4_t y = where_negative(x, tanh_bits < 0 ? vsubq_s32(most, of_size) : vnegq_s32(of_size), of_size);
+        vstrwq_s32(values, where_negative(negative, y, vdupq_n_s32(tanh_bits < 0 ? 16384 : 0)));
     }
-#else
-    for (int32_t i = 0; i < count; i++) values[i] = tanh_bits < 0 ? series_sigmoid(values[i]) : series_tanh(values[i], tanh_bits);
 #endif
+    for (int32_t i = 0; i < count; i++) values[i] = tanh_bits < 0 ? series_sigmoid(values[i]) : series_tanh(values[i], tanh_bits);
 }
 
 STEP void sigmoid_of_each(int32_t *values, int32_t count) { series_of_each(values, count, -1); }

@@ -131,3 +131,12 @@ def test_the_lstms_series_on_every_int16(tmp_path, core):
     (outputs,) = board.run(tmp_path, core, graph, [{"x": x.astype(np.int32)}]).outputs
     expected = [functions.logistic(x, 3, 16), *(functions.tanh(x, bits, 16) for bits in range(7))]
     np.testing.assert_array_equal(outputs["y"], expected)
+
+
+@pytest.mark.frameworks
+def test_uint8_resizing_rounds_each_product_also_where_they_could_fuse(tmp_path):
+    name = "resize-uint8-halfPixelCenters-Bilinear"
+    graph, feeds = load_case(name, tmp_path)
+    mir.save(graph, tmp_path / "net.c", target="generic")
+    (outputs,) = run_exported_steps(tmp_path, graph, [feeds], ["-O2", "-march=native", "-ffp-contract=fast"])
+    assert list(map(recorded.summary, outputs.values())) == json.loads(recorded.PATH.read_text())[name]
