@@ -10,12 +10,12 @@ import click
 import mir
 from mir.base.errors import MirError, printable
 from mir.cli.edits import Editing, editing_options
-from mir.cli.options import PATH, Feeding, Reading, feeding_options, model_argument, reading_options
+from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options
 from mir.cli.terminal import counted, echo, missing_weights, op_count
+from mir.cli.writing import Writing, writing_options
 from mir.core.types import Array
 from mir.graph.graph import Graph
-from mir.graph.save import description_of, operators_in, writer_for
-from mir.passes.io_layout import with_io_layout
+from mir.graph.save import description_of, operators_in
 
 Stages = Sequence[Sequence[str] | None]
 """The passes of each call to `mir.optimize`; None for the standard ones."""
@@ -23,13 +23,7 @@ Stages = Sequence[Sequence[str] | None]
 
 @click.command("convert")
 @model_argument
-@click.option(
-    "-o",
-    "--output",
-    type=PATH,
-    required=True,
-    help="The file to write: .onnx, .tflite, .circle, .param, .mir or .c.",
-)
+@writing_options
 @click.option("-O", "--optimize", is_flag=True, help="Run the standard passes.")
 @click.option("--passes", metavar="NAME,...", help="Run these passes; with -O, as well as the standard ones.")
 @click.option(
@@ -38,34 +32,18 @@ Stages = Sequence[Sequence[str] | None]
     help="Convert convolutions and pooling to this data format.  [default: NCHW with -O to ONNX]",
 )
 @click.option(
-    "--io-layout",
-    type=click.Choice(["NHWC"], case_sensitive=False),
-    help="Give the images among the inputs and outputs this layout.  [default: the model's own]",
-)
-@click.option(
     "--verify/--no-verify", default=True, help="Run the written file beside MODEL.  [default: verify]"
 )
-@click.option("--opset", type=int, metavar="N", help="The ONNX opset.  [default: the lowest that fits]")
-@click.option(
-    "--target",
-    type=click.Choice(["cortex-m0", "cortex-m4", "cortex-m7", "cortex-m55", "generic"], case_sensitive=False),
-    help="The core that a .c output is for.  [default: any, with the compiler's vectors for floats]",
-)
-@click.option("--self-test", is_flag=True, help="Add a function to a .c output that checks its build.")
 @feeding_options
 @editing_options
 @reading_options
 def command(
     model: Path,
-    output: Path,
+    writing: Writing,
     optimize: bool,
     passes: str | None,
     layout: str | None,
-    io_layout: str | None,
     verify: bool,
-    opset: int | None,
-    target: str | None,
-    self_test: bool,
     feeding: Feeding,
     editing: Editing,
     reading: Reading,
@@ -75,37 +53,29 @@ def command(
     The file is then run beside MODEL, on --input data or on made-up inputs. If an op in it is wrong, the exit
     status is 1, and the old output is left as it was.
     """
-    is_onnx = output.suffix.lower() == ".onnx"
+    output, options = writing.output, writing.writer_options()
+    is_onnx = writing.suffix == ".onnx"
     chosen = [name.strip() for name in passes.split(",")] if passes else []
     if layout is not None:
         chosen.append(f"to_{layout.lower()}")
-    if opset is not None and not is_onnx:
-        raise click.UsageError("--opset is for an .onnx output.")
-    if (target or self_test) and output.suffix.lower() != ".c":
-        raise click.UsageError("--target and --self-test are for a .c output.")
-    writer_for(output)  # A wrong suffix is refused before the long work.
 
-    source = editing.apply(reading.load(model))
-    if io_layout is not None:
-        source = with_io_layout(source, io_layout)
+    source = writing.with_layout(editing.apply(reading.load(model)))
     feeds = feeding.given(source)
     is_channels_last = any(op.attributes.get("data_format") == "NHWC" for op in source.walk())
     if optimize and is_onnx and is_channels_last and not {"to_nchw", "to_nhwc"} & set(chosen):
         chosen.append("to_nchw")  # ONNX has no other
     # The TFLite writer always optimises, once it has put the operators of a TFLite source together again.
-    optimize &= output.suffix.lower() not in (".tflite", ".circle")
+    optimize &= writing.suffix not in (".tflite", ".circle")
     stages = [*([chosen] if chosen else []), *([None] if optimize else [])]
     graph = _optimized(source, stages)
-    if target is not None:
+    if writing.target is not None:
         graph = _in_fixed_point(graph)
-    given = {"opset": opset, "target": target, "self_test": self_test or None}
-    options = {name: value for name, value in given.items() if value is not None}
     if verify:
         verdict = _save_verified(source, stages, graph, output, options, feeds, feeding.seed or 0)
     else:
         mir.save(graph, output, **options)
 
-    if output.suffix.lower() == ".mir" and (missing := missing_weights(graph)):
+    if writing.suffix == ".mir" and (missing := missing_weights(graph)):
         warnings.warn(f"{output} lacks weights, and cannot run: {missing[0]}", stacklevel=1)
     count = op_count(graph) if (written := operators_in(output)) is None else written
     change = f", from {op_count(source):,}" if stages else ""

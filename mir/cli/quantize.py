@@ -12,7 +12,8 @@ from mir.base.errors import MirError
 from mir.cli.edits import Editing, editing_options
 from mir.cli.options import PATH, Reading, json_option, model_argument, preprocessing_options, reading_options
 from mir.cli.terminal import counted, echo, echo_json, heading, table
-from mir.graph.save import writer_for
+from mir.cli.writing import Writing, writing_options
+from mir.graph.save import description_of, writer_for
 from mir.quantizer import Report, quantize_with_report
 from mir.quantizer.job import InterfaceType
 from mir.quantizer.schemes import SCHEMES
@@ -25,11 +26,14 @@ _SHOWN_FLOAT_OPS = 3
 
 @click.command("quantize")
 @model_argument
+@writing_options
 @click.option(
-    "-o", "--output", type=PATH, required=True, help="The file to write: .tflite, .onnx, .param, .mir or .c."
-)
-@click.option(
-    "--scheme", type=click.Choice(list(SCHEMES)), default="int8", show_default=True, help="What to round."
+    "--scheme",
+    type=click.Choice(list(SCHEMES)),
+    default="int8",
+    show_default=True,
+    help="int8, int16: weights and activations, from --data. dynamic: int8, scaled in each run. "
+    "weights8, weights4: weights alone. float16: all that fits.",
 )
 @click.option(
     "--data",
@@ -55,7 +59,7 @@ _SHOWN_FLOAT_OPS = 3
 @reading_options
 def command(
     model: Path,
-    output: Path,
+    writing: Writing,
     scheme: str,
     data: tuple[str, ...],
     strict: bool,
@@ -71,6 +75,7 @@ def command(
 
     A badly damaged result is still written, with a warning.
     """
+    output, options = writing.output, writing.writer_options()
     for path in filter(None, (output, picture)):
         writer_for(path)  # A wrong suffix is refused before the long work.
         if path.exists() and model.exists() and path.samefile(model):
@@ -78,11 +83,11 @@ def command(
                 f"{path} is the float model, which quantizing cannot give back. Choose another name."
             )
     graph = editing.apply(reading.load(model))
-    if output.suffix.lower() == ".c" and (free := ", ".join(graph.input_symbols())):
+    if writing.suffix == ".c" and (free := ", ".join(graph.input_symbols())):
         raise MirError(f"C needs fixed shapes, but these dims are free: {free}. Fix them with --shape.")
     samples = Dataset(graph, data, preprocessing)
     small, report = quantize_with_report(graph, samples, scheme, strict=strict, io=io, keep=keep)
-    mir.save(small, output)
+    mir.save(writing.with_layout(small), output, **options)
     if picture is not None:
         mir.save(small, picture, marks=report.marks(small))
 
@@ -93,6 +98,8 @@ def command(
     else:
         _print(report)
         echo("\nWrote " + " and ".join(str(path) for path in (output, picture) if path is not None))
+        for line in description_of(output):
+            echo(line)
     if report.damage is not None:
         logging.getLogger("mir").warning("%s", report.damage)
 

@@ -4,6 +4,7 @@ import json
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -99,3 +100,26 @@ def test_the_command_reports_and_gives_the_same_file_twice(tmp_path, monkeypatch
     assert report["errors"]["y"] < 0.06 and report["damage"] is None
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
     assert run("-o", "float.mir").exit_code == 2
+
+
+def test_the_command_takes_the_options_of_the_writers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = network(mir.ops.Relu, spread=1)
+    mir.save(graph, "float.mir")
+    samples = np.concatenate([feeds["x"] for feeds in samples_for(graph)])
+    np.save("data.npy", samples)
+
+    def run(arguments):
+        return CliRunner().invoke(main, f"quantize float.mir --data data.npy {arguments}")
+
+    assert run("-o last.onnx --io-layout NHWC --opset 19").exit_code == 0
+    assert onnx.load("last.onnx").opset_import[0].version == 19
+    last = mir.run(mir.load("last.onnx"), {"x": samples[:1].transpose(0, 2, 3, 1)})["y"]
+    expected = mir.run(graph, {"x": samples[:1]})["y"]
+    expected = expected.transpose(0, 2, 3, 1) if expected.ndim == 4 else expected
+    assert np.linalg.norm(last - expected) < 0.1 * np.linalg.norm(expected)
+
+    firmware = run("-o net.c --batch 1 --io int8 --target cortex-m4 --self-test")
+    assert firmware.exit_code == 0 and "arena" in firmware.output
+    assert "net_self_test" in (tmp_path / "net.h").read_text()
+    assert "--target and --self-test are for" in run("-o net.onnx --target cortex-m4").output
