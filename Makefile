@@ -8,7 +8,7 @@
 
 PYTHON ?= python3
 VENVS := .venvs
-BENCHMARKS ?= $(filter-out __init__ engines harness,$(basename $(notdir $(wildcard benchmarks/*.py))))
+BENCHMARKS ?= $(filter-out __init__ engines harness quantize_text,$(basename $(notdir $(wildcard benchmarks/*.py))))
 
 # pip leaves bytecode to the first import, which is quicker, so Python must be free to write it.
 unexport PYTHONDONTWRITEBYTECODE

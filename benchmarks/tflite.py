@@ -147,7 +147,8 @@ def on_devices(source: Path, python: Path, folder: Path) -> list[object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=6)
-    parts = parser.add_subparsers(dest="part", required=True)
+    parts = parser.add_subparsers(dest="part")
+    parser.set_defaults(part="interpreter", models=[])
     parts.add_parser("nodes")
     for name in ("interpreter", "convert", "devices"):
         part = parts.add_parser(name)

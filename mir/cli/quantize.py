@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 
 import click
+import numpy as np
 
 import mir
 from mir.base.errors import MirError
@@ -22,6 +23,7 @@ from mir.runtime.media_files import Preprocessing
 
 _SHOWN_LAYERS = 10
 _SHOWN_FLOAT_OPS = 3
+_SHOWN_OUTPUTS = 6  # A language model also returns two caches for each layer.
 
 
 @click.command("quantize")
@@ -116,10 +118,10 @@ def _print(report: Report) -> None:
     if report.left_float:
         heading("Left in floats")
         for reason, names in report.left_float.items():
-            more = f" and {len(names) - _SHOWN_FLOAT_OPS} more" if len(names) > _SHOWN_FLOAT_OPS else ""
-            echo(
-                f"  {counted(len(names), 'op')}, since {reason}: {', '.join(names[:_SHOWN_FLOAT_OPS])}{more}"
-            )
+            distinct = list(dict.fromkeys(names))
+            hidden = len(distinct) - _SHOWN_FLOAT_OPS
+            shown = ", ".join(distinct[:_SHOWN_FLOAT_OPS]) + (f" and {hidden} more" if hidden > 0 else "")
+            echo(f"  {counted(len(names), 'op')}, since {reason}: {shown}")
     if not report.errors:
         echo("\nThe error was not measured. Give --data for that.")
         return
@@ -127,7 +129,10 @@ def _print(report: Report) -> None:
         heading(f"Relative error, on {counted(report.held_out_samples, 'sample')} that did not calibrate")
     else:
         heading("Relative error, on the samples that calibrated: they were too few to hold any out")
-    table(((name, f"{error:.2%}") for name, error in report.errors.items()), right={1})
+    errors = list(report.errors.items())
+    if len(rest := errors[_SHOWN_OUTPUTS:]) > 1:
+        errors[_SHOWN_OUTPUTS:] = [(f"the worst of {len(rest)} more", np.max([error for _, error in rest]))]
+    table(((name, f"{error:.2%}") for name, error in errors), right={1})
     if report.ranking:
         heading("Layers by their effect on the outputs")
         rows = (

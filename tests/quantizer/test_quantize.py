@@ -102,6 +102,20 @@ def test_the_command_reports_and_gives_the_same_file_twice(tmp_path, monkeypatch
     assert run("-o", "float.mir").exit_code == 2
 
 
+def test_the_command_sums_up_a_long_list_of_outputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = mir.Graph()
+    x = graph.input("x", "float32", (1, 8))
+    for index in range(9):
+        graph.output(graph.add(mir.ops.Add(x, graph.constant([index + 1], "float32"))), f"y{index}")
+    mir.save(graph, "float.mir")
+    np.save("data.npy", np.random.default_rng(0).random((8, 8), np.float32))
+    command = "quantize float.mir --data data.npy -o small.mir"
+    errors = json.loads(CliRunner().invoke(main, f"{command} --json").stdout)["errors"]
+    worst = max(errors[name] for name in ("y6", "y7", "y8"))
+    assert f"the worst of 3 more {worst:.2%}" in " ".join(CliRunner().invoke(main, command).stdout.split())
+
+
 def test_the_command_takes_the_options_of_the_writers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = network(mir.ops.Relu, spread=1)
