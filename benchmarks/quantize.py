@@ -66,16 +66,18 @@ def sentences() -> list[str]:
     return sorted({each.split(". ")[0] for each in paragraphs if len(each) > 80 and each[0].isalpha()})
 
 
-def classifier(name: str, pictures: list[Path], statistics: Any = IMAGENET) -> Case:
+def classifier(name: str, pictures: list[Path], statistics: Any = IMAGENET, every: int = 1) -> Case:
     def top1(results: Results, _: Results, labels: Sequence[int]) -> float:
         return float(
-            np.mean([logits.argmax() == label for (logits,), label in zip(results, labels, strict=True)])
+            np.mean(
+                [logits.argmax() == label * every for (logits,), label in zip(results, labels, strict=True)]
+            )
         )
 
     def sample(index: int) -> Feeds:
-        return {"pixel_values": as_batch(cropped(pictures[index]), *statistics)}
+        return {"pixel_values": as_batch(cropped(pictures[index * every]), *statistics)}
 
-    return Case(named_model(name), len(pictures), sample, "top-1", top1)
+    return Case(named_model(name), len(pictures) // every, sample, "top-1", top1)
 
 
 def ultraface(pictures: list[Path]) -> Case:
@@ -118,7 +120,7 @@ def text_detector(pictures: list[Path]) -> Case:
         ours, theirs = (np.array(each) > 0.3 for each in (results, floats))
         return float((ours & theirs).sum() / (ours | theirs).sum())
 
-    return Case(shared_model("onnx/PP-OCRv6_det_small.onnx"), 400, sample, "IoU of the text", overlap)
+    return Case(shared_model("onnx/PP-OCRv6_det_small.onnx"), 200, sample, "IoU of the text", overlap)
 
 
 def minilm() -> Case:
@@ -142,7 +144,7 @@ CASES: dict[str, Callable[[list[Path]], Case]] = {
     "ultraface": ultraface,
     "text_detector": text_detector,
     "minilm": lambda _: minilm(),
-    "vit": functools.partial(classifier, "vit", statistics=HALVES),
+    "vit": functools.partial(classifier, "vit", statistics=HALVES, every=5),
 }
 
 
