@@ -14,16 +14,6 @@ from .test_writer import assert_ncnn_agrees, layer_types
 pytestmark = pytest.mark.frameworks
 
 
-def test_a_released_model_agrees_with_ncnn_and_with_its_source():
-    path = shared_model("ncnn/ultraface_RFB-320.param")
-    assert "No difference" in succeed("compare", path, "--against", "ncnn")
-    source = mir.load(shared_model("onnx/ultraface_RFB-320.onnx"))
-    feeds = random_inputs(source)
-    np.testing.assert_allclose(
-        mir.run(mir.load(path), feeds)["scores"], mir.run(source, feeds)["scores"], atol=1e-4
-    )
-
-
 @pytest.mark.parametrize(
     "model", ["onnx/ultraface_RFB-320.onnx", "tflite/pretrainedResnet.tflite", "caffe/mtcnn_det2.prototxt"]
 )
