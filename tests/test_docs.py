@@ -49,8 +49,33 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, f"the line numbers are those of {page}:\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_to_files_resolve(page):
+def anchors_of(text):
+    """As GitHub names a page's headings."""
+    headings = re.findall(r"^#+ (.*)", CODE_BLOCK.sub("", text), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """Each link into the project, as a path and an anchor."""
     prose = re.sub(r"`[^`\n]*`", "", CODE_BLOCK.sub("", read(page)))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
-    assert [target for target in targets if not ((PROJECT / page).parent / target).exists()] == []
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!\w+:)([^)#"]*)#?([^)"]*)', prose):
+        yield ((PROJECT / page).parent / file if file else PROJECT / page).resolve(), anchor
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_links_resolve(page):
+    broken = [
+        f"{path.name}#{anchor}"
+        for path, anchor in links_of(page)
+        if not path.exists() or (anchor and anchor not in anchors_of(read(path)))
+    ]
+    assert broken == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {path for path, _ in links_of("README.md")}
+    assert [page for page in PAGES[1:] if (PROJECT / page).resolve() not in linked] == []
+
+
+def test_no_page_holds_a_merge_conflict():
+    assert [page for page in [*PAGES, "CHANGELOG.md"] if re.search(r"(?m)^[<>]{7} ", read(page))] == []

@@ -12,6 +12,7 @@ import click
 import mir
 import mir.backends.onnx
 import mir.dot
+import mir.quantizer
 from mir.base import registry
 from mir.cli import main
 from mir.core.operation import REQUIRED, Origin, declared_attributes
@@ -42,11 +43,11 @@ MEMBERS = {
     Origin: "op_type name scope",
     Constraint: "condition op",
     Executor: "__call__ run stream",
-    Stream: "__call__ reset state",
+    Stream: "__call__ reset state profile",
     State: "name initial read update",
     mir.dot.DotDumper: "dump",
     Comparison: "agrees first tensors to_json save_picture",
-    TensorComparison: "name reference_name op agrees absolute_error relative_error cosine",
+    TensorComparison: "name reference_name op agrees absolute_error relative_error rms_error cosine module",
     Diff: "changes to_json save_picture",
     Change: "kind before after details",
     Reduction: "graph inputs expected save",
@@ -64,7 +65,7 @@ def facts_of(name, thing):
 
 
 def surface():
-    for module in (mir, mir.edit, mir.rewrite, mir.backends.onnx):
+    for module in (mir, mir.edit, mir.quantizer, mir.rewrite, mir.backends.onnx):
         for name in module.__all__:
             yield from facts_of(f"{module.__name__}.{name}", getattr(module, name))
     for owner, names in MEMBERS.items():
@@ -85,7 +86,7 @@ def surface():
                     "" if attribute.default is REQUIRED or name == "Foreign" else f"={attribute.default!r}"
                 )
                 yield f"ops.{name} keyword {attribute.name}{default}"
-    for suffix in (".mir", ".onnx", ".svg", ".c"):
+    for suffix in (".mir", ".onnx", ".tflite", ".svg", ".c"):
         options = list(facts_of(f"save{suffix}", registry.find("writers", suffix)))
         yield from (fact for fact in options if " keyword " in fact and "marks" not in fact)
     context = click.Context(main)

@@ -27,9 +27,10 @@ def test_commands_have_the_options_that_the_examples_use(page):
             main.get_command(click.Context(main), name).make_context(name, arguments)
 
 
-def test_the_walk_through_a_fault_prints_what_it_shows():
+@pytest.mark.parametrize("page", ["docs/converting.md", "docs/debugging.md"])
+def test_sessions_print_what_they_show(page):
     exec(blocks("docs/debugging.md", "python")[0]["code"], {})  # It plants the fault.
-    sessions = blocks("docs/debugging.md", "console")
+    sessions = blocks(page, "console")
     assert sessions
     for session in sessions:
         command, *shown = session["code"].splitlines()
