@@ -164,12 +164,18 @@ KERNEL vi v_widen_bytes(const int8_t *from) {
 #endif
 }
 
+/* As one statement: a compiler would form all of a tile's products before it summed any, and spill them.
+ * An emulator of the intrinsics defines its own. */
+#ifndef X86_MULTIPLY_ADD
+#define X86_MULTIPLY_ADD(sums, products, a, b) \
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b))
+#endif
+
 /* Each lane of `sums` gains the dot product of two int16 of `a` with two of `b`. */
 KERNEL vi v_dot_int16(vi sums, vi a, vi b) {
 #if LANES == 8 || (LANES == 16 && defined(__AVX512BW__))
-    /* As one statement: a compiler would form all of a tile's products before it summed any, and spill them. */
     vi products;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
+    X86_MULTIPLY_ADD(sums, products, a, b);
     return sums;
 #else
     return sums + TOP_AT(a, 16, 16) * TOP_AT(b, 16, 16) + TOP_AT(a, 0, 16) * TOP_AT(b, 0, 16);

@@ -22,6 +22,7 @@
 /* No register holds such a vector, so the hints about registers go. */
 #define __asm__(...) ((void)0)
 #define volatile(...) ("")
+#define X86_MULTIPLY_ADD(sums, products, a, b) (products = X86(madd_epi16, M(a), M(b)), sums += products)
 
 #undef _mm512_madd_epi16 /* SIMDe 0.7 gives this alias the wrong parameters */
 #define _mm512_madd_epi16 simde_mm512_madd_epi16

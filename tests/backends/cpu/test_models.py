@@ -84,7 +84,8 @@ def test_a_qdq_model_exports_like_the_tflite_model_that_it_came_from(tmp_path):
     macros = []
     for graph in (source, mir.load(tmp_path / "qdq.onnx")):
         mir.save(graph, tmp_path / "net.c")
-        macros.append(re.findall("#define .*", (tmp_path / "net.h").read_text()))
+        # Flash and stack follow the code, which rescales in floats for ONNX's rounding.
+        macros.append(re.findall("#define (?!NET_FLASH|NET_STACK).*", (tmp_path / "net.h").read_text()))
     assert macros[0] == macros[1] and any("OUTPUT0_SCALE" in line for line in macros[1])
     feeds = {
         "input_1": np.random.default_rng(0).normal(83, 9, (1, 49, 10, 1)).clip(-128, 127).astype(np.int8)

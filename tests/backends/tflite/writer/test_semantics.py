@@ -31,7 +31,7 @@ def assert_like_torch(build, name, folder, *weights, channels=4, **options):
 
 
 @pytest.mark.parametrize(
-    ("stride", "pad", "ceil", "variant"), itertools.product([1, 2], [0, 1], [False, True], range(4))
+    ("stride", "pad", "ceil", "variant"), list(itertools.product([1, 2], [0, 1], [False, True], range(4)))
 )
 def test_pools(stride, pad, ceil, variant, tmp_path):
     op_class, name, ours, theirs = [
