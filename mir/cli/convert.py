@@ -8,11 +8,11 @@ from typing import Any
 import click
 
 import mir
-from mir.base.errors import MirError, printable
+from mir.base.errors import MirError
 from mir.cli.edits import Editing, editing_options
 from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options
 from mir.cli.terminal import counted, echo, missing_weights, op_count
-from mir.cli.writing import Writing, writing_options
+from mir.cli.writing import Writing, refuse_file, verify_option, writing_options
 from mir.core.types import Array
 from mir.graph.graph import Graph
 from mir.graph.save import description_of, operators_in
@@ -31,9 +31,7 @@ Stages = Sequence[Sequence[str] | None]
     type=click.Choice(["NCHW", "NHWC"], case_sensitive=False),
     help="Convert convolutions and pooling to this data format.  [default: NCHW with -O to ONNX]",
 )
-@click.option(
-    "--verify/--no-verify", default=True, help="Run the written file beside MODEL.  [default: verify]"
-)
+@verify_option
 @feeding_options
 @editing_options
 @reading_options
@@ -117,14 +115,9 @@ def _save_verified(
     try:
         verdict = save_verified(reference, graph, output, options, feeds=feeds, seed=seed)
     except WrongFileError as error:
-        report = [
-            f"error: {output} was not written, since it does not compute what the source does.",
-            str(error).removeprefix(f"{output}: "),
-        ]
-        if stages:
-            report.append(_blame_passes(source, reference, stages, graph, feeds, seed))
-        click.echo("\n".join(map(printable, "\n".join(report).split("\n"))), err=True)
-        raise SystemExit(1) from None
+        refuse_file(
+            output, error, *([_blame_passes(source, reference, stages, graph, feeds, seed)] if stages else [])
+        )
     return (
         verdict.replace("verified", "verified, except for dequantize,", 1)
         if is_dequantized and verdict.startswith("verified")

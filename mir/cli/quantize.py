@@ -13,7 +13,9 @@ from mir.base.errors import MirError
 from mir.cli.edits import Editing, editing_options
 from mir.cli.options import PATH, Reading, json_option, model_argument, preprocessing_options, reading_options
 from mir.cli.terminal import counted, echo, echo_json, heading, table
-from mir.cli.writing import Writing, writing_options
+from mir.cli.writing import Writing, refuse_file, verify_option, writing_options
+from mir.debug.verify.by_op import WrongFileError
+from mir.debug.verify.save import save_verified
 from mir.graph.save import description_of, writer_for
 from mir.quantizer import Report, quantize_with_report
 from mir.quantizer.job import InterfaceType
@@ -55,6 +57,7 @@ _SHOWN_OUTPUTS = 6  # A language model also returns two caches for each layer.
     "--keep", multiple=True, metavar="NAME", help="Leave this op or scope in floats. Repeat it for more."
 )
 @click.option("--picture", type=PATH, help="Also draw each layer's effect: .svg, .png, .pdf, .dot or .html.")
+@verify_option
 @json_option
 @preprocessing_options
 @editing_options
@@ -68,6 +71,7 @@ def command(
     io: InterfaceType,
     keep: tuple[str, ...],
     picture: Path | None,
+    verify: bool,
     as_json: bool,
     preprocessing: Preprocessing,
     editing: Editing,
@@ -89,17 +93,26 @@ def command(
         raise MirError(f"C needs fixed shapes, but these dims are free: {free}. Fix them with --shape.")
     samples = Dataset(graph, data, preprocessing)
     small, report = quantize_with_report(graph, samples, scheme, strict=strict, io=io, keep=keep)
-    mir.save(writing.with_layout(small), output, **options)
+    written, verdict = writing.with_layout(small), None
+    if verify:
+        try:
+            verdict = save_verified(written, written, output, options, feeds={})
+        except WrongFileError as error:
+            refuse_file(output, error)
+    else:
+        mir.save(written, output, **options)
     if picture is not None:
         mir.save(small, picture, marks=report.marks(small))
 
     if as_json:
         errors = {name: error if math.isfinite(error) else None for name, error in report.errors.items()}
-        file = {"output": str(output), "file_bytes": output.stat().st_size}
+        file = {"output": str(output), "file_bytes": output.stat().st_size, "check": verdict}
         echo_json(file | dataclasses.asdict(report) | {"errors": errors, "damage": report.damage})
     else:
         _print(report)
         echo("\nWrote " + " and ".join(str(path) for path in (output, picture) if path is not None))
+        if verdict is not None:
+            echo(f"Against the quantized graph, the file is {verdict}")
         for line in description_of(output):
             echo(line)
     if report.damage is not None:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from mir.base.errors import MirError, printable
 from mir.cli.options import PATH, bundle_options
 from mir.graph.graph import Graph
 from mir.graph.save import writer_for
@@ -70,3 +71,16 @@ writing_options = bundle_options(
     ),
     click.option("--self-test", is_flag=True, help="Add a function to a .c output that checks its build."),
 )
+verify_option = click.option(
+    "--verify/--no-verify", default=True, help="Run the written file to check it.  [default: verify]"
+)
+
+
+def refuse_file(output: Path, fault: MirError, *notes: str) -> NoReturn:
+    """End a command whose file failed its check."""
+    lines = [
+        f"error: {output} was not written, since it does not compute what the source does.",
+        *"\n".join([str(fault).removeprefix(f"{output}: "), *notes]).split("\n"),
+    ]
+    click.echo("\n".join(map(printable, lines)), err=True)
+    raise SystemExit(1) from None

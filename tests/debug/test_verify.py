@@ -64,6 +64,16 @@ def test_a_wrong_op_is_named_though_the_softmax_hides_it(tmp_path, break_writers
     assert "AvgPool2D 'pool2'" in rejected(MODEL, tmp_path / f"out{suffix}", *DIGIT)
 
 
+def test_quantize_checks_its_file_too(tmp_path, break_writers):
+    command = "quantize", MODEL, "--scheme", "weights8", "-o", tmp_path / "out.onnx"
+    assert "the file is verified" in succeed(*command)
+    before = (tmp_path / "out.onnx").read_bytes()
+    break_writers(counting_padding)
+    result = invoke(*command)
+    assert result.exit_code == 1 and "AvgPool2D 'pool2'" in result.stderr
+    assert (tmp_path / "out.onnx").read_bytes() == before
+
+
 def test_the_check_can_be_skipped(tmp_path, break_writers):
     break_writers(counting_padding)
     assert "verified" not in succeed("convert", MODEL, "-o", tmp_path / "out.onnx", "--no-verify")
