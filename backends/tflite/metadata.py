@@ -19,11 +19,13 @@ from .schema import BUFFER_LOCATION
 _BINARY, _FILE = "tflite.base64:", "tflite.file.base64:"
 """The start of the key of a binary entry, and of a file such as a list of labels."""
 _SIGNATURE = "tflite.signature"
+_DIM_NAMES = "mir.input_dim_names"
 OTHER_SIGNATURES = "tflite.other_signatures"
 DEFAULT_SIGNATURE = "serving_default"
 # These count the tensors, operators or bytes of one file, and would be wrong in any other.
 _OF_ONE_FILE = (
     BUFFER_LOCATION,
+    _DIM_NAMES,
     "COMPRESSION_METADATA",
     "debug_metadata",
     "model_control_dependencies",
@@ -99,6 +101,19 @@ def signature_of(metadata: Mapping[str, str]) -> tuple[str, dict[str, str]]:
         }
     except (ValueError, AttributeError):
         raise MirError(f"the metadata '{_SIGNATURE}' is damaged. Delete it from graph.metadata.") from None
+
+
+def dim_names_entry(graph: Graph) -> dict[str, bytes]:
+    """A shape signature cannot say that two free dims are equal, so where some are, this entry names them."""
+    names = {x.name: [getattr(dim, "name", None) for dim in x.shape or ()] for x in graph.inputs}
+    given = [name for each in names.values() for name in each if name is not None]
+    return {_DIM_NAMES: json.dumps(names).encode()} if len(set(given)) < len(given) else {}
+
+
+def dim_names(model: Model, input_name: str) -> dict[int, str]:
+    """Those of an input of the first subgraph, by axis."""
+    names = json.loads(model.metadata().get(_DIM_NAMES, "{}")).get(input_name, ())
+    return {axis: name for axis, name in enumerate(names) if isinstance(name, str)}
 
 
 def entries_of(metadata: Mapping[str, str]) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from mir.importing.attributes import UnsupportedError
 
 from .file import Model, damaged, numbers, text
 from .importer import ModelContext, SubgraphImporter
-from .metadata import OTHER_SIGNATURES, OtherSignatures, metadata_of
+from .metadata import OTHER_SIGNATURES, OtherSignatures, dim_names, metadata_of
 from .ops import RULES
 from .tensors import dims_of, dtype_of, quantization_of
 
@@ -39,7 +39,9 @@ def _read_signature(model: Model, key: str | None, options: ReadOptions) -> Grap
     graph = Graph(text(model.subgraph(index).name))
     importer = SubgraphImporter(ModelContext(model, is_resized=options.has_shapes), index, Builder(graph), {})
     inputs = [
-        _add_input(importer, tensor, position, options)
+        _add_input(
+            importer, tensor, position, {} if index else dim_names(model, importer.names[tensor]), options
+        )
         for position, tensor in enumerate(numbers(importer.subgraph.inputs))
     ]
     for output in importer.run(inputs):
@@ -57,7 +59,9 @@ def supported_ops() -> list[str]:
     return sorted(op_type.removeprefix("custom:") for op_type in RULES)
 
 
-def _add_input(importer: SubgraphImporter, index: int, position: int, options: ReadOptions) -> Value:
+def _add_input(
+    importer: SubgraphImporter, index: int, position: int, symbols: dict[int, str], options: ReadOptions
+) -> Value:
     tensor, name = importer.tensor(index), importer.names[index]
     try:
         dtype = dtype_of(tensor)
@@ -65,13 +69,16 @@ def _add_input(importer: SubgraphImporter, index: int, position: int, options: R
     except UnsupportedError as error:
         raise MirError(f"the input {error}. Convert the model with another type of input.") from None
     dims = dims_of(tensor)
-    declared = [_symbol(position, axis, len(dims)) if dim is None else dim for axis, dim in enumerate(dims)]
+    declared = [
+        symbols.get(axis) or _symbol(position, axis, len(dims)) if dim is None else dim
+        for axis, dim in enumerate(dims)
+    ]
     # Old files have no `has_rank`, so an input without a shape is a scalar until it is given one.
     shape = options.input_shape(name, declared if declared or tensor.hasRank else None) or ()
     return importer.builder.graph.input(name, dtype, shape, quantization=quantization)
 
 
 def _symbol(position: int, axis: int, rank: int) -> str:
-    """Nothing in the file says that two dynamic dims are equal, so each has a name of its own."""
+    """Nothing in a shape signature says that two dynamic dims are equal, so each has a name of its own."""
     stem = "NHWC"[axis] if rank == 4 or axis == 0 else f"D{axis}"
     return f"{stem}_{position}" if position else stem

@@ -74,6 +74,17 @@ def test_quantize_checks_its_file_too(tmp_path, break_writers):
     assert (tmp_path / "out.onnx").read_bytes() == before
 
 
+def test_hybrid_layers_that_a_file_computes_in_floats_are_no_fault(tmp_path):
+    """One outlier leaves the other elements of a row a single step, so rounding them changes the result."""
+    g, rng = mir.Graph(), np.random.default_rng(0)
+    x = g.add(ops.Mul(g.input("x", "float32", (4, 64)), g.constant([1000] + [1] * 63, "float32")))
+    weight = rng.standard_normal((64, 64), np.float32) * np.float32([0] + [1] * 63)
+    g.output(g.add(ops.FullyConnected(x, g.constant(weight))), "y")
+    mir.save(g, tmp_path / "m.mir")
+    report = succeed("quantize", tmp_path / "m.mir", "--scheme", "dynamic", "-o", tmp_path / "m.onnx")
+    assert "verified, without the activations' rounding" in report
+
+
 def test_the_check_can_be_skipped(tmp_path, break_writers):
     break_writers(counting_padding)
     assert "verified" not in succeed("convert", MODEL, "-o", tmp_path / "out.onnx", "--no-verify")

@@ -22,10 +22,12 @@ def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
     target, signatures = Target(is_circle=path.suffix.lower() == ".circle"), []
     for each in (graph, *metadata.other_signatures(graph.metadata)):
         each = each if io_layout is None else with_io_layout(each, io_layout)
+        if not signatures:
+            dim_names = metadata.dim_names_entry(each)
         key, aliases = metadata.signature_of(each.metadata)
         signatures.append(Signature(key, to_subgraph(each, target), aliases, _example_sizes(each)))
     identifier = schema.CIRCLE if target.is_circle else schema.TFLITE
-    write_model(path, identifier, signatures, metadata.entries_of(graph.metadata))
+    write_model(path, identifier, signatures, metadata.entries_of(graph.metadata) | dim_names)
     metadata.append_files(graph.metadata, path)
 
 

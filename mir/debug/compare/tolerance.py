@@ -239,7 +239,7 @@ def is_full_precision(graph: Graph) -> bool:
     return all(_arithmetic_of(result) == _FLOAT32 for op in graph.operations for result in op.outputs)
 
 
-def _is_hybrid(op: Operation) -> bool:
+def is_hybrid(op: Operation) -> bool:
     """Whether it rounds a float operand to int8 in each run, to multiply it by int8 weights."""
     is_mixed = op.sums_products and op.output.quantization is None and any(x.quantization for x in op.inputs)
     return is_mixed and not op.computes_in_floats
@@ -255,9 +255,9 @@ def _arithmetic_of(value: Value) -> _Arithmetic:
     op, is_quantized = value.producer, value.quantization is not None
     if isinstance(op, ops.Constant):
         return _Arithmetic(frozenset(), _narrow(value), _Integers.WEIGHTS if is_quantized else _Integers.NONE)
-    is_hybrid = op is not None and _is_hybrid(op)
+    rounds = op is not None and is_hybrid(op)
     computes = op is not None and not (op.ignores_quantization or op.moves_elements)
-    if is_hybrid:
+    if rounds:
         integers = _Integers.HYBRID
     elif is_quantized and computes and op is not None and not op.computes_in_floats:
         integers = _Integers.FIXED_POINT
@@ -265,9 +265,7 @@ def _arithmetic_of(value: Value) -> _Arithmetic:
         integers = _Integers.ROUNDED_FLOATS
     else:
         integers = _Integers.WEIGHTS if isinstance(op, ops.Dequantize) else _Integers.NONE
-    total = _Arithmetic(
-        _narrow(value), frozenset(), integers, is_hybrid or isinstance(op, ops.DynamicQuantize)
-    )
+    total = _Arithmetic(_narrow(value), frozenset(), integers, rounds or isinstance(op, ops.DynamicQuantize))
     for body in op.subgraphs.values() if op else ():
         for inner in body.operations:
             for result in inner.outputs:

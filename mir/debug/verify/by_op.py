@@ -41,10 +41,11 @@ class Measurement:
     outputs: list[Pair] = field(default_factory=list)
     runs: int = 0
     has_state: bool = False
+    caveat: str = ""
 
     def summary(self, *, is_made_up: bool) -> str:
         kind, noun = "made-up" if is_made_up else "given", "step" if self.has_state else "input"
-        start = f"verified on {self.runs} {kind} {noun}{'s' * (self.runs != 1)}"
+        start = f"verified{self.caveat} on {self.runs} {kind} {noun}{'s' * (self.runs != 1)}"
         worst = max(self.outputs, key=lambda pair: pair.distance.relative, default=None)
         if worst is None or worst.distance.absolute == 0:
             return f"{start}: the outputs are equal, with an error of 0"

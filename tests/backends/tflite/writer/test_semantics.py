@@ -210,3 +210,11 @@ def test_suppression_with_flat_boxes_and_equal_scores(threshold, tmp_path):
     feeds = {"boxes": rng.integers(0, 5, (2, 40, 4)).astype(np.float32)}
     feeds["scores"] = rng.integers(0, 6, (2, 3, 40)).astype(np.float32) / 5
     Written(mir.load(model), tmp_path).assert_gives(feeds, run_onnxruntime(model, feeds).values(), 0)
+
+
+def test_free_dims_that_are_equal_stay_so_when_read_back(tmp_path):
+    g = mir.parse("graph g(%a: float32[B, T], %b: float32[B, T]) { %y = Add(%a, %b); return %y }")
+    mir.save(g, tmp_path / "m.tflite")
+    read_back = mir.load(tmp_path / "m.tflite")
+    assert [str(each.shape) for each in read_back.inputs + read_back.outputs] == ["(B, T)"] * 3
+    assert not read_back.metadata
