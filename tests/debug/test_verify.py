@@ -13,7 +13,7 @@ from mir.passes import pipeline
 from mir.rewrite import rule
 from tests.cli.support import invoke, refuse, succeed
 from tests.debug.faults import changed, first, running_sum, with_weight, without_state
-from tests.support.models import shared_model
+from tests.support.models import named_model, shared_model
 
 KEYWORDS = "tflite/kws_ref_model.tflite"
 DIGIT = "--shape", "image=1,1,8,8"
@@ -211,3 +211,10 @@ def test_outputs_that_are_all_nan_verify_nothing(tmp_path):
 )
 def test_real_models_raise_no_alarm(tmp_path, model, options):
     assert "; verified" in succeed("convert", shared_model(model), "-o", tmp_path / "out.onnx", *options)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("command", [["convert"], ["quantize", "--scheme", "dynamic"]])
+def test_a_transformer_with_free_dims_and_outliers_raises_no_alarm_as_tflite(tmp_path, command):
+    report = succeed(*command, named_model("minilm"), "-o", tmp_path / "m.tflite")
+    assert "verified on 2 made-up inputs" in report

@@ -103,6 +103,7 @@ class Matcher:
             return [rearranged]
 
         guesses = self._guesses(value, array, anchors)
+        guesses = [pair for pair in guesses if not self._is_step_toward(pair)]
         if agreeing := _closest(pair for pair in guesses if pair.agrees):
             self._trust_in_names -= named is not None
             return [agreeing]
@@ -115,6 +116,17 @@ class Matcher:
         # A tensor that is nearly equal outweighs one kind of evidence.
         strong = [p for p in plausible if p.distance.rms < _NEARLY_EQUAL_RMS or p.evidence == _BOTH]
         return sorted(strong or plausible, key=likelihood)
+
+    def _is_step_toward(self, pair: Pair) -> bool:
+        """Whether a tensor only resembles the reference's, whose namesake in the subject is still to come.
+
+        Beside an outlier, a norm before its bias is within a quantized model's tolerance of the norm itself.
+        """
+        name = pair.reference.name
+        if not (pair.agrees and pair.tolerance.is_lossy and self._trust_in_names > 0):
+            return False
+        has_namesake = pair.reference.is_named and self._subject.has_name(name)
+        return has_namesake and self._subject.value(name) not in self.candidates
 
     def _same_draw(self, value: Value, array: Array) -> Pair | None:
         """Random tensors depend on nothing, so they pair up in order."""
