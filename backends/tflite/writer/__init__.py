@@ -20,14 +20,14 @@ from .serialize import Signature, write_model
 def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
     """`io_layout="NHWC"` lets the images among the inputs and outputs have their channels last."""
     target, signatures = Target(is_circle=path.suffix.lower() == ".circle"), []
-    for each in (graph, *metadata.other_signatures(graph.metadata)):
-        each = each if io_layout is None else with_io_layout(each, io_layout)
-        if not signatures:
-            dim_names = metadata.dim_names_entry(each)
+    graphs = [graph, *metadata.other_signatures(graph.metadata)]
+    graphs = graphs if io_layout is None else [with_io_layout(each, io_layout) for each in graphs]
+    for each in graphs:
         key, aliases = metadata.signature_of(each.metadata)
         signatures.append(Signature(key, to_subgraph(each, target), aliases, _example_sizes(each)))
     identifier = schema.CIRCLE if target.is_circle else schema.TFLITE
-    write_model(path, identifier, signatures, metadata.entries_of(graph.metadata) | dim_names)
+    entries = metadata.entries_of(graph.metadata) | metadata.dim_names_entry(graphs[0])
+    write_model(path, identifier, signatures, entries)
     metadata.append_files(graph.metadata, path)
 
 
