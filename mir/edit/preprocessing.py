@@ -15,6 +15,7 @@ from mir.graph.builder import Builder
 from mir.graph.copying import with_interface
 from mir.graph.graph import Graph, expect_graph
 from mir.graph.quantized import quantized
+from mir.runtime.media_files import pixel_unit
 
 _CHANNEL_COUNTS = (1, 3, 4)
 
@@ -43,8 +44,9 @@ def bake_preprocessing(
     if bgr and channels != 3:
         raise MirError(f"input '{old.name}' has {channels} channels, so it has no BGR order.")
     offset, divisor = _by_channel("mean", mean, channels), _by_channel("std", std, channels)
-    if uint8 and max(np.abs(offset).max(), divisor.max()) <= 1:
-        offset, divisor = 255 * offset, 255 * divisor
+    if uint8:
+        unit = pixel_unit(offset, divisor)
+        offset, divisor = unit * offset, unit * divisor
     if not divisor.all():
         raise MirError("std must not be 0.")
 
@@ -56,7 +58,7 @@ def bake_preprocessing(
 
     b = Builder(graph, before=next(iter(graph.operations), None))
     x = b.cast(b.transpose(new, (0, 3, 1, 2)) if is_transposed else new, dtype)
-    layers = _first_layers(old, axis)
+    layers = _first_layers(old)
     if layers and bgr:
         offset, divisor = offset[::-1], divisor[::-1]
     elif bgr:
@@ -114,7 +116,7 @@ def _by_channel(name: str, given: Sequence[float] | float, channels: int) -> Arr
     return np.broadcast_to(numbers, channels)
 
 
-def _first_layers(x: Value, axis: int) -> list[ops.Conv]:
+def _first_layers(x: Value) -> list[ops.Conv]:
     """The ops that read x, if all are float convolutions whose weights can take the preprocessing."""
     layers = [
         op

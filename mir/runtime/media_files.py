@@ -47,8 +47,13 @@ class Preprocessing:
         for option, numbers in (("--mean", mean), ("--std", std)):
             if numbers.size not in (1, channels):
                 raise MirError(f"{option} has {numbers.size} numbers, but the input has {channels} channels.")
-        white = 1 if max(np.abs(mean).max(), std.max()) > 1 else 255
+        white = pixel_unit(mean, std)
         return np.asarray((pixels.astype(np.float32) / white - mean.reshape(shape)) / std.reshape(shape))
+
+
+def pixel_unit(mean: Array, std: Array) -> int:
+    """The pixel value that is 1 to this mean and deviation: 255, unless one of them exceeds 1."""
+    return 1 if max(np.abs(mean).max(), std.max()) > 1 else 255
 
 
 def read_image(path: Path, value: Value, preprocessing: Preprocessing) -> tuple[Array, int | None]:

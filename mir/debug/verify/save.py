@@ -71,5 +71,7 @@ def _verify(
 
 def _rounds_only_inside_layers(graph: Graph) -> bool:
     """Whether it has hybrid layers, and no other quantized tensors than weights."""
+    if not any(map(is_hybrid, graph.walk())):
+        return False
     computed = [y for op in graph.walk() if op.inputs and not op.moves_elements for y in op.outputs]
-    return any(map(is_hybrid, graph.walk())) and not any(x.quantization for x in (*graph.inputs, *computed))
+    return not any(x.quantization for x in (*graph.inputs, *computed))
