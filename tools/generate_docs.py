@@ -4,7 +4,7 @@ import importlib
 import inspect
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mir import Operation, ops
@@ -32,40 +32,58 @@ def operations_page() -> str:
     lines = [
         "# Operations",
         "",
-        f"{NOTICE} A class also has the operands and attributes of its bases; those in italics",
-        "are families, which cannot be added to a graph. `?` marks an optional operand, and `*` any number.",
-        "Each attribute is described in its class, in `mir/ops/`.",
+        f"{NOTICE} `help(mir.ops.Resize)` gives an op's whole definition,",
+        "and its class in `mir/ops/` describes each attribute.",
+        "",
+        "Operands are positional: `?` marks an optional one, and `*` any number. Attributes are keywords:",
+        "`axis=` is required, and `...` stands for those of the base class, which follows in brackets.",
+        "A bare name takes what its base takes. Classes in italics are abstract: visitors and patterns can",
+        "name them, but a graph cannot hold them.",
     ]
     for module in sorted(families, key=lambda module: module.__name__):
         title = module.__name__.rpartition(".")[2].capitalize()
-        lines += ["", f"## {title}", "", inspect.getdoc(module), ""]
-        lines += ["| class | base | operands | attributes | meaning |", "|---|---|---|---|---|"]
         in_source_order = [each for each in vars(module).values() if any(each is c for c in families[module])]
-        lines += map(_row, in_source_order)
+        lines += ["", f"## {title}", "", _summary(module), "", *_entries(in_source_order)]
     return "\n".join(lines) + "\n"
 
 
-def _row(op_class: type[Operation]) -> str:
+def _entries(classes: list[type[Operation]]) -> Iterator[str]:
+    """A list item for each class. Siblings that add no operand or attribute to their base share one."""
+    groups = defaultdict(list)
+    for each in classes:
+        is_plain = not each.is_abstract and not _parameters(each) and each.__bases__ != (Operation,)
+        groups[each.__bases__ if is_plain else each].append(each)
+    for group in groups.values():
+        first = group[0]
+        names = ", ".join(f"`{each.__name__}{_parameters(each)}`" for each in group)
+        bases = ", ".join(base.__name__ for base in first.__bases__ if base is not Operation)
+        entry = (f"*{names}*" if first.is_abstract else names) + (f" ({bases})" if bases else "")
+        yield f"- {entry}: {_summary(first)}" if len(group) == 1 else f"- {entry}"
+
+
+def _parameters(op_class: type[Operation]) -> str:
+    """All its operands and its own attributes, in brackets; "" if it adds neither to its base."""
+    attributes = declared_attributes(op_class)
+    own = [name for name in attributes if name in inspect.get_annotations(op_class)]
+    if not own and not any(slot.name in vars(op_class) for slot in op_class.slots):
+        return ""
     marks = {OptionalOperand: "?", Operands: "*"}
-    own = vars(op_class)
-    operands = [slot.name + marks.get(type(slot), "") for slot in op_class.slots if slot.name in own]
-    attributes = [
-        name if attribute.default is REQUIRED else f"{name}={_default(attribute.default)}"
-        for name, attribute in declared_attributes(op_class).items()
-        if name in inspect.get_annotations(op_class)
-    ]
-    meaning = "" if op_class.__doc__ == op_class.__mro__[1].__doc__ else op_class.__doc__
-    cells = [
-        f"*{op_class.__name__}*" if op_class.is_abstract else op_class.__name__,
-        ", ".join(base.__name__ for base in op_class.__bases__ if base is not Operation),
-        " ".join(f"`{each}`" for each in operands),
-        " ".join(f"`{each}`" for each in attributes),
-        " ".join(meaning.split()).replace("|", r"\|").replace("*", r"\*"),
-    ]
-    return "| " + " | ".join(cells) + " |"
+    items = [slot.name + marks.get(type(slot), "") for slot in op_class.slots]
+    items += [f"{name}={_default(attributes[name].default)}" for name in own]
+    items += ["..."] * (len(own) < len(attributes))
+    return f"({', '.join(items)})"
+
+
+def _summary(documented: object) -> str:
+    """The first line of its docstring, as Markdown."""
+    parts = inspect.getdoc(documented).splitlines()[0].split("`")
+    parts[::2] = [outside_code.replace("*", r"\*") for outside_code in parts[::2]]
+    return "`".join(parts)
 
 
 def _default(value: object) -> str:
+    if value is REQUIRED:
+        return ""
     text = f"{value:.6g}" if isinstance(value, float) else repr(value)
     return text if len(text) < 30 else "..."
 
@@ -75,16 +93,31 @@ def importers_page() -> str:
         "# What each importer supports",
         "",
         f"{NOTICE} Any other op, or one with an attribute that mir does not know, is kept",
-        "as a `Foreign` op with the reason: the model can be shown and drawn, and a run lists them all.",
+        "as a `Foreign` op: the model can be listed and drawn, but not run. `mir info` gives the reasons.",
     ]
-    for title, package in READERS.items():
-        names = importlib.import_module(f"mir.backends.{package}.reader").supported_ops()
-        lines += ["", f"## {title}", "", f"{len(names)} ops."]
-        for namespace, members in _by_namespace(names).items():
-            heading = f"**{namespace}**: " if namespace else ""
-            text = heading + ", ".join(f"`{name}`" for name in members)
+    supported = {
+        title: _by_namespace(importlib.import_module(f"mir.backends.{package}.reader").supported_ops())
+        for title, package in READERS.items()
+    }
+    for title, namespaces in supported.items():
+        lines += ["", f"## {title}", "", f"{sum(map(len, namespaces.values()))} ops."]
+        for namespace, members in namespaces.items():
+            text = _listed(members)
+            if (title, namespace) == ("pnnx", "aten"):
+                text = _as_difference(members, supported["PyTorch"]["aten"])
+            text = f"**{namespace}**: {text}" if namespace else text
             lines += ["", *textwrap.wrap(text, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)]
     return "\n".join(lines) + "\n"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _as_difference(names: list[str], pytorch_names: list[str]) -> str:
+    """Both readers lower ATen's functions through one table, which is too long to list twice."""
+    assert set(names) <= set(pytorch_names)
+    return f"[PyTorch's](#pytorch), except {_listed(name for name in pytorch_names if name not in names)}"
 
 
 def _by_namespace(names: Iterable[str]) -> dict[str, list[str]]:
