@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 import shutil
 import subprocess
@@ -8,6 +9,9 @@ import textwrap
 
 import pytest
 
+import mir
+import mir.backends.onnx
+import mir.quantizer
 from mir.demo import MODEL
 from tests.support.sources import PROJECT
 
@@ -75,6 +79,18 @@ def test_links_resolve(page):
 def test_the_readme_leads_to_every_page():
     linked = {path for path, _ in links_of("README.md")}
     assert [page for page in PAGES[1:] if (PROJECT / page).resolve() not in linked] == []
+
+
+@pytest.mark.parametrize("module", [mir, mir.edit, mir.quantizer, mir.rewrite, mir.backends.onnx])
+def test_the_api_page_has_every_public_name(module):
+    code = " ".join(re.findall(r"`[^`\n]+`", read("docs/api.md")))
+    assert set(module.__all__) - set(re.findall(r"\w+", code)) == set()
+
+
+@pytest.mark.parametrize("name", [name for name in mir.__all__ if inspect.isfunction(getattr(mir, name))])
+def test_the_api_page_has_each_function_s_parameters(name):
+    shown = re.search(rf"^\| `{name}\((.*?)\)`", read("docs/api.md"), re.MULTILINE)[1]
+    assert re.findall(r"(?:^| )\**(\w+)", shown) == list(inspect.signature(getattr(mir, name)).parameters)
 
 
 def test_no_page_holds_a_merge_conflict():

@@ -12,6 +12,7 @@ from tests.test_docs import CODE_BLOCK, PAGES, read
 from .support import invoke
 
 COMMAND = re.compile(r"^(?:\$ )?mir (.*)", re.MULTILINE)
+FLAG = re.compile(r"`(--?[\w-]+)")
 
 
 def blocks(page, *languages):
@@ -25,6 +26,17 @@ def test_commands_have_the_options_that_the_examples_use(page):
             name, *arguments = shlex.split(line, comments=True)
             assert name in main.list_commands(None), line
             main.get_command(click.Context(main), name).make_context(name, arguments)
+
+
+@pytest.mark.parametrize("name", main.list_commands(None))
+def test_the_reference_lists_the_options_of_each_command(name):
+    """Its own are in its row of the first table, and those that it shares come after that table."""
+    commands, _, shared = read("docs/cli.md").partition("\n## ")
+    row = re.search(rf"^\| `{name}` .*", commands, re.MULTILINE)[0]
+    options = [each for each in main.get_command(None, name).params if isinstance(each, click.Option)]
+    flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
+    assert set(FLAG.findall(row)) - flags == set()
+    assert flags - set(FLAG.findall(row + shared)) == set()
 
 
 @pytest.mark.parametrize("page", ["docs/converting.md", "docs/debugging.md"])
