@@ -151,6 +151,8 @@ class PackedLowering:
         }
         kernel = Kernel("packed_int8.h", "round_rows", "round_rows", fields, (x,), ceil_div(rows, block_rows))
         for step in self.plain.steps[::-1]:
+            if step.label or step.jump:  # what lies before may not have run, or ran on other rows
+                break
             if step.kernel == kernel and step.target is not None:
                 return step.target
         rounded = TensorView.new(FLOAT, (rows, depth // 4 + depth // group * 2))
