@@ -14,7 +14,7 @@ from ..ir import functions as f
 from ..ir.formula import apply
 from ..ir.steps import Field, Kernel
 from ..ir.views import FLOAT, INT8, INT16, INT32, UINT8, DType, Shape, TensorView, estimate, merged_axes
-from . import tiling
+from . import amx, tiling
 from .builder import Builder, NoKernelError
 
 ELEMENTS: dict[DType, str] = {FLOAT: "ELEMENT_FLOAT", INT8: "ELEMENT_INT8", UINT8: "ELEMENT_UINT8"}
@@ -118,6 +118,12 @@ class LinearLowering(Builder):
         fields = _row_fields(a) | {"columns": columns, "stacked": stacked}
         if int8_type is None and tiling.prefers_dots(self.target, columns, len(offsets), depth):
             return self.launch(replace(self._dots(a, offsets, b, fields), flops=flops), shape)
+        fields |= {
+            "element": ELEMENTS[FLOAT if int8_type is None else int8_type],
+            "flip": int8_type is not None and int8_type != a.dtype,
+        }
+        if int8_type in (INT8, UINT8) and amx.suits_amx(self.target, rows, columns, depth * len(offsets)):
+            return self.launch(replace(self._on_amx(a, offsets, b, fields), flops=flops), shape, INT32)
 
         runs = merged_axes(a.shape[1:-1], a.strides[1:-1])
         line, line_stride = runs[-1] if runs else (1, 0)
@@ -142,8 +148,6 @@ class LinearLowering(Builder):
             "segments": len(offsets),
             "depth": depth,
             "offsets": tuple(offsets),
-            "element": ELEMENTS[FLOAT if int8_type is None else int8_type],
-            "flip": int8_type is not None and int8_type != a.dtype,
             "tile_rows": tile.rows,
             "tail_rows": rows % tile.rows if isinstance(rows, int) else min(-(-tile.rows // 3), 3),
             "width": tile.width,
@@ -192,6 +196,21 @@ class LinearLowering(Builder):
         return Kernel(
             "dots.h", "dots", "product", fields, (a, self.packed(by_column, self.target.lanes)), tasks
         )
+
+    def _on_amx(
+        self, a: TensorView, offsets: Sequence[Size], b: TensorView, fields: Mapping[str, Field]
+    ) -> Kernel:
+        groups, words, columns = map(estimate, b.shape)
+        blocks, tasks, scratch = amx.blocking(groups, product(a.shape[1:-1]), columns, words)
+        fields = {
+            **fields,
+            **blocks,
+            "segments": len(offsets),
+            "depth": a.shape[-1],
+            "offsets": tuple(offsets),
+        }
+        operands = a, self.packed_once(amx.pack_chunks, b)
+        return Kernel("amx.h", "amx_product", "product", fields, operands, tasks, scratch)
 
     def packed(self, b: TensorView, width: int) -> TensorView:
         if b.array() is not None:

@@ -18,7 +18,7 @@ L1_FLOATS = 6 * 1024
 L2_FLOATS = 32 * 1024
 """Weights that may stay in the second-level cache, beside the next ones and the rows."""
 _BLOCK_ROWS, _BLOCK_COLUMNS = 256, 64
-_LEAST_TASKS = 8
+LEAST_TASKS = 8
 """Of a product, so that threads can share it evenly."""
 _TASK_PRODUCTS = 1 << 17
 """Multiplications that make a task worth handing out."""
@@ -135,7 +135,7 @@ def choose_blocks(
     together = 1 if target.exported else _BLOCK_COLUMNS // tile.width
     block_panels = even_block(panels, max(worthwhile, together))
     # A few panels alone would not give each thread its share.
-    shared_rows = estimate(rows) * -(-panels // block_panels) * groups // _LEAST_TASKS
+    shared_rows = estimate(rows) * -(-panels // block_panels) * groups // LEAST_TASKS
     block_rows = even_block(rows, min(_BLOCK_ROWS, max(shared_rows, 4 * tile.rows)), tile.rows)
     return Blocks(block_rows, block_panels, even_block(segments, pass_depth(target, tile.width) // depth))
 
@@ -144,10 +144,10 @@ def row_blocks(tile: Tile, rows: Size, block: Blocks, other_tasks: int) -> Size:
     """Into how many equal blocks the rows are cut. With symbolic rows, each call works that out anew."""
     if isinstance(rows, int):
         return ceil_div(rows, block.rows)
-    for_threads = minimum(-(-_LEAST_TASKS // other_tasks), rows // (2 * tile.rows))
+    for_threads = minimum(-(-LEAST_TASKS // other_tasks), rows // (2 * tile.rows))
     return (
         maximum(ceil_div(rows, block.rows), for_threads)
-        if other_tasks < _LEAST_TASKS
+        if other_tasks < LEAST_TASKS
         else ceil_div(rows, block.rows)
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import importlib.util
@@ -10,8 +11,9 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mir.base.cores import usable_cores
@@ -110,8 +112,9 @@ def _probe(compiler: tuple[str, ...], chosen_flags: tuple[str, ...] | None) -> T
         if result.returncode == 0:
             macros = sorted(result.stdout.splitlines())
             names = {line.split()[1] for line in macros if line.startswith("#define ")}
-            digest = hashlib.sha256("\n".join([*command, *macros]).encode(errors="replace")).hexdigest()
-            return Toolchain(command, _target(names), digest)
+            target = replace(_target(names), amx="__AMX_INT8__" in names and _request_amx())
+            facts = "\n".join([*command, *macros, repr(target)])
+            return Toolchain(command, target, hashlib.sha256(facts.encode(errors="replace")).hexdigest())
     raise MirError(f"The C compiler '{compiler[0]}' does not work: {result.stderr.strip()[:400]}\n{_INSTALL}")
 
 
@@ -125,6 +128,13 @@ def _target(macros: set[str]) -> Target:
     if "__aarch64__" in macros:
         return Target(4, 32, signed_dot="__ARM_FEATURE_DOTPROD" in macros)
     return Target(4 if macros & {"__SSE2__", "__ARM_NEON", "__VSX__"} else 1, 16)
+
+
+def _request_amx() -> bool:
+    """Whether this process may use the tile registers. Linux allows it only to one that has asked."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    is_linux_on_x86 = sys.platform == "linux" and platform.machine() == "x86_64"
+    return is_linux_on_x86 and ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data) == 0
 
 
 def _call(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
