@@ -18,6 +18,17 @@ KERNEL vi v_truncate(vf x) { return __builtin_convertvector(x, vi); }
 KERNEL vi v_wrapping_add(vi a, vi b) { return (vi)((vu)a + (vu)b); }
 #endif
 
+/* To the nearest integer, ties to even, of a number in range. */
+KERNEL vi v_nearest(vf x) {
+#if LANES == 16
+    return (vi)_mm512_cvtps_epi32(x);
+#elif LANES == 8
+    return (vi)_mm256_cvtps_epi32(x);
+#else
+    return v_truncate(v_round(x));
+#endif
+}
+
 /* The same intrinsic at either x86 width. */
 #if LANES == 16
 #define X86(name, ...) ((vi)_mm512_##name(__VA_ARGS__))

@@ -17,7 +17,7 @@ from .builder import NoKernelError
 from .elementwise import cast, clamp
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
-from .quantize import saturated
+from .quantize import quantized
 from .window import geometry
 
 _NO_ZERO_POINT = np.zeros(1, np.int64)
@@ -95,8 +95,7 @@ class HybridLowering(NamedTuple):
         inverse = compute(lambda s: apply(f.DIV, 1, s), scale)
 
         def store(real: Formula, by: Formula, zero_point: Formula) -> Formula:
-            steps = apply(f.ROUND_AWAY, apply(f.MUL, real, by))
-            return saturated(apply(f.ADD, steps, cast(zero_point, FLOAT)), INT8)
+            return quantized(apply(f.MUL, real, by), zero_point, INT8, ties_away=True)
 
         return _Rounded(compute(store, x, inverse, zero_point), scale, zero_point)
 
@@ -106,4 +105,4 @@ def _unless_zero(x: Formula, replacement: int) -> Formula:
 
 
 def _nearest(x: Formula) -> Formula:
-    return saturated(apply(f.ROUND_AWAY, x), INT8)
+    return quantized(x, 0, INT8, ties_away=True)

@@ -32,7 +32,7 @@ from .integer import IntegerLowering, integers
 from .layout import channels_last, concatenated, from_channels_last
 from .litert_lstm import IntegerLstm
 from .litert_resize import resize_bilinear
-from .quantize import saturated
+from .quantize import quantized
 from .window import Axes, geometry
 
 _MOST_EXACT_CELLS = 2**14
@@ -183,7 +183,7 @@ class LitertArithmetic(Visitor[Lowered]):
                 real = apply(
                     f.ADD, apply(f.MUL, cast(x, FLOAT), float(scale)), float(-source.zero_point * scale)
                 )
-                return saturated(apply(f.ADD, apply(f.ROUND_AWAY, real), result.zero_point), result.dtype)
+                return quantized(real, result.zero_point, result.dtype, ties_away=True)
 
             return self.plain.compute(stored, self.views[value])
 

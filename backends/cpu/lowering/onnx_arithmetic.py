@@ -30,7 +30,7 @@ from .elementwise import cast
 from .integer import IntegerLowering, integers
 from .layout import channels_last, from_channels_last
 from .linear import ELEMENTS
-from .quantize import saturated
+from .quantize import quantized
 from .window import geometry
 
 _LOW_BITS = 0xFFFF
@@ -87,10 +87,8 @@ class OnnxArithmetic(Visitor[Lowered]):
             is_finite = np.isfinite(product.multipliers).all()
 
             def requantize(total: Formula, multiplier: Formula) -> Formula:
-                steps = apply(f.ROUND, apply(f.MUL, total, multiplier))
-                return saturated(
-                    apply(f.ADD, steps, scheme.zero_point[0]), scheme.dtype, may_be_nan=not is_finite
-                )
+                steps = apply(f.MUL, total, multiplier)
+                return quantized(steps, scheme.zero_point[0], scheme.dtype, may_be_nan=not is_finite)
 
             result = compute(requantize, totals, TensorView.constant(product.multipliers))
         else:

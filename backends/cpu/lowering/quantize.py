@@ -8,7 +8,7 @@ from mir import ops
 from mir.symbolic.dim import ceil_div
 
 from ..ir import functions as f
-from ..ir.formula import Formula, Function, apply, load, lookup
+from ..ir.formula import Formula, Literal, apply, load, lookup
 from ..ir.steps import Kernel
 from ..ir.views import FLOAT, INDEX, INT32, UINT8, Array, DType, TensorView
 from .builder import NoKernelError
@@ -23,9 +23,9 @@ _LOOKUP_TASK = 1 << 15
 class QuantizeLowering(ReductionLowering):
     def visit_Quantize(self, op: ops.Quantize) -> TensorView:
         x, dtype = self.floats(op.x), op.output.known_dtype
-        rounding = f.ROUND if op.rounding == "half_even" else f.ROUND_AWAY
         scale, zero_point = self._parameters(op, x)
-        return self.quantize(x, scale, zero_point, dtype, rounding, reciprocal=op.reciprocal)
+        ties_away = op.rounding != "half_even"
+        return self.quantize(x, scale, zero_point, dtype, ties_away=ties_away, reciprocal=op.reciprocal)
 
     def quantize(
         self,
@@ -33,8 +33,8 @@ class QuantizeLowering(ReductionLowering):
         scale: TensorView,
         zero_point: TensorView,
         dtype: DType,
-        rounding: Function = f.ROUND,
         *,
+        ties_away: bool = False,
         reciprocal: bool = False,
     ) -> TensorView:
         if dtype.itemsize > 2:
@@ -42,7 +42,7 @@ class QuantizeLowering(ReductionLowering):
 
         def stored(real: Formula, scale: Formula, zero: Formula) -> Formula:
             ratio = apply(f.MUL, real, apply(f.DIV, 1, scale)) if reciprocal else apply(f.DIV, real, scale)
-            return saturated(apply(f.ADD, apply(rounding, ratio), cast(zero, FLOAT)), dtype)
+            return quantized(ratio, zero, dtype, ties_away=ties_away)
 
         return self.compute(stored, x, scale, zero_point)
 
@@ -57,7 +57,11 @@ class QuantizeLowering(ReductionLowering):
 
     def centred(self, x: TensorView, zero_point: TensorView) -> TensorView:
         """Stored integers less their zero point, as float32."""
-        return self.compute(lambda a, zero: apply(f.SUB, cast(a, FLOAT), cast(zero, FLOAT)), x, zero_point)
+
+        def difference(stored: Formula, zero: Formula) -> Formula:
+            return cast(apply(f.INT_SUB, cast(stored, INT32), cast(zero, INT32)), FLOAT)
+
+        return self.compute(difference, x, zero_point)
 
     def looked_up(self, x: TensorView, table: Array) -> TensorView:
         """`table` has an entry for each stored integer, from the lowest up."""
@@ -99,9 +103,7 @@ class QuantizeLowering(ReductionLowering):
 
     def visit_DynamicQuantize(self, op: ops.DynamicQuantize) -> list[TensorView]:
         x = self.floats(op.x)
-        least, greatest = (
-            self.reshape(self.reduce(kind, x, range(x.rank)), ()) for kind in ("REDUCE_MIN", "REDUCE_MAX")
-        )
+        least, greatest = self._extreme("REDUCE_MIN", x), self._extreme("REDUCE_MAX", x)
         low = self.compute(lambda least: clamp(least, None, 0), least)
 
         def step(low: Formula, greatest: Formula) -> Formula:
@@ -110,21 +112,38 @@ class QuantizeLowering(ReductionLowering):
 
         scale = self.compute(step, low, greatest)
         zero = self.compute(
-            lambda low, s: saturated(apply(f.ROUND, apply(f.DIV, apply(f.NEG, low), s)), UINT8), low, scale
+            lambda low, s: quantized(apply(f.DIV, apply(f.NEG, low), s), 0, UINT8), low, scale
         )
-        stored = self.compute(
-            lambda real, s, z: saturated(
-                apply(f.ADD, apply(f.ROUND, apply(f.DIV, real, s)), cast(z, FLOAT)), UINT8
-            ),
-            x,
-            scale,
-            zero,
-        )
-        return [stored, scale, zero]
+        return [self.quantize(x, scale, zero, UINT8), scale, zero]
+
+    def _extreme(self, kind: str, x: TensorView) -> TensorView:
+        """Of all elements. Rows go first, so that each thread reads those that it has just written."""
+        outermost = next((axis for axis in x.memory_order() if x.shape[axis] != 1), None)
+        by_row = self.reduce(kind, x, [axis for axis in range(x.rank) if axis != outermost])
+        return self.reshape(self.reduce(kind, by_row, range(x.rank)), ())
 
 
-def saturated(whole: Formula, dtype: DType, *, may_be_nan: bool = True) -> Formula:
-    """A float that holds a whole number, clamped into an integer type. NaN gives 0, as in the interpreter."""
-    number = apply(f.NAN_TO_ZERO, whole) if may_be_nan else whole
-    bounded = clamp(number, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return apply(f.TRUNCATE, bounded, dtype=dtype)
+def quantized(
+    steps: Formula,
+    zero_point: Formula | int,
+    dtype: DType,
+    *,
+    ties_away: bool = False,
+    may_be_nan: bool = True,
+) -> Formula:
+    """`round(steps) + zero_point`, saturated to an integer type. NaN gives 0, as in the interpreter.
+
+    Clamping first lets the conversion do the rounding, and lets the C compiler cancel the zero point
+    against a Dequantize that follows.
+    """
+    zero = Literal(INT32, (), zero_point) if isinstance(zero_point, int) else cast(zero_point, INT32)
+
+    def steps_to(stored: int) -> Formula:
+        return cast(apply(f.INT_SUB, stored, zero), steps.dtype)
+
+    if may_be_nan:
+        steps = apply(f.REPLACE_NAN, steps, steps_to(0))
+    limits = np.iinfo(dtype)
+    steps = apply(f.AT_MOST, apply(f.AT_LEAST, steps, steps_to(limits.min)), steps_to(limits.max))
+    whole = apply(f.NEAREST, apply(f.ROUND_AWAY, steps) if ties_away else steps, dtype=INT32)
+    return apply(f.SAME_NUMBER, apply(f.WRAPPING_ADD, whole, zero), dtype=dtype)

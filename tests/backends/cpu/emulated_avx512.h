@@ -35,6 +35,7 @@
 #define MASKED_STORE(type, to, mask, x) ({ LANES_OF(type) x_ = (x); FOR_LANES(mask) ((type *)(to))[i_] = x_[i_]; })
 
 #undef _mm512_cvtepi32_epi8
+#undef _mm512_cvtps_epi32
 #undef _mm512_cvtps_ph
 #define _mm512_cvtepi8_epi32(x) CONVERTED(int8_t, int32_t, x)
 #define _mm512_cvtepu8_epi32(x) CONVERTED(uint8_t, int32_t, x)
@@ -42,6 +43,7 @@
 #define _mm512_cvtepu16_epi32(x) CONVERTED(uint16_t, int32_t, x)
 #define _mm512_cvtepi32_epi8(x) ((__m128i)CONVERTED(int32_t, int8_t, x))
 #define _mm512_cvtepi32_epi16(x) ((__m256i)CONVERTED(int32_t, int16_t, x))
+#define _mm512_cvtps_epi32(x) CONVERTED(float, int32_t, _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT))
 #define _mm512_cvtph_ps(x) CONVERTED(_Float16, float, x)
 #define _mm512_cvtps_ph(x, rounding) ((__m256i)CONVERTED(float, _Float16, x))
 #define _mm512_maskz_loadu_ps(mask, from) MASKED_LOAD(float, mask, from)
