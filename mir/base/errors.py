@@ -38,3 +38,16 @@ def located(place: object) -> Iterator[None]:
         if str(place) not in str(error):
             error.args = (f"{place}: {error}",)
         raise
+
+
+@contextmanager
+def reading(path: object, problem: str) -> Iterator[None]:
+    """Around a library's decoder, where damage can surface as any exception. Each error names the file."""
+    with located(path):
+        try:
+            yield
+        except MirError:
+            raise
+        except Exception as error:
+            cause = getattr(error, "strerror", None)
+            raise MirError(f"cannot read {path}: {cause}." if cause else problem) from error

@@ -44,6 +44,9 @@ MAX_SPARSE_ELEMENTS = 2**31
 MAX_RANDOM_ELEMENTS = 2**28
 """All the inputs that are made up for one run."""
 
+MAX_SOUND_SAMPLES = 2**28
+"""Of one sound file, in all channels, and again once it is resampled. That is 1 GiB as float32."""
+
 MAX_TENSOR_BYTES = 1 << 37
 """Of one result in the interpreter. A broadcast takes no memory, so no allocation would refuse it."""
 

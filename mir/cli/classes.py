@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from mir.base.errors import MirError
+from mir.cli.name_lists import read_labels
 from mir.core.types import Array, is_float
 from mir.graph.graph import Graph
 
 _MOST_SAMPLES_SHOWN = 8
 
 
-def read_labels(path: Path) -> list[str]:
-    """One name a line; or JSON: a list, an object by index, or Hugging Face's config with its `id2label`."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() != ".json":
-            return [line.strip() for line in text.rstrip().split("\n")]
-        names = json.loads(text)
-        if isinstance(names, dict):
-            by_index = names.get("id2label", names)
-            names = [by_index[str(index)] for index in range(len(by_index))]
-        return [" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in names]
-    except OSError as error:
-        raise MirError(f"cannot read {path}: {error.strerror or error}.") from error
-    except UnicodeDecodeError:
-        raise MirError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise MirError(f"{path} is no JSON list of names, nor an object of them by index from 0.") from None
-
-
 def best_classes(
-    graph: Graph, results: Mapping[str, Array], count: int, labels: Sequence[str] | None
+    graph: Graph, results: Mapping[str, Array], count: int, labels_file: Path | None
 ) -> dict[str, list[tuple[int, str, str]]]:
     """Rows of class, score and name, under a title for each sample of each result that holds scores."""
     scores = {}
@@ -48,12 +30,15 @@ def best_classes(
             scores[name] = reals.reshape(samples, -1).astype(np.float64)
     if not scores:
         raise MirError("--top needs a result with one score for each class, and the model has none.")
+    labels = None if labels_file is None else read_labels(labels_file)
     if labels is not None:
         counts = " and ".join(f"'{name}' has {rows.shape[1]:,} classes" for name, rows in scores.items())
         if not (scores := {name: rows for name, rows in scores.items() if rows.shape[1] == len(labels)}):
             raise MirError(
-                f"there are {len(labels):,} labels, but {counts}. Each class needs a line, in order."
+                f"{labels_file} has {len(labels):,} labels, but {counts}. Each class needs a line, in order."
             )
+    if any(len(rows) > _MOST_SAMPLES_SHOWN for rows in scores.values()):
+        logging.getLogger("mir").info("--top lists only the first %d samples.", _MOST_SAMPLES_SHOWN)
     return {
         f"Best classes of {name}{f', sample {sample}' * (len(rows) > 1)}": [
             (int(index), f"{row[index]:.4g}", labels[index] if labels else "")

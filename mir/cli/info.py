@@ -1,6 +1,5 @@
 """mir info"""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ import click
 from mir import ops
 from mir.analysis.cost import cost_of
 from mir.analysis.source_ops import ops_outside, source_ops
-from mir.base.errors import MirError, printable, shortened
+from mir.base.errors import printable, shortened
 from mir.cli.costs import cost_report, json_size, op_counts, print_costs, some_of
+from mir.cli.name_lists import read_op_types
 from mir.cli.options import PATH, Reading, json_option, model_argument, reading_options
 from mir.cli.tensors import cache_names, summed_up
 from mir.cli.terminal import counted, echo, echo_json, heading, missing_weights, table
@@ -33,7 +33,7 @@ _MOST_SOURCES = 5
 @reading_options
 def command(model: Path, as_json: bool, each_op: bool, allow: Path | None, reading: Reading) -> None:
     """List MODEL's inputs and outputs, the input sizes that it accepts, its ops, and what they cost."""
-    allowed = None if allow is None else _read_allowed(allow)
+    allowed = None if allow is None else read_op_types(allow)
     graph = reading.load(model)
     outside = {} if allowed is None else ops_outside(graph, allowed)
     if as_json:
@@ -51,15 +51,6 @@ def command(model: Path, as_json: bool, each_op: bool, allow: Path | None, readi
             table(rows, right=(1,))
     if outside:
         raise click.exceptions.Exit(1)
-
-
-def _read_allowed(path: Path) -> list[str]:
-    """Names, apart by white space, commas or semicolons. A # starts a comment."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise MirError(f"{path}: this is not UTF-8 text. Save the list as UTF-8.") from None
-    return re.findall(r"""[^\s,;"'\[\]]+""", re.sub("#.*", "", text))
 
 
 def _print(graph: Graph, each_op: bool) -> None:

@@ -22,7 +22,7 @@ from mir.graph.graph import Graph
 from mir.importing.load import given_size
 from mir.runtime.datasets import check_options_apply, split_source
 from mir.runtime.input_files import read_inputs
-from mir.runtime.media_files import Preprocessing
+from mir.runtime.media_files import MAX_SAMPLE_RATE, Preprocessing
 
 Command = Callable[..., Any]
 
@@ -140,15 +140,17 @@ class Feeding:
         check_options_apply(preprocessing, [path for _, path in files])
         others = [value for value in graph.inputs if value not in dict(files)]
         feeds: dict[str, Array] = {}
-        for at, (value, path) in reversed(list(enumerate(files))):
-            is_archive = self.input_archive is not None and at == 0
-            inputs = (
-                [x for x in others if x.name not in feeds] if is_archive else [value] if value else others
-            )
-            arrays = read_inputs(path, inputs if is_archive else inputs or graph.inputs, preprocessing)
+        for value, path in files[self.input_archive is not None :]:
+            inputs = [value] if value else others or graph.inputs
+            if not (arrays := read_inputs(path, inputs, preprocessing)):
+                raise MirError(f"{path}: it has no array for the input '{inputs[0].name}'.")
             if feeds.keys() & arrays.keys():
                 raise MirError("--input names the same input twice. Give each one file.")
             feeds |= arrays
+        if self.input_archive is not None:
+            feeds |= read_inputs(
+                self.input_archive, [x for x in others if x.name not in feeds], preprocessing
+            )
         return {value.name: feeds[value.name] for value in graph.inputs if value.name in feeds}
 
     def feeds(self, graph: Graph, *, always_fill: bool = False) -> dict[str, Array]:
@@ -199,7 +201,7 @@ reading_options = bundle_options(
 )
 
 
-def _parse_numbers(
+def parse_numbers(
     ctx: click.Context, parameter: click.Parameter, text: str | None
 ) -> tuple[float, ...] | None:
     if text is None:
@@ -210,7 +212,7 @@ def _parse_numbers(
         numbers = ()
     if not numbers or not all(map(math.isfinite, numbers)):
         raise click.BadParameter(f"'{text}' is no list of numbers. Write it as in 0.485,0.456,0.406.")
-    if parameter.name == "std" and min(numbers) <= 0:
+    if parameter.name in ("std", "bake_std") and min(numbers) <= 0:
         raise click.BadParameter("a deviation must be more than 0.")
     return numbers
 
@@ -218,11 +220,11 @@ def _parse_numbers(
 _PREPROCESSING = (
     click.option(
         "--mean",
-        callback=_parse_numbers,
+        callback=parse_numbers,
         metavar="R,G,B",
         help="Subtract this from a picture's pixels, which are 0 to 1, or 0 to 255 if a number exceeds 1.",
     ),
-    click.option("--std", callback=_parse_numbers, metavar="R,G,B", help="Then divide by this."),
+    click.option("--std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
     click.option("--bgr", is_flag=True, help="First put a picture's channels in the order blue, green, red."),
     click.option(
         "--crop",
@@ -231,7 +233,10 @@ _PREPROCESSING = (
         help="Crop a picture's middle, as with ImageNet's 0.875.  [default: stretch it]",
     ),
     click.option(
-        "--sample-rate", type=click.IntRange(1, 1_000_000), metavar="HZ", help="Resample sound to this rate."
+        "--sample-rate",
+        type=click.IntRange(1, MAX_SAMPLE_RATE),
+        metavar="HZ",
+        help="The rate that the model expects. Sound of other than 16 kHz needs it.",
     ),
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import mir
 from mir.base.errors import MirError
-from mir.cli.classes import best_classes, read_labels
+from mir.cli.classes import best_classes
 from mir.cli.options import (
     PATH,
     Feeding,
@@ -60,11 +60,10 @@ def command(
     graph = reading.load(model)
     if output is not None and output.resolve() in (path.resolve() for _, path in feeding.files(graph)):
         raise MirError(f"{output} holds the inputs, which the results would replace. Choose another name.")
-    names = None if labels is None else read_labels(labels)
     feeds = feeding.feeds(graph)
     results = mir.compile(graph, backend, threads=threads)(feeds, tensors or None)
     arrays = dict(pair for name, result in results.items() for pair in _arrays_in(name, result))
-    rankings = best_classes(graph, arrays, top or 5, names) if top or labels else {}
+    rankings = best_classes(graph, arrays, top or 5, labels) if top or labels else {}
     if output is not None:
         write_arrays(output, arrays)
 

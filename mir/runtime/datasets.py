@@ -5,16 +5,17 @@ from __future__ import annotations
 import glob
 import itertools
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from mir.base.errors import MirError, located
+from mir.base.errors import MirError, located, reading
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.runtime.array_files import ArrayHeader, read_headers, read_rows
+from mir.runtime.array_files import ArrayHeader, read_array, read_headers, read_rows
 from mir.runtime.input_files import RAW_SUFFIXES, assign_arrays, fitted, read_inputs, sound_in_dtype_of
 from mir.runtime.media_files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Preprocessing, read_audio
 from mir.runtime.prompts import with_prompt_defaults
@@ -38,7 +39,6 @@ class Dataset:
     ) -> None:
         self._graph, self._preprocessing = graph, preprocessing or Preprocessing()
         self._files: dict[Value | None, list[Path]] = {}
-        self._rate: tuple[int, Path] | None = None
         for source in sources:
             value, place = split_source(str(source), graph)
             self._files.setdefault(value, []).extend(_files_in(place))
@@ -70,7 +70,7 @@ class Dataset:
         suffix = path.suffix.lower()
         with located(path):
             if suffix in AUDIO_SUFFIXES and len(inputs) == 1:
-                parts = self._windows(path, inputs[0])
+                parts = _windows(path, inputs[0], self._preprocessing)
             elif suffix == ".npz" or (suffix == ".npy" and len(inputs) == 1):
                 parts = _unstacked(path, inputs)
             else:
@@ -79,17 +79,6 @@ class Dataset:
                 sample = Sample(feeds)
                 sample.source = f"{path}{place}"
                 yield sample
-
-    def _windows(self, path: Path, value: Value) -> Iterator[tuple[dict[str, Array], str]]:
-        windows, rate = read_audio(path, value, self._preprocessing)
-        self._rate = self._rate or (rate, path)
-        if rate != self._rate[0]:
-            raise MirError(
-                f"it is sampled at {rate} Hz, and {self._rate[1]} at {self._rate[0]}. "
-                "Give the model's --sample-rate."
-            )
-        for index, window in enumerate(windows):
-            yield {value.name: sound_in_dtype_of(window, value)}, f", window {index}" * (len(windows) > 1)
 
 
 def split_source(text: str, graph: Graph) -> tuple[Value | None, str]:
@@ -116,36 +105,59 @@ def check_options_apply(preprocessing: Preprocessing, paths: Sequence[Path]) -> 
 
 
 def _files_in(place: str) -> list[Path]:
-    """In the order of their names. Of a folder, its subfolders too, but no hidden file."""
+    """The samples' files in a folder or a pattern, in the order of their names."""
     if os.path.isfile(place):
         return [Path(place)]
-    pattern = os.path.join(glob.escape(place), "**") if os.path.isdir(place) else place
-    found = sorted(Path(name) for name in glob.iglob(pattern, recursive=True) if not os.path.isdir(name))
+    matches = [place] if os.path.isdir(place) else sorted(glob.glob(place, recursive=True))
+    visited: set[Path] = set()
+    found = sorted({file for match in matches for file in _files_below(Path(match), visited)})
     # A .json or a .bin among pictures is a list of labels or the like.
     for suffixes in (IMAGE_SUFFIXES | AUDIO_SUFFIXES | _ARRAY_SUFFIXES, RAW_SUFFIXES, {".json"}):
         if chosen := [path for path in found if path.suffix.lower() in suffixes]:
             if left := [path for path in found if path.suffix.lower() not in suffixes]:
                 more = f" and {len(left) - 1:,} more" if len(left) > 1 else ""
-                _log.info("left out %s%s, as no kind of sample.", left[0], more)
+                _log.info("left out %s%s, which mir does not take for samples.", left[0], more)
             return chosen
-    if found or os.path.isdir(place):
+    if matches:
         raise MirError(f"{place} holds no pictures, sound, or .npy, .npz, .json or .bin files.")
     raise MirError(f"there is no file or folder {place}.")
+
+
+def _files_below(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """The file itself, or all but the hidden ones of a folder. Links may lead to one folder many times."""
+    if not path.is_dir():
+        yield path
+    elif path.resolve() not in visited:
+        visited.add(path.resolve())
+        with reading(path, "this folder cannot be listed."):
+            entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+        for entry in entries:
+            yield from _files_below(entry, visited)
+
+
+def _windows(
+    path: Path, value: Value, preprocessing: Preprocessing
+) -> Iterator[tuple[dict[str, Array], str]]:
+    windows = read_audio(path, value, preprocessing)
+    for index, window in enumerate(windows):
+        yield {value.name: sound_in_dtype_of(window, value)}, f", window {index}" * (len(windows) > 1)
 
 
 def _unstacked(path: Path, inputs: Sequence[Value]) -> Iterator[tuple[dict[str, Array], str]]:
     """The samples of a numpy file: one, or many along the first axis of its arrays."""
     headers = read_headers(path)
     keys = assign_arrays(headers, inputs) if path.suffix.lower() == ".npz" else {inputs[0]: ""}
-    rows = {value: _rows_in_a_sample(headers[key], value) for value, key in keys.items()}
-    counts = {value: headers[keys[value]].shape[0] // size if size else 1 for value, size in rows.items()}
+    counts = {value: _sample_count(path, headers[key], value) for value, key in keys.items()}
     count = max(counts.values(), default=1)
-    if not count or not set(counts.values()) <= {1, count}:
+    if not set(counts.values()) <= {1, count}:
         listed = ", ".join(f"{number:,} for '{value.name}'" for value, number in counts.items())
-        raise MirError(f"it needs one number of samples for all inputs, and more than 0, but has {listed}.")
+        raise MirError(f"it needs one number of samples for all inputs, but has {listed}.")
     with ExitStack() as stack:
-        streams = {
-            value: stack.enter_context(closing(read_rows(path, keys[value], rows[value]))) for value in keys
+        streams: dict[Value, Iterator[Array]] = {
+            value: stack.enter_context(closing(read_rows(path, key, rows)))
+            if (rows := _rows_in_a_sample(headers[key], value))
+            else iter([read_array(path, key)])
+            for value, key in keys.items()
         }
         feeds: dict[str, Array] = {}
         for index in range(count):
@@ -154,9 +166,22 @@ def _unstacked(path: Path, inputs: Sequence[Value]) -> Iterator[tuple[dict[str, 
             yield feeds, f", sample {index}" * (count > 1)
 
 
+def _sample_count(path: Path, header: ArrayHeader, value: Value) -> int:
+    if (rows := _rows_in_a_sample(header, value)) is None:
+        return 1
+    count, spare_rows = divmod(header.shape[0], rows)
+    if not count:
+        raise MirError(f"it has {spare_rows} samples for '{value.name}', which takes {rows} at a time.")
+    if spare_rows:
+        _log.info(
+            "left out the last %d samples of %s: '%s' takes %d at a time.", spare_rows, path, value.name, rows
+        )
+    return count
+
+
 def _rows_in_a_sample(header: ArrayHeader, value: Value) -> int | None:
     """How many indices of the array's first axis make one sample; None if all of it is one."""
-    if value.shape is None or not header.shape:
+    if value.shape is None or not header.shape or not math.prod(header.shape[1:]) * header.dtype.itemsize:
         return None
     if len(header.shape) == value.rank + 1:
         return 1

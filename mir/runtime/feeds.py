@@ -88,7 +88,7 @@ def _dtype_advice(array: Array, type: TensorType) -> str:
         scale, zero_point = quantization.scale[0], quantization.zero_point[0]
         return (
             f"It is quantized, with scale {scale:.6g} and zero point {zero_point}. "
-            "Give the real numbers as floats, and mir quantizes them."
+            f"Give the real numbers as floats, and mir quantizes them; or its integers as {dtype.name}."
         )
     if not is_numeric(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):
         return "Give real numbers."

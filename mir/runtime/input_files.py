@@ -13,21 +13,20 @@ from pathlib import Path
 import numpy as np
 
 from mir import ops
-from mir.base.errors import MirError, located
+from mir.base.errors import MirError, located, reading
 from mir.core.quantization import Quantization
-from mir.core.types import Array, DType, finite_range, is_float, is_integer
+from mir.core.types import Array, finite_range, is_float, is_integer, is_numeric
 from mir.core.value import Value
 from mir.runtime.array_files import (
     ArrayHeader,
     read_array,
-    read_arrays,
     read_headers,
     read_json,
     restore_dtype,
 )
 from mir.runtime.feeds import as_operand, survives_cast
 from mir.runtime.media_files import AUDIO_SUFFIXES, IMAGE_SUFFIXES, Preprocessing, read_audio, read_image
-from mir.symbolic.dim import Dim
+from mir.symbolic.dim import Dim, all_static
 
 RAW_SUFFIXES = frozenset((".bin", ".raw"))
 _COARSE_STEP = 0.25  # With such a step, numbers from 0 to 1 would leave a picture five shades.
@@ -40,26 +39,23 @@ def read_inputs(path: Path, inputs: Sequence[Value], preprocessing: Preprocessin
     with located(path):
         if suffix == ".npz":
             keys = assign_arrays(read_headers(path), inputs)
-            arrays = read_arrays(path, keys.values())
-            return {value.name: fitted(arrays[key], value) for value, key in keys.items()}
-        if suffix == ".json" and isinstance(content := read_json(path), dict):
+            return {value.name: fitted(read_array(path, key), value) for value, key in keys.items()}
+        content = read_json(path) if suffix == ".json" else None
+        if isinstance(content, dict):
             headers = {name: ArrayHeader(array.dtype, array.shape) for name, array in content.items()}
-            return {
-                value.name: fitted(content[key], value)
-                for value, key in assign_arrays(headers, inputs).items()
-            }
+            keys = assign_arrays(headers, inputs)
+            return {value.name: fitted(content[key], value) for value, key in keys.items()}
         if len(inputs) != 1:
             names = ", ".join(value.name for value in inputs) or "none"
             raise MirError(f"say which input it is for, as NAME=FILE. The inputs are: {names}.")
         (value,) = inputs
         if suffix in IMAGE_SUFFIXES:
-            array = image_for(path, value, preprocessing)
+            array = _image_for(path, value, preprocessing)
         elif suffix in AUDIO_SUFFIXES:
             array = _sound_for(path, value, preprocessing)
         elif suffix in RAW_SUFFIXES:
             array = _raw_for(path, value)
-        elif suffix == ".json":
-            assert not isinstance(content, dict)
+        elif content is not None:
             array = fitted(content, value)
         elif suffix == ".npy":
             array = fitted(read_array(path), value)
@@ -69,18 +65,27 @@ def read_inputs(path: Path, inputs: Sequence[Value], preprocessing: Preprocessin
 
 
 def assign_arrays(headers: Mapping[str, ArrayHeader], inputs: Sequence[Value]) -> dict[Value, str]:
-    """The name of each input's array: its own, or arr_0, arr_1... in order, or the only one that fits."""
+    """The name of each input's array: its own, or arr_0, arr_1... in order.
+
+    In a file that names no input at all, it may also be the only array that fits.
+    """
     keys = {value: value.name for value in inputs if value.name in headers}
     missing = [value for value in inputs if value not in keys]
-    taken = {value.name for value in inputs[0].graph.inputs} if inputs else set()
-    left = [name for name in headers if name not in taken]
-    if not (missing and left):
+    if not missing:
         return keys
+    input_names = {value.name for value in missing[0].graph.inputs}
+    left = [name for name in headers if name not in input_names]
     unnamed = sorted(
         (name for name in left if re.fullmatch(r"arr_\d{1,9}", name)), key=lambda name: int(name[4:])
     )
     if len(unnamed) == len(missing):
         return keys | dict(zip(missing, unnamed, strict=True))
+    if len(left) < len(headers):  # The others may be labels, which fit a mask as well as the mask does.
+        if left:
+            _log.info("left out %s, which name no input.", ", ".join(f"'{name}'" for name in left[:10]))
+        return keys
+    if not headers:
+        raise MirError("it holds no arrays.")
     options = {value: [name for name in left if _may_fit(headers[name], value)] for value in missing}
     chosen = {value: names[0] for value, names in options.items() if len(names) == 1}
     if len(set(chosen.values())) == len(missing):
@@ -96,8 +101,8 @@ def assign_arrays(headers: Mapping[str, ArrayHeader], inputs: Sequence[Value]) -
 
 def _may_fit(header: ArrayHeader, value: Value) -> bool:
     """Whether it holds one or several samples for the input, with or without their batch axis."""
-    if value.shape is None or value.dtype is None or header.dtype.kind in "OSU":
-        return header.dtype.kind not in "OSU"
+    if value.shape is None or value.dtype is None or not is_numeric(header.dtype):
+        return is_numeric(header.dtype)
     inner = value.shape[1:] if value.rank > 1 else value.shape
     pairs = zip(reversed(inner), reversed(header.shape), strict=False)
     has_shape = len(inner) <= len(header.shape) <= value.rank + 1
@@ -110,14 +115,24 @@ def fitted(array: Array, value: Value) -> Array:
 
     A shape that is still wrong is left for the run to report.
     """
+    array = cast_for(array, value)
+    if value.shape is None or value.type.containers or array.ndim == value.rank:
+        return array
+    return array.reshape(_shape_for(array.shape, value))
+
+
+def cast_for(array: Array, value: Value) -> Array:
+    """The array in the input's dtype, where that loses nothing but the precision of a float."""
+    if not is_numeric(array.dtype):
+        raise MirError(
+            f"for input '{value.name}' it holds something else than numbers in lists of equal lengths."
+        )
     if value.dtype is None or value.type.containers:
         return array
     array = restore_dtype(array, value.dtype)
-    if value.shape is not None and array.ndim != value.rank:
-        array = array.reshape(_shape_for(array.shape, value))
     if array.dtype != value.dtype and _takes_cast(array, value):
         array = array.astype(value.dtype)
-    return in_dtype_of(array, value)
+    return _in_dtype_of(array, value)
 
 
 def _shape_for(shape: tuple[int, ...], value: Value) -> tuple[int, ...]:
@@ -140,16 +155,15 @@ def _shape_for(shape: tuple[int, ...], value: Value) -> tuple[int, ...]:
 
 
 def _takes_cast(array: Array, value: Value) -> bool:
-    """Integers of 8 and 16 bits are pixels or sound, whose scale no cast knows. Wider ones are numbers."""
     source, target = array.dtype, value.known_dtype
-    if source.kind not in "biuf" or not survives_cast(array, target):
+    if _quantization_of(value) is not None:  # Whole numbers could be the stored ones, or real ones.
         return False
-    if _quantization_of(value) is not None:
-        return is_integer(source) and source.itemsize > 2
-    return not (is_float(target) and is_integer(source) and source.itemsize <= 2)
+    if is_float(target) and is_integer(source) and source.itemsize <= 2:  # Pixels or sound, of some scale.
+        return False
+    return source.kind in "biuf" and survives_cast(array, target)
 
 
-def in_dtype_of(array: Array, value: Value) -> Array:
+def _in_dtype_of(array: Array, value: Value) -> Array:
     """Floats for a quantized input are quantized. Any other dtype but the input's own is refused."""
     quantization = _quantization_of(value)
     type = value.type if quantization is None else replace(value.type, quantization=quantization)
@@ -173,7 +187,7 @@ def _quantization_of(value: Value) -> Quantization | None:
     return found.pop() if len(found) == 1 else value.quantization
 
 
-def image_for(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
+def _image_for(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
     pixels, channel_axis = read_image(path, value, preprocessing)
     dtype, quantization = value.known_dtype, _quantization_of(value)
     if quantization is None and not is_float(dtype):
@@ -182,13 +196,15 @@ def image_for(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
             raise MirError(
                 f"input '{value.name}' is {dtype.name} with no scale, so it holds no real numbers. {remedy}."
             )
-        return pixels.astype(dtype)
+        if pixels.dtype != np.uint8 and dtype.itemsize > 1:
+            raise MirError(f"input '{value.name}' may take 8 or 16 bits of its pixels. Give it an array.")
+        return np.asarray(np.rint(pixels, dtype=np.float32), dtype)
     if quantization is not None and not preprocessing.normalizes:
         if dtype.itemsize == 1 and quantization.scale[0] >= _COARSE_STEP:
-            return np.asarray(pixels.astype(np.int16) + finite_range(dtype)[0]).astype(dtype)
+            return np.asarray(np.rint(pixels, dtype=np.float32) + finite_range(dtype)[0]).astype(dtype)
         _warn_of_range(value, quantization)
     reals = preprocessing.normalized(pixels, channel_axis)
-    return in_dtype_of(reals, value) if quantization else reals.astype(dtype)
+    return _in_dtype_of(reals, value) if quantization else reals.astype(dtype)
 
 
 @functools.lru_cache(maxsize=1)  # Once is enough for a folder of pictures.
@@ -205,18 +221,15 @@ def _warn_of_range(value: Value, quantization: Quantization) -> None:
 
 
 def sound_in_dtype_of(samples: Array, value: Value) -> Array:
-    dtype: DType = value.known_dtype
-    if _quantization_of(value) is None and dtype == np.int16:
+    """Samples from -1 to 1 as they are, quantized, or as PCM."""
+    dtype, quantization = value.known_dtype, _quantization_of(value)
+    if dtype == np.int16 and (quantization is None or quantization.scale[0] >= _COARSE_STEP):
         return np.asarray(np.rint(samples * 32768).clip(-32768, 32767).astype(dtype))
-    return samples.astype(dtype) if is_float(dtype) else in_dtype_of(samples, value)
+    return samples.astype(dtype) if is_float(dtype) else _in_dtype_of(samples, value)
 
 
 def _sound_for(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
-    windows, rate = read_audio(path, value, preprocessing)
-    if preprocessing.sample_rate is None and rate != 16000:
-        _log.warning(
-            "%s is sampled at %d Hz. If the model expects another rate, give --sample-rate.", path, rate
-        )
+    windows = read_audio(path, value, preprocessing)
     if len(windows) > 1:
         _log.warning(
             "%s is %d times as long as the input '%s', which gets its start.", path, len(windows), value.name
@@ -225,22 +238,16 @@ def _sound_for(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
 
 
 def _raw_for(path: Path, value: Value) -> Array:
-    """Bytes say nothing of their dtype, so their number must leave no doubt."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise MirError(f"cannot read {path}: {error.strerror or error}.") from error
+    """Bytes do not say their dtype, so they must be exactly as many as one sample has."""
     dtype, dims = value.known_dtype, value.dims
-    is_batched = len(dims) > 1 and isinstance(dims[0], Dim)
-    free = sum(isinstance(dim, Dim) for dim in dims[is_batched:])
-    count = math.prod(dim for dim in dims if isinstance(dim, int))
-    size = count * dtype.itemsize
-    if not free and value.quantization is not None and len(data) == 4 * count != size and not is_batched:
-        dtype = np.dtype(np.float32)
-    elif not (len(data) == size if not free else free == 1 and size and len(data) % size == 0):
-        need = f"is {size:,} bytes a sample" if not free else "has no size that follows from that"
+    shape = (1, *dims[1:]) if len(dims) > 1 and isinstance(dims[0], Dim) else dims
+    sizes = all_static(shape)
+    needed = None if sizes is None else math.prod(sizes) * dtype.itemsize
+    with reading(path, "it changed while it was read."):
+        if sizes is not None and path.stat().st_size == needed:
+            return np.fromfile(path, dtype).reshape(sizes)
+        need = "has free dims" if needed is None else f"is {needed:,} bytes a sample"
         raise MirError(
-            f"it holds {len(data):,} bytes, but input '{value.name}' of {value.type} {need}. "
+            f"it holds {path.stat().st_size:,} bytes, but input '{value.name}' of {value.type} {need}. "
             "Fix its dims with --shape, or give an .npy file, which names its dtype and shape."
         )
-    return fitted(np.frombuffer(data, dtype), value)

@@ -40,3 +40,5 @@ def test_the_files_own_operators_are_counted_and_checked(tmp_path):
     allowed.write_text(", ".join(counts.keys() - {"SOFTMAX"}))
     result = invoke("info", model, "--allow", allowed)
     assert result.exit_code == 1 and "SOFTMAX" in result.stdout.partition("does not allow")[2]
+    allowed.write_text("CONV_2D\n// SOFTMAX")
+    assert "'//' is no operator's name" in refuse("info", model, "--allow", allowed)

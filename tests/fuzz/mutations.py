@@ -62,13 +62,13 @@ def mutate_flatbuffer(data, rng):
     return bytes(builder.Output())
 
 
-def mutate_zip(data, rng):
+def mutate_zip(data, rng, mutate_member=mutate_bytes):
     """One member is changed, and its checksum is right again."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     weights = [len(content) * name.endswith(".json") + 20 for name, content in members.items()]
     for name in rng.choices(list(members), weights) if members else ():
-        mutate = mutate_json if name.endswith(".json") else mutate_bytes
+        mutate = mutate_json if name.endswith(".json") else mutate_member
         members[name] = members[name] and mutate(members[name], rng)
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:

@@ -38,7 +38,7 @@ def test_pickles_are_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}]))
     np.savez(tmp_path / "a.npz", a=np.array([{}]))
     for read, name in ((read_array, "a.npy"), (read_arrays, "a.npz")):
-        with pytest.raises(MirError, match="file of numbers"):
+        with pytest.raises(MirError, match="pickled"):
             read(tmp_path / name)
 
 

@@ -3,10 +3,12 @@
 import json
 import tracemalloc
 import wave
+import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
+import soundfile
+from PIL import Image, ImageOps
 
 import mir
 from mir import MirError, ops
@@ -65,11 +67,54 @@ def test_a_photo_is_turned_upright(tmp_path):
     )
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp"])
+def test_every_orientation_is_read_as_pillow_reads_it(tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    with Image.open(path) as stored:
+        expected = np.asarray(ImageOps.exif_transpose(stored))
+    assert expected.shape == ((8, 6, 3) if orientation > 4 else (6, 8, 3))
+    np.testing.assert_array_equal(read(path, taking(("H", "W", 3), "uint8")), expected)
+
+
+def test_an_exif_tag_of_the_wrong_type_does_no_harm(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x0112: 3, 0x010F: "camera"})
+    text_as_a_count = exif.tobytes().replace(b"\x01\x0f", b"\x01\x28")
+    Image.fromarray(PIXELS).save(tmp_path / "a.png", exif=text_as_a_count)
+    np.testing.assert_array_equal(read(tmp_path / "a.png", taking((6, 8, 3), "uint8")), PIXELS[::-1, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype"), [("png", "<u2"), ("pgm", "<u2"), ("tif", "<u2"), ("tif", ">u2")]
+)
+def test_grey_of_16_bits_keeps_them(tmp_path, suffix, dtype):
+    depths = np.array([[0, 1], [100, 300], [40_000, 65_535]], dtype)
+    Image.fromarray(depths).save(path := tmp_path / f"a.{suffix}")
+    np.testing.assert_allclose(read(path, taking((1, 3, 3, 2)))[0], [depths / 65_535] * 3, rtol=1e-6)
+    np.testing.assert_array_equal(read(path, taking((1, "H", "W"), "uint8"))[0], [[0, 0], [0, 1], [156, 255]])
+    with pytest.raises(MirError, match="8 or 16 bits"):
+        read(path, taking((1, "H", "W"), "uint16"))
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif"])
+def test_a_palette_gives_its_colours_and_its_alpha(tmp_path, suffix):
+    image = Image.frombytes("P", (2, 1), bytes([0, 1]))
+    image.putpalette([9, 8, 7, 200, 100, 50])
+    image.save(path := tmp_path / f"a.{suffix}", transparency=0)
+    assert read(path, taking((1, 1, 2, 3), "uint8")).ravel().tolist() == [9, 8, 7, 200, 100, 50]
+    assert read(path, taking((4, "H", "W"), "uint8"))[3].tolist() == [[0, 255]]
+
+
 @pytest.mark.parametrize(
     ("mode", "color", "suffix"),
     [
         ("L", 51, "png"),
         ("RGBA", (51, 51, 51, 255), "png"),
+        ("LA", (51, 255), "png"),
+        ("CMYK", (0, 0, 0, 204), "jpg"),
         ("I;16", 51 * 257, "png"),
         ("CMYK", (0, 0, 0, 204), "tif"),
     ],
@@ -118,7 +163,48 @@ def test_sound_is_mixed_to_mono_and_cut_into_windows(tmp_path):
     np.testing.assert_array_equal(np.concatenate(windows), [*ramp, *[0] * 8])
 
 
-def test_sound_of_several_rates_needs_the_models(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "subtype", "step"),
+    [
+        ("a.WAV", "PCM_24", 1e-6),
+        ("a.wav", "PCM_U8", 1e-2),
+        ("a.wav", "FLOAT", 1e-6),
+        ("a.flac", "PCM_24", 1e-6),
+    ],
+)
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_a_tone_keeps_its_pitch_and_its_loudness(tmp_path, name, subtype, step, rate):
+    def tone(rate):
+        return np.sin(2 * np.pi * 440 * np.arange(rate // 10) / rate) / 2
+
+    soundfile.write(tmp_path / name, np.stack([tone(rate)] * 2, axis=1), rate, subtype)
+    (samples,) = read(tmp_path / name, taking((1, "T")), sample_rate=16000)
+    ripple = 1e-3 * (rate != 16000)
+    np.testing.assert_allclose(samples[50:-50], tone(16000)[50:-50], atol=step + ripple)
+
+
+def test_an_input_quantized_in_whole_steps_takes_pcm(tmp_path):
+    write_wave(tmp_path / "a.wav", ramp := np.arange(-8, 8)[:, None] * 1000)
+    graph = taking((1, 16), "int16", mir.Quantization("int16", 1.0, 0))
+    np.testing.assert_array_equal(read(tmp_path / "a.wav", graph), ramp.T)
+
+
+@pytest.mark.parametrize(
+    ("samples", "rate", "cause"),
+    [
+        ([0.0, np.nan], 16000, "NaN"),
+        ([0.0], 2**30 + 1, "limit"),
+        (np.zeros(20_000), 1, "limit"),
+        ([], 16000, "no sound"),
+    ],
+)
+def test_sound_that_no_recorder_makes_is_refused(tmp_path, samples, rate, cause):
+    soundfile.write(tmp_path / "a.wav", samples, rate, "FLOAT")
+    with pytest.raises(MirError, match=f"a.wav.*{cause}"):
+        read(tmp_path / "a.wav", taking((1, "T")), sample_rate=16000)
+
+
+def test_sound_of_another_rate_needs_the_models(tmp_path):
     for rate in (8000, 16000):
         write_wave(tmp_path / f"{rate}.wav", np.zeros((rate // 10, 1)), rate)
     with pytest.raises(MirError, match=r"8000\.wav.*--sample-rate"):
@@ -127,7 +213,22 @@ def test_sound_of_several_rates_needs_the_models(tmp_path):
     assert [sample["x"].shape for sample in samples] == [(1, 1600)] * 2
 
 
+def save_with_notes(path, x):
+    np.savez(path, x=x)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("README.txt", "notes")
+
+
+def save_twice(path):
+    with path.open("wb") as file:
+        np.save(file, np.zeros((1, 2, 3)))
+        np.save(file, np.ones((1, 2, 3)))
+
+
 WRITERS = {
+    "big-endian.npy": lambda path, x: np.save(path, x.astype(">f4")),
+    "fortran.npy": lambda path, x: np.save(path, np.asfortranarray(x)),
+    "notes.npz": save_with_notes,
     "float64.npy": lambda path, x: np.save(path, x.astype(np.float64)),
     "unbatched.npy": lambda path, x: np.save(path, x[0]),
     "unnamed.npz": lambda path, x: np.savez(path, x),
@@ -153,6 +254,12 @@ def test_a_file_with_one_sensible_reading_is_taken(tmp_path, name):
         ("double.bin", lambda path: np.zeros(6).tofile(path), "48 bytes.*24 bytes"),
         ("bytes.npy", lambda path: np.save(path, np.zeros((1, 2, 3), np.uint8)), "pixels"),
         ("ragged.json", lambda path: path.write_text("[[1], [2, 3]]"), "equal lengths"),
+        ("null.json", lambda path: path.write_text('{"x": [1, null], "y": [[1.0,2,3],[4,5,6]]}'), "'x'"),
+        ("twice.json", lambda path: path.write_text('{"x": 1, "x": 2}'), "two entries"),
+        ("twice.npy", save_twice, "more bytes after its array"),
+        ("empty.npz", np.savez, "no arrays"),
+        ("objects.npz", lambda path: np.savez(path, x=np.array([{}])), "pickled"),
+        ("counts.tif", lambda path: Image.new("I", (2, 2), -5).save(path), "no known range"),
         ("cut.png", lambda path: path.write_bytes(b"\x89PNG\r\n"), "damaged"),
     ],
 )
@@ -160,6 +267,44 @@ def test_any_other_is_refused_by_name(tmp_path, name, write, cause):
     write(tmp_path / name)
     with pytest.raises(MirError, match=f"{name}.*{cause}"):
         read(tmp_path / name, taking(("N", 2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "graph", "cause"),
+    [
+        ("pcm.raw", bytes(64), taking(("N", "T")), "free dims"),
+        ("four.bin", bytes(8), taking((1, 2), "int8", mir.Quantization("int8", 0.1, 0)), "2 bytes a sample"),
+        ("whole.json", b"[[1, 0]]", taking((1, 2), "int8", mir.Quantization("int8", 0.1, 0)), "as floats"),
+    ],
+)
+def test_a_file_with_two_readings_is_refused(tmp_path, name, content, graph, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(MirError, match=f"{name}.*{cause}"):
+        read(tmp_path / name, graph)
+
+
+def test_labels_are_not_taken_for_a_mask(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[[4, 5]], labels=[[5, 6]])
+    graph = taking(("N", "T"), "int64", attention_mask=("int64", ("N", "T")))
+    assert list(read_inputs(tmp_path / "a.npz", graph.inputs, Preprocessing())) == ["x"]
+
+
+def test_linked_folders_are_read_once_and_a_pattern_may_match_folders(tmp_path):
+    for name in ("cats", "dogs"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "up").symlink_to(tmp_path)
+        np.save(tmp_path / name / "a.npy", [[1.0]])
+    for source in (tmp_path, tmp_path / "*s"):
+        assert len(list(Dataset(taking((1, 1)), [source]))) == 2
+
+
+def test_samples_that_fill_no_batch_are_reported(tmp_path, caplog):
+    np.save(tmp_path / "a.npy", np.zeros((5, 3)))
+    with caplog.at_level("INFO", "mir"):
+        assert len(list(Dataset(taking((2, 3)), [tmp_path]))) == 2
+    assert "the last 1 samples" in caplog.text
+    with pytest.raises(MirError, match="5 samples for 'x', which takes 8"):
+        list(Dataset(taking((8, 3)), [tmp_path]))
 
 
 def test_a_folder_gives_its_pictures_in_order_and_nothing_hidden(tmp_path):
