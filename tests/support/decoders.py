@@ -37,13 +37,13 @@ def _made_once(name, form, make):
 
 
 def _checkpoint(name):
-    from huggingface_hub import snapshot_download
+    def make(folder):
+        from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    return Path(
-        snapshot_download(
-            name, allow_patterns=["*.safetensors", "config.json", "generation_config.json", "tokenizer*"]
-        )
-    )
+        for part in (AutoModelForCausalLM, AutoTokenizer):
+            part.from_pretrained(name).save_pretrained(folder)
+
+    return _made_once(name, "checkpoint", make)
 
 
 def genai_model(name, precision):
