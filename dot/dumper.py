@@ -121,17 +121,21 @@ class Drawing:
     def _cluster(self, box: Box, column: int, depth: int) -> graphviz.Digraph:
         cluster = graphviz.Digraph(f"cluster{next(self._numbers)}")
         is_continued = self._columns[next(self._view.items(box))] != column
-        label = labels.faint(shortened(box.name, 60) + ", continued" * is_continued, 10, bold=True)
+        has_amount = box in self._tints and self._tints[box].amount
+        ink = palette.TEXT if has_amount else palette.FAINT_TEXT
+        label = labels.text(shortened(box.name, 60) + ", continued" * is_continued, 10, ink, bold=True)
         stroke, style, width = palette.FRAME, "rounded,filled", 0.8
         if box.kind == "body":
             stroke, style = palette.FAMILIES["control"].stroke, "rounded,filled,dashed"
         elif box.kind == "repeat":
             label = labels.text(f"×{len(box.copies)}  ", 13, bold=True) + label
             stroke, width = palette.FAMILIES["box"].stroke, 1.6
-        fill = palette.FRAME_FILLS[depth % 2]
-        if box in self._tints and self._tints[box].amount:
+        if has_amount:
             label += labels.text(f"   {self._tints[box].notes[0]}", 9, bold=True)
-            fill, stroke, _ = self._colours(box)
+            # Only the heading is coloured: edge labels could not be read on a hot fill.
+            heat, stroke, _ = self._colours(box)
+            label = labels.badge(label, heat)
+        fill = palette.FRAME_FILLS[depth % 2]
         cluster.attr(label=f"<{label}>", labeljust="l", labelloc="t", margin="9", style=style)
         cluster.attr(color=stroke, fillcolor=fill, penwidth=str(width), peripheries="1")
         self._add_children(cluster, box, column, depth + 1)

@@ -57,6 +57,10 @@ def _legend_entry(colours: Sequence[palette.Colours], meaning: str) -> str:
     return swatches + _left(faint(f" {meaning}   "))
 
 
+def badge(label: str, fill: str) -> str:
+    return f'<table border="0" cellpadding="2" bgcolor="{fill}"><tr><td>{label}</td></tr></table>'
+
+
 def faint(content: str, size: float = 9, *, bold: bool = False) -> str:
     return text(content, size, palette.FAINT_TEXT, bold=bold)
 

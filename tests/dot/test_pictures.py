@@ -12,7 +12,7 @@ from mir import ops
 from mir.analysis.marks import Mark
 from mir.core.quantization import Quantization
 from mir.demo import MODEL
-from mir.dot import elements, writer
+from mir.dot import DotDumper, elements, palette, writer
 from mir.dot.statistics import WeightStatistics
 from tests.debug.faults import running_sum
 
@@ -150,6 +150,13 @@ def test_a_frame_has_the_figure_of_all_that_it_stands_for(tmp_path):
     found = texts(residual_network(), tmp_path, overlay="flops")
     work = 6 * (2 * 256 * 4 * (1 + 9 + 25 + 49 + 1) + 6 * 256)
     assert f"{work / 1e6:.3g} MFLOP (100.0%)" in found and f"0 to {work / 1e6:.3g} MFLOP" in found
+
+
+def test_an_overlay_colours_a_frame_s_heading_and_leaves_its_inside_pale():
+    source = DotDumper().dump(residual_network(), overlay="flops").source
+    fills = re.findall(r'fillcolor="(#\w+)" penwidth=\S+ peripheries=1', source)
+    assert fills and set(fills) <= set(palette.FRAME_FILLS)
+    assert f'cellpadding="2" bgcolor="{palette.HEAT[-1]}"' in source
 
 
 def test_a_state_shows_its_name_and_first_value(tmp_path):
