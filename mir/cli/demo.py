@@ -1,5 +1,8 @@
 """mir demo"""
 
+import filecmp
+import os
+import shutil
 from pathlib import Path
 
 import click
@@ -21,7 +24,10 @@ _USUAL_BATCH = 4
 )
 @shape_option
 def command(output: Path, shapes: dict[str, Shape]) -> None:
-    """Infer the shapes of a small digit classifier, run it on held-out digits, and draw it."""
+    """Infer the shapes of a small digit classifier, run it on held-out digits, and draw it.
+
+    The model, which the manual's examples use, is saved beside the picture, unless its name is taken.
+    """
     graph = mir.load(MODEL, shapes=shapes)
     (image,) = graph.inputs
     batch = image.dims[0] if isinstance(image.dims[0], int) else _USUAL_BATCH
@@ -29,6 +35,7 @@ def command(output: Path, shapes: dict[str, Shape]) -> None:
     images, labels = (samples[name].take(range(batch), axis=0, mode="wrap") for name in ("images", "labels"))
     probabilities = mir.run(graph, {image.name: images})["probabilities"]
     mir.save(graph, output)
+    model = _copy_model_to(output.parent)
 
     echo(f"{MODEL.name} is a small CNN, trained on handwritten digits of 8x8 pixels.")
     heading("Shapes")
@@ -42,8 +49,16 @@ def command(output: Path, shapes: dict[str, Shape]) -> None:
     heading("Predictions")
     shown = list(zip(images, probabilities, labels))[:_USUAL_BATCH]
     table(zip(*(_card(*each) for each in shown)))
-    echo(f"\nWrote {output}. The model, which the manual's examples use too, is at\n\n  {MODEL}")
-    echo("\nNext, try your own:\n\n  mir info MODEL\n  mir dot MODEL -o model.html")
+    echo(f"\nWrote {output}. The model, which the manual's examples use too, is {model}. Next, try:\n")
+    echo(f"  mir info {model}\n  mir convert {model} -o digits.tflite\n  mir dot {model} -o digits.html")
+
+
+def _copy_model_to(folder: Path) -> Path:
+    """The path of the copy, or that of the installed model if another file has its name."""
+    copy = folder / MODEL.name
+    if not os.path.lexists(copy):
+        shutil.copyfile(MODEL, copy)
+    return copy if copy.is_file() and filecmp.cmp(copy, MODEL, shallow=False) else MODEL
 
 
 def _card(image: Array, probabilities: Array, label: Array) -> list[str]:

@@ -33,8 +33,17 @@ def test_demo_prints_shapes_and_predictions_and_draws():
     assert re.search(r"AvgPool2D +pool2_out +float32\[N, 32, 2, 2\]", printed)
     expected = expected_digits()["probabilities"].argmax(axis=1).tolist()
     assert list(map(int, re.findall(r"predicted (\d)", printed)))[:3] == expected
-    assert str(demo.MODEL) in printed
     assert "MaxPool2D" in Path("digits.svg").read_text(encoding="utf-8")
+
+
+def test_demo_saves_its_model_but_over_no_other_file():
+    model = Path("digits.onnx")
+    model.unlink()
+    assert "mir info digits.onnx" in succeed("demo")
+    assert model.read_bytes() == demo.MODEL.read_bytes()
+    model.write_bytes(b"the user's own")
+    assert f"mir info {demo.MODEL}" in succeed("demo")
+    assert model.read_bytes() == b"the user's own"
 
 
 def test_info_lists_inputs_outputs_and_ops():
