@@ -21,8 +21,8 @@ _COMMANDS = {
     "show": "Print a model as text.",
     "run": "Run a model on given or random inputs.",
     "dot": "Draw a model as SVG, PNG, PDF, DOT or HTML.",
-    "convert": "Write a model as ONNX, TFLite, Circle, ncnn, .mir or C, and check it.",
-    "quantize": "Round a model to int8, 4 bits or float16, and say what that cost.",
+    "convert": "Write a model as ONNX, TFLite, Circle, ncnn, .mir or C.",
+    "quantize": "Quantize to int8, 4 bits or float16, and report the error.",
     "compare": "Find the first tensor on which two models or engines disagree.",
     "diff": "Show how two models differ in structure and weights.",
     "extract": "Cut out the part of a model between named tensors.",
@@ -102,6 +102,5 @@ def main(traceback: bool) -> None:
     """Convert, quantize and deploy neural networks; inspect, run and compare them.
 
     A model is an ONNX, TFLite, Circle, PyTorch (.pt2), pnnx, Paddle, Caffe, ncnn or .mir file. The exit
-    status is 0 when all is well, 1 when a comparison or the check in convert found a difference, and 2 for
-    bad input or usage.
+    status is 0 when all is well, 1 when a comparison or a check fails, and 2 for bad input or usage.
     """

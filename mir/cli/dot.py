@@ -20,7 +20,7 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
     "--depth",
     type=click.IntRange(min=0),
     metavar="N",
-    help="Fold scopes deeper than this into boxes; with --around, the distance.  [default: what fits]",
+    help="Levels of boxes to open; with --around, edges to follow.  [default: what fits]",
 )
 @click.option("--expand", multiple=True, metavar="SCOPE", help="Open this box. Repeat it for more.")
 @click.option("--around", metavar="NAME", help="Draw only the neighbourhood of this op or tensor.")
@@ -29,7 +29,9 @@ _PICTURES = (".svg", ".png", ".pdf", ".dot", ".html")
 )
 @click.option("--shape-ops", is_flag=True, default=None, help="Also draw the arithmetic on shapes.")
 @click.option(
-    "--overlay", type=click.Choice(["flops", "memory", "time"]), help="Colour the ops by their cost."
+    "--overlay",
+    type=click.Choice(["flops", "memory", "time"]),
+    help="Colour ops by FLOPs, live memory or interpreter time.",
 )
 @click.option(
     "--columns",
