@@ -9,8 +9,8 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.graph import Graph
 from mir.passes.dead_code import remove_dead_code
-from mir.quantizer.gradients import array_of
-from mir.quantizer.integer.plan import is_embedding
+from mir.quantizer.tensors import array_of
+from mir.quantizer.layers import is_embedding
 from mir.quantizer.integer.weights import rounded_weight
 from mir.quantizer.job import Job
 from mir.quantizer.layers import weighted_layer

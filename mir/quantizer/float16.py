@@ -12,7 +12,7 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.graph import Graph
 from mir.passes.dead_code import remove_dead_code
-from mir.quantizer.gradients import array_of
+from mir.quantizer.tensors import array_of
 from mir.quantizer.job import QUANTIZED_SUFFIX, Job
 from mir.quantizer.recording import Recorder
 from mir.quantizer.sensitivity import activations, error_effect, gradient_records

@@ -6,6 +6,7 @@ from mir import ops
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.integer.products import Layer, layer_of
+from mir.quantizer.tensors import is_real
 
 
 def weighted_layer(op: Operation) -> Layer | None:
@@ -18,6 +19,11 @@ def weighted_layer(op: Operation) -> Layer | None:
     constants = [layer.weight] if layer.bias is None else [layer.weight, layer.bias]
     are_plain = all(x.dtype == "float32" and isinstance(x.producer, ops.Constant) for x in constants)
     return layer if are_plain and 0 not in layer.weight.dims else None
+
+
+def is_embedding(op: Operation) -> bool:
+    """Whether it looks up entries of a constant table of floats."""
+    return isinstance(op, ops.Gather) and is_real(op.x) and isinstance(op.x.producer, ops.Constant)
 
 
 def channel_axis(op: Operation, rank: int) -> int:

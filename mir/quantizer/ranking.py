@@ -17,9 +17,11 @@ from mir.debug.compare.report import Findings
 from mir.debug.compare.run import Model, Request
 from mir.debug.compare.tolerance import is_full_precision
 from mir.graph.graph import Graph
-from mir.quantizer.gradients import is_real
+from mir.quantizer.tensors import is_real
 from mir.quantizer.job import QUANTIZED_SUFFIX, module_path
-from mir.quantizer.recording import Recorder, Tensors
+from mir.quantizer.layers import is_embedding
+from mir.quantizer.recording import Recorder
+from mir.quantizer.tensors import Tensors
 from mir.quantizer.samples import Samples, stored_samples
 from mir.quantizer.sensitivity import error_effect, gradient_records
 from mir.runtime.executor import Feeds
@@ -154,8 +156,7 @@ def _layer_of(original: Value, twins: Mapping[Value, Value]) -> Operation | None
 
 
 def _only_copies(op: Operation) -> bool:
-    is_lookup = isinstance(op, ops.Gather) and isinstance(op.x.producer, ops.Constant)
-    return (op.keeps_scale and not is_lookup) or op.has_effect or isinstance(op, ops.Relu | ops.Clip)
+    return (op.keeps_scale and not is_embedding(op)) or op.has_effect or isinstance(op, ops.Relu | ops.Clip)
 
 
 def _rounds_again(op: Operation, twins: Mapping[Value, Value]) -> bool:

@@ -12,11 +12,10 @@ from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.quantizer.samples import Samples
+from mir.quantizer.tensors import Tensors
 from mir.runtime.executor import Executor, Feeds
 from mir.runtime.feeds import bind_inputs
 from mir.runtime.run import compile
-
-Tensors = dict[Value, Array]
 
 _FLOPS_WORTH_COMPILING = 1e11
 """In one pass. Compiling MobileNetV3 with every tensor as an output takes 7 s, and saves 16 ms a run."""

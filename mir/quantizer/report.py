@@ -14,7 +14,7 @@ from mir.core.operation import Operation
 from mir.core.types import Array, is_float
 from mir.debug.compare.measure import real_numbers
 from mir.graph.graph import Graph
-from mir.quantizer.gradients import is_real
+from mir.quantizer.tensors import is_real
 from mir.quantizer.job import Job, module_path
 from mir.quantizer.ranking import LayerEffect, dtype_of, feeds_for, rank_layers
 from mir.quantizer.recording import Recorder

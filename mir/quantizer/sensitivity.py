@@ -10,9 +10,15 @@ from mir import ops
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.quantizer.gradients import array_of, backward, evaluate, has_gradient, is_real
-from mir.quantizer.recording import Recorder, Tensors
+from mir.quantizer.tensors import array_of
+from mir.quantizer.gradients import backward
+from mir.quantizer.tensors import evaluate
+from mir.quantizer.gradients import has_gradient
+from mir.quantizer.tensors import is_real
+from mir.quantizer.recording import Recorder
+from mir.quantizer.tensors import Tensors
 from mir.quantizer.samples import Samples
+from mir.quantizer.layers import is_embedding
 from mir.runtime.stream import cache_pairs
 
 _SAMPLES_FOR_NORMS = 8
@@ -23,11 +29,8 @@ def activations(graph: Graph) -> set[Value]:
     """The float tensors that carry the model's signal. Masks and the like, made of integers alone, do not."""
     found = set(filter(is_real, graph.inputs))
     for op in graph.operations:
-        is_embedding = (
-            isinstance(op, ops.Gather) and is_real(op.x) and isinstance(op.x.producer, ops.Constant)
-        )
         is_image = isinstance(op, ops.Cast | ops.Dequantize) and op.x.dtype in (np.uint8, np.int8, np.int16)
-        is_source = op.sums_products or op.subgraphs or op.has_effect or is_embedding or is_image
+        is_source = op.sums_products or op.subgraphs or op.has_effect or is_embedding(op) or is_image
         if is_source or not found.isdisjoint(op.inputs):
             found.update(filter(is_real, op.outputs))
     return found

@@ -11,13 +11,19 @@ from mir.base.errors import MirError
 from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.core.value import Value
-from mir.quantizer.gradients import array_of, is_real
+from mir.quantizer.tensors import array_of
+from mir.quantizer.tensors import is_real
 from mir.quantizer.integer.gates import Bounds, saturation_for
-from mir.quantizer.integer.plan import Plan, Role, has_fixed_range, is_embedding, real_operands
+from mir.quantizer.integer.plan import Plan
+from mir.quantizer.integer.plan import Role
+from mir.quantizer.integer.plan import has_fixed_range
+from mir.quantizer.layers import is_embedding
+from mir.quantizer.integer.plan import real_operands
 from mir.quantizer.integer.ranges import Histogram, int8_over, int16_over
 from mir.quantizer.job import Job
 from mir.quantizer.layers import by_channel, channel_axis, weighted_layer
-from mir.quantizer.recording import Recorder, Tensors
+from mir.quantizer.recording import Recorder
+from mir.quantizer.tensors import Tensors
 from mir.quantizer.sensitivity import error_effect, final_results, gradient_records
 
 _MOST_SAMPLES_FOR_EFFECTS = 48

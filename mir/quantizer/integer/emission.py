@@ -16,9 +16,13 @@ from mir.graph.graph import Graph
 from mir.graph.quantized import dequantized, quantized
 from mir.integer.fixed_point import scaling_of
 from mir.ops.activation import bounds_of
-from mir.quantizer.gradients import array_of, is_real
+from mir.quantizer.tensors import array_of
+from mir.quantizer.tensors import is_real
 from mir.quantizer.integer.calibration import Calibration
-from mir.quantizer.integer.plan import Plan, Role, is_embedding, real_operands
+from mir.quantizer.integer.plan import Plan
+from mir.quantizer.integer.plan import Role
+from mir.quantizer.layers import is_embedding
+from mir.quantizer.integer.plan import real_operands
 from mir.quantizer.integer.ranges import int16_over
 from mir.quantizer.integer.weights import Stored, layer_constants
 from mir.quantizer.job import QUANTIZED_SUFFIX, Job

@@ -11,7 +11,7 @@ from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.builder import Builder
-from mir.quantizer.gradients import evaluate
+from mir.quantizer.tensors import evaluate
 from mir.quantizer.job import Job
 
 GATED = (ops.Silu, ops.HardSwish)

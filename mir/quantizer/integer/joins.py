@@ -6,7 +6,7 @@ import numpy as np
 
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.quantizer.gradients import array_of
+from mir.quantizer.tensors import array_of
 from mir.quantizer.job import Job
 from mir.quantizer.recording import Recorder
 from mir.quantizer.sensitivity import final_results, joined_parts

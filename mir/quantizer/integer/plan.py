@@ -10,9 +10,9 @@ import numpy as np
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.quantizer.gradients import is_real
+from mir.quantizer.tensors import is_real
 from mir.quantizer.job import Job
-from mir.quantizer.layers import weighted_layer
+from mir.quantizer.layers import is_embedding, weighted_layer
 from mir.quantizer.sensitivity import activations
 
 _KERNELS = (
@@ -41,10 +41,6 @@ def real_operands(op: Operation) -> list[Value]:
     if weighted_layer(op) or isinstance(op, ops.Resize):
         return [op.inputs[0]]
     return [value for value in op.inputs if is_real(value)]
-
-
-def is_embedding(op: Operation) -> bool:
-    return isinstance(op, ops.Gather) and is_real(op.x) and isinstance(op.x.producer, ops.Constant)
 
 
 def is_layer(op: Operation) -> bool:

@@ -12,7 +12,7 @@ from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.integer.products import Layer, bias_quantization
-from mir.quantizer.gradients import array_of
+from mir.quantizer.tensors import array_of
 from mir.quantizer.layers import by_channel, grouped
 
 _LARGEST_BIAS = 2.0**30

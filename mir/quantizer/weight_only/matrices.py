@@ -14,7 +14,8 @@ from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.quantizer.gradients import array_of, is_real
+from mir.quantizer.tensors import array_of
+from mir.quantizer.tensors import is_real
 from mir.quantizer.job import Job
 
 FEWEST_WEIGHTS = 1024
