@@ -136,12 +136,9 @@ def _print(report: Report) -> None:
             shown = ", ".join(distinct[:_SHOWN_FLOAT_OPS]) + (f" and {hidden} more" if hidden > 0 else "")
             echo(f"  {counted(len(names), 'op')}, since {reason}: {shown}")
     if not report.errors:
-        echo("\nThe error was not measured. Give --data for that.")
+        echo("\nThe error was not measured. Give two or more samples with --data for that.")
         return
-    if report.held_out_samples:
-        heading(f"Relative error, on {counted(report.held_out_samples, 'sample')} that did not calibrate")
-    else:
-        heading("Relative error, on the samples that calibrated: they were too few to hold any out")
+    heading(f"Relative error, on {counted(report.held_out_samples, 'sample')} that did not calibrate")
     errors = list(report.errors.items())
     if len(rest := errors[_SHOWN_OUTPUTS:]) > 1:
         errors[_SHOWN_OUTPUTS:] = [(f"the worst of {len(rest)} more", np.max([error for _, error in rest]))]

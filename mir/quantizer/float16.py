@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from mir import ops
-from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.graph.graph import Graph
-from mir.passes.dead_code import remove_dead_code
-from mir.quantizer.tensors import array_of
-from mir.quantizer.job import QUANTIZED_SUFFIX, Job
+from mir.quantizer.job import KEPT, Job
+from mir.quantizer.masks import masked_tensors
+from mir.quantizer.recasting import Recasting, can_recast
 from mir.quantizer.recording import Recorder
 from mir.quantizer.sensitivity import activations, error_effect, gradient_records
-from mir.quantizer.weight_only.matrices import FEWEST_WEIGHTS, weight_readers
+from mir.quantizer.tensors import array_of
+from mir.quantizer.weight_only.matrices import FEWEST_WEIGHTS, twins_in, weight_readers
 
 _HALF = np.dtype(np.float16)
 _LARGEST, _LEAST_NORMAL = float(np.finfo(_HALF).max), float(np.finfo(_HALF).tiny)
@@ -32,40 +32,34 @@ def quantize_float16(job: Job) -> Graph:
     graph = job.graph.copy()
     signal = {value for value in activations(job.graph) if value.dtype == np.float32}
     unfit = _unfit_tensors(job) if len(job.samples) else None
-    narrowing = _Narrowing(graph)
-    for original, op in list(zip(job.graph.walk(), graph.walk(), strict=True)):
+    narrowing = Recasting(graph, [np.dtype(np.float32)], _HALF)
+    for original, op in twins_in(graph, job.graph).items():
         is_candidate = original.graph is job.graph and not signal.isdisjoint(original.outputs)
         if original in job.kept:
-            reason = "it is kept on request"
+            reason = KEPT
         elif unfit is None:
             reason = "there are no samples to show that its activations fit"
         elif not is_candidate or not _has_narrow_form(op):
             reason = "it has no float16 form"
-        elif not (reason := _reason_against(original, unfit)):
-            if narrowing.narrow_op(op):
+        elif not (reason := _reason_against(original, narrowing.slots_of(original), unfit)):
+            if narrowing.recast(op):
                 continue
             reason = "it has no float16 form"
         if original.sums_products or (is_candidate and unfit is not None and not original.moves_elements):
             job.left_float[original] = reason
         if original not in job.kept:
-            narrowing.narrow_weights(op)
+            _narrow_weights(op, narrowing)
     narrowing.finish()
     return graph
 
 
 def _has_narrow_form(op: Operation) -> bool:
     """An op that rounds or ranks would change its result by a whole step."""
-    is_opaque = not op.is_builtin or op.ignores_quantization or not op.is_pure or op.takes_containers
-    return not (is_opaque or op.is_discontinuous or isinstance(op, ops.Cast))
+    return can_recast(op) and not op.is_discontinuous and not isinstance(op, ops.Cast)
 
 
-def _narrowed_slots(op: Operation) -> list[int]:
-    roles = ("data", "weight")
-    return [at for at, x in enumerate(op.inputs) if x.dtype == np.float32 and op.role_of(at) in roles]
-
-
-def _reason_against(op: Operation, unfit: dict[Value, str]) -> str:
-    for value in (*(op.inputs[slot] for slot in _narrowed_slots(op)), *op.outputs):
+def _reason_against(op: Operation, slots: list[int], unfit: dict[Value, str]) -> str:
+    for value in (*(op.inputs[slot] for slot in slots), *op.outputs):
         is_constant = isinstance(value.producer, ops.Constant)
         if reason := unfit.get(value) or (_misfit(_largest(array_of(value, {})), 1) if is_constant else ""):
             return reason
@@ -91,7 +85,8 @@ def _unfit_tensors(job: Job) -> dict[Value, str]:
         for value, array in tensors.items():
             if array.dtype == np.float32:
                 largest[value] = max(largest.get(value, 0), _largest(array))
-    unfit = {value: reason for value, size in largest.items() if (reason := _misfit(size, _HEADROOM))}
+    unfit = dict.fromkeys(masked_tensors(job.graph, job.samples), "a mask would overflow")
+    unfit |= {value: reason for value, size in largest.items() if (reason := _misfit(size, _HEADROOM))}
     for tensors, gradients in gradient_records(
         recorder, job.samples.at_most(_SAMPLES_FOR_GRADIENTS), "Weighing tensors"
     ):
@@ -105,65 +100,17 @@ def _unfit_tensors(job: Job) -> dict[Value, str]:
     return unfit
 
 
-class _Narrowing:
-    """Puts Casts around each narrowed op. The next one sees through them, and those left unused go."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._narrow: dict[Value, Value] = {}
-        self._widened: list[tuple[Value, Value]] = []
-
-    def narrow_op(self, op: Operation) -> bool:
-        """False if the op takes no float16 operands."""
-        b, operands = Builder(self._graph, before=op, origin=op.origin), list(op.inputs)
-        for slot in _narrowed_slots(op):
-            operands[slot] = self._narrowed(b, operands[slot])
-        try:
-            results = b.add_all(op.copy_with_inputs(operands))
-        except MirError:
-            return False
-        for old, new in zip(op.outputs, results, strict=True):
-            wide = new if new.dtype == old.dtype else b.add(ops.Cast(new, dtype=old.known_dtype))
-            self._graph.replace_all_uses(old, wide)
-            if wide is not new:
-                self._narrow[wide] = new
-                self._widened.append((wide, new))
-        return True
-
-    def narrow_weights(self, op: Operation) -> None:
-        """The op computes in float32, from weights that are stored in float16."""
-        assert op.graph is not None
-        for reader in weight_readers(op):
-            weight, array = op.inputs[reader.slot], array_of(reader.constant, {})
-            if weight.dtype != np.float32 or array.size < FEWEST_WEIGHTS or _misfit(_largest(array), 1):
-                continue
-            b = Builder(op.graph, before=op, origin=op.origin)
-            narrow = self._narrowed(b, weight)
-            if reader.is_lookup:  # Only the entries that are read are widened.
-                entries = b.add(op.copy_with_inputs([narrow, *op.inputs[1:]]))
-                op.graph.replace_all_uses(op.output, b.add(ops.Cast(entries, dtype=weight.known_dtype)))
-            else:
-                op.graph.replace_input(op, reader.slot, b.add(ops.Cast(narrow, dtype=weight.known_dtype)))
-
-    def _narrowed(self, b: Builder, value: Value) -> Value:
-        if value not in self._narrow:
-            source = value.producer
-            if isinstance(source, ops.Constant):
-                self._narrow[value] = b.constant(source.value.astype(_HALF))
-            elif isinstance(source, ops.Transpose) and isinstance(source.x.producer, ops.Constant):
-                self._narrow[value] = b.add(source.copy_with_inputs([self._narrowed(b, source.x)]))
-            else:
-                self._narrow[value] = b.add(ops.Cast(value, dtype=_HALF))
-        return self._narrow[value]
-
-    def finish(self) -> None:
-        """Each float16 tensor takes the name of the one that it stands for."""
-        for wide, narrow in self._widened:
-            name = wide.name
-            if wide.is_output:
-                name += QUANTIZED_SUFFIX
-            elif wide.is_named and not self._graph.has_name(f"{name}_float32"):
-                self._graph.rename(wide, f"{name}_float32")
-            if wide.is_named and not self._graph.has_name(name):
-                self._graph.rename(narrow, name)
-        remove_dead_code(self._graph)
+def _narrow_weights(op: Operation, narrowing: Recasting) -> None:
+    """The op computes in float32, from weights that are stored in float16."""
+    assert op.graph is not None
+    for reader in weight_readers(op):
+        weight, array = op.inputs[reader.slot], array_of(reader.constant, {})
+        if weight.dtype != np.float32 or array.size < FEWEST_WEIGHTS or _misfit(_largest(array), 1):
+            continue
+        b = Builder(op.graph, before=op, origin=op.origin)
+        narrow = narrowing.cast(b, weight)
+        if reader.is_lookup:  # Only the entries that are read are widened.
+            entries = b.add(op.copy_with_inputs([narrow, *op.inputs[1:]]))
+            op.graph.replace_all_uses(op.output, b.add(ops.Cast(entries, dtype=weight.known_dtype)))
+        else:
+            op.graph.replace_input(op, reader.slot, b.add(ops.Cast(narrow, dtype=weight.known_dtype)))

@@ -1,27 +1,21 @@
 """How much a small error in each tensor moves the outputs: one backward pass tells for all tensors at once.
 
-The outputs are projected on a random direction, scaled so that each has a root mean square of 1. The mean
-square of `sum(gradient * error)` over such directions is then the outputs' squared relative error.
+The outputs are projected on a random direction, scaled by `Sensitivity`. The mean square of
+`sum(gradient * error)` over such directions is then the outputs' squared relative error.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any
-
 import numpy as np
 
 from mir import ops
-from mir.base import registry
 from mir.core.operation import Operation
-from mir.core.types import Array, is_float
-from mir.core.value import Value
-from mir.core.visitor import Visitor
+from mir.core.types import Array
 from mir.graph.graph import Graph
 from mir.quantizer.derivatives import Derivatives, Gradients, summed_to
 from mir.quantizer.layers import is_embedding
 from mir.quantizer.tensors import Tensors, array_of, evaluate, is_real
+
 
 def has_gradient(op: Operation) -> bool:
     """Whether errors are followed through the op. If not, its operands count as outputs."""
@@ -90,5 +84,3 @@ def _through_copies(op: Operation, operands: list[Array], gradients: Gradients) 
         if gradient is not None:
             total += np.bincount(positions.reshape(-1).view(np.uint32), gradient.reshape(-1), count)
     return [span and total[span].reshape(array.shape) for span, array in zip(spans, operands, strict=True)]
-
-

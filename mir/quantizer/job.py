@@ -15,6 +15,7 @@ InterfaceType = Literal["float", "int8", "uint8"]
 
 QUANTIZED_SUFFIX = "_quantized"
 """For an inner tensor whose own name has gone to the output that is made of it."""
+KEPT = "it is kept on request"
 
 
 class KeptOps:
@@ -63,11 +64,14 @@ class Job:
 class Scheme(NamedTuple):
     quantize: Callable[[Job], Graph]
     """Gives a new graph, whose tensors have the names of those that they stand for in the job's graph."""
-    needs_data: bool = False
+    calibrates: bool = True
+    """Whether it learns from samples. If not, they only measure the error."""
     has_integer_activations: bool = False
-    """Whether `io` and `strict` apply."""
+    """Then it needs samples, and takes `io`."""
     can_widen: bool = False
-    """Whether `strict` applies all the same."""
+    """Whether it takes `strict`."""
+    needs_float32: bool = False
+    """Whether a model in another float dtype must be converted first."""
 
 
 def name_every_tensor(graph: Graph) -> None:

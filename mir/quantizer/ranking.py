@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,13 +17,12 @@ from mir.debug.compare.report import Findings
 from mir.debug.compare.run import Model, Request
 from mir.debug.compare.tolerance import is_full_precision
 from mir.graph.graph import Graph
-from mir.quantizer.tensors import is_real
 from mir.quantizer.job import QUANTIZED_SUFFIX, module_path
 from mir.quantizer.layers import is_embedding
 from mir.quantizer.recording import Recorder
-from mir.quantizer.tensors import Tensors
-from mir.quantizer.samples import Samples, stored_samples
+from mir.quantizer.samples import stored_samples
 from mir.quantizer.sensitivity import error_effect, gradient_records
+from mir.quantizer.tensors import Tensors, is_real
 from mir.runtime.executor import Feeds
 from mir.runtime.run import compile
 
@@ -51,8 +50,13 @@ class _Twin(NamedTuple):
     """Which of its `layouts`; None where it needs no other."""
 
 
-def rank_layers(graph: Graph, quantized: Graph, samples: Samples) -> list[LayerEffect]:
-    """The largest effect first, for a result of `mir.quantize`, whose tensors have kept their names."""
+def rank_layers(
+    graph: Graph, quantized: Graph, records: Iterable[tuple[Tensors, Tensors]]
+) -> list[LayerEffect]:
+    """The largest effect first, for a result of `mir.quantize`, whose tensors have kept their names.
+
+    `records` hold the float graph's tensors and their gradients, for each sample.
+    """
     made = {
         value.name: value for op in graph.operations if op.inputs for value in op.outputs if is_real(value)
     }
@@ -62,7 +66,7 @@ def rank_layers(graph: Graph, quantized: Graph, samples: Samples) -> list[LayerE
         if old is not None and op.output.is_named and len(op.outputs) == 1:
             twins.setdefault(old, (op.output, _Twin(old)))
     return _rank(
-        graph, quantized, dict(twins.values()), samples, lambda tensors: feeds_for(graph, quantized, tensors)
+        quantized, dict(twins.values()), records, lambda tensors: feeds_for(graph, quantized, tensors)
     )
 
 
@@ -89,7 +93,8 @@ def rank_compared(findings: Findings) -> list[LayerEffect]:
             x = op.x if isinstance(op := old.producer, ops.Relu | ops.Clip) and _is_rounded(new) else None
             if x is not None and x in twins and x.use_count == 1 and not _is_rounded(twins[x][0]):
                 del twins[x]
-        return _rank(graph, quantized, dict(twins.values()), samples, lambda _: isolated.feeds[1])
+        records = gradient_records(Recorder(graph, samples), samples, "Ranking layers")
+        return _rank(quantized, dict(twins.values()), records, lambda _: isolated.feeds[1])
 
 
 def _is_rounded(value: Value) -> bool:
@@ -97,10 +102,9 @@ def _is_rounded(value: Value) -> bool:
 
 
 def _rank(
-    graph: Graph,
     quantized: Graph,
     twins: Mapping[Value, _Twin],
-    samples: Samples,
+    records: Iterable[tuple[Tensors, Tensors]],
     feeds_of: Callable[[Tensors], Feeds],
 ) -> list[LayerEffect]:
     """Each layer runs on the float model's operands, and its error is weighed by that model's gradient."""
@@ -110,7 +114,9 @@ def _rank(
     }
     effects = dict.fromkeys(layers, 0.0)
     executor = compile(quantized, "interpreter")
-    for tensors, gradients in gradient_records(Recorder(graph, samples), samples, "Ranking layers"):
+    count = 0
+    for tensors, gradients in records:
+        count += 1
 
         def isolate(
             op: Operation,
@@ -128,7 +134,7 @@ def _rank(
                 error = real_numbers(results[0], value.quantization).astype(np.float32) - expected
                 error = np.nan_to_num(error, posinf=1e9, neginf=-1e9)
                 gradient = in_layout(gradient, error.shape, twin.layout or 0)
-                effects[value] += error_effect(error, gradient) / len(samples)
+                effects[value] += error_effect(error, gradient)
             return [_stored(value, expected)]
 
         executor.run(feeds_of(tensors), hook=isolate)
@@ -139,7 +145,7 @@ def _rank(
             path = module_path(layer) or layer.name or layer.output.name
             source = op.x if isinstance(op, ops.Dequantize) else value
             dtype = dtype_of(op) if op.sums_products else source.known_dtype.name
-            ranking.append(LayerEffect(value.name, path, layer.type_name, dtype, effect**0.5))
+            ranking.append(LayerEffect(value.name, path, layer.type_name, dtype, (effect / count) ** 0.5))
     return ranking
 
 

@@ -11,20 +11,18 @@ import numpy as np
 from mir.analysis.cost import cost_of
 from mir.analysis.marks import Mark
 from mir.core.operation import Operation
-from mir.core.types import Array, is_float
+from mir.core.types import Array
 from mir.debug.compare.measure import real_numbers
 from mir.graph.graph import Graph
-from mir.quantizer.tensors import is_real
 from mir.quantizer.job import Job, module_path
-from mir.quantizer.ranking import LayerEffect, dtype_of, feeds_for, rank_layers
+from mir.quantizer.ranking import LayerEffect, dtype_of, feeds_for
 from mir.quantizer.recording import Recorder
 from mir.quantizer.samples import Samples
-from mir.quantizer.sensitivity import Sensitivity, final_results
+from mir.quantizer.sensitivity import Sensitivity
 from mir.runtime.run import compile
 
 DAMAGE = 0.35
 """The relative error from which a result counts as damaged. MobileNetV3 loses 1 point at half that."""
-_MOST_SAMPLES_FOR_RANKING = 8
 
 
 @dataclass
@@ -37,11 +35,11 @@ class Report:
     left_float: dict[str, list[str]]
     """For each reason, the ops that stay in floats."""
     calibration_samples: int
-    held_out_samples: int
-    """If 0, the errors are those of the samples that calibrated; without any there are none."""
+    held_out_samples: int = 0
+    """If 0, there are no errors and no ranking."""
     errors: dict[str, float] = field(default_factory=dict)
-    """By output: the root mean square error over that of the float model's result. For integers, the
-    share of them that differ."""
+    """By output, as a mean over the held-out samples: the root mean square error, over the standard deviation
+    of the float model's result. For integers, the share of them that differ."""
     ranking: list[LayerEffect] = field(default_factory=list)
     """The largest effect first."""
 
@@ -68,60 +66,51 @@ class Report:
         return marks
 
 
-def make_report(scheme: str, job: Job, quantized: Graph, held_out: Samples, *, with_ranking: bool) -> Report:
+def make_report(scheme: str, source: Graph, job: Job, quantized: Graph) -> Report:
+    """Without the errors and the ranking. `source` is the model as the user gave it."""
     left_float = defaultdict(list)
     for op, reason in job.left_float.items():
         left_float[reason].append(f"{op.type_name} {module_path(op) or op.name or op.output.name}")
     layers = (op for op in quantized.walk() if op.sums_products)
-    report = Report(
+    return Report(
         scheme,
-        cost_of(job.graph).weight_bytes,
+        cost_of(source).weight_bytes,
         cost_of(quantized).weight_bytes,
         dict(Counter(map(dtype_of, layers)).most_common()),
         dict(left_float),
         len(job.samples),
-        len(held_out),
     )
-    if len(samples := held_out if len(held_out) else job.samples):
-        report.errors = _output_errors(job.graph, quantized, samples)
-        if with_ranking:
-            report.ranking = rank_layers(job.graph, quantized, samples.at_most(_MOST_SAMPLES_FOR_RANKING))
-    return report
 
 
-def _output_errors(graph: Graph, quantized: Graph, samples: Samples) -> dict[str, float]:
-    recorder = Recorder(graph, samples)
-    sensitivity = Sensitivity(graph, recorder.record(samples, "Measuring the error"))
-    weighted = set(final_results(graph))
+def output_errors(
+    source: Graph, quantized: Graph, samples: Samples, sensitivity: Sensitivity
+) -> dict[str, float]:
+    """As `Report.errors`. They are against `source`, so that a fault of any float rewrite shows too."""
+    outputs = [value for value in source.outputs if not value.type.containers]
+    recorder = Recorder(source, samples, [*source.inputs, *outputs])
     executor = compile(quantized, "interpreter")
     run = executor.stream(state={}) if quantized.states else executor
-    pairs = [
-        (old, new)
-        for old, new in zip(graph.outputs, quantized.outputs, strict=True)
-        if not old.type.containers
-    ]
-    sums = {old.name: np.zeros(2) for old, _ in pairs}
-    for tensors in recorder.record(samples, "Measuring the error"):
-        results = run(feeds_for(graph, quantized, tensors))
-        for old, new in pairs:
-            expected = tensors[old] if old in tensors else results[new.name]
-            weights = sensitivity.weights(old, tensors) if old in weighted else np.ones(())
-            actual = real_numbers(results[new.name], new.quantization) if is_real(old) else results[new.name]
-            sums[old.name] += _squares(actual, expected, weights)
-    ratios = {name: float(error / total if total else error) for name, (error, total) in sums.items()}
-    return {name: ratio**0.5 if is_real(graph.value(name)) else ratio for name, ratio in ratios.items()}
+    errors = dict.fromkeys((value.name for value in outputs), 0.0)
+    for tensors, weights in zip(
+        recorder.record(samples, "Measuring the error"), sensitivity.output_weights(samples), strict=True
+    ):
+        results = run(feeds_for(source, quantized, tensors))
+        for value in outputs:
+            actual, expected = results[value.name], tensors[value]
+            if actual.shape != expected.shape:
+                error = 1.0
+            elif value.name in weights:
+                actual = real_numbers(actual, quantized.value(value.name).quantization)
+                error = _weighted_distance(actual, expected, weights[value.name])
+            else:
+                error = np.count_nonzero(actual != expected) / max(expected.size, 1)
+            errors[value.name] += error / len(samples)
+    return errors
 
 
-def _squares(actual: Array, expected: Array, weights: Array) -> tuple[float, float]:
-    """The error and the whole, to be summed over samples. With another shape, it is all error."""
-    if not is_float(expected.dtype):
-        return float(
-            np.sum(actual != expected) if actual.shape == expected.shape else expected.size
-        ), expected.size
-    is_finite = np.isfinite(expected)
-    total = float(np.square(expected * weights, dtype=np.float64).sum(where=is_finite))
-    if actual.shape != expected.shape:
-        return total, total
+def _weighted_distance(actual: Array, expected: Array, weights: Array) -> float:
+    """Infinite if a finite element has become anything else."""
     with np.errstate(all="ignore"):
-        error = np.square((actual.astype(np.float64) - expected) * weights).sum(where=is_finite)
-    return float(error) if np.isfinite(error) else math.inf, total
+        differences = (actual.astype(np.float64) - expected) * weights
+        squares = np.square(differences).sum(where=np.isfinite(expected))
+    return float(squares**0.5) if np.isfinite(squares) else math.inf

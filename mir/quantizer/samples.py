@@ -18,13 +18,16 @@ from mir.runtime.feeds import bind_inputs
 
 _HOLD_OUT_EVERY = 8
 _MOST_HELD_OUT = 16
-_FEWEST_TO_HOLD_OUT = 4
+_FEWEST_TO_MEASURE = 4
+"""Where holding samples out costs the calibration nothing."""
 
 
 class _StoredArray(NamedTuple):
     offset: int
     dtype: DType
     shape: tuple[int, ...]
+    is_zero: bool
+    """It has elements, and they are all zero."""
 
 
 class Samples:
@@ -41,14 +44,22 @@ class Samples:
         for entry in self._entries:
             yield {name: self._read(stored) for name, stored in entry.items()}
 
+    @property
+    def always_zero(self) -> set[str]:
+        """The names of the inputs that are all zeros in every sample."""
+        names = self._entries[0] if self._entries else ()
+        return {name for name in names if all(entry[name].is_zero for entry in self._entries)}
+
     def at_most(self, count: int) -> Samples:
         """That many, evenly spread."""
         total = len(self)
         return self if total <= count else self._chosen(index * total // count for index in range(count))
 
-    def split(self) -> tuple[Samples, Samples]:
-        """Those that calibrate, and the few held out to measure the error. A handful all calibrate."""
-        count = min(max(len(self) // _HOLD_OUT_EVERY, len(self) >= _FEWEST_TO_HOLD_OUT), _MOST_HELD_OUT)
+    def split(self, *, calibrates: bool) -> tuple[Samples, Samples]:
+        """Those that calibrate, and the few held out to measure the error. A single one calibrates."""
+        count = min(max(len(self) // _HOLD_OUT_EVERY, len(self) > 1), _MOST_HELD_OUT)
+        if not calibrates:
+            return self._chosen([]), self.at_most(max(count, _FEWEST_TO_MEASURE))
         held = [(2 * index + 1) * len(self) // (2 * count) for index in range(count)]
         return self._chosen(index for index in range(len(self)) if index not in held), self._chosen(held)
 
@@ -86,6 +97,6 @@ def _store(file: IO[bytes], name: str, array: Any) -> _StoredArray:
     if is_float(array.dtype) and not np.all(array < np.inf):
         what = "a NaN" if np.isnan(array).any() else "an infinity"
         raise MirError(f"input '{name}' holds {what}. Mend the sample, or leave it out.")
-    stored = _StoredArray(file.tell(), array.dtype, array.shape)
+    stored = _StoredArray(file.tell(), array.dtype, array.shape, array.size > 0 and not array.any())
     file.write(array.tobytes())
     return stored

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,18 +10,17 @@ from mir import ops
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.quantizer.tensors import array_of
-from mir.quantizer.gradients import backward
-from mir.quantizer.tensors import evaluate
-from mir.quantizer.gradients import has_gradient
-from mir.quantizer.tensors import is_real
-from mir.quantizer.recording import Recorder
-from mir.quantizer.tensors import Tensors
-from mir.quantizer.samples import Samples
+from mir.quantizer.gradients import backward, has_gradient
 from mir.quantizer.layers import is_embedding
+from mir.quantizer.masks import hidden_elements
+from mir.quantizer.recording import Recorder
+from mir.quantizer.samples import Samples
+from mir.quantizer.tensors import Tensors, array_of, evaluate, is_real
 from mir.runtime.stream import cache_pairs
 
 _SAMPLES_FOR_NORMS = 8
+_CONSTANT = 1e-6
+"""A result that varies by less than this share of its size varies only by float32's rounding."""
 _INDEPENDENT_BLOCKS = 8
 
 
@@ -53,7 +52,7 @@ def final_results(graph: Graph) -> list[Value]:
 def joined_parts(value: Value) -> list[Value]:
     """The tensors that a result is a Concat of, such as boxes and scores; else the result itself."""
     op = value.producer
-    if isinstance(op, ops.Concat):
+    if isinstance(op, ops.Concat) and len(op.inputs) > 1:
         return [part for operand in op.inputs for part in joined_parts(operand)]
     if isinstance(op, ops.View | ops.Transpose) and len(parts := joined_parts(op.x)) > 1:
         return parts
@@ -63,47 +62,78 @@ def joined_parts(value: Value) -> list[Value]:
 class Sensitivity:
     """Each final result counts alike, as does each part of one that is a Concat, whatever its size."""
 
-    def __init__(self, graph: Graph, records: Iterable[Tensors]) -> None:
-        """`records` are a few runs, which tell the magnitudes."""
-        self._graph = graph
+    def __init__(self, recorder: Recorder, samples: Samples, title: str) -> None:
+        """A few of the samples tell how far each result varies. `title` is shown with the progress."""
+        self._recorder, graph = recorder, recorder.graph
         self._results = final_results(graph)
-        self._parts = {result: joined_parts(result) for result in self._results}
-        energies: dict[Value, list[float]] = {part: [] for parts in self._parts.values() for part in parts}
-        for tensors in records:
-            for part, each in energies.items():
-                array = array_of(part, tensors)
-                each.append(float(np.square(array[np.isfinite(array)], dtype=np.float64).sum()))
-        self._norms = {part: float(np.sqrt(np.mean(each))) for part, each in energies.items()}
+        weighed = (*self._results, *filter(is_real, graph.outputs))
+        self._parts = {result: joined_parts(result) for result in weighed}
+        sums = {part: np.zeros(3) for parts in self._parts.values() for part in parts}
+        few = samples.at_most(_SAMPLES_FOR_NORMS)
+        for tensors in recorder.record(few, title):
+            for part, each in sums.items():
+                array = array_of(part, tensors).astype(np.float64)
+                is_hidden = hidden_elements(array)
+                shown = array[np.isfinite(array) & (~is_hidden | is_hidden.all())]
+                each += shown.size, shown.sum(), np.square(shown).sum()
+        self._norms = {part: _norm(part, *each) / len(few) ** 0.5 for part, each in sums.items()}
 
     def weights(self, result: Value, tensors: Tensors) -> Array:
-        """Factors for the result's elements, with which its sum of squares is about 1."""
+        """Factors for the errors of a result's elements, with which their norm is its relative error."""
         return self._spread(result, self._parts[result], tensors)
+
+    def output_weights(self, samples: Samples) -> Iterator[dict[str, Array]]:
+        """For each sample, the `weights` of the float outputs by name. Only a Concat needs a run for that."""
+        outputs = list(filter(is_real, self._recorder.graph.outputs))
+        if any(len(self._parts[value]) > 1 for value in outputs):
+            for tensors in self._recorder.record(samples, "Weighing the outputs"):
+                yield {value.name: self.weights(value, tensors) for value in outputs}
+        else:
+            weights = {value.name: np.array(1 / self._norms[self._parts[value][0]]) for value in outputs}
+            yield from [weights] * len(samples)
 
     def _spread(self, value: Value, parts: list[Value], tensors: Tensors) -> Array:
         if value in parts or (op := value.producer) is None:
-            factor = 1 / (self._norms[value] * len(parts) ** 0.5) if self._norms[value] else 0
-            return np.broadcast_to(np.array(factor, value.dtype), array_of(value, tensors).shape)
+            factor = np.float32(1 / (self._norms[value] * len(parts) ** 0.5))
+            return np.broadcast_to(factor, array_of(value, tensors).shape)
         operands = [
             self._spread(x, parts, tensors) if is_real(x) else array_of(x, tensors) for x in op.inputs
         ]
         return evaluate(op, operands)[0]
 
-    def with_gradients(self, records: Iterable[Tensors]) -> Iterator[tuple[Tensors, Tensors]]:
+    def gradient_records(self, samples: Samples, title: str) -> Iterator[tuple[Tensors, Tensors]]:
+        """For each sample, all tensors and their gradients."""
         rng = np.random.default_rng(0)
         share = np.float32(max(len(self._results), 1) ** -0.5)
-        for tensors in records:
+        for tensors in self._recorder.record(samples, title):
             seeds = {
                 result: self.weights(result, tensors)
-                * np.where(rng.random(tensors[result].shape) < 0.5, share, -share)
+                * np.where(rng.random(array_of(result, tensors).shape) < 0.5, share, -share)
                 for result in self._results
             }
-            yield tensors, backward(self._graph, tensors, seeds)
+            yield tensors, backward(self._recorder.graph, tensors, seeds)
+
+
+def _norm(part: Value, count: float, total: float, squares: float) -> float:
+    """The root of the sum of squares about the mean, since an offset that all elements share says nothing.
+
+    It is about zero for probabilities and the like, which have a scale of their own, and for a constant.
+    """
+    about_mean = squares - total**2 / max(count, 1)
+    if about_mean > _CONSTANT**2 * squares and not _is_bounded(part):
+        return float(about_mean**0.5)
+    return float((squares or max(count, 1)) ** 0.5)
+
+
+def _is_bounded(value: Value) -> bool:
+    while (op := value.producer) is not None and op.moves_elements and op.data_operands:
+        value = op.data_operands[0]
+    return op is not None and (op.is_bounded or (isinstance(op, ops.Clip) and None not in (op.min, op.max)))
 
 
 def gradient_records(recorder: Recorder, samples: Samples, title: str) -> Iterator[tuple[Tensors, Tensors]]:
-    """For each sample, all tensors and their gradients."""
-    sensitivity = Sensitivity(recorder.graph, recorder.record(samples.at_most(_SAMPLES_FOR_NORMS), title))
-    return sensitivity.with_gradients(recorder.record(samples, title))
+    """Those of the samples that also tell the results' sizes."""
+    return Sensitivity(recorder, samples, title).gradient_records(samples, title)
 
 
 def error_effect(error: Array, gradient: Array) -> float:

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import mir
-from mir.quantizer.gradients import backward
-from mir.quantizer.gradients import has_gradient
+from mir.quantizer.gradients import backward, has_gradient
 from tests.passes.support import build
 
 IMAGE = "%x: float32[2, 4, 6, 5]"

@@ -146,15 +146,87 @@ def test_kept_ops_and_those_without_an_integer_form_stay_float():
     assert report.left_float["it has no integer form"][0].startswith("Softplus")
 
 
-def test_a_mask_that_the_samples_never_set_still_hides():
-    body = (
-        "%s = FullyConnected(%x, float32[4, 4]); %f = Cast(%hidden, dtype=float32);"
-        "%m = Mul(%f, float32[]{-10000}); %a = Add(%s, %m); %y = Softmax(%a, axis=1)"
-    )
-    graph = build("%x: float32[2, 4], %hidden: int64[4]", body)
-    samples = [feeds | {"hidden": np.zeros(4, np.int64)} for feeds in samples_for(graph)]
-    y = mir.run(mir.quantize(graph, samples), samples[0] | {"hidden": np.int64([1, 0, 0, 1])})["y"]
+HIDDEN = np.float32([[1, 0, 0, 1]])
+MASKS = {
+    "additive": ("%a = Add(%s, %m)", HIDDEN * -1e9),
+    "infinite": ("%a = Add(%s, %m)", np.where(HIDDEN, -np.inf, HIDDEN)),
+    "scaled": ("%n = Mul(%m, float32[]{-10000}); %a = Add(%s, %n)", HIDDEN),
+    "filled": ("%h = Cast(%m, dtype=bool); %a = Select(%h, float32[]{-3e38}, %s)", HIDDEN),
+}
+
+
+@pytest.mark.parametrize("is_set_in_samples", [False, True])
+@pytest.mark.parametrize("form", MASKS)
+def test_a_mask_hides_and_leaves_the_other_scores(form, is_set_in_samples):
+    masking, mask = MASKS[form]
+    body = f"%p = FullyConnected(%x, float32[4, 4]); %s = Tanh(%p); {masking}; %y = Softmax(%a, axis=1)"
+    graph = build("%x: float32[2, 4], %m: float32[1, 4]", body)
+    *samples, unseen = (feeds | {"m": mask} for feeds in samples_for(graph, 9))
+    if not is_set_in_samples:
+        samples = [feeds | {"m": np.zeros_like(mask)} for feeds in samples]
+    y = mir.run(mir.quantize(graph, samples, strict=True), unseen)["y"]
     assert not y[:, [0, 3]].any()
+    np.testing.assert_allclose(y, mir.run(graph, unseen)["y"], atol=0.03)
+
+
+def test_large_data_is_no_mask():
+    graph = build("%x: float32[16, 8]", "%p = FullyConnected(%x, float32[8, 8]); %y = Add(%p, %x)")
+    small, report = quantize_with_report(graph, [{"x": each["x"] * 1e4} for each in samples_for(graph, 4)])
+    assert not report.left_float and small.value("y_quantized").quantization
+
+
+def test_an_input_that_is_always_zero_is_refused():
+    """A state that the samples never advance. In use it would be clipped to nothing."""
+    body = (
+        "%p = FullyConnected(%x, float32[4, 4]); %t = Transpose(%h, permutation=(1, 0)); %y = MatMul(%p, %t)"
+    )
+    graph = build("%x: float32[2, 4], %h: float32[2, 4]", body)
+    with pytest.raises(mir.MirError, match="'h' is zero in every sample"):
+        mir.quantize(graph, [feeds | {"h": feeds["h"] * 0} for feeds in samples_for(graph, 4)])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%p = FullyConnected(%x, float32[4, 8]); %y = Add(%p, float32[]{300})",
+        "%q = Mul(%x, float32[]{1e-9}); %p = FullyConnected(%q, float32[8, 8]); %y = Add(%p, %q)",
+        "%q = Mul(%x, float32[]{0.1}); %p = FullyConnected(%q, float32[2, 8], float32[2]{-9, -9});"
+        "%y = Softplus(%p)",
+    ],
+    ids=["offset", "tiny", "rates"],
+)
+def test_results_survive_whatever_their_size(body):
+    graph = build("%x: float32[32, 8]", body)
+    small, report = quantize_with_report(graph, samples_for(graph, 8), strict="300" not in body)
+    unseen = samples_for(graph, 1, 1)[0]
+    actual, expected = (mir.run(each, unseen)["y"].astype(float) for each in (small, graph))
+    assert np.std(actual - expected) < 0.05 * np.std(expected) and report.errors["y"] < 0.05
+
+
+def test_an_integer_output_may_come_from_a_float_op():
+    graph = build("%x: float32[32, 8]", "%p = FullyConnected(%x, float32[4, 8]); %y = Softplus(%p)")
+    small, report = quantize_with_report(graph, samples_for(graph, 8), io="int8")
+    assert small.value("y").dtype == np.int8 and report.errors["y"] < 0.1
+
+
+def test_nothing_is_rounded_where_no_layer_would_gain():
+    graph = build(
+        "%x: float32[1, 2, 3, 3]", "%t = Tanh(%x); %y = DeConv2D(%t, float32[2, 1, 2, 2], groups=2)"
+    )
+    assert "Quantize" not in op_types(mir.quantize(graph, samples_for(graph, 2)))
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_a_model_in_another_float_dtype_is_quantized_too(dtype, scheme):
+    body = (
+        f"%h = Cast(%x, dtype={dtype}); %w = Cast(float32[32, 32], dtype={dtype});"
+        "%p = FullyConnected(%h, %w); %r = Relu(%p); %y = Concat(%p, %r, axis=1)"
+    )
+    graph = build("%x: float32[8, 32]", body)
+    small, report = quantize_with_report(graph, samples_for(graph, 8), scheme)
+    assert "int8" in "".join(report.layer_dtypes) and small.outputs[0].dtype == graph.outputs[0].dtype
+    assert report.errors["y"] < 0.05
 
 
 def test_a_state_is_kept_and_calibrated_as_it_grows():
@@ -197,6 +269,20 @@ def test_a_range_ends_where_its_reader_saturates():
     graph = build("%x: float32[64, 8]", "%p = FullyConnected(%x, float32[2, 8]); %y = HardSwish(%p)")
     small = mir.quantize(graph, samples_for(graph), strict=True)
     assert -3.2 < small.value("p").quantization.dequantize(np.array(-128, np.int8)) <= -2.95
+
+
+@pytest.mark.frameworks
+def test_xnnpack_takes_a_layer_that_never_fires(tmp_path):
+    from ai_edge_litert.interpreter import Interpreter
+
+    body = (
+        "%p = FullyConnected(%x, float32[2, 8], float32[2]{-99, -99}); %r = Relu(%p);"
+        "%q = FullyConnected(%x, float32[2, 8]); %y = Add(%r, %q)"
+    )
+    graph = build("%x: float32[32, 8]", body)
+    mir.save(mir.quantize(graph, samples_for(graph), strict=True), tmp_path / "m.tflite")
+    runner = Interpreter(str(tmp_path / "m.tflite")).get_signature_runner()
+    assert error_of(runner, graph, lambda runner, feeds: runner(**feeds)) < 0.05
 
 
 @pytest.mark.frameworks

@@ -30,6 +30,7 @@ from .test_integer import error_of, network, samples_for
         ([{"x": np.zeros(3, np.float32)}], {}, "sample 0.*must have shape"),
         (None, {"scheme": "int4"}, "no scheme 'int4'.*int8"),
         (None, {"scheme": "dynamic", "io": "int8"}, "integer activations"),
+        (None, {"scheme": "weights8", "strict": True}, "weights8 widens none"),
         (None, {"keep": ["blocks.7"]}, "no op or scope 'blocks.7'"),
     ],
 )
@@ -51,6 +52,44 @@ def test_the_reported_error_is_that_of_unseen_samples():
     _, report = quantize_with_report(graph, samples)
     assert (report.calibration_samples, report.held_out_samples) == (7, 1)
     assert report.errors["y"] > 0.5 and "badly damaged" in report.damage
+
+
+def test_an_offset_does_not_hide_the_error():
+    """The int8 range reaches from 0 to 300, so its steps are about as large as what the output varies by."""
+    graph = build(
+        "%x: float32[32, 1]", "%y = FullyConnected(%x, float32[2, 1]{0.2, 0.1}, float32[2]{300, 300})"
+    )
+    _, report = quantize_with_report(graph, samples_for(graph, 8), strict=True)
+    assert "badly damaged" in report.damage
+
+
+def test_the_error_is_against_the_model_as_it_was_given(monkeypatch):
+    graph = network(spread=100)
+    monkeypatch.setattr(
+        "mir.quantizer.integer.equalization.ungrouped", lambda op, w, shape: -w.reshape(shape)
+    )
+    assert quantize_with_report(graph, samples_for(graph, 4))[1].damage
+
+
+@pytest.mark.parametrize(
+    ("scheme", "count", "split"), [("int8", 1, (1, 0)), ("int8", 2, (1, 1)), ("weights8", 1, (0, 1))]
+)
+def test_no_sample_both_calibrates_and_measures(scheme, count, split, caplog):
+    graph = network()
+    _, report = quantize_with_report(graph, samples_for(graph, count), scheme)
+    assert (report.calibration_samples, report.held_out_samples) == split
+    assert bool(report.errors) == bool(split[1]) == ("the error is unknown" not in caplog.text)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic", "weights8", "weights4", "float16"])
+def test_a_table_of_masked_scores_stays_float(scheme):
+    graph, rng = mir.Graph(), np.random.default_rng(0)
+    table = graph.constant(rng.standard_normal((32, 32)) + np.triu(np.full((32, 32), -1e9), 1), "float32")
+    scores = graph.add(mir.ops.Gather(table, graph.input("rows", "int64", (4,)), axis=0))
+    graph.output(graph.add(mir.ops.Softmax(scores, axis=1)), "y")
+    *samples, unseen = ({"rows": rng.integers(32, size=4)} for _ in range(3))
+    small = mir.quantize(graph, samples, scheme)
+    np.testing.assert_allclose(mir.run(small, unseen)["y"], mir.run(graph, unseen)["y"], atol=1e-6)
 
 
 def test_memory_does_not_grow_with_the_samples():

@@ -106,7 +106,7 @@ def _sum_in_q12(exponentials: Array, axis: int) -> Array:
 def _wide_softmax(op: ops.Softmax, distances: Array, source: Scaling) -> Array:
     exp, one_over_one_plus = wide_softmax_tables(op.arithmetic == "tflite_micro")
     scaled = Multiplier.of(float(source.scale) / (10 / 65535)).apply(-distances)
-    exponentials = exp[np.maximum(scaled + 65535, 0)]
+    exponentials = exp[np.clip(scaled + 65535, 0, 65535)]
     total = exponentials.sum(op.axis, keepdims=True)
     length = bit_length(total)
     fraction = (((total << (31 - length)) + (1 << 13)) >> 14) - (1 << 16)

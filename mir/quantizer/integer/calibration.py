@@ -11,20 +11,14 @@ from mir.base.errors import MirError
 from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.core.value import Value
-from mir.quantizer.tensors import array_of
-from mir.quantizer.tensors import is_real
 from mir.quantizer.integer.gates import Bounds, saturation_for
-from mir.quantizer.integer.plan import Plan
-from mir.quantizer.integer.plan import Role
-from mir.quantizer.integer.plan import has_fixed_range
-from mir.quantizer.layers import is_embedding
-from mir.quantizer.integer.plan import real_operands
+from mir.quantizer.integer.plan import Plan, Role, has_fixed_range, real_operands
 from mir.quantizer.integer.ranges import Histogram, int8_over, int16_over
 from mir.quantizer.job import Job
-from mir.quantizer.layers import by_channel, channel_axis, weighted_layer
+from mir.quantizer.layers import by_channel, channel_axis, is_embedding, weighted_layer
 from mir.quantizer.recording import Recorder
-from mir.quantizer.tensors import Tensors
 from mir.quantizer.sensitivity import error_effect, final_results, gradient_records
+from mir.quantizer.tensors import Tensors, array_of, is_real
 
 _MOST_SAMPLES_FOR_EFFECTS = 48
 _MOST_EFFECT = 0.5**2
@@ -38,6 +32,7 @@ class Calibration:
         touched = [x for op in plan.roles for x in (*real_operands(op), *filter(is_real, op.outputs))]
         if job.io != "float":
             touched += filter(is_real, job.graph.inputs + job.graph.outputs)
+        _refuse_inputs_without_range(job, touched)
         owners = dict.fromkeys(plan.owner(x) for x in touched if not isinstance(x.producer, ops.Constant))
         self._histograms = {x: Histogram(saturation.get(x) or saturation_for(x)) for x in owners}
         self._quantizations: dict[tuple[Value, int], Quantization] = {}
@@ -55,10 +50,8 @@ class Calibration:
                 histogram.add(array_of(value, tensors), gradients.get(value))
         for value, histogram in self._histograms.items():
             if not histogram.is_finite:
-                where = value.producer.name or value.name if value.producer else value.name
                 raise MirError(
-                    f"'{value.name}' is not finite on every sample, so it has no range. "
-                    f"Keep the ops that make and read it in floats, as with --keep '{where}'."
+                    f"'{value.name}' is not finite on every sample, so it has no range. {_remedy(value, job)}"
                 )
         samples = job.samples.at_most(_MOST_SAMPLES_FOR_EFFECTS)
         interface = job.graph.inputs + job.graph.outputs if job.io != "float" else ()
@@ -130,6 +123,31 @@ class Calibration:
                 self.mean_errors[op.output] = (
                     self.mean_errors[op.output] + self._error(layer.x, rows).mean(1) * share
                 )
+
+
+def _remedy(value: Value, job: Job) -> str:
+    """For a tensor that holds infinities."""
+    if job.io != "float" and (value.producer is None or value.is_output):
+        return "Leave --io out, so that it stays a float."
+    if value.producer is None:
+        return "Mend the samples, or leave the ops that read it in floats with --keep."
+    return f"Leave the ops that make and read it in floats, as with --keep '{value.name}'."
+
+
+def _refuse_inputs_without_range(job: Job, rounded: list[Value]) -> None:
+    """Nothing would show the damage, as the held-out samples are zero there too."""
+    for value in job.graph.inputs:
+        if value.name in job.samples.always_zero and not _copies_of(value).isdisjoint(rounded):
+            raise MirError(
+                f"input '{value.name}' is zero in every sample, so it has no range. Give the values that it "
+                "takes in use, such as a state after some steps, or make it a constant with --fix."
+            )
+
+
+def _copies_of(value: Value) -> set[Value]:
+    """The value, and the tensors that hold only its elements."""
+    movers = (op for op, _ in value.uses if op.moves_elements and list(op.data_operands) == [value])
+    return {value}.union(*(_copies_of(result) for op in movers for result in op.outputs))
 
 
 def _limit(value: Value) -> float:

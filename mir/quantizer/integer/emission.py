@@ -16,17 +16,13 @@ from mir.graph.graph import Graph
 from mir.graph.quantized import dequantized, quantized
 from mir.integer.fixed_point import scaling_of
 from mir.ops.activation import bounds_of
-from mir.quantizer.tensors import array_of
-from mir.quantizer.tensors import is_real
 from mir.quantizer.integer.calibration import Calibration
-from mir.quantizer.integer.plan import Plan
-from mir.quantizer.integer.plan import Role
-from mir.quantizer.layers import is_embedding
-from mir.quantizer.integer.plan import real_operands
+from mir.quantizer.integer.plan import Plan, Role, real_operands
 from mir.quantizer.integer.ranges import int16_over
 from mir.quantizer.integer.weights import Stored, layer_constants
 from mir.quantizer.job import QUANTIZED_SUFFIX, Job
-from mir.quantizer.layers import weighted_layer
+from mir.quantizer.layers import is_embedding, weighted_layer
+from mir.quantizer.tensors import array_of, is_real
 
 
 def emit(job: Job, plan: Plan, calibration: Calibration, wide: Set[Operation]) -> Graph:
@@ -35,7 +31,7 @@ def emit(job: Job, plan: Plan, calibration: Calibration, wide: Set[Operation]) -
 
 class _Emitter:
     def __init__(self, job: Job, plan: Plan, calibration: Calibration, wide: Set[Operation]) -> None:
-        self._plan, self._calibration, self._wide = plan, calibration, wide
+        self._plan, self._calibration, self._wide, self._io = plan, calibration, wide, job.io
         self._versions: dict[Value, dict[Quantization | None, Value]] = {}
         """Each old tensor in the forms that exist so far, of which the first is as its op gave it."""
         self._weights: dict[tuple[Value, Quantization], Value] = {}
@@ -83,7 +79,8 @@ class _Emitter:
         for old, new in zip(op.outputs, results, strict=True):
             self._versions[old] = {new.quantization if is_real(old) else None: new}
             if not new.is_named:
-                name = old.name + QUANTIZED_SUFFIX if old.is_output and new.quantization else old.name
+                is_converted = new.quantization is not None or (self._io != "float" and is_real(old))
+                name = old.name + QUANTIZED_SUFFIX if old.is_output and is_converted else old.name
                 if not self.graph.has_name(name):
                     self.graph.rename(new, name)
 
@@ -189,10 +186,8 @@ class _Emitter:
         elif quantization is None:
             new = dequantized(self._b, made)
         else:
-            if {made.known_dtype.name, quantization.dtype.name} == {
-                "uint8",
-                "int16",
-            }:  # TFLite has no such step
+            # TFLite has no step between these two.
+            if {made.known_dtype.name, quantization.dtype.name} == {"uint8", "int16"}:
                 made = self._in_bits(value, 8)
             new = self._b.add(ops.Requantize(made, quantization=quantization))
         versions[quantization] = new

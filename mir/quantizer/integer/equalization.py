@@ -18,8 +18,7 @@ from mir.core.value import Value
 from mir.graph.builder import Builder
 from mir.quantizer.integer.channel_groups import ChannelGroup, find_channel_groups
 from mir.quantizer.integer.gates import GATED, saturation_for
-from mir.quantizer.integer.plan import Plan
-from mir.quantizer.integer.plan import Role
+from mir.quantizer.integer.plan import Plan, Role
 from mir.quantizer.job import Job
 from mir.quantizer.layers import by_channel, channel_axis, grouped, ungrouped, weighted_layer
 from mir.quantizer.recording import Recorder

@@ -11,8 +11,8 @@ from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.builder import Builder
-from mir.quantizer.tensors import evaluate
 from mir.quantizer.job import Job
+from mir.quantizer.tensors import evaluate
 
 GATED = (ops.Silu, ops.HardSwish)
 
@@ -28,7 +28,8 @@ _MARGIN = 1.02
 
 def saturation_of(op: Operation) -> tuple[float, float]:
     """The operands below and above which an activation is constant; infinite where it is not."""
-    if not isinstance(op, ops.Activation) or not op.is_builtin:
+    # A Softplus makes rates and variances, whose smallest values matter as much as any.
+    if not isinstance(op, ops.Activation) or isinstance(op, ops.Softplus) or not op.is_builtin:
         return -np.inf, np.inf
     if isinstance(op, ops.Relu | ops.Clip):
         low, high = ops.activation.bounds_of(op)

@@ -6,10 +6,10 @@ import numpy as np
 
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.quantizer.tensors import array_of
 from mir.quantizer.job import Job
 from mir.quantizer.recording import Recorder
 from mir.quantizer.sensitivity import final_results, joined_parts
+from mir.quantizer.tensors import array_of
 
 _MOST_UNLIKE = 4
 """The ratio of two parts' peaks. Beyond it, the smaller would lose more than two bits."""

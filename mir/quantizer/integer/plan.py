@@ -10,10 +10,11 @@ import numpy as np
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.quantizer.tensors import is_real
-from mir.quantizer.job import Job
+from mir.quantizer.job import KEPT, Job
 from mir.quantizer.layers import is_embedding, weighted_layer
+from mir.quantizer.masks import masked_tensors
 from mir.quantizer.sensitivity import activations
+from mir.quantizer.tensors import is_real
 
 _KERNELS = (
     *(ops.Add, ops.Sub, ops.Mul, ops.Abs, ops.Exp, ops.Sigmoid, ops.Tanh, ops.LeakyRelu, ops.HardSwish),
@@ -21,8 +22,6 @@ _KERNELS = (
 )
 """Beside layers, what TFLite's specification computes in integers well enough."""
 _INT8_ONLY = (ops.Elu, ops.PRelu)
-_MASK_LIMIT = -1e3
-"""A constant this low is added to hide a score. No integer range holds both it and the scores."""
 
 
 class Role(Enum):
@@ -60,11 +59,12 @@ class Plan:
         self.graph = job.graph
         self.roles: dict[Operation, Role] = {}
         self._signal = activations(job.graph)
+        self._masked = masked_tensors(job.graph, job.samples)
         job.left_float.clear()
         for op in job.graph.operations:
             if self._signal.isdisjoint(op.inputs + op.outputs):
                 continue
-            found = "it is kept on request" if op in job.kept else self._role_of(op, bits)
+            found = KEPT if op in job.kept else self._role_of(op, bits)
             if op in unlike_joins:
                 found = "it joins parts of unlike magnitude, each of which has a range of its own"
             if isinstance(found, Role):
@@ -127,8 +127,10 @@ class Plan:
         if not op.is_builtin or any(value.type.containers for value in op.inputs + op.outputs):
             return "it has no integer form"
         role = self._integer_role(op, bits)
-        if isinstance(role, Role) and any(map(self._is_mask, real_operands(op))):
-            return "it reads a mask, or numbers made from sizes"
+        if isinstance(role, Role) and not self._masked.isdisjoint(op.inputs):
+            return "it reads a mask"
+        if isinstance(role, Role) and not all(map(self._has_range, real_operands(op))):
+            return "it reads infinities, or numbers made from sizes or integers"
         return role
 
     def _integer_role(self, op: Operation, bits: int) -> Role | str:
@@ -142,13 +144,16 @@ class Plan:
             return Role.PASSES if len(real_operands(op)) == 1 else Role.JOINS
         return "it has no integer form"
 
-    def _is_mask(self, value: Value) -> bool:
-        if (array := value.constant) is not None:
-            return not np.all(np.isfinite(array)) or bool(np.any(array <= _MASK_LIMIT))
-        return value not in self._signal
+    def _has_range(self, value: Value) -> bool:
+        """Samples tell nothing of how far positions, counts and the like go."""
+        array = value.constant
+        return value in self._signal if array is None else bool(np.isfinite(array).all())
 
     def _pointless_ops(self, has_integer_interface: bool) -> list[Operation]:
-        """Those of each connected group that holds no layer: rounding around it would only cost."""
+        """Those of each connected group that holds no layer: rounding around it would only cost.
+
+        A model without any layer has nothing else to quantize, and keeps them.
+        """
         pointless: list[Operation] = []
         seen: set[Operation] = set()
         for first in self.roles:
@@ -166,7 +171,7 @@ class Plan:
             is_at_the_interface = any(value.producer is None or value.is_output for value in edges)
             if not any(map(is_layer, group)) and not (has_integer_interface and is_at_the_interface):
                 pointless += group
-        return pointless if len(pointless) < len(self.roles) else []
+        return pointless if any(map(is_layer, self.graph.walk())) else []
 
 
 def _passes_its_scale_on(op: Operation) -> bool:

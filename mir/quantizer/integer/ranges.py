@@ -19,18 +19,24 @@ _UNSEEN = 1.4
 """Other data goes further, so clipping is judged on elements up to this much larger."""
 _SAME_PEAK = 1.1
 _INT16_HEADROOM = 1.5
-_LEAST_SPAN = 1e-6
+_LEAST_SPAN = 1e-12
+"""A narrower tensor counts as dead: products of such scales would underflow."""
+_DEAD_PEAK = 1.0
+"""Any range holds zeros, but XNNPACK refuses a layer whose result has a far finer scale than its sums."""
 
 
 def int8_over(low: float, high: float) -> Quantization:
     """The range is stretched to hold zero exactly."""
     low, high = min(low, 0.0), max(high, 0.0)
-    scale = np.float32(max(high - low, _LEAST_SPAN) / 255)
+    if high - low < _LEAST_SPAN:
+        low, high = -_DEAD_PEAK, _DEAD_PEAK
+    scale = np.float32((high - low) / 255)
     return Quantization(np.int8, scale, int(np.clip(round(-128 - low / float(scale)), -128, 127)))
 
 
 def int16_over(low: float, high: float) -> Quantization:
-    return Quantization(np.int16, np.float32(max(-low, high, _LEAST_SPAN) / 32767), 0)
+    peak = max(-low, high)
+    return Quantization(np.int16, np.float32((_DEAD_PEAK if peak < _LEAST_SPAN else peak) / 32767), 0)
 
 
 class Histogram:

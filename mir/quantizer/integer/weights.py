@@ -12,8 +12,8 @@ from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import Array
 from mir.integer.products import Layer, bias_quantization
-from mir.quantizer.tensors import array_of
 from mir.quantizer.layers import by_channel, grouped
+from mir.quantizer.tensors import array_of
 
 _LARGEST_BIAS = 2.0**30
 """In steps. The sums of products need the other half of int32."""

@@ -8,9 +8,7 @@ from __future__ import annotations
 from mir import ops
 from mir.core.operation import Operation
 from mir.quantizer.integer.calibration import Calibration
-from mir.quantizer.integer.plan import Plan
-from mir.quantizer.integer.plan import can_widen
-from mir.quantizer.integer.plan import is_layer
+from mir.quantizer.integer.plan import Plan, can_widen, is_layer
 
 _WORTH_A_LAYER = 0.015**2
 """The squared relative error of the outputs that widening one layer must save."""

@@ -14,9 +14,10 @@ from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.quantizer.tensors import array_of
-from mir.quantizer.tensors import is_real
-from mir.quantizer.job import Job
+from mir.quantizer.job import KEPT, Job
+from mir.quantizer.layers import is_embedding
+from mir.quantizer.masks import hidden_elements
+from mir.quantizer.tensors import array_of, is_real
 
 FEWEST_WEIGHTS = 1024
 """A smaller tensor saves too little to be worth any error."""
@@ -91,14 +92,8 @@ def find_matrices(job: Job) -> list[Matrix]:
             job.left_float[op] = "its weights are not constants"
         for reader in readers:
             weight = _summed_last(reader)
-            if op in job.kept:
-                job.left_float[op] = "it is kept on request"
-            elif weight.size < FEWEST_WEIGHTS:
-                job.left_float[op] = "it is too small to gain"
-            elif reader.is_lookup and _holds_factors(op.output):
-                job.left_float[op] = "its table holds factors, such as rotary angles, and no embeddings"
-            elif not np.isfinite(weight).all():
-                job.left_float[op] = "its weights are not all finite"
+            if reason := reason_against_rounding(op, weight, job):
+                job.left_float[op] = reason
             else:
                 # Tensors of higher rank differ in where their axes go back to.
                 axis = reader.axis if weight.ndim > 2 else None
@@ -108,6 +103,19 @@ def find_matrices(job: Job) -> list[Matrix]:
                     alike.append(matrix := Matrix())
                 matrix.readers.append(reader)
     return [matrix for alike in found.values() for matrix in alike]
+
+
+def reason_against_rounding(op: Operation, weight: Array, job: Job) -> str | None:
+    """Why a weight of a layer, or the table of a Gather, should stay in floats."""
+    if op in job.kept:
+        return KEPT
+    if weight.size < FEWEST_WEIGHTS:
+        return "it is too small to gain"
+    if is_embedding(op) and _holds_factors(op.output):
+        return "its table holds factors, such as rotary angles, and no embeddings"
+    if is_embedding(op) and hidden_elements(weight).any():
+        return "its table holds a mask"
+    return None if np.isfinite(weight).all() else "its weights are not all finite"
 
 
 def _holds_factors(entries: Value) -> bool:
