@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from mir.graph.graph import Graph
-from mir.runtime.stream import cache_pairs
+from mir.runtime.cache_names import cache_pairs
 
 _FEWEST_SUMMED = 3
 

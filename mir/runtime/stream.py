@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,13 @@ from mir.base.errors import MirError
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.runtime.cache_names import cache_pairs as cache_pairs
+from mir.runtime.cache_names import is_cache, is_placeholder
 from mir.runtime.feeds import bind_inputs
 from mir.symbolic.dim import Dim, maximum
 
 if TYPE_CHECKING:
     from mir.runtime.executor import Executor, Feeds, Timing
-
-# How Hugging Face and onnxruntime-genai name the inputs of an attention cache.
-_CACHE_INPUT = re.compile(r"past(?:_key_values)?(?=[._])")
-_CROSS_ATTENTION = re.compile(r"past_key_values\.\d+\.encoder\.")
 
 
 class Stream:
@@ -38,9 +35,7 @@ class Stream:
     def __call__(self, feeds: Feeds) -> dict[str, Array]:
         inputs = self.with_state(feeds)
         results = self.executor(inputs)
-        self._held = {
-            name: self.carried(name, inputs[name], results[out]) for name, out in self.pairs.items()
-        }
+        self._carry_over(inputs, {name: results[output] for name, output in self.pairs.items()})
         carried = set(self.pairs.values())
         return {name: array for name, array in results.items() if name not in carried}
 
@@ -74,10 +69,9 @@ class Stream:
         held = self.held()
         return {**feeds, **(self.initial_state(feeds) if held is None else held)}
 
-    @staticmethod
-    def carried(name: str, before: Array, after: Array) -> Array:
-        """A decoder of Optimum gives its cross-attention's cache once, and empty tensors from then on."""
-        return before if _CROSS_ATTENTION.match(name) and not np.size(after) else after
+    def _carry_over(self, before: Mapping[str, Array], after: Mapping[str, Array]) -> None:
+        """Takes a step's updates as the state. Both mappings go by the inputs' names."""
+        self._held = {name: before[name] if is_placeholder(name, new) else new for name, new in after.items()}
 
     def reset(self) -> None:
         """Go back to the initial state."""
@@ -103,18 +97,6 @@ class Stream:
             initial = registry.get("executors", "interpreter")(graph)({**feeds, **state}, names)
             state |= {name: initial[source] for name, source in zip(self._declared, names, strict=True)}
         return state
-
-
-def cache_pairs(graph: Graph) -> dict[str, str]:
-    """Each input named like `past_key_values.0.key`, with the output `present.0.key` if there is one."""
-    outputs = {value.name for value in graph.outputs}
-    pairs = {}
-    for value in graph.inputs:
-        if prefix := _CACHE_INPUT.match(value.name):
-            suffix = value.name[prefix.end() :]
-            for name in outputs & {f"present{suffix}", f"present_key_values{suffix}"}:
-                pairs[value.name] = name
-    return pairs
 
 
 def _checked(graph: Graph, pairs: Mapping[str, str]) -> dict[str, str]:
@@ -156,7 +138,7 @@ def _first_size(
     after = update.dims[axis] if update.shape is not None and update.rank == value.rank else value.dims[axis]
     if isinstance(fixed := value.graph.constraint_set.simplify(value.dims[axis]), int):
         return fixed
-    if axis and _CACHE_INPUT.match(value.name):
+    if axis and is_cache(value.name):
         return 0
     if isinstance(after, Dim) and after != value.dims[axis] and symbol in after.symbols:
         other = after.substitute({symbol: 1})

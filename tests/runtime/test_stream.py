@@ -98,3 +98,17 @@ def test_a_state_keeps_its_type():
     g.add(ops.WriteState(g.input("x", "float32", (3,)), state="s"))
     with pytest.raises(mir.MirError, match=r"writes float32\[3\] to the state 's'"):
         g.verify()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_only_a_cross_attentions_cache_outlasts_an_empty_update(backend):
+    """Optimum's merged decoders give that cache in the first step alone."""
+    g = mir.Graph()
+    x = g.input("x", "float32", (1, "T"))
+    for kind in ("encoder", "decoder"):
+        past = g.input(f"past_key_values.0.{kind}.key", "float32", (1, kind))
+        g.output(g.add(ops.Identity(past)), kind)
+        g.output(g.add(ops.Identity(x)), f"present.0.{kind}.key")
+    stream = mir.compile(g, backend).stream()
+    *_, last = (stream({"x": np.full((1, length), 7, np.float32)}) for length in (2, 0, 0))
+    assert (last["encoder"].tolist(), last["decoder"].tolist()) == ([[7, 7]], [[]])
