@@ -105,7 +105,8 @@ def as_box(step: Step) -> tuple[Step, bool]:
     order = step.target.memory_order()
     step = step.reindexed(lambda view: view.transposed(order)) or step
     shape = (1, 1, *common_shape(step.views()))
-    step = step.reindexed(lambda view: view.reshaped(shape) or view.expanded(0).expanded(0)) or step
+    merged = step.reindexed(lambda view: view.reshaped(shape))
+    step = merged or step.reindexed(lambda view: view.expanded(0).expanded(0)) or step
     for view in step.views()[1:]:
         if estimate(view.strides[-1]) not in (0, 1) and 1 in view.strides[2:-1]:
             # Rows follow the source's dense axis, so a box touches few cache lines on either side.

@@ -15,7 +15,7 @@ from mir.base.errors import MirError
 from mir.core.value import Value
 from mir.graph.graph import Graph
 from mir.passes.empty_inputs import with_input_sizes
-from mir.runtime.stream import cache_pairs
+from mir.runtime.cache_names import cache_pairs
 from mir.symbolic.dim import Dim, Size, maximum, minimum, symbol
 
 from ..ir.formula import load
@@ -43,7 +43,8 @@ def find_growths(graph: Graph) -> list[Growth]:
         if not isinstance(op, ops.Concat | ops.UpdateCache) or len(op.inputs) < 2:
             continue
         past, axis = op.inputs[0], op.axis if isinstance(op, ops.Concat) else 2
-        is_plain = past.dtype in C_TYPES and all(x.quantization == output.quantization for x in op.inputs[:2])
+        parts = op.values if isinstance(op, ops.Concat) else (op.cache, op.entries)
+        is_plain = past.dtype in C_TYPES and all(part.quantization == output.quantization for part in parts)
         if past.producer is not None or not is_plain or past.shape is None or output.shape is None:
             continue
         if isinstance(length := past.dims[axis], Dim) and length.name:

@@ -106,6 +106,7 @@ class Formulas(Visitor[Formula]):
         return apply(f.SELECT if a.dtype == FLOAT else f.SELECT_SCALAR, condition, a, b)
 
     def visit_Not(self, op: ops.Not, x: Formula) -> Formula:
+        _require(x, "biu")
         return apply(f.NOT if x.dtype == BOOL else f.INVERT, x)
 
     def visit_IsNaN(self, op: ops.IsNaN, x: Formula) -> Formula:
@@ -117,8 +118,8 @@ class Formulas(Visitor[Formula]):
             raise NoKernelError("by way of float32 it would round twice")
         if x.dtype in HALVES and op.dtype != x.dtype:
             x = cast(x, FLOAT)
-        if x.dtype.kind == "f" and op.dtype.kind in "iu" and op.dtype not in (np.int32, np.uint64):
-            x = cast(x, np.dtype(np.int64))  # so that narrow types wrap
+        if x.dtype.kind == "f" and op.dtype.kind in "iu" and op.dtype.itemsize < 8:
+            x = cast(x, np.dtype(np.int64))  # so that it wraps, as in the interpreter
         return cast(x, op.dtype)
 
     def visit_Sign(self, op: ops.Sign, x: Formula) -> Formula:

@@ -16,7 +16,7 @@ from mir.runtime.stream import Stream
 from mir.symbolic.dim import Dim, Size, evaluate
 
 from ..ir.plan import ROOM_NAME, Cache
-from ..ir.views import Array, paged_empty
+from ..ir.views import Array, paged_empty, symbols_of
 from .executable import Executable
 from .library import Runtime, Workspace
 from .sizes import FallbackError
@@ -105,9 +105,7 @@ class CompiledStream(Stream):
         if timings is None:
             store.symbols |= lengths
             self._store = store
-            self._held = {
-                name: self.carried(name, others[name], results[at]) for name, at in self._carried.items()
-            }
+            self._carry_over(others, {name: results[at] for name, at in self._carried.items()})
         return {name: results[at] for name, at in self._returned.items()}
 
     def _bind(self, feeds: Feeds, store: _Store) -> tuple[dict[str, Array], dict[str, int]]:
@@ -201,4 +199,6 @@ def _growth_of(graph: Graph, caches: tuple[Cache, ...], pairs: Mapping[str, str]
                 or growth.setdefault(length.name, grown) != grown
             ):
                 return {}
-    return growth
+    # Only the growing axis has room, so no other may follow a length.
+    others = [size for c in caches for axis, size in enumerate(c.past.shape) if axis != c.axis]
+    return growth if symbols_of(others).isdisjoint(growth) else {}

@@ -51,6 +51,7 @@ def elementwise(c):
     c.check(c.Div(a, b), c.FloorDiv(a, b), c.Mod(a, b), c.Mod(a, b, sign="dividend"), c.Abs(a), c.Mul(a, a))
     small = c.input(21, dtype="int8")
     c.check(c.Cast(c.Add(small, small), dtype="float32"), c.Cast(c.data([1.9, -1.9, 300]), dtype="uint8"))
+    c.check(c.Cast(c.data([-1.9, 3e9, 1e10]), dtype="int32"))
 
 
 def layout(c):

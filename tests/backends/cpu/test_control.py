@@ -5,6 +5,7 @@ import pytest
 
 import mir
 
+from .narrow_cases import blocked
 from .support import Cases, assert_agrees
 
 
@@ -85,6 +86,16 @@ def test_nested_loops_that_swap_what_they_carry_are_one_call(monkeypatch):
         feeds = c.feeds() | {"x0": np.array(trips), "x1": np.array(proceeds)}
         assert_agrees(compiled, feeds)
         assert calls_into_c(compiled, feeds, monkeypatch) == 1
+
+
+def test_a_branch_does_not_read_rows_that_only_the_other_rounded():
+    def product(b, x):
+        return [b.FullyConnected(x, blocked(b, 8, 32, "int4", 32), accuracy_level=4, arithmetic="onnx")]
+
+    c = Cases()
+    branches = {name: subgraph(c, product, ("float32", (1, 32))) for name in ("then_branch", "else_branch")}
+    c.check(c.If(c.data(False, "bool"), c.data([[127, *range(31)]]), **branches))  # int8 holds these exactly
+    assert_agrees(mir.compile(c.graph), c.feeds())
 
 
 def test_top_k_keeps_the_order_of_ties_and_takes_nan_as_the_largest():

@@ -74,6 +74,23 @@ def test_an_outlier_stays_within_the_windows_that_see_it():
         assert_close(actual[..., 6:12, :], expected[..., 6:12, :])
 
 
+def test_a_nan_key_reaches_the_queries_that_see_it_and_gives_the_others_no_wrong_number():
+    """The graph adds -inf to a hidden score, and so gives NaN in every row. A band leaves that key unread."""
+    c = Cases()
+    query, key, value = (c.input(1, 1, "T", 4) for _ in range(3))
+    positions = c.Range(0, c.Gather(c.Shape(key), 2), 1)
+    sees = c.LessEqual(positions, c.Unsqueeze(positions, axes=(1,)))
+    c.check(c.Attention(query, key, value, c.Select(sees, np.float32(0), np.float32(-np.inf))))
+    compiled = mir.compile(c.graph)
+    for length in (3, 40):  # one kernel for a few queries, and another for many
+        feeds = c.feeds(T=length)
+        (clean,) = mir.run(c.graph, feeds).values()
+        feeds[key.name][0, 0, -2, 1] = np.nan
+        (result,) = compiled(feeds).values()
+        assert np.isnan(result[:, :, -2:]).all()
+        assert_close(result[:, :, :-2], clean[:, :, :-2])
+
+
 def test_a_key_that_a_boolean_mask_hides_may_be_nan():
     c = Cases()
     query, key, value = c.weights(3, 1, 2, 5, 8)

@@ -6,6 +6,8 @@ import pytest
 import mir
 from tests.support.checks import assert_close
 
+from ..support import Cases, assert_agrees
+
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 TABLE = np.random.default_rng(0).standard_normal((9, 8), np.float32)
@@ -81,3 +83,22 @@ def test_a_cache_that_is_not_paired_is_fed(compiled):
     others = {"count": [1.0], "past.value": np.zeros((2, 2, 0, 4), np.float32)}
     others["past.value"] = stream(first | others)["present.value"]
     assert stream(second | others)["present.value"].shape == stream.state["past.key"].shape == (2, 2, 4, 4)
+
+
+def test_a_cache_is_not_read_past_an_axis_that_did_not_grow():
+    graph = mir.parse("""graph g(%x: float32[1], %a: float32[P], %b: float32[Q, P]) {
+      %next_a = Concat(%a, %x, axis=0)
+      %next_b = Concat(%b, %b, axis=0)
+      return %next_a, %next_b }""")
+    stream = mir.compile(graph).stream({"a": "next_a", "b": "next_b"})
+    stream.state = {"a": np.ones(2, np.float32), "b": np.ones((1, 2), np.float32)}
+    stream({"x": [1]})
+    with pytest.raises(mir.MirError, match="P is 3"):
+        stream({"x": [1]})
+
+
+def test_every_part_of_a_growing_concat_is_rescaled():
+    c, scheme = Cases(), mir.Quantization("int8", 0.05, 3)
+    parts = c.quantized("P"), c.quantized(2), c.quantized(5, scale=0.1)
+    c.check(c.Concat(*parts, axis=0, quantization=scheme))
+    assert_agrees(mir.compile(c.graph), c.feeds(P=2))
