@@ -33,17 +33,24 @@ def run_exported_steps(folder, graph, steps, flags, compiler="cc", runner=()):
     names += [f"output{at}" for at in range(len(graph.outputs))]
     types = re.findall(r"(\w+) \*(?:in|out)put\d+", (folder / "net.h").read_text())
     memory = ["state", "arena"] if graph.states else ["arena"]
-    lines = ['#include <stdio.h>\n#include <string.h>\n#include "net.h"']
-    lines += [f"static double {name}[(NET_{name.upper()}_BYTES + 7) / 8];" for name in memory]
-    lines += [f"static {kind} {name}[NET_{name.upper()}_ELEMENTS + 1];" for kind, name in zip(types, names)]
-    moves = [f"({name}, sizeof *{name}, NET_{name.upper()}_ELEMENTS, " for name in names]
-    lines += ["int main(void) {", "memset(state, 99, sizeof state); net_reset(state);" * bool(graph.states)]
-    lines += [f"for (int step = 0; step < {len(steps)}; step++) {{", "size_t count = 0;"]
-    lines += ["memset(arena, 99, sizeof arena);"]
-    lines += [f"count += fread{move}stdin);" for move in moves[: len(graph.inputs)]]
-    lines += [f"if (!count || net_run({', '.join(names + memory)})) return 1;"]
-    lines += [f"fwrite{move}stdout);" for move in moves[len(graph.inputs) :]]
-    (folder / "main.c").write_text("\n".join([*lines, "}\nreturn 0;\n}\n"]))
+    sizes = {name: f"NET_{name.upper()}_ELEMENTS * sizeof({kind})" for kind, name in zip(types, names)}
+    sizes |= {name: f"NET_{name.upper()}_BYTES" for name in memory}
+    # Each buffer has no byte to spare, and no more alignment than the header asks for.
+    offsets = {name: f"sizeof({kind})" for kind, name in zip([*types, "double", "double"], sizes)}
+    lines = ['#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include "net.h"']
+    lines += [f"void *{name};" for name in sizes]
+    lines += ["int main(void) {", "size_t size;"]
+    lines += [f"{name} = (char *)malloc({sizes[name]} + {at}) + {at};" for name, at in offsets.items()]
+    lines += ["memset(state, 99, NET_STATE_BYTES); net_reset(state);" * bool(graph.states)]
+    lines += [f"for (int step = 0; step < {len(steps)}; step++) {{", "memset(arena, 99, NET_ARENA_BYTES);"]
+    for name in names[: len(graph.inputs)]:
+        lines.append(f"size = {sizes[name]}; if (fread({name}, 1, size, stdin) != size) return 2;")
+    lines += [f"if (net_run({', '.join(sizes)})) return 1;"]
+    lines += [
+        f"size = {sizes[name]}; fwrite({name}, 1, size, stdout);" for name in names[len(graph.inputs) :]
+    ]
+    lines += ["}", *(f"free((char *){name} - {at});" for name, at in offsets.items())]
+    (folder / "main.c").write_text("\n".join([*lines, "return 0;\n}\n"]))
     subprocess.run(
         [compiler, *STRICT, *flags, "main.c", "net.c", "-lm", "-o", "main"], cwd=folder, check=True
     )
