@@ -92,8 +92,10 @@ class Multiplier(NamedTuple):
 
     def apply(self, x: Array) -> Array:
         """Double rounding, for 32-bit accumulators: once in the high product, once in the shift."""
-        widened = x << np.maximum(self.shift, 0)
-        return shift_right(high_product(widened, self.mantissa), np.maximum(-self.shift, 0))
+        if np.any(self.shift > 0):  # Saturate where the 64-bit product would wrap.
+            widened = np.clip(x, -(2**31), 2**31) << np.clip(self.shift, 0, 31)
+            x = np.where(self.shift > 0, np.clip(widened, 1 - 2**32, 2**32 - 1), x)
+        return shift_right(high_product(x, self.mantissa), np.maximum(-self.shift, 0))
 
     @property
     def short_mantissa(self) -> Array:
