@@ -13,7 +13,7 @@ from mir.graph.graph import Graph
 from mir.graph.states import expose_states
 from mir.passes.raise_quantization import raise_quantization
 from mir.passes.rounding import ROUNDING_CHANGED, set_rounding
-from mir.symbolic.dim import evaluate
+from mir.symbolic.dim import evaluate, product
 
 from .embedded.cores import CORES, Core
 from .embedded.lowering import EmbeddedLowering
@@ -24,6 +24,7 @@ from .lowering.planner import make_plan
 from .lowering.prepare import prepare
 from .standalone.files import Standalone
 from .standalone.header import ROUNDED_OTHERWISE, summary
+from .standalone.memory import check_size
 
 _TARGET = Target(lanes=16, registers=16, exported=True)
 
@@ -54,6 +55,7 @@ def write(
     if rounding is not None:
         set_rounding(graph := graph.copy(), rounding)
     prepared = prepare(graph)
+    _check_sizes(prepared)
     raise_quantization(prepared, interface=True)  # so that the header gives the scales of integer tensors
     if target or rounding:
         set_rounding(prepared, rounding)
@@ -97,13 +99,23 @@ def _initial_states(graph: Graph) -> list[Array]:
     return [arrays[name] for name in names]
 
 
+def _check_sizes(graph: Graph) -> None:
+    for value in (*graph.inputs, *(result for op in graph.walk() for result in op.outputs)):
+        if (
+            value.dtype is not None
+            and value.shape is not None
+            and isinstance(size := product(value.shape), int)
+        ):
+            check_size(f"'{value.name}'", size * value.dtype.itemsize)
+
+
 def _check_signature(graph: Graph) -> None:
     for value in graph.inputs:
         if value.shape is None or symbols_of(value.shape):
-            example = ",".join(str(size) if isinstance(size, int) else "1" for size in value.shape or (1,))
+            dims = "..." if value.shape is None else ",".join(map(str, value.shape))
             raise MirError(
                 f"export to C needs fixed shapes, but input '{value.name}' is {value.type}. "
-                f"Fix it with shapes= or --shape, as in --shape {value.name}={example}."
+                f"Give --shape {value.name}={dims} with a number for each size, or shapes= in Python."
             )
     for value in graph.inputs + graph.outputs:
         if value.type.containers or (

@@ -24,7 +24,10 @@ from .runtime.toolchain import find_toolchain
 
 _LARGEST_SOURCE = 100 << 20  # GCC takes about ten bytes of memory for each byte of a table of numbers.
 
-# Reads each step's inputs from stdin, and writes its outputs to stdout. Buffers start as garbage.
+_SELF_TEST_FAILED = 4
+
+# Its arguments are the count of steps, a file of their inputs, and one for their outputs.
+# Buffers start as garbage.
 _MAIN = """\
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,18 +37,20 @@ _MAIN = """\
 int main(int count, char **arguments) {{
     static const size_t sizes[] = {{{sizes}}};
     void *buffers[sizeof sizes / sizeof *sizes];
+    FILE *in = fopen(arguments[2], "rb"), *out = fopen(arguments[3], "wb");
+    if (count != 4 || !in || !out) return 3;
     for (size_t at = 0; at < sizeof sizes / sizeof *sizes; at++) {{
         if (!(buffers[at] = malloc(sizes[at] + 1))) return 3;
         memset(buffers[at], 0x7f, sizes[at]);
     }}
-    {reset}
-    for (int steps = atoi(arguments[count - 1]); steps > 0; steps--) {{
+    {preparation}
+    for (int steps = atoi(arguments[1]); steps > 0; steps--) {{
         for (int at = 0; at < {inputs}; at++)
-            if (fread(buffers[at], 1, sizes[at], stdin) != sizes[at]) return 3;
+            if (fread(buffers[at], 1, sizes[at], in) != sizes[at]) return 3;
         if ({prefix}_run({arguments})) return 1;
-        for (int at = {inputs}; at < {tensors}; at++) fwrite(buffers[at], 1, sizes[at], stdout);
+        for (int at = {inputs}; at < {tensors}; at++) fwrite(buffers[at], 1, sizes[at], out);
     }}
-    return 0;
+    return fclose(out) ? 3 : 0;
 }}
 """
 
@@ -68,7 +73,7 @@ class ExportedModel:
         shutil.copyfile(path.with_suffix(".h"), main.with_suffix(".h"))
         main.write_text(_main(main.with_suffix(".h"), graph), encoding="utf-8")
         with progress(f"Building {path.name}"):
-            if failure := self._build(main, path.resolve()):
+            if failure := self._build(main, "-xc", path.resolve()):
                 self._check_compiler()
                 raise MirError(f"It does not compile:\n{failure}")
 
@@ -78,25 +83,29 @@ class ExportedModel:
 
     def __call__(self, steps: Sequence[dict[str, Array]]) -> list[dict[str, Array]]:
         graph = self._graph
-        given = b"".join(feeds[value.name].tobytes() for feeds in steps for value in graph.inputs)
+        given, written = self._program.with_name("inputs"), self._program.with_name("outputs")
+        given.write_bytes(b"".join(feeds[value.name].tobytes() for feeds in steps for value in graph.inputs))
+        command = [self._program, str(len(steps)), given.name, written.name]
         try:
-            done = subprocess.run([self._program, str(len(steps))], input=given, capture_output=True)
+            done = subprocess.run(list(map(str, command)), cwd=given.parent, capture_output=True)
         except OSError as error:
             raise UnavailableError(
                 f"what the C compiler builds does not run here: {error.strerror}"
             ) from error
-        if done.returncode or len(done.stdout) != len(steps) * sum(map(_bytes, graph.outputs)):
+        if done.returncode == _SELF_TEST_FAILED:
+            raise MirError("Its self-test fails on this machine.")
+        if done.returncode:
             how = f"signal {-done.returncode}" if done.returncode < 0 else f"status {done.returncode}"
             raise MirError(f"It fails, with {how}, on inputs that the source takes.")
         results: list[dict[str, Array]] = [{} for _ in steps]
-        offset = 0
+        data, offset = written.read_bytes(), 0
         for outputs in results:
             for value in graph.outputs:
-                outputs[value.name] = np.ndarray(_shape(value), value.known_dtype, done.stdout, offset)
+                outputs[value.name] = np.ndarray(_shape(value), value.known_dtype, data, offset)
                 offset += _bytes(value)
         return results
 
-    def _build(self, *sources: Path) -> str:
+    def _build(self, *sources: Path | str) -> str:
         """The compiler's first errors, or nothing."""
         command = [*self._compiler, *map(str, sources), "-o", str(self._program), "-lm"]
         done = subprocess.run(
@@ -122,16 +131,20 @@ def _main(header: Path, graph: Graph) -> str:
         raise MirError("Its header declares no run function.")
     prefix, tensors = declared[1], len(graph.inputs + graph.outputs)
     sizes = [str(_bytes(value)) for value in graph.inputs + graph.outputs]
-    has_state = f"{prefix}_reset(" in text
+    has_state, has_self_test = (
+        f"\n{each}(void *" in text for each in (f"void {prefix}_reset", f"int {prefix}_self_test")
+    )
     sizes += [f"{prefix.upper()}_STATE_BYTES"] * has_state + [f"{prefix.upper()}_ARENA_BYTES"]
+    buffers = [f"buffers[{at}]" for at in range(len(sizes))]
+    self_test = f"if ({prefix}_self_test({', '.join(buffers[tensors:])})) return {_SELF_TEST_FAILED};"
     return _MAIN.format(
         header=header.name,
         sizes=", ".join(sizes),
-        reset=f"{prefix}_reset(buffers[{tensors}]);" * has_state,
+        preparation=self_test * has_self_test + f"{prefix}_reset({buffers[tensors]});" * has_state,
         prefix=prefix,
         inputs=len(graph.inputs),
         tensors=tensors,
-        arguments=", ".join(f"buffers[{at}]" for at in range(len(sizes))),
+        arguments=", ".join(buffers),
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
+from mir.integer.products import layer_of
 from mir.integer.rescaling import rescaling_of
 from mir.ops.window import WindowAxis
 
@@ -33,7 +34,7 @@ class Layers:
 
     def convolution(self, op: ops.Convolution) -> TensorView:
         is_transposed = isinstance(op, ops.DeConv)
-        weight = self._centred(op.weight, int(is_transposed))
+        weight = self._centred(op.weight)
         x = self.b.dense_rows(channels_last(op, self.x))
         axes = axes_of(op, x, weight.shape[2:])
         batch, channels, sizes = op.split_dims(op.output.dims)
@@ -54,11 +55,11 @@ class Layers:
         return from_channels_last(op, self.b.delivered(op, y, self.result))
 
     def fully_connected(self, op: ops.FullyConnected) -> TensorView:
-        return self._rows(self._centred(op.weight, 0), op.bias)
+        return self._rows(self._centred(op.weight), op.bias)
 
     def matmul(self, op: ops.MatMul) -> TensorView:
         if op.b.rank == 2 and self.b.views[op.b].array() is not None:
-            return self._rows(self._centred(op.b, 1).T, None)
+            return self._rows(self._centred(op.b).T, None)
         (b, other), dims, rescaling = self.b.signed(op.b), op.output.dims, rescaling_of(op)
         if min(op.a.rank, op.b.rank) < 2:
             raise NoKernelError("its C kernel takes no vectors")
@@ -95,8 +96,10 @@ class Layers:
         full = static(batches + view.shape[-2:])
         return self.b.reshape(self.b.dense(view).broadcast(full), (math.prod(full[:-2]), *full[-2:]))
 
-    def _centred(self, weight: Value, output_axis: int) -> Array:
-        scheme, data = weight.quantization, self.b.constant(weight)
+    def _centred(self, weight: Value) -> Array:
+        """The layer's weights less their zero points, in int32."""
+        scheme, data, layer = weight.quantization, self.b.constant(weight), layer_of(self.op)
+        output_axis = layer and layer.output_axis
         if scheme is None or scheme.axis not in (None, output_axis) or scheme.block_size or not data.size:
             raise NoKernelError("its C kernel takes weights that are quantized along the outputs")
         if data.dtype not in ACTIVATIONS:

@@ -85,11 +85,8 @@ class EmbeddedLowering(RoutineBuilder):
             return self.compute(lambda each: apply(_ROUND_SHIFT, each, places), self.views[x])
         # An input is quantized without vectors, which lets the loop also put its channels last.
         stored = super().visit_Quantize(op)
-        if (
-            op.x.producer is None
-            and not self.core.vectors
-            and (formula := self.steps[-1].formula) is not None
-        ):
+        is_input = op.x.producer is None and 0 not in op.x.dims
+        if is_input and not self.core.vectors and (formula := self.steps[-1].formula) is not None:
             scalar = formula.with_functions(lambda node: replace(node.function, vector=None))
             self.steps[-1] = replace(self.steps[-1], formula=scalar)
         return stored

@@ -17,7 +17,7 @@ from ..lowering.layout import channels_last, from_channels_last
 from .builder import RoutineBuilder
 from .matrices import INT16
 from .routine import Parameters, c_type, shape_of, short_name
-from .windows import UNIT_AXIS, Windows, always_meets_input, axes_of
+from .windows import UNIT_AXIS, Windows, axes_of
 
 _COMBINE = {
     "sum": "total + each",
@@ -25,16 +25,11 @@ _COMBINE = {
     "max": "each > total ? each : total",
     "min": "each < total ? each : total",
 }
-_MOST_TERMS = 2**15
-"""A sum of this many int16 fits 32 bits."""
 
 
 def pool(b: RoutineBuilder, op: ops.WindowPool, x: TensorView, kind: str) -> TensorView:
     x = b.dense_rows(channels_last(op, x))
-    axes = axes_of(op, x, op.window_size)
-    if kind == "mean" and not all(map(always_meets_input, axes)):
-        raise NoKernelError("a window misses the input")
-    return from_channels_last(op, _slide(b, kind, x, axes))
+    return from_channels_last(op, _slide(b, kind, x, axes_of(op, x, op.window_size)))
 
 
 def reduce(b: RoutineBuilder, x: TensorView, axes: Collection[int], kind: str) -> TensorView:
@@ -63,13 +58,10 @@ def weighted_sums(b: RoutineBuilder, op: ops.ReduceSum) -> TensorView | None:
     ):
         return None
     x, length = b.views[cast.x], math.prod(static(op.x.dims[kept:]))
-    if (
-        x.shape[x.rank - weights.ndim :] != weights.shape
-        or weights.size % length
-        or np.abs(weights).max() >= 2**15
-    ):
+    largest = max(int(weights.max()), -int(weights.min()))
+    if x.shape[x.rank - weights.ndim :] != weights.shape or weights.size % length or largest >= 2**15:
         return None
-    weights = weights.astype(INT8 if np.abs(weights).max() < 128 else INT16)
+    weights = weights.astype(INT8 if largest < 128 else INT16)
     fields = {
         "batches": math.prod(shape_of(x)) // weights.size,
         "rows": weights.size // length,
@@ -103,10 +95,9 @@ def position(b: RoutineBuilder, op: ops.ArgReduce) -> TensorView:
 
 def _slide(b: RoutineBuilder, kind: str, x: TensorView, axes: Sequence[WindowAxis[int]]) -> TensorView:
     images, *_, channels = shape_of(x)
-    if kind in ("sum", "mean") and np.prod([axis.window for axis in axes]) >= _MOST_TERMS << 8 * (
-        2 - x.dtype.itemsize
-    ):
-        raise NoKernelError("it sums very many elements")
+    largest_sum = math.prod(axis.window for axis in axes) << 8 * x.dtype.itemsize
+    if kind in ("sum", "mean") and largest_sum >= 2**31:
+        raise NoKernelError("its sums could overflow 32 bits")
     y = TensorView.new(
         INT32 if kind == "sum" else x.dtype, (images, *(axis.output for axis in axes), channels)
     )

@@ -55,6 +55,10 @@ class Windows(NamedTuple):
     def fields(self, zero_point: int) -> Fields:
         """A `struct windows`."""
         (images, _, _, channels), (image_step, *steps, _) = shape_of(self.x), strides_of(self.x)
+        for axis, step in zip((self.rows, self.columns), steps, strict=True):
+            cells = abs(axis.before) + axis.output * axis.stride + axis.window * axis.dilation
+            if cells * max(abs(step), 1) >= 2**31:
+                raise NoKernelError("its strides, dilations or padding overflow 32 bits")
         axes = {
             name: {
                 "input": axis.input,
@@ -95,13 +99,6 @@ def _first_cells(axis: WindowAxis[int]) -> Array:
 
 def axes_of(op: ops.Window, x: TensorView, window: Sequence[int]) -> list[WindowAxis[int]]:
     return op.static_geometry(shape_of(x)[1:-1], window)
-
-
-def always_meets_input(axis: WindowAxis[int]) -> bool:
-    cells = (np.arange(axis.output) * axis.stride - axis.before)[:, None] + np.arange(
-        axis.window
-    ) * axis.dilation
-    return bool(((cells >= 0) & (cells < axis.input)).any(1).all())
 
 
 class Phase(NamedTuple):

@@ -41,7 +41,8 @@ class Standalone:
             plan, {place.buffer: name for place, name in tensors}, self._state, core.vectors
         )
         holds_floats = any(x.known_dtype.kind == "f" for x in plan.graph.inputs + plan.graph.outputs)
-        self._source = Source(plan.graph, self._layout, core, needs_floats=holds_floats)
+        public_names = [f"{prefix}_{name}" for name in ("run", "reset", "self_test")]
+        self._source = Source(plan.graph, self._layout, core, public_names, needs_floats=holds_floats)
         self._test = None
         if self_test:
             self._test = SelfTest(
@@ -91,7 +92,7 @@ class Standalone:
         return notes
 
     def _footprint(self) -> Footprint:
-        constants = self._source.constant_bytes + (self._test.constant_bytes if self._test else 0)
+        constants = sum(part.constant_bytes for part in (self._source, self._state, self._test) if part)
         return Footprint.of(self._kernels + self._code, constants, self._source.has_floats)
 
     def _signature(self) -> str:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 from mir.symbolic.dim import evaluate
 
+from ..codegen.emitter import KERNELS
 from ..embedded.routine import Routine
 from ..ir.arena import Lifetimes
 from ..ir.plan import Plan
 from ..ir.steps import Step
 from ..ir.views import ALIGNMENT, FLOAT, Buffer
 from .loops import overwritable
-from .memory import place
+from .memory import check_size, place
 from .program import Program, Statement
 from .state import StateBuffer
 
@@ -27,8 +29,16 @@ def has_floats(statement: Statement) -> bool:
 
 
 def can_fail(statement: Statement) -> bool:
+    """Whether bad data, such as an index out of range, can end the run here."""
     kernel = statement.kernel if isinstance(statement, Step) else None
-    return kernel is not None and kernel.header == "check.h"
+    if isinstance(kernel, Routine):
+        return kernel.header == "check.h"
+    return kernel is not None and _reports_failures(kernel.header)
+
+
+@functools.cache
+def _reports_failures(header: str) -> bool:
+    return "worker->failed" in (KERNELS / header).read_text(encoding="utf-8")
 
 
 class Layout:
@@ -58,10 +68,8 @@ class Layout:
         for step, buffers in zip(statements, touched, strict=True):
             if isinstance(step, Step) and step.kernel and (size := evaluate(step.kernel.scratch, {})):
                 buffers.append(self.scratch.setdefault(step, Buffer(FLOAT, size)))
-        for (
-            start,
-            end,
-        ) in self.program.loops:  # what a loop reads from before it, the next iteration reads too
+        # What a loop reads from before it, the next iteration reads too.
+        for start, end in self.program.loops:
             earlier = {buffer for buffers in touched[:start] for buffer in buffers}
             touched[end] += earlier.intersection(
                 buffer for buffers in touched[start:end] for buffer in buffers
@@ -82,6 +90,7 @@ class Layout:
             lifetimes, self._leads(lifetimes.spans), ALIGNMENT if has_vectors and self.scratch else 8
         )
         self.arena_bytes = max(size, 8)
+        check_size("the arena", size)
 
     def _leads(self, spans: Mapping[Buffer, tuple[int, int]]) -> dict[tuple[Buffer, Buffer], int]:
         leads = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -40,7 +40,12 @@ class _Item:
 
 
 class Library:
-    def __init__(self, core: Core, *, has_vectors: bool, has_floats: bool) -> None:
+    """Collects the definitions in kernel headers. One that has a `reserved` name is renamed."""
+
+    def __init__(
+        self, core: Core, *, has_vectors: bool, has_floats: bool, reserved: Collection[str] = ()
+    ) -> None:
+        self._reserved = set(reserved)
         known = {"MIR_INTEGERS_ONLY": not has_floats}
         if not has_vectors:
             known |= {"MIR_PORTABLE": True} | dict.fromkeys(_OF_OTHER_MACHINES, False)
@@ -87,7 +92,7 @@ class Library:
         ours, theirs = (
             {item.name for item in self._items if item.is_embedded == side} for side in (True, False)
         )
-        return {name for name in ours & theirs if name}
+        return {name for name in (ours | self._reserved) & theirs if name}
 
     def text_for(self, user: str) -> str:
         """The definitions that this code needs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from mir.base.errors import MirError
 from mir.symbolic.dim import evaluate
 
 from ..ir.arena import Lifetimes
@@ -15,6 +16,16 @@ Leads = Mapping[tuple[Buffer, Buffer], int]
 _MOST_PAIRS = 200_000
 """Of buffers that are alive together. With more, the plain plan is taken, whose time is linear."""
 _REPAIRS = 60
+"""How often, over all orders, a plan is retried with its outermost buffer placed first."""
+_MOST_BYTES = 2**31 - 1
+"""The kernels hold sizes and offsets in int32."""
+
+
+def check_size(what: str, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise MirError(
+            f"{what} takes {size:,} bytes, but exported C is limited to 2 GiB. Use smaller shapes."
+        )
 
 
 def bytes_of(buffer: Buffer) -> int:

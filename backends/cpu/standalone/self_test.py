@@ -8,6 +8,7 @@ from typing import TextIO
 
 import numpy as np
 
+from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.graph import Graph
@@ -45,7 +46,12 @@ class SelfTest:
 
         # A saturated output, as a softmax gives for most noise, would hide a wrong number.
         candidates = [_candidate(graph, seed) for seed in range(_CANDIDATES)]
-        candidates.sort(key=lambda feeds: -sum(len(np.unique(y)) for y in run(feeds, state.initial)))
+        try:
+            candidates.sort(key=lambda feeds: -sum(len(np.unique(y)) for y in run(feeds, state.initial)))
+        except MirError as error:
+            raise MirError(
+                f"the model rejects the self-test's made-up inputs, so leave that out: {error}"
+            ) from error
         self._steps, self._last_state, results = _STREAMED_STEPS if state else _VECTORS, state.initial, []
         for step in range(self._steps):
             results.append(run(candidates[step % _VECTORS], self._last_state))

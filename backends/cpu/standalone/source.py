@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TextIO
 
 from mir.core.operation import Operation
@@ -15,7 +15,7 @@ from ..codegen.literals import commented, write_array
 from ..embedded.cores import Core
 from ..embedded.routine import Routine
 from ..ir.steps import Step
-from ..ir.views import C_TYPES, Array, Buffer, TensorView
+from ..ir.views import C_TYPES, HALVES, Array, Buffer, TensorView
 from .layout import Layout, can_fail, has_floats
 from .library import Library
 from .loops import copied_run, emit_loop, in_memory_order, move
@@ -25,11 +25,16 @@ _POINTER_BYTES = 4
 
 
 class Source:
-    def __init__(self, graph: Graph, layout: Layout, core: Core, *, needs_floats: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, layout: Layout, core: Core, public_names: Collection[str], *, needs_floats: bool
+    ) -> None:
         self.layout, self.program = layout, layout.program
         self.has_floats = any(map(has_floats, self.program.statements))
         self.library = Library(
-            core, has_vectors=layout.vectors and self.has_floats, has_floats=self.has_floats or needs_floats
+            core,
+            has_vectors=layout.vectors and self.has_floats,
+            has_floats=self.has_floats or needs_floats,
+            reserved=public_names,
         )
         self.library.add("bytes.h", {})
         self.library.add("rare.h", {})  # formulas call into it
@@ -145,6 +150,8 @@ class Source:
         target, source = step.views()[0], step.views()[-1]
         if target.rank == 1 and (size := copied_run(step)) is not None:
             return move(step, size, self.address(target), self.address(source))
+        if step.formula and any(node.dtype in HALVES for node in step.formula.nodes()):
+            self.library.add("half.h")
         text, buffers = emit_loop(step)
         return f"loop_{self._function(text)}({', '.join(map(self._start, buffers))});"
 

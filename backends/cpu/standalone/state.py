@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-import numpy as np
-
 from mir.core.value import Value
 
 from ..codegen.literals import commented, write_array
@@ -24,6 +22,7 @@ class StateBuffer:
         sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in initial)
         *self.offsets, self._size = itertools.accumulate(sizes, initial=0)
         self.addresses = [f"(char *)state + {offset}" for offset in self.offsets]
+        self.constant_bytes = sum(array.nbytes for array in initial if not _is_one_byte_repeated(array))
 
     def __len__(self) -> int:
         return len(self._values)
@@ -48,9 +47,8 @@ class StateBuffer:
             return
         lines = ["    (void)state;\n"]
         for at, (address, array) in enumerate(zip(self.addresses, self.initial, strict=True)):
-            distinct_bytes = np.unique(np.frombuffer(array.tobytes(), np.uint8))
-            if len(distinct_bytes) == 1:
-                lines.append(f"    memset({address}, {distinct_bytes[0]}, {array.nbytes});\n")
+            if _is_one_byte_repeated(array):
+                lines.append(f"    memset({address}, {array.tobytes()[0]}, {array.nbytes});\n")
             elif array.size:
                 write_array(out, f"initial_{at}", array)
                 lines.append(f"    memcpy({address}, initial_{at}, {array.nbytes});\n")
@@ -61,3 +59,7 @@ class StateBuffer:
         for address, update, array in zip(self.addresses, updates, self.initial, strict=True):
             if update and array.size:
                 yield f"copy_bytes({address}, {update}, {array.nbytes});"
+
+
+def _is_one_byte_repeated(array: Array) -> bool:
+    return len(set(array.tobytes())) == 1

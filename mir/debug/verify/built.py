@@ -63,13 +63,14 @@ def verify_built(
 
         def build(graph: Graph) -> BuiltModel:
             probe = Path(folders.enter_context(tempfile.TemporaryDirectory()), f"probe{path.suffix}")
-            save(graph, probe, **options)
+            save(graph, probe, **{name: value for name, value in options.items() if name != "self_test"})
             return runner(probe, graph)
 
         probed = _check_each_op(written, build, feeds, seed, len(steps))
         wrong = [pair for pair in _measure(written, actual, expected) if not pair.agrees]
-        is_as_probed = len(probed) == len(steps) and all(p.agrees for p in _measure(written, actual, probed))
-        if wrong and not is_as_probed and not _is_rounding(written, steps, actual, expected):
+        # Outputs that equal those of a build whose every op is right have only drifted by rounding.
+        matches_probe = len(probed) == len(steps) and all(p.agrees for p in _measure(written, actual, probed))
+        if wrong and not matches_probe and not _is_rounding(written, steps, actual, expected):
             worst = max(wrong, key=lambda pair: pair.distance.relative)
             raise WrongFileError(
                 f"Among the outputs, {describe_error(worst)}.\n{_culprit(written, build, steps)}"
@@ -81,7 +82,10 @@ def verify_built(
 def _check_each_op(
     graph: Graph, build: Build, feeds: Mapping[str, Array], seed: int, count: int
 ) -> list[Feeds]:
-    """Holds each op to the interpreter's, in a build that returns every tensor. Gives its outputs."""
+    """Compares each op with the interpreter's, in a build that returns every tensor.
+
+    Returns that build's outputs for each step, or none if there can be no such build.
+    """
     outputs: list[Feeds] = []
 
     @functools.cache

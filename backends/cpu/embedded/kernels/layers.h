@@ -1,6 +1,9 @@
 /* What the integer kernels are told about a layer. Sizes and steps count elements, and channels are last. */
 #include "scalar.h"
 
+typedef char mir_needs_a_32_bit_int[sizeof(int) >= 4 ? 1 : -1]; /* else products of bytes would overflow */
+typedef char mir_needs_arithmetic_shifts[-2 >> 1 == -1 ? 1 : -1];
+
 #if $dsp
 /* On any other core, such as a PC that tests this file, the same kernels run as plain C. */
 #if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && \

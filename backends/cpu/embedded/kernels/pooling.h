@@ -4,8 +4,10 @@ struct pool {
     struct windows window;
 };
 
-/* The quotient of a mean, with ties away from zero. */
-KERNEL int32_t rounded_mean(int32_t sum, int32_t count) { return (sum + (sum < 0 ? -(count / 2) : count / 2)) / count; }
+/* The quotient of a mean, with ties away from zero. A window that lies wholly in the padding gives 0. */
+KERNEL int32_t rounded_mean(int32_t sum, int32_t count) {
+    return count ? (sum + (sum < 0 ? -(count / 2) : count / 2)) / count : 0;
+}
 
 #ifdef MIR_DSP
 /* The larger of each of four signed bytes. */

@@ -123,7 +123,7 @@ KERNEL int32_t rescale_nearest(int32_t sum, const struct scaling *s, int32_t at)
 }
 
 /* As ONNX Runtime rescales: in floats, with ties to even. */
-KERNEL int32_t rescale_float(int32_t sum, const struct scaling *s, int32_t at) {
+KERNEL int32_t rescale_float(int64_t sum, const struct scaling *s, int32_t at) {
     const float real = (float)sum * ((const float *)s->multipliers)[at];
     return stored((int32_t)rintf(real < -1e6f ? -1e6f : real > 1e6f ? 1e6f : real), s);
 }

@@ -18,7 +18,12 @@ STEP void softmax_${x}_$y(const struct softmax *layer, const $x *x, $y *y) {
         while (sum << headroom <= INT32_MAX) headroom++;
         const int32_t inverse = one_over_one_plus((sum << headroom) & INT32_MAX), places = 43 - headroom - $bits;
         for (int32_t i = 0; i < length; i++) {
+#if $dsp
+            /* The inverse can fall just short of the 0.5 that times_fraction needs on these cores. */
+            const uint32_t share = (uint32_t)high_product(exponentials[largest - x[i]], inverse);
+#else
             const uint32_t share = (uint32_t)times_fraction(exponentials[largest - x[i]], inverse);
+#endif
             const int32_t steps = places > 31 ? 0 : (int32_t)(((share >> (places - 1)) + 1) >> 1);
             y[i] = ($y)(smaller(steps, (1 << $bits) - 1) + $lowest);
         }
