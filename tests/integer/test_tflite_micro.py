@@ -76,6 +76,22 @@ def test_ops(name, tmp_path):
     assert_all_agree(saved_with_shapes(model, tmp_path), [model.main.feeds], tmp_path)
 
 
+def test_div_differs_only_where_tflite_micro_is_undefined(tmp_path):
+    """For a quotient under half a step it may shift an int32 by over 31 places, and then gives garbage."""
+    model, scale, zero_point = Model(), 0.05, 32
+    g, spec = model.main, Spec("int8", scale)
+    a, b = (each.reshape(-1) for each in np.meshgrid(range(-128, 128), [*range(-128, 0), *range(1, 128)]))
+    operands = [g.input(spec, each.shape, each) for each in (a, b)]
+    g.output(g.op("DIV", operands, Spec("int8", scale, zero_point), "Div"))
+    path = saved_with_shapes(model, tmp_path)
+    graph = mir.load(path, rounding="tflite-micro")
+    mir.save(graph, tmp_path / "net.c", target="cortex-m4")
+    exported = run_exported_steps(tmp_path, graph, [g.feeds], ["-O0"])
+    theirs = np.ravel(tflite_micro(path.read_bytes(), [g.feeds], 1))
+    expected = np.where(np.abs(a / b / scale) < 0.49, zero_point, theirs).tolist()
+    assert listed(exported) == listed([mir.run(graph, g.feeds)]) == [[expected]]
+
+
 def test_sigmoid_and_tanh_at_many_scales(tmp_path):
     model = Model()
     g = model.main
