@@ -11,14 +11,11 @@ from mir.graph.builder import Builder
 from mir.importing.importer import Importer, remove_unused
 from mir.importing.node import Declared, Output
 
+from .file.codes import FEATURE_MASK_ID, SHAPE_HINT_ID
 from .file.param import Layer
 from .file.weights import WeightStream
-from .inputs import SHAPE_HINT
 from .ops import RULES
 from .ops.node import NcnnNode
-
-_FEATURE_MASK = 31
-"""The parameter that turns some of ncnn's faster paths off for one layer."""
 
 
 class NcnnImporter(Importer[Builder, NcnnNode]):
@@ -41,7 +38,7 @@ class NcnnImporter(Importer[Builder, NcnnNode]):
                 Output(None if layer.type == "Split" and top in read else top, declared) for top in layer.tops
             ]
             node = NcnnNode(layer, [values[bottom] for bottom in layer.bottoms], tops, self._weights)
-            node.attributes.ignore(str(SHAPE_HINT), str(_FEATURE_MASK))
+            node.attributes.ignore(str(SHAPE_HINT_ID), str(FEATURE_MASK_ID))
             values.update(zip(layer.tops, self.add(node), strict=True))
         self._weights.check_all_taken()
         for top in (top for layer in layers for top in layer.tops if top not in read):

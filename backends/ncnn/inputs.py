@@ -11,12 +11,10 @@ from mir.core.types import Shape
 from mir.graph.read_options import ReadOptions
 from mir.symbolic.dim import Size, symbol
 
-from .file.codes import AXIS_LETTERS, MAX_BLOB_RANK, SIZE_IDS
+from .file.codes import AXIS_LETTERS, MAX_BLOB_RANK, SHAPE_HINT_ID, SIZE_IDS
 from .file.param import Layer
 from .ops.node import BLOB_RANKS, INTEGER_READERS, RANK_KEEPERS
 
-SHAPE_HINT = 30
-"""The parameter in which ncnnoptimize notes the shape of each top: its rank, w, h, perhaps d, and c."""
 _RANKS_TO_TRY = (3, 4, 2, 1)
 _RESHAPERS = ("Reshape", "Flatten", "Squeeze", "ExpandDims")
 
@@ -103,7 +101,7 @@ class Inputs:
 
 def _declared(layer: Layer) -> Sequence[int | None] | None:
     sizes = {letter: layer.parameters.get(id, 0) for letter, id in SIZE_IDS.items()}
-    hint = layer.parameters.get(SHAPE_HINT)
+    hint = layer.parameters.get(SHAPE_HINT_ID)
     if (
         not any(sizes.values())
         and isinstance(hint, tuple)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from mir import ops
 
@@ -11,6 +12,11 @@ AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 """The names of a blob's axes, outermost first."""
 SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
 """The parameter that holds each of them in Input, MemoryData, Reshape and Squeeze."""
+
+SHAPE_HINT_ID = 30
+"""The parameter in which ncnnoptimize notes the shape of each top: its rank, w, h, perhaps d, and c."""
+FEATURE_MASK_ID = 31
+"""The parameter that turns some of ncnn's faster paths off for one layer."""
 
 CONVOLUTION_PADDING_IDS = ((4, 15), (14, 16), (24, 17))
 """The parameters for the cells before and after each axis, from the width outwards."""
@@ -77,3 +83,15 @@ GATE_ORDERS: dict[type[ops.Recurrent], tuple[int, ...]] = {
 def permutations(rank: int) -> list[tuple[int, ...]]:
     """Those of a blob's axes, in the order in which Permute numbers them."""
     return list(itertools.permutations(range(rank)))
+
+
+def pads_same_as_usual(padding: str, spans: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether ncnn's SAME padding is TensorFlow's at every input size. A span is a dilated window's extent.
+
+    ncnn pads the depth as SAME_UPPER in both modes. Once any axis needs padding, it also applies the
+    negative padding of an axis whose stride is longer than its span, which shifts that axis or crashes.
+    """
+    if padding == "same_lower" and len(spans) == 3 and spans[0] > 1:
+        return False
+    skipping = [axis for axis, span in enumerate(spans) if strides[axis] > span]
+    return not any(span > 1 and axis != other for axis, span in enumerate(spans) for other in skipping)

@@ -28,6 +28,7 @@ from ..file.param import format_layers, read_layers
 from ..file.weights import write_array
 from ..reader import read
 from .net import Blob, Draft, named_layers, needed, with_fused_activations, with_single_readers
+from .precision import with_feature_masks
 from .visitor import NcnnWriter, Obstacle
 from .windows import BatchError
 
@@ -57,6 +58,7 @@ def write(graph: Graph, path: Path) -> None:
     if obstacles := [writer.obstacles[draft] for draft in drafts if draft in writer.obstacles]:
         raise MirError(_report(obstacles, mixing))
     drafts, outputs = with_single_readers(with_fused_activations(drafts, outputs), outputs)
+    drafts = with_feature_masks(drafts)
     interface = {
         blob: value.name
         for blob, value in zip(writer.inputs + outputs, prepared.inputs + prepared.outputs, strict=True)
@@ -65,6 +67,10 @@ def write(graph: Graph, path: Path) -> None:
     _write_weights(path.with_suffix(".bin"), drafts, graph)
     path.write_text(format_layers(layers), encoding="utf-8", newline="\n")
     _warn(interface, names, list(firsts), mixing)
+    for condition, layer_type in writer.least_sizes.items():
+        _log.warning(
+            "ncnn's %s gives wrong numbers unless %s, and does not check that.", layer_type, condition
+        )
 
 
 def check_companion(companion: Path, main: Path) -> None:

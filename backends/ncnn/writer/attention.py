@@ -11,14 +11,14 @@ from mir.core.types import Array, is_float
 from mir.symbolic.dim import product
 
 from ..file.param import Parameter
-from .elementwise import HIDDEN
-from .emitter import Emitter, Written, plain, tagged
+from .arithmetic import HUGE, ArithmeticRules
+from .emitter import Written, plain, tagged
 from .frames import NoLayerError
 from .heads import HeadFinder
 from .net import Blob
 
 
-class AttentionRules(Emitter):
+class AttentionRules(ArithmeticRules):
     def visit_Attention(self, op: ops.Attention) -> Written:
         if (simpler := self._with_added_mask(op)) is not None:
             return simpler
@@ -53,10 +53,11 @@ class AttentionRules(Emitter):
         assert mask is not None
         mask, sees_any = b.unsqueeze(b.cast(mask, np.float32), range(4 - mask.rank)), None
         if zeroes_rows and op.mask is not None:
-            scaled = b.add(ops.Clip(b.times(mask, 0.25), min=HIDDEN))  # Only -inf reaches this bound.
+            scaled = b.add(ops.Clip(b.times(mask, 0.25), min=-HUGE))  # Only -inf reaches this bound.
             peak = b.add(ops.ReduceMax(scaled, axes=(-1,), keep_dims=True))
-            sees_any = b.cast(b.binary(ops.Greater, peak, HIDDEN), np.float32)
-            mask = b.add(ops.Clip(mask, min=HIDDEN))
+            sees_any = b.cast(b.binary(ops.Greater, peak, -HUGE), np.float32)
+            # A row that sees no key gets a mask of zeros, and so a finite result to multiply by 0.
+            mask = b.binary(ops.Max, mask, b.add(ops.Neg(b.add(ops.Relu(self.infinite_where(sees_any))))))
         if not self._is_full(op, mask):
             outer = (1, 1) if product(mask.dims[:2]) == 1 else op.query.dims[:2]
             mask = b.broadcast(mask, self.fixed([*outer, *lengths]))

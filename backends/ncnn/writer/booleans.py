@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from mir import Value, ops
 from mir.core.operation import Operation
 
 from ..file import codes
-from .elementwise import HIDDEN, LEAST_NORMAL, ElementwiseRules
+from .arithmetic import HUGE, ArithmeticRules
 from .emitter import Written
 from .frames import NoLayerError
+from .signs import Sign, is_nonzero, sign_of
 
-_MAKE_NAN = (
-    ops.Div,
-    ops.Pow,
-    ops.Sqrt,
-    ops.Rsqrt,
-    ops.Log,
-    ops.Log1p,
-    ops.Log2,
-    ops.Log10,
-    ops.Trigonometric,
-    ops.Mod,
-    ops.Softmax,
-)
+_LEAST_NORMAL = float(np.finfo(np.float32).tiny)
+"""ncnn flushes smaller numbers to zero."""
+_ROOTS_AND_LOGARITHMS = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Log1p, ops.Log2, ops.Log10)
 _DEEPEST_NAN_SEARCH = 6
+"""In ops. A model that hides a NaN with a Select does so right after making it."""
 
 
-class BooleanRules(ElementwiseRules):
+class BooleanRules(ArithmeticRules):
     def visit_Comparison(self, op: ops.Comparison) -> Written:
         """By the sign of the difference."""
         if any(np.isinf(self.arrays[x]).any() for x in op.inputs if x in self.arrays):
@@ -40,7 +30,7 @@ class BooleanRules(ElementwiseRules):
         for step in (ops.Abs, ops.Neg) if isinstance(op, ops.Equal) else ():
             gap = self.apply("UnaryOp", gap, {0: codes.UNARY_OPS[step]})
         return self.apply(
-            "Threshold", gap, {0: 0.0 if isinstance(op, ops.Greater | ops.Less) else -LEAST_NORMAL}
+            "Threshold", gap, {0: 0.0 if isinstance(op, ops.Greater | ops.Less) else -_LEAST_NORMAL}
         )
 
     def visit_Not(self, op: ops.Not) -> Written:
@@ -65,7 +55,7 @@ class BooleanRules(ElementwiseRules):
         if_true, if_false = (
             b.cast(self._without_nan(side), np.float32) for side in (op.if_true, op.if_false)
         )
-        cap = b.times(b.minus(condition, 0.5), math.inf)
+        cap = self.infinite_where(condition)
         return b.binary(
             ops.Max, b.binary(ops.Min, if_true, cap), b.binary(ops.Min, if_false, b.add(ops.Neg(cap)))
         )
@@ -73,24 +63,30 @@ class BooleanRules(ElementwiseRules):
     def _without_nan(self, side: Value) -> Value:
         """A NaN would show even on the side that is not taken. Softmax makes them of rows of -inf."""
         if isinstance(op := side.producer, ops.Softmax):
-            return self.b.add(op.copy_with_inputs([self.b.add(ops.Clip(op.x, min=HIDDEN))]))
-        if (
-            np.isnan(self.arrays[side]).any()
-            if side in self.arrays
-            else _may_make_nan(side, _DEEPEST_NAN_SEARCH)
-        ):
+            return self.b.add(op.copy_with_inputs([self.b.add(ops.Clip(op.x, min=-HUGE))]))
+        if np.isnan(self.arrays[side]).any() if side in self.arrays else _may_be_nan(side):
             raise NoLayerError("the side that is not taken may be NaN, which ncnn could not leave out")
         return side
 
 
-def _may_make_nan(value: Value, depth: int) -> bool:
+def _may_be_nan(value: Value, depth: int = _DEEPEST_NAN_SEARCH) -> bool:
     op = value.producer
     if not depth or op is None or not (op.moves_elements or isinstance(op, ops.Elementwise | ops.Softmax)):
         return False
-    is_safe = isinstance(op, ops.Div) and op.b.constant is not None and bool(op.b.constant.all())
-    return (isinstance(op, _MAKE_NAN) and not is_safe) or any(
-        _may_make_nan(x, depth - 1) for x in op.data_operands
-    )
+    return _makes_nan(op) or any(_may_be_nan(x, depth - 1) for x in op.data_operands)
+
+
+def _makes_nan(op: Operation) -> bool:
+    """Whether the op may give NaN for operands that are numbers."""
+    if isinstance(op, ops.Div | ops.Mod):
+        return not is_nonzero(op.b)
+    if isinstance(op, ops.Pow) and op.b.constant is not None and not np.any(op.b.constant % 1):
+        return False
+    if isinstance(op, (*_ROOTS_AND_LOGARITHMS, ops.Pow)):
+        return sign_of(op.inputs[0]) is Sign.UNKNOWN
+    if isinstance(op, ops.Trigonometric):
+        return op.function in ("asin", "acos", "acosh", "atanh")
+    return isinstance(op, ops.Softmax)
 
 
 def _check_is_boolean(op: Operation) -> None:

@@ -13,6 +13,7 @@ from mir.core.operation import Operation
 from mir.core.types import Array, Shape
 from mir.core.visitor import Visitor
 from mir.graph.builder import Builder
+from mir.symbolic.condition import Condition, at_least
 from mir.symbolic.dim import Dim, Size, all_static
 
 from ..file.codes import AXIS_LETTERS, SIZE_IDS
@@ -37,7 +38,14 @@ class Emitter(Visitor[Written]):
         self.arrays: dict[Value, Array] = {}
         """The tensors that are known now."""
         self.layer_name = ""
-        self._views: dict[tuple[Value | Blob, Shape | None], Blob] = {}
+        self.in_float32 = False
+        """Both are given to the layers that are emitted next."""
+        self.guarded: set[Operation] = set()
+        """Ops that a rule added with guards around them, and that need none of their own."""
+        self.least_sizes: dict[Condition, str] = {}
+        """Conditions on free sizes that ncnn needs but does not check, each with the type of its layer."""
+        self._views: dict[tuple[Value | Blob, Shape | None, bool], Blob] = {}
+        """By source, dims and `in_float32`. Without dims, the floats of an int32 blob."""
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Written:
         raise NoLayerError("ncnn has no such layer")
@@ -58,7 +66,10 @@ class Emitter(Visitor[Written]):
         for parameter in (parameters or {}).values():
             _check_range(parameter)
         tops = [Blob(tuple(dims)) for dims in shapes]
-        self.drafts.append(Draft(type, self.layer_name, list(bottoms), tops, dict(parameters or {}), weights))
+        in_float32 = self.in_float32 or any(bottom.holds_int32 for bottom in bottoms)
+        self.drafts.append(
+            Draft(type, self.layer_name, list(bottoms), tops, dict(parameters or {}), weights, in_float32)
+        )
         return tops
 
     def emit(
@@ -87,49 +98,46 @@ class Emitter(Visitor[Written]):
         """The tensor as floats, in a blob of these dims, or else in whichever is at hand."""
         if value in self.arrays:
             dims = dims or natural(value.dims)
-            if (value, dims) not in self._views:
-                self._views[value, dims] = self.memory(self.arrays[value], dims)
-            return self._views[value, dims]
+            if (value, dims, True) not in self._views:
+                self._views[value, dims, True] = self.memory(self.arrays[value], dims)
+            return self._views[value, dims, True]
         if value not in self.blobs:
             raise NoLayerError(
                 f"it computes with '{value.name}', which depends on free sizes. {FIX_THE_SHAPE}"
             )
         if (blob := self.blobs[value]).holds_int32:
-            if (blob, None) not in self._views:
-                self._views[blob, None] = self.apply("Dequantize", blob, {}, [plain(np.ones(1))])
-            blob = self._views[blob, None]
+            if (blob, None, True) not in self._views:
+                self._views[blob, None, True] = self.apply("Dequantize", blob, {}, [plain(np.ones(1))])
+            blob = self._views[blob, None, True]
         return self.reshaped(blob, dims or blob.dims)
 
     def memory(self, array: Array, dims: Shape) -> Blob:
-        sizes = dict(zip(map(SIZE_IDS.__getitem__, AXIS_LETTERS[len(dims)]), self.fixed(dims), strict=True))
-        return self.emit("MemoryData", [], dims, sizes, [plain(array)])
+        return self.emit("MemoryData", [], dims, size_parameters(self.fixed(dims)), [plain(array)])
 
     def reshaped(self, x: Blob, dims: Shape) -> Blob:
         if dims == x.dims:
             return x
-        if (x, dims) not in self._views:
-            letters, old = AXIS_LETTERS[len(dims)], dict(zip(AXIS_LETTERS[len(x.dims)], x.dims, strict=True))
-            # 0 copies the operand's size, and -1 stands for what is left.
-            sizes = [
-                n if isinstance(n, int) else 0 if old.get(k) == n else -1
-                for k, n in zip(letters, dims, strict=True)
-            ]
-            if sizes.count(-1) <= 1:
-                y = self.emit(
-                    "Reshape", [x], dims, dict(zip(map(SIZE_IDS.__getitem__, letters), sizes, strict=True))
-                )
-            else:
-                expressions = Expressions(x, self.inputs)
-                hardest = max(
-                    (a for a, n in enumerate(sizes) if n == -1),
-                    key=lambda a: (dims[a] not in x.dims, len(str(dims[a]))),
-                )
-                text = expressions.text(
-                    [-1 if axis == hardest else size for axis, size in enumerate(dims)][::-1]
-                )
-                y = self.emit("Reshape", expressions.bottoms, dims, {6: text})
-            y.holds_int32, self._views[x, dims] = x.holds_int32, y
-        return self._views[x, dims]
+        if (key := (x, dims, self.in_float32)) not in self._views:
+            self._views[key] = self._reshape(x, dims)
+            self._views[key].holds_int32 = x.holds_int32
+        return self._views[key]
+
+    def _reshape(self, x: Blob, dims: Shape) -> Blob:
+        """In the layer's sizes, 0 copies that of the bottom, and -1 stands for what is left."""
+        letters, copyable = AXIS_LETTERS[len(dims)], dict(zip(AXIS_LETTERS[len(x.dims)], x.dims, strict=True))
+        if (len(x.dims), len(dims)) == (4, 3):  # ncnn would copy the number of packs, not of channels.
+            del copyable["c"]
+        sizes = [
+            size if isinstance(size, int) else 0 if copyable.get(letter) == size else -1
+            for letter, size in zip(letters, dims, strict=True)
+        ]
+        open_axes = [axis for axis, size in enumerate(sizes) if size == -1]
+        if len(open_axes) <= 1:
+            return self.emit("Reshape", [x], dims, size_parameters(sizes))
+        hardest = max(open_axes, key=lambda axis: (dims[axis] not in x.dims, len(str(dims[axis]))))
+        expressions = Expressions(x, self.inputs)
+        text = expressions.text([-1 if axis == hardest else size for axis, size in enumerate(dims)][::-1])
+        return self.emit("Reshape", expressions.bottoms, dims, {6: text})
 
     def held(self, value: Value) -> Shape | None:
         """The dims of the tensor's blob, if it has one."""
@@ -142,6 +150,14 @@ class Emitter(Visitor[Written]):
         return self.blob(x, chosen.dims(x.dims)), chosen
 
     # What must be known now
+
+    def proves(self, condition: Condition) -> bool:
+        return bool(self.graph.constraint_set.prove(condition))
+
+    def assume_at_least(self, size: Size, least: int, layer_type: str) -> None:
+        """For a layer that reads outside a smaller blob."""
+        if not self.proves(condition := at_least(size, least)):
+            self.least_sizes[condition] = layer_type
 
     def array(self, value: Value, role: str = "weights") -> Array:
         if value not in self.arrays:
@@ -165,6 +181,11 @@ class Emitter(Visitor[Written]):
         return numbers
 
 
+def size_parameters(sizes: Sequence[int]) -> dict[int, int]:
+    """The parameters of Input, MemoryData and Reshape for these sizes, which are outermost first."""
+    return dict(sorted(zip((SIZE_IDS[letter] for letter in AXIS_LETTERS[len(sizes)]), sizes, strict=True)))
+
+
 def plain(array: Array) -> Weight:
     return Weight(array, tagged=False)
 
@@ -174,9 +195,8 @@ def tagged(array: Array) -> Weight:
 
 
 def _check_range(parameter: Parameter) -> None:
-    numbers = (
-        [parameter] if isinstance(parameter, int | float) else () if isinstance(parameter, str) else parameter
-    )
-    for number in numbers:
+    if isinstance(parameter, str):
+        return
+    for number in parameter if isinstance(parameter, Sequence) else [parameter]:
         if not abs(number) <= (FLOAT_MAX if isinstance(number, float) else INT_MAX):
             raise NoLayerError(f"a parameter cannot hold the number {number}")

@@ -42,9 +42,9 @@ class HeadFinder:
             return None
         _, heads, length, depth = self._shape(source)
         merged = np.arange(heads * length * depth).reshape(heads, length, depth).swapaxes(0, 1)
-        return (
-            op if x.dims[-1] == heads * depth and np.array_equal(positions.ravel(), merged.ravel()) else None
-        )
+        # The stand-in size hides a slice that cuts only longer sequences.
+        is_whole = (product(x.dims[:-1]), x.dims[-1]) == (op.output.dims[2], heads * depth)
+        return op if is_whole and np.array_equal(positions.ravel(), merged.ravel()) else None
 
     def projection_of(self, heads: Value) -> Projection | None:
         """The layer, or the part of one, whose outputs are cut into these heads."""

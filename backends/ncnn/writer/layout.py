@@ -115,11 +115,10 @@ class LayoutRules(Emitter):
 
     def _position(self, start: Size, length: Size) -> Size:
         """Counted from the front."""
-        constraints = self.graph.constraint_set
-        if constraints.prove(at_least(start, 0)):
+        if self.proves(at_least(start, 0)):
             return start
-        if constraints.prove(at_least(-1, start)):
-            return constraints.simplify(maximum(length + start, 0))
+        if self.proves(at_least(-1, start)):
+            return self.graph.constraint_set.simplify(maximum(length + start, 0))
         raise NoLayerError(f"it starts at {start}, which may count from either end")
 
     def _cropped(self, x: Blob, axis: int, start: Size, stop: Size) -> Blob:
@@ -139,7 +138,8 @@ class LayoutRules(Emitter):
         shape = (*[1] * (len(target) - op.x.rank), *op.x.dims)
         if 0 in shape:
             raise NoLayerError("a blob cannot be empty")
-        repeats = self.fixed([exact_div(new, old) or new for new, old in zip(target, shape, strict=True)])
+        # A free size that is broadcast to a fixed one has no known count of repeats.
+        repeats = self.fixed([exact_div(new, old) or old for new, old in zip(target, shape, strict=True)])
         axes = [axis for axis, count in enumerate(repeats) if count != 1]
         if not axes:
             return op.x
@@ -156,10 +156,10 @@ class LayoutRules(Emitter):
         axes = [axis for axis in range(op.x.rank) if before[axis] or after[axis]]
         if op.mode not in PADDING_MODES or (op.mode != "constant" and min([0, *before, *after]) < 0):
             raise NoLayerError(f"ncnn has no such {op.mode} padding")
-        if op.mode == "reflect" and any(
-            self.graph.constraint_set.prove(at_least(max(before[a], after[a]), op.x.dims[a])) for a in axes
-        ):
-            raise NoLayerError("ncnn reflects only once")
+        for axis in axes if op.mode == "reflect" else ():
+            if self.proves(at_least(widest := max(before[axis], after[axis]), op.x.dims[axis])):
+                raise NoLayerError("ncnn reflects only once")
+            self.assume_at_least(op.x.dims[axis], widest + 1, "Padding")
         if min([0, *before, *after]) < 0:
             front, back = ([max(cells, 0) for cells in side] for side in (before, after))
             x = self.b.pad(op.x, front, back, op.fill)

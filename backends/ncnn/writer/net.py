@@ -42,6 +42,8 @@ class Draft:
     tops: list[Blob]
     parameters: dict[int, Parameter] = field(default_factory=dict)
     weights: Sequence[Weight] = ()
+    in_float32: bool = False
+    """Whether it must compute in float32, whatever ncnn's options are."""
 
 
 def needed(drafts: Sequence[Draft], outputs: Iterable[Blob]) -> list[Draft]:

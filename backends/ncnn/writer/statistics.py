@@ -10,6 +10,7 @@ from mir.symbolic.dim import product
 
 from ..file.codes import REDUCTIONS
 from ..file.param import Parameter
+from .arithmetic import HUGE
 from .emitter import Written, plain
 from .frames import NoLayerError, around, frame
 from .windows import WindowRules
@@ -47,15 +48,13 @@ class StatisticsRules(WindowRules):
         return self.emit("Reduction", [x], dims or (1,), parameters)
 
     def visit_ArgReduce(self, op: ops.ArgReduce) -> Written:
-        """The first or last of the positions at which x equals its extreme."""
+        """The first or last of the positions at which x reaches its extreme."""
         b, (length,) = self.b, self.fixed([op.x.dims[op.axis]])
-        extreme = b.add(
-            (ops.ReduceMax if isinstance(op, ops.ArgMax) else ops.ReduceMin)(
-                op.x, axes=(op.axis,), keep_dims=True
-            )
-        )
+        is_max = isinstance(op, ops.ArgMax)
+        x = b.add(ops.Clip(b.cast(op.x, np.float32), min=-HUGE, max=HUGE))
+        extreme = b.add((ops.ReduceMax if is_max else ops.ReduceMin)(x, axes=(op.axis,), keep_dims=True))
         places = b.along_axis(b.cast(b.arange(0, length), np.float32), op.axis, op.x.rank)
-        misses = b.cast(b.add(ops.Not(b.binary(ops.Equal, op.x, extreme))), np.float32)
+        misses = b.cast(b.binary(ops.Less if is_max else ops.Greater, x, extreme), np.float32)
         ranked = b.plus(places, b.times(misses, -length if op.last else length))
         return b.add(
             (ops.ReduceMax if op.last else ops.ReduceMin)(ranked, axes=(op.axis,), keep_dims=op.keep_dims)

@@ -18,13 +18,15 @@ from mir.graph.decompositions import expand, has_decomposition
 from mir.passes.constants import evaluate
 from mir.symbolic.dim import all_static
 
-from ..file.codes import AXIS_LETTERS, MAX_BLOB_RANK, SIZE_IDS
+from ..file.codes import MAX_BLOB_RANK
+from .activations import ActivationRules
 from .booleans import BooleanRules
-from .emitter import Written
+from .emitter import Written, size_parameters
 from .frames import NoLayerError, natural, without_batch
 from .indexing import IndexingRules
 from .layout import LayoutRules
 from .net import Blob, Draft
+from .precision import holds_wide_integers, needs_float32
 from .products import ProductRules
 from .recurrent import RecurrentRules
 from .resize import ResizeRules
@@ -40,8 +42,17 @@ class Obstacle(NamedTuple):
 
 
 class NcnnWriter(
-    BooleanRules, IndexingRules, LayoutRules, ProductRules, RecurrentRules, ResizeRules, StatisticsRules
+    ActivationRules,
+    BooleanRules,
+    IndexingRules,
+    LayoutRules,
+    ProductRules,
+    RecurrentRules,
+    ResizeRules,
+    StatisticsRules,
 ):
+    """No two of its bases have a rule for the same op, so their order does not matter."""
+
     def __init__(self, graph: Graph) -> None:
         """Rules add ops to the graph, so it must be a copy."""
         super().__init__(graph)
@@ -54,22 +65,21 @@ class NcnnWriter(
         for value in self.graph.inputs:
             self._write_input(value)
         for op in self.graph.operations:
-            self.layer_name = op.name
+            self.layer_name, self.in_float32 = op.name, False
             self._write(op, op, None, 0)
         self.layer_name = ""
         return [self._output(value) for value in self.graph.outputs]
 
     def _write_input(self, value: Value) -> None:
         dims, self.layer_name = _interface_dims(value), value.name
-        sizes = {
-            SIZE_IDS[letter]: size if isinstance(size, int) else -1
-            for letter, size in zip(AXIS_LETTERS[len(dims)], dims, strict=True)
-        }
-        blob = self.blobs[value] = self.emit("Input", [], dims, dict(sorted(sizes.items())))
+        self.in_float32 = holds_wide_integers(value)
+        sizes = size_parameters([size if isinstance(size, int) else -1 for size in dims])
+        blob = self.blobs[value] = self.emit("Input", [], dims, sizes)
         blob.holds_int32 = value.known_dtype.kind in "iu" and value.quantization is None and _is_index(value)
         self.inputs.append(blob)
 
     def _output(self, value: Value) -> Blob:
+        self.in_float32 = holds_wide_integers(value)
         try:
             return self.blob(value, _interface_dims(value))
         except MirError as error:
@@ -86,6 +96,7 @@ class NcnnWriter(
         check_operation_count(self._op_count)
         if self._fold(op) or all(value.type.contents is not None for value in op.outputs):
             return
+        in_float32 = self.in_float32 = self.in_float32 or needs_float32(op)
         try:
             try:
                 written, added = self._attempt(op, decomposes=False)
@@ -98,6 +109,7 @@ class NcnnWriter(
             self._stand_in(op, Obstacle(root, cause if isinstance(cause, BatchError) else error))
             return
         for each in added:
+            self.in_float32 = in_float32
             self._write(each, root, cause, depth + 1)
         for result, made in zip(
             op.outputs, written if isinstance(written, Sequence) else [written], strict=False

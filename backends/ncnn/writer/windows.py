@@ -16,6 +16,7 @@ from ..file.param import UNSET, Parameter
 from .emitter import Emitter, Written, plain, tagged
 from .frames import NoLayerError
 from .net import Blob
+from .sizes import FIX_THE_SHAPE
 
 _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _MOST_UNROLLED_SAMPLES = 64
@@ -81,13 +82,17 @@ class WindowRules(Emitter):
         type = ("Deconvolution" if is_transposed else "Convolution") + "DepthWise" * (op.groups > 1)
         return self.emit(type + _SUFFIXES[op.spatial_rank], bottoms, op.output.dims[1:], parameters, weights)
 
+    def _check_same_padding(self, op: ops.Window, axes: Sequence[WindowAxis[Size]]) -> None:
+        if not codes.pads_same_as_usual(op.padding, self.fixed([axis.span for axis in axes]), op.strides):
+            raise NoLayerError(f"ncnn's SAME padding differs for this window. {FIX_THE_SHAPE}")
+
     def visit_Conv(self, op: ops.Conv) -> Written:
         axes = op.geometry(op.x.dims[2:], op.weight.dims[2:])
         before, after = all_static([axis.before for axis in axes]), all_static([axis.after for axis in axes])
         if before is None or after is None:
-            before = after = [codes.SAME_UPPER if op.padding == "same_upper" else codes.SAME_LOWER] * len(
-                axes
-            )
+            self._check_same_padding(op, axes)
+            code = codes.SAME_UPPER if op.padding == "same_upper" else codes.SAME_LOWER
+            before = after = [code] * len(axes)
         is_one_pixel = product(op.x.dims[2:] + op.weight.dims[2:]) == 1 and not any(before + after)
         if is_one_pixel and op.groups == 1 and op.data_format == "NCHW":
             matrices = (self.b.add(ops.Flatten(each, first=1)) for each in op.inputs[:2])
@@ -130,6 +135,7 @@ class WindowRules(Emitter):
         if all_static([axis.before + axis.after for axis in axes]) is None and (
             counts_padding or divisor or not op.averages
         ):
+            self._check_same_padding(op, axes)
             parameters[5] = 2 if op.padding == "same_upper" else 3
         else:
             before, declared = (

@@ -51,14 +51,15 @@ def write_net(folder, layers, shapes, weights="", name="net"):
     return path
 
 
-def run_ncnn(path, blobs, names=None):
+def run_ncnn(path, blobs, names=None, *, bfloat16=False):
     """Blobs by name, without a batch axis. By default, those that ncnn takes for the outputs."""
     import ncnn
 
     net = ncnn.Net()
     net.opt.num_threads = 1
-    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic"):
         setattr(net.opt, f"use_{option}", False)
+    net.opt.use_bf16_storage = bfloat16
     assert net.load_param(str(path)) == 0
     assert net.load_model(str(path.with_suffix(".bin"))) == 0
     results = {}

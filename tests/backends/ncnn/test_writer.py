@@ -112,6 +112,7 @@ CASES = {
             (IMAGE, ints(9, 4), "mode=linear, coordinates=asymmetric", None),
             (IMAGE, "float32[2]{1.6, 0.7}", "mode=linear", None),
             (IMAGE, ints(4, 5), "nearest=ceil", None),
+            (IMAGE, "float32[2]{1, 2}", "mode=linear, coordinates=tf_half_pixel_for_nn", None),
         )
     },
     "six axes": (
@@ -123,6 +124,11 @@ CASES = {
     "free reshape": (
         FREE,
         "Softmax(PixelShuffle(Transpose(%x, permutation=(0, 1, 3, 2)), factor=2), axis=2)",
+        None,
+    ),
+    "four axes to three, with packed channels": (
+        "%x: float32[1, C, 1, H, W]",
+        "Squeeze(%x, axes=(2,))",
         None,
     ),
     "strided slices": (
@@ -186,6 +192,22 @@ CASES = {
         f"FullyConnected({_MERGED}, {weights(6, 6)})",
         ["MultiHeadAttention"],
     ),
+    "attention that is cut short": (
+        "%x: float32[1, L, 6]",
+        f"%h = {_heads(f'FullyConnected(%x, {weights(6, 6)})')}; %a = Attention(%h, %h, %h); "
+        f"FullyConnected(Slice({_MERGED}, {ints(0)}, {ints(40)}, {ints(1)}, axes=(1,)), {weights(6, 6)})",
+        None,
+    ),
+    "a causal mask over the lowest floats": (
+        _QKV,
+        "Attention(%q, %k, %k, float32[5]{-3.4e38, -3.4e38, 0, 0, 0}, causal=True, zero_masked_rows=True)",
+        ["SDPA", "BinaryOp"],
+    ),
+    "a norm whose divisor is positive": (
+        IMAGE,
+        "Div(%x, Sqrt(Add(Mul(%x, %x), 0.001)))",
+        ["UnaryOp", "BinaryOp", "UnaryOp", "BinaryOp"],
+    ),
     "heads that are cut otherwise": (
         "%x: float32[1, 2, 6]",
         f"%p = FullyConnected(%x, {weights(6, 6)}); %h = {_heads('%p', '(0, 1, 2, 3)')}; "
@@ -209,7 +231,7 @@ CASES = {
         ["MatMul"],
     ),
 }
-_SIZES = {"N": 1, "H": 9, "W": 5, "T": 6}
+_SIZES = {"N": 1, "H": 9, "W": 5, "T": 6, "C": 16, "L": 50}
 
 
 def feeds_for(graph):
@@ -226,6 +248,88 @@ def test_ncnn_computes_what_the_source_does(name, tmp_path):
     assert save_verified(graph, graph, path, {}, feeds={}).startswith("verified")
     assert_ncnn_agrees(graph, path, feeds_for(graph))
     assert layers in (None, layer_types(path))
+
+
+_EDGES = np.float32([-4, -1, 0, 0.5, 1, 3, 0, 2] * 2)  # Sixteen fill a vector, whose kernels differ.
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Log(Abs(%x))",
+        "Log1p(Clip(%x, min=-1))",
+        "Rsqrt(Relu(%x))",
+        "Reciprocal(Reciprocal(%x))",
+        "Trigonometric(Div(Sub(%x, 2.5), %x), function=atan)",
+        "Pow(Abs(%x), Sub(%x, 1.5))",
+        "Softmax(Log(Relu(%x)))",
+        "ArgMin(Log(Relu(%x)), axis=0)",
+    ],
+)
+def test_poles_give_infinities(tmp_path, body):
+    graph = graph_of("%x: float32[16]", body)
+    mir.save(graph, tmp_path / "m.param")
+    assert_ncnn_agrees(graph, tmp_path / "m.param", {"x": _EDGES})
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("dtype", "body", "function"),
+    [
+        ("float32", "Floor(Div(%a, %b))", lambda a, b: a // b),
+        ("float32", "Floor(Div(%a, 41))", lambda a, b: a // 41),
+        ("float32", "Round(Div(%a, %b))", lambda a, b: np.rint(a / b)),
+        ("float32", "Mod(%a, %b)", np.mod),
+        ("int64", "Mod(%a, %b, sign=dividend)", np.fmod),
+        ("int64", "FloorDiv(%a, %b)", np.floor_divide),
+        ("int64", "Div(%a, %b)", lambda a, b: np.trunc(a / b)),
+    ],
+)
+def test_whole_quotients_are_exact(tmp_path, dtype, body, function):
+    a, b = np.mgrid[-200:200, 1:49]
+    mir.save(graph_of(f"%a: {dtype}[400, 48], %b: {dtype}[400, 48]", body), tmp_path / "m.param")
+    results = run_ncnn(tmp_path / "m.param", {"a": a.astype("f4"), "b": b.astype("f4")})
+    np.testing.assert_array_equal(results["y"], function(a, b))
+
+
+@pytest.mark.frameworks
+def test_integers_survive_narrow_storage(tmp_path):
+    """ncnn treats bfloat16 on any CPU as it treats float16, which is its default, on Arm."""
+    graph = mir.Graph()
+    ids, table = graph.input("ids", "int64", (1, 2, 4)), np.eye(300, dtype="f4")
+    rows = graph.add(ops.Relu(graph.add(ops.Gather(graph.constant(table), ids))))
+    graph.output(graph.add(ops.ArgMax(rows, axis=3)), "found")
+    graph.output(graph.add(ops.Equal(ids, graph.constant(257))), "is_padding")
+    mir.save(graph, tmp_path / "m.param")
+    given = np.int32([[0, 1, 255, 256], [257, 259, 283, 299]])
+    results = run_ncnn(tmp_path / "m.param", {"ids": given}, bfloat16=True)
+    np.testing.assert_array_equal(results["found"], given)
+    np.testing.assert_array_equal(results["is_padding"], given == 257)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        (FREE, f"Conv2D(%x, {weights(2, 4, 3, 1)}, strides=(2, 2), padding=same_upper)"),
+        (
+            "%x: float32[1, 2, D, 4, 4]",
+            "MaxPool3D(%x, window_size=(2, 2, 2), strides=(2, 2, 2), padding=same_lower)",
+        ),
+        (FREE, f"Resize(%x, {ints(200, 200)}, axes=(2, 3), mode=linear, antialias=True)"),
+        ("%x: float32[1, W]", f"Broadcast(%x, {ints(3, 4)})"),
+    ],
+)
+def test_free_sizes_that_ncnn_would_get_wrong_are_refused(tmp_path, inputs, body):
+    with pytest.raises(mir.MirError, match="--shape"):
+        mir.save(graph_of(inputs, body), tmp_path / "m.param")
+
+
+def test_sizes_that_ncnn_does_not_check_are_named(tmp_path, caplog):
+    mir.save(
+        graph_of(FREE, f"Pad(%x, {ints(0, 0, 3, 0)}, {ints(0, 0, 0, 0)}, mode=reflect)"), tmp_path / "m.param"
+    )
+    assert "Padding gives wrong numbers unless H >= 4" in caplog.text
 
 
 @pytest.mark.frameworks
