@@ -197,6 +197,6 @@ def tagged(array: Array) -> Weight:
 def _check_range(parameter: Parameter) -> None:
     if isinstance(parameter, str):
         return
-    for number in parameter if isinstance(parameter, Sequence) else [parameter]:
+    for number in [parameter] if isinstance(parameter, int | float) else parameter:
         if not abs(number) <= (FLOAT_MAX if isinstance(number, float) else INT_MAX):
             raise NoLayerError(f"a parameter cannot hold the number {number}")
