@@ -19,6 +19,7 @@ from mir.core.quantization import Quantization
 from mir.core.region import Region
 from mir.core.types import ShapeLike, TensorType, as_dtype, tensor_type
 from mir.core.value import Use, Value
+from mir.graph.edit_checks import check_erasable, check_owned, check_placement, check_replacement, expect_kind
 from mir.graph.names import NameTable
 from mir.graph.order import OperationOrder
 from mir.graph.states import State, states_of
@@ -86,6 +87,21 @@ class Graph(Region):
         """Whether a file or a person has given this name to a value."""
         return self._names.is_chosen(name)
 
+    def are_compatible(self, a: TensorType, b: TensorType) -> bool:
+        """Whether one value could have both types."""
+        both_have_dtypes = a.dtype is not None and b.dtype is not None
+        if both_have_dtypes and (a.dtype, a.quantization, a.containers) != (
+            b.dtype,
+            b.quantization,
+            b.containers,
+        ):
+            return False
+        if a.shape is None or b.shape is None or a.shape == b.shape:
+            return True
+        return len(a.shape) == len(b.shape) and not any(
+            self.constraint_set.prove(equal(x, y)) is False for x, y in zip(a.shape, b.shape, strict=True)
+        )
+
     def walk(self) -> Iterator[Operation]:
         """Every operation, each followed by those of its subgraphs."""
         for op in self.operations:
@@ -131,7 +147,7 @@ class Graph(Region):
 
     def add(self, op: Operation, *, before: Operation | None = None) -> Any:
         """Append `op`, or insert it before another. Gives its Value, or a tuple of several."""
-        self._check_placement(op, before)
+        check_placement(self, op, before)
         if before is not None:
             self._hoist_constants(op.inputs, before)
         self.add_typed(op, self._infer(op), before=before)
@@ -151,7 +167,7 @@ class Graph(Region):
 
     def output(self, value: Value, name: str | None = None) -> Value:
         """Make `value` the next output. It takes `name`, or an Identity of it does where it cannot."""
-        self._check_owned(value)
+        check_owned(self, value)
         if name is not None and name != value.name:
             if not self.can_rename(value):
                 value = self.add(ops.Identity(value))
@@ -183,7 +199,7 @@ class Graph(Region):
     # Editing
 
     def rename(self, value: Value, name: str) -> None:
-        self._check_owned(value)
+        check_owned(self, value)
         self._names.assign(value, name)
 
     def can_rename(self, value: Value) -> bool:
@@ -194,7 +210,7 @@ class Graph(Region):
         """Point one operand of `op` at another value of the same type."""
         if not 0 <= slot < len(op._inputs):
             op.reject(f"has {len(op._inputs)} operands, and so no slot {slot}.")
-        self._check_replacement(op._inputs[slot], value, [op])
+        check_replacement(self, op._inputs[slot], value, [op])
         self._move_uses(op._inputs[slot], value, [Use(op, slot)])
 
     def replace_all_uses(self, old: Value, new: Value) -> None:
@@ -202,11 +218,11 @@ class Graph(Region):
 
         `new` inherits the name of `old` if it has none of its own, or if `old` is an output.
         """
-        _expect(Value, old, new)
+        expect_kind(Value, old, new)
         if old is new:
             return
         uses = [use for use in old._uses if use.operation is not new.producer]
-        self._check_replacement(old, new, [use.operation for use in uses])
+        check_replacement(self, old, new, [use.operation for use in uses])
         self._move_uses(old, new, uses)
         if old.is_output:
             self._move_output(old, new)
@@ -215,15 +231,7 @@ class Graph(Region):
 
     def erase(self, op: Operation) -> None:
         """Remove an op whose results nothing uses. Its constraints stay: other dims may rely on them."""
-        _expect(Operation, op)
-        if op.graph is not self:
-            raise MirError(f"{op.label} is not in this graph, so it cannot be erased from it.")
-        for result in op.outputs:
-            if result.use_count:
-                user = result.uses[0].operation.label if result.uses else "the graph's outputs"
-                raise MirError(
-                    f"{op.label} cannot be erased: '{result.name}' is used by {user}. Replace its uses first."
-                )
+        check_erasable(self, op)
         for slot, operand in enumerate(op._inputs):
             del operand._uses[Use(op, slot)]
         for result in op.outputs:
@@ -346,55 +354,6 @@ class Graph(Region):
         self._names.generate(old)
         self._names.assign(new, name)
 
-    def _check_owned(self, value: Value) -> None:
-        _expect(Value, value)
-        if value.graph is not self or (value.producer is not None and value.producer.graph is not self):
-            raise MirError(
-                f"'{value.name}' is not in this graph: it was erased, or belongs to another. "
-                "A subgraph takes outer values as inputs."
-            )
-
-    def _check_placement(self, op: Operation, before: Operation | None) -> None:
-        _expect(Operation, op)
-        if op.graph is not None or op.outputs:
-            op.reject("has been added to a graph already. Add a `copy_with_inputs` of it.")
-        if before is not None and before.graph is not self:
-            op.reject(f"cannot go before {before.label}, which is not in this graph.")
-        for operand in op._inputs:
-            self._check_owned(operand)
-            if before is not None and _is_made_after(operand, before):
-                op.reject(f"cannot go before {before.label}: its operand '{operand.name}' is made later.")
-
-    def _check_replacement(self, old: Value, new: Value, users: list[Operation]) -> None:
-        self._check_owned(old)
-        self._check_owned(new)
-        if not self.are_compatible(old.type, new.type):
-            note = " Their quantization differs." if old.quantization != new.quantization else ""
-            raise MirError(
-                f"'{old.name}' is {old.type}, so '{new.name}' of {new.type} cannot replace it.{note}"
-            )
-        for user in users:
-            if _is_made_after(new, user):
-                raise MirError(
-                    f"'{new.name}' is made after {user.label}, which would read it. "
-                    "Add its op earlier, with `before=`."
-                )
-
-    def are_compatible(self, a: TensorType, b: TensorType) -> bool:
-        """Whether one value could have both types."""
-        both_have_dtypes = a.dtype is not None and b.dtype is not None
-        if both_have_dtypes and (a.dtype, a.quantization, a.containers) != (
-            b.dtype,
-            b.quantization,
-            b.containers,
-        ):
-            return False
-        if a.shape is None or b.shape is None or a.shape == b.shape:
-            return True
-        return len(a.shape) == len(b.shape) and not any(
-            self.constraint_set.prove(equal(x, y)) is False for x, y in zip(a.shape, b.shape, strict=True)
-        )
-
 
 def _repoint(uses: list[Use], old: Value, new: Value) -> None:
     for use in uses:
@@ -407,19 +366,3 @@ def expect_graph(graph: object) -> None:
     """A path is easily given in its place, or the arguments swapped."""
     if not isinstance(graph, Graph):
         raise MirError(f"expected a Graph, but got a {type(graph).__name__}. `mir.load` gives one.")
-
-
-def _is_made_after(value: Value, user: Operation) -> bool:
-    producer = value.producer
-    is_movable = isinstance(producer, ops.Constant) and producer is not user
-    return producer is not None and not is_movable and not producer.precedes(user)
-
-
-def _expect(kind: type, *arguments: object) -> None:
-    """An op and its result are easily mixed up."""
-    for argument in arguments:
-        if not isinstance(argument, kind):
-            raise MirError(
-                f"expected {'an op' if kind is Operation else 'a value'}, but got {argument!r}. "
-                "`graph.add(op)` gives an op's value, and `value.producer` a value's op."
-            )

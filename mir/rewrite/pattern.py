@@ -11,6 +11,7 @@ from mir.base.errors import MirError, located
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.core.weights import LazyArray
+from mir.graph.edit_checks import check_replacement
 from mir.rewrite.matching import Captures, Search
 from mir.rewrite.pattern_text import MatchText, ReplacementText
 from mir.rewrite.rewriter import Declined, Rewriter
@@ -131,7 +132,7 @@ class Pattern(Rule):
         if len(new) != len(old):
             raise MirError(f"the match returns {len(old)} values, but the replacement {len(new)}.")
         for before, after in zip(old, new, strict=True):
-            rewriter.graph._check_replacement(before, after, [])
+            check_replacement(rewriter.graph, before, after, [])
         return list(zip(old, new, strict=True))
 
 

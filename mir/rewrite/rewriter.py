@@ -10,6 +10,7 @@ from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.value import Value
 from mir.graph.builder import Builder
+from mir.graph.edit_checks import check_replacement
 from mir.graph.graph import Graph
 from mir.symbolic.constraints.constraint_set import ConstraintSet
 
@@ -87,7 +88,7 @@ class Rewriter(Builder):
         """Several `replace_all_uses`, of which none happens unless all are well typed."""
         for old, new in pairs:
             users = [user for user, _ in old.uses if user is not new.producer]
-            self.graph._check_replacement(old, new, users)
+            check_replacement(self.graph, old, new, users)
         for old, new in pairs:
             if self._is_naming_identity(old, new):
                 for user, slot in old.uses:
