@@ -11,6 +11,7 @@ from mir.core.operation import Operation
 from mir.core.types import TensorType, as_shape
 from mir.core.value import Value
 from mir.graph.builder import Builder
+from mir.graph.dead_code import erase_unused
 from mir.graph.graph import Graph
 from mir.importing.attributes import UnsupportedError
 from mir.importing.node import Declared, Node, Output
@@ -155,7 +156,5 @@ class Importer(Generic[SomeBuilder, SomeNode]):
 
 
 def remove_unused(graph: Graph, keeps: Callable[[Operation], bool] = lambda op: False) -> None:
-    """Erase what rules made in vain, such as operands that became attributes."""
-    for op in reversed(graph.operations):
-        if not (op.is_used or isinstance(op, ops.Foreign) or keeps(op)):
-            graph.erase(op)
+    """Erase what rules made in vain, such as operands that became attributes. Foreign ops stay."""
+    erase_unused(graph, lambda op: isinstance(op, ops.Foreign) or keeps(op))
