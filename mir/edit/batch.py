@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,13 @@ from mir.base.errors import MirError
 from mir.core.operation import Operation
 from mir.core.types import Array, Shape, as_shape, is_float
 from mir.core.value import Value
-from mir.edit.batching import Batcher, Place
+from mir.edit.batch_control import GraphBatcher
+from mir.edit.batcher import Place
+from mir.graph.builder import Builder
 from mir.graph.graph import Graph, expect_graph
 from mir.passes import optimize_for_backend
-from mir.runtime.run import run
+from mir.passes.dead_code import remove_dead_code
+from mir.runtime.run import compile
 from mir.runtime.samples import random_inputs
 from mir.shapes.pinning import bakes_batch
 from mir.symbolic.dim import Dim, Size, substitute, symbols_in
@@ -25,7 +29,7 @@ _TOLERANCE = 1e-2
 that; samples that are mixed up differ by their whole magnitude."""
 
 
-def set_batch(graph: Graph, size: int | str) -> Graph:
+def set_batch(graph: Graph, size: Size | str) -> Graph:
     """The model for batches of `size`, a number or a name, along the first axis of its inputs.
 
     It is rebuilt op by op, and refused if any op would mix samples. The result is then run beside the
@@ -69,18 +73,15 @@ def for_one_sample(graph: Graph) -> Graph:
             raise MirError(
                 f"the batch cannot pass through {op.label}: its result depends on the batch's size."
             )
-    try:
-        _batched(single, names, 1, 2)
-    except (
-        MirError
-    ):  # Where a reshape puts a batch of 1 is ambiguous, so this may have followed a wrong axis.
-        pair = resized(graph.copy(), _shapes(graph, names, 2))
-        _batched(optimize_for_backend(pair, ["shapes", "constants", "dead_code"]), names, 2, 4)
+    # In a batch of 1, a reshape would hide which of several axes of size 1 is the batch.
+    pair = resized(graph.copy(), _shapes(graph, names, 2))
+    pair = optimize_for_backend(pair, ["shapes", "constants", "dead_code"])
+    _batched(pair, dict.fromkeys(names, 0), 2, 4)
     return single
 
 
 def _acts_on_size(op: Operation, symbols: set[str]) -> bool:
-    """Whether an op cuts the batch or computes with its size, which would not show in a batch of 1."""
+    """Whether an op cuts the batch, or may compute or branch with its size. No one batch would show that."""
 
     def depends(size: object) -> bool:
         return isinstance(size, Dim) and not symbols.isdisjoint(size.symbols)
@@ -91,6 +92,8 @@ def _acts_on_size(op: Operation, symbols: set[str]) -> bool:
             depends(old := op.x.dims[axis]) and (op.output.dims[axis] != old or steps.get(axis) != 1)
             for axis in op.axes
         )
+    if op.subgraphs:
+        return any(depends(size) for x in op.inputs for size in (*(x.shape or ()), *(x.type.contents or ())))
     makes_data = isinstance(op, ops.Range) or (isinstance(op, ops.Cast) and is_float(op.dtype))
     return makes_data and any(depends(size) for x in op.inputs for size in x.type.contents or ())
 
@@ -108,40 +111,90 @@ def _shapes(graph: Graph, names: list[str], batch: Size) -> list[Shape | None]:
 def _rebuilt(graph: Graph, names: list[str], old: int, batch: Size) -> Graph:
     if isinstance(batch, Dim) and batch.name in {*graph.input_symbols(), *graph.symbol_sources}:
         raise MirError(f"the model has a size named {batch} already. Give the batch another name.")
-    _check_by_running(graph, *_batched(graph, names, old, 2 * old), names, old)
-    return _batched(graph, names, old, batch)[0]
+    axes = _input_axes(graph, names, old)
+    doubled = _batched(graph, axes, old, 2 * old)
+    if doubled.unproven:
+        raise doubled.unproven[0]
+    _check_by_running(graph, doubled, axes)
+    return _batched(graph, axes, old, batch).b.graph
 
 
-def _batched(graph: Graph, names: list[str], old: int, batch: Size) -> tuple[Graph, list[Place | None]]:
-    """Also gives where the batch lies in each output."""
+def _input_axes(graph: Graph, names: list[str], old: int) -> dict[str, int]:
+    """The batch's axis in each input that has one: the first in those named.
+
+    But an input of an output's type may be fed from that output, so it has the batch where the output does.
+    The state of an LSTM, (layers, batch, units), is such an input.
+    """
+    axes, main = dict.fromkeys(names, 0), max((graph.value(name) for name in names), key=lambda x: x.rank > 1)
+    fed_back = {
+        x.name: y
+        for x in graph.inputs
+        for y in graph.outputs
+        if x.shape
+        and x.shape != main.shape
+        and (x.dtype, x.shape) == (y.dtype, y.shape)
+        and old in x.shape[1:]
+    }
+    if fed_back:
+        places = _batched(graph, {name: 0 for name in names if name not in fed_back}, old, 2 * old).places
+        axes |= {
+            name: places[y].axis
+            for name, y in fed_back.items()
+            if y in places and y.dims[places[y].axis] == old
+        }
+    return axes
+
+
+def _batched(graph: Graph, axes: Mapping[str, int], old: int, batch: Size) -> GraphBatcher:
+    """The batcher that has rebuilt the graph, in as many passes as it takes to find its states' batches."""
+    state_places: dict[str, Place] = {}
+    while True:
+        batcher = _with_inputs(graph, axes, old, batch)
+        batcher.state_places |= state_places
+        batcher.rebuild(graph)
+        if batcher.state_places == state_places:
+            break
+        state_places = batcher.state_places
+    for output in graph.outputs:
+        batcher.b.graph.output(batcher.twins[output], output.name)
+    remove_dead_code(batcher.b.graph)
+    return batcher
+
+
+def _with_inputs(graph: Graph, axes: Mapping[str, int], old: int, batch: Size) -> GraphBatcher:
+    """A batcher for a new graph, which so far has only the twins of the inputs."""
     target = Graph(graph.name)
     target.metadata = graph.metadata.copy()
     for constraint in graph.constraints:  # Some outlive their ops.
         if constraint.condition.symbols <= graph.input_symbols().keys():
             target.constraint_set.add(constraint.condition, constraint.op)
-    twins = {
-        x: target.typed_input(
-            x.name, replace(x.type, shape=(batch, *x.dims[1:])) if x.name in names else x.type
-        )
-        for x in graph.inputs
-    }
-    batcher = Batcher(target, twins, [graph.value(name) for name in names], old)
-    batcher.rebuild(graph)
-    return target, [batcher.places.get(output) for output in graph.outputs]
+    for x in graph.inputs:
+        shape = x.shape and tuple(batch if at == axes.get(x.name) else dim for at, dim in enumerate(x.shape))
+        target.typed_input(x.name, replace(x.type, shape=shape))
+    name, axis = next(iter(axes.items()))
+    batcher = GraphBatcher(target, old, Builder(target).size(target.value(name), axis))
+    for x, twin in zip(graph.inputs, target.inputs, strict=True):
+        batcher.bind(x, twin, Place(axes[x.name]) if x.name in axes else None)
+    return batcher
 
 
-def _check_by_running(
-    graph: Graph, doubled: Graph, places: list[Place | None], names: list[str], old: int
-) -> None:
-    if not all(op.is_pure for op in graph.walk()):
+def _check_by_running(graph: Graph, doubled: GraphBatcher, axes: Mapping[str, int]) -> None:
+    """Runs a doubled batch beside the original on each half; with state, for two steps."""
+    if not all(op.is_pure or isinstance(op, ops.StateAccess) for op in graph.walk()):
         return  # It draws random numbers.
     first = random_inputs(graph, seed=0)
-    second = first | {name: array for name, array in random_inputs(graph, seed=1).items() if name in names}
-    together = run(doubled, first | {name: np.concatenate([first[name], second[name]]) for name in names})
-    for index, feeds in enumerate((first, second)):
-        for (name, expected), place in zip(run(graph, feeds).items(), places, strict=False):
-            actual = together[name] if place is None else _part(together[name], place, index, expected.shape)
-            expected, actual = (np.nan_to_num(each.astype(np.float64)) for each in (expected, actual))
+    second = first | {name: array for name, array in random_inputs(graph, seed=1).items() if name in axes}
+    both = first | {name: np.concatenate([first[name], second[name]], axis) for name, axis in axes.items()}
+    together = _last_step(doubled.b.graph, both)
+    for half, feeds in enumerate((first, second)):
+        for name, expected in _last_step(graph, feeds).items():
+            if not isinstance(expected, np.ndarray):  # A sequence, which no batch can enter.
+                continue
+            place = doubled.places.get(graph.value(name))
+            actual = together[name] if place is None else _half(together[name], place, half, expected.shape)
+            expected, actual = (
+                np.nan_to_num(each.astype(np.float64), posinf=0, neginf=0) for each in (expected, actual)
+            )
             if np.abs(actual - expected).sum() > _TOLERANCE * np.abs(expected).sum():
                 raise MirError(
                     f"in a larger batch, '{name}' differs from what the model gives sample by sample. "
@@ -149,6 +202,13 @@ def _check_by_running(
                 )
 
 
-def _part(array: Array, place: Place, index: int, shape: tuple[int, ...]) -> Array:
+def _last_step(graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    stream = compile(graph, "interpreter").stream(state={})
+    if graph.states:
+        stream(feeds)
+    return stream(feeds)
+
+
+def _half(array: Array, place: Place, index: int, shape: tuple[int, ...]) -> Array:
     """One of the two halves of a doubled batch."""
     return array.reshape(*array.shape[: place.axis], place.outer, 2, -1)[..., index, :].reshape(shape)

@@ -1,68 +1,32 @@
-"""Rebuilds a graph for another batch size, proving op by op that no sample affects another."""
+"""How the batch passes through each kind of op, where no sample affects another."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from mir import ops
-from mir.base.errors import MirError, UnknownTypeError
 from mir.core.operation import Operation
 from mir.core.value import Value
-from mir.core.visitor import Visitor
-from mir.graph.builder import Builder, Integer
-from mir.graph.graph import Graph
-from mir.importing.importer import remove_unused
-from mir.passes.constants import computed
-from mir.symbolic.dim import product
+from mir.edit.batcher import Batcher, Place, Rebuilt
+from mir.graph.builder import Integer
+from mir.graph.decompositions.einsum import axis_labels
 
 
-class Place(NamedTuple):
-    """Where the batch lies in a tensor: `axis` has `outer * batch * inner` elements, in that order."""
+class TensorBatcher(Batcher):
+    """The rules for ops without subgraphs or state."""
 
-    axis: int
-    outer: int = 1
-
-
-Rebuilt = tuple[Sequence[Value], Sequence[Place | None]]
-
-
-class Batcher(Visitor[Rebuilt]):
-    """`visit_X(op)` adds the twin of an op that has a batched operand, and places its results' batch."""
-
-    def __init__(self, target: Graph, twins: dict[Value, Value], batched: Sequence[Value], old: int) -> None:
-        self.b = Builder(target)
-        self.twins = twins
-        self.places = dict.fromkeys(batched, Place(0))
-        self._old = old
-        self._new = self.b.size(twins[batched[0]], 0)
-
-    def rebuild(self, graph: Graph) -> None:
-        for op in graph.operations:
-            self.b.origin, self._op = op.origin, op
-            is_batched = any(operand in self.places for operand in op.inputs)
-            try:
-                results, places = self.visit(op) if is_batched or op.has_effect else self._copy(op, None)
-            except UnknownTypeError as error:
-                self._refuse(str(error).rstrip("."))
-            for old, new, place in zip(op.outputs, results, places, strict=True):
-                self.twins[old] = self.b.named(new, old.name) if old.is_named else new
-                if place is not None:
-                    self.places[old] = place
-        for output in graph.outputs:
-            self.b.graph.output(self.twins[output], output.name)
-        remove_unused(self.b.graph)
-
-    def visit_Operation(self, op: Operation, *arguments: Any) -> Rebuilt:
-        self._refuse("mir cannot prove that it keeps the samples apart")
+    def visit_Random(self, op: ops.Random) -> Rebuilt:
+        """Each sample gets numbers of its own."""
+        if op.output.dims[:1] != (self._old,):
+            self._refuse("its first axis is not the batch")
+        shape = self.b.ints([self._new, self.b.slice(self.twins[op.shape], 0, 1)])
+        return self._copy(op, Place(0), [shape])
 
     def visit_Shape(self, op: ops.Shape) -> Rebuilt:
         """What is computed from sizes stays what it was for one original batch."""
-        sizes = self.b.sizes(self.twins[op.x])
-        sizes[self.places[op.x].axis] = self._length(op.x, self.places[op.x])
-        return [self.b.ints(sizes)], [None]
+        return [self.b.ints(self._old_sizes(op.x))], [None]
 
     def visit_Elementwise(self, op: Operation) -> Rebuilt:
         place = self._broadcast_place(op.inputs, op.output.rank)
@@ -77,22 +41,10 @@ class Batcher(Visitor[Rebuilt]):
         return self._copy(op, self._apart_from(op, [] if op.axis is None else [op.axis]))
 
     def visit_View(self, op: ops.View) -> Rebuilt:
-        old = self._first_only(op)
         source, target = op.x.dims, op.output.dims
-        before = (
-            product(source[: old.axis]) * old.outer
-        )  # the elements' order puts this many before the batch
-        places = [
-            Place(axis, outer)
-            for axis, size in enumerate(target)
-            if isinstance(size, int)
-            for outer in _divisors(size)
-            if size % (outer * self._old) == 0 and product(target[:axis]) * outer == before
-        ]
-        if not places:
+        if not (places := self._places_in(target, op.x, self._first_only(op))):
             self._refuse(f"its result of shape {target} has no place for the batch")
-        # A batch of 1 fits on both sides of any boundary. An axis of its own is best, then the outer side.
-        place = min(places, key=lambda each: (target[each.axis] != self._old, each.outer))
+        place = places[0]
         sizes: list[Integer] = []
         for axis, size in enumerate(target):
             if isinstance(size, int):
@@ -131,8 +83,9 @@ class Batcher(Visitor[Rebuilt]):
 
     def visit_Slice(self, op: ops.Slice) -> Rebuilt:
         place = self._left_alone(op)
-        if place.axis in op.axes and self._old > 1 and self._entry(op.steps, op.axes.index(place.axis)) != 1:
-            self._refuse("it reverses the batch")
+        is_cut = place.axis in op.axes and op.x.dims[place.axis] != 1
+        if is_cut and self._entry(op.steps, op.axes.index(place.axis)) != 1:
+            self._refuse("it reverses the batch axis")
         return self._without_axis(op, place)
 
     def visit_Resize(self, op: ops.Resize) -> Rebuilt:
@@ -141,8 +94,11 @@ class Batcher(Visitor[Rebuilt]):
         return self._without_axis(op, self._left_alone(op))
 
     def visit_Concat(self, op: ops.Concat) -> Rebuilt:
-        place = self._broadcast_place(op.inputs, op.output.rank)
-        if place.axis == op.axis:
+        first = next(x for x in op.inputs if x in self.places)
+        places = [self.places[first], *self._places_in(first.dims, first, self.places[first])]
+        # Only between axes of size 1 can the batch step aside.
+        stays_alone = (each for each in places if each == places[0] or first.dims[each.axis] == 1)
+        if (place := next((each for each in stays_alone if each.axis != op.axis), None)) is None:
             self._refuse("it joins tensors along the batch axis")
         return self._copy(op, place, [self._batched(x, place) for x in op.inputs])
 
@@ -186,6 +142,22 @@ class Batcher(Visitor[Rebuilt]):
             self._refuse("it sums over the batch axis")
         return self._copy(op, place)
 
+    def visit_Einsum(self, op: ops.Einsum) -> Rebuilt:
+        terms, result = axis_labels(op.equation, [x.rank for x in op.inputs])
+        first, term = next(pair for pair in zip(op.inputs, terms, strict=True) if pair[0] in self.places)
+        axis, outer = self.places[first]
+        if (label := term[axis]) not in result:
+            self._refuse("it sums over the batch axis")
+        operands = []
+        for x, term in zip(op.inputs, terms, strict=True):
+            if term.count(label) == 1 and x.dims[term.index(label)] == first.dims[axis]:
+                operands.append(self._batched(x, Place(term.index(label), outer)))
+            elif x in self.places or term.count(label) > 1:
+                self._refuse("its operands hold the batch in different places")
+            else:
+                operands.append(self.twins[x])
+        return self._copy(op, Place(result.index(label), outer), operands)
+
     def visit_Gather(self, op: ops.Gather) -> Rebuilt:
         if op.batch_dims:
             return self._along(op, 0, op.inputs)
@@ -196,6 +168,11 @@ class Batcher(Visitor[Rebuilt]):
         return self._copy(
             op, place._replace(axis=place.axis + (op.indices.rank - 1) * (place.axis > op.axis))
         )
+
+    def visit_GatherND(self, op: ops.GatherND) -> Rebuilt:
+        if not op.batch_dims:
+            self._refuse("it indexes along the batch axis")
+        return self._along(op, 0, op.inputs)
 
     def visit_GatherElements(self, op: ops.GatherElements | ops.ScatterElements) -> Rebuilt:
         if op.axis == 0:
@@ -218,40 +195,25 @@ class Batcher(Visitor[Rebuilt]):
 
     def visit_Recurrent(self, op: ops.Recurrent) -> Rebuilt:
         axes = {"x": 1, "initial_hidden": 1, "initial_cell": 1, "lengths": 0}
-        outer = next(self.places[x].outer for x in op.inputs if x in self.places)
+        return self._by_slot(op, axes, [2, 1, 1])
+
+    def visit_IntegerLSTM(self, op: ops.IntegerLSTM) -> Rebuilt:
+        axis = int(op.time_major)
+        return self._by_slot(op, {"x": axis, "initial_hidden": 0, "initial_cell": 0}, [axis, 0, 0])
+
+    def _by_slot(self, op: Operation, axes: Mapping[str, int], result_axes: Sequence[int]) -> Rebuilt:
+        """For an op that has a batch axis of its own in each of the named operands."""
+        if not isinstance(length := op.inputs[0].dims[axes["x"]], int) or length % self._old:
+            self._refuse("its own batch axis cannot hold the model's")
+        outer = next(self.places[x].outer for x in op.inputs if x in self.places) if length > self._old else 1
         operands = []
-        for slot, x in zip(op.slots, op.inputs, strict=False):
-            if slot.name not in axes and x in self.places:
-                self._refuse(f"its {slot.name} differs between samples")
-            operands.append(
-                self._batched(x, Place(axes[slot.name], outer)) if slot.name in axes else self.twins[x]
-            )
+        for index, x in enumerate(op.inputs):
+            name = op.slots[min(index, len(op.slots) - 1)].name
+            if name not in axes and x in self.places:
+                self._refuse(f"its {name} differs between samples")
+            operands.append(self._batched(x, Place(axes[name], outer)) if name in axes else self.twins[x])
         results = self.b.add_all(op.copy_with_inputs(operands))
-        return results, [Place(2, outer), *[Place(1, outer)] * (len(results) - 1)]
-
-    # What the rules share
-
-    def _refuse(self, reason: str) -> NoReturn:
-        raise MirError(
-            f"the batch cannot pass through {self._op.label}: {reason}. "
-            "Cut the model before it, or export it again with the batch that you need."
-        )
-
-    def _copy(
-        self, op: Operation, place: Place | None, operands: Iterable[Value] | None = None, **changes: Any
-    ) -> Rebuilt:
-        operands = [self.twins[x] for x in op.inputs] if operands is None else operands
-        return self.b.add_all(op.copy_with_inputs(operands, **changes)), [place] * len(op.outputs)
-
-    def _first_only(self, op: Operation) -> Place:
-        if any(x in self.places for x in op.inputs[1:]):
-            self._refuse("its parameters differ between samples")
-        return self.places[op.inputs[0]]
-
-    def _apart_from(self, op: Operation, axes: Iterable[int]) -> Place:
-        if (place := self._first_only(op)).axis in axes:
-            self._refuse("it works along the batch axis")
-        return place
+        return results, [Place(axis, outer) for axis in result_axes[: len(results)]]
 
     def _left_alone(self, op: Operation) -> Place:
         place = self._first_only(op)
@@ -281,52 +243,6 @@ class Batcher(Visitor[Rebuilt]):
         place = Place(axis, next(self.places[x].outer for x in operands if x in self.places))
         return self._copy(op, place, [self._batched(x, place) for x in operands])
 
-    def _broadcast_place(self, operands: Sequence[Value], rank: int) -> Place:
-        """Where the batched operands, aligned at their last axes, agree that the batch is."""
-        places = {p._replace(axis=p.axis + rank - x.rank) for x in operands if (p := self.places.get(x))}
-        if len(places) > 1:
-            self._refuse("its operands hold the batch in different places")
-        return places.pop()
-
-    def _broadcastable(self, x: Value, place: Place, result: Value) -> Value:
-        """The twin of an operand that is broadcast to `result`, whose batch is at `place`."""
-        axis = place.axis - result.rank + x.rank
-        if x not in self.places and (axis < 0 or x.dims[axis] == 1):
-            return self.twins[x]
-        if x.dims[axis] != result.dims[place.axis]:
-            self._refuse("it broadcasts along the batch axis")
-        return self._batched(x, place._replace(axis=axis))
-
-    def _batched(self, x: Value, place: Place) -> Value:
-        """The twin of x with the batch at `place`. What is the same for every sample is repeated."""
-        if x in self.places:
-            if self.places[x] != place:
-                self._refuse("its operands hold the batch in different places")
-            return self.twins[x]
-        b, twin, axis = self.b, self.twins[x], place.axis
-        length = self._length(x, place)
-        if length == 1:
-            return b.broadcast(twin, [self._new, *[1] * (x.rank - axis - 1)])
-        before, after = b.sizes(twin)[:axis], b.sizes(twin)[axis + 1 :]
-        split = (place.outer, self._old, length // place.outer // self._old)
-        if self._old > 1:
-            array = computed(x)
-            samples = None if array is None else array.reshape(*array.shape[:axis], *split[:2], -1)
-            if samples is None or not np.all(samples == samples[..., :1, :]):
-                self._refuse(f"'{x.name}' may differ between the samples of a batch")
-        one = b.slice(b.reshape(twin, [*before, *split, *after]), axis + 1, 0, 1)
-        repeated = b.broadcast(one, [self._new, *[1] * (len(after) + 1)])
-        return b.reshape(repeated, [*before, self._resized(length), *after])
-
-    def _length(self, x: Value, place: Place) -> int:
-        if not isinstance(length := x.dims[place.axis], int):
-            self._refuse(f"the batch shares an axis with the free size {length}")
-        return length
-
-    def _resized(self, length: int) -> Integer:
-        each = length // self._old
-        return self._new if each == 1 else self.b.calculate(ops.Mul, self._new, each)
-
     def _entry(self, vector: Value, index: int) -> object:
         return None if vector.type.contents is None else vector.type.contents[index]
 
@@ -335,8 +251,3 @@ class Batcher(Visitor[Rebuilt]):
         if not isinstance(count := shape.dims[0], int):
             self._refuse("the rank of its result is not known")
         return self.b.select(self.b.constant(np.arange(-count, 0) == position), 1, shape)
-
-
-def _divisors(number: int) -> list[int]:
-    small = [each for each in range(1, int(number**0.5) + 1) if number % each == 0]
-    return sorted({*small, *(number // each for each in small)})

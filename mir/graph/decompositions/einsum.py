@@ -21,7 +21,7 @@ class _Term(NamedTuple):
 
 class EinsumDecompositions(Decompositions):
     def visit_Einsum(self, op: ops.Einsum, *operands: Value) -> Value:
-        inputs, wanted = _labels(op.equation, [x.rank for x in operands])
+        inputs, wanted = axis_labels(op.equation, [x.rank for x in operands])
         terms = [self._diagonal(_Term(*pair)) for pair in zip(operands, inputs, strict=True)]
         total = terms[0]
         for place, term in enumerate(terms[1:], start=2):
@@ -98,7 +98,7 @@ class EinsumDecompositions(Decompositions):
 _ONE: Integer = 1
 
 
-def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+def axis_labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """Those of each operand and of the result, with digits and the like for the axes of an ellipsis."""
     given, arrow, result = equation.replace(" ", "").partition("->")
     terms = given.split(",")
