@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import click
 
-from mir.base.errors import MirError
-from mir.cli.options import bundle_options
+from mir.base.errors import MirError, located
+from mir.cli.options import bundle_options, parse_numbers
+from mir.core.types import Array
+from mir.core.value import Value
 from mir.graph.graph import Graph
-
-
-def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
-    try:
-        return None if text is None else tuple(map(float, text.split(",")))
-    except ValueError:
-        raise click.BadParameter("give one number, or one for each channel, as in 0.5,0.4,0.3.") from None
+from mir.importing.load import given_size
+from mir.runtime.array_files import json_array
+from mir.runtime.input_files import cast_for, fitted, read_inputs
+from mir.runtime.media_files import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,7 @@ class Editing:
         if not any(vars(self).values()):
             return graph
         from mir import edit
+        from mir.edit.interface import input_named
 
         inputs, outputs = ([value.name for value in values] for values in (graph.inputs, graph.outputs))
         for name in set(self.drop) - {*inputs, *outputs}:
@@ -53,19 +52,25 @@ class Editing:
             kept = [name for name in dict.fromkeys([*outputs, *self.add_output]) if name not in self.drop]
             graph = edit.select_outputs(graph, _ordered(kept, self.output_order, "--output-order"))
         if self.fix:
-            values = _assignments(self.fix, "--fix NAME=VALUE", graph)
-            graph = edit.fix_inputs(graph, {name: _value(text) for name, text in values})
+            texts = _assignments(self.fix, "--fix NAME=VALUE", graph)
+            graph = edit.fix_inputs(
+                graph, {name: _array(text, input_named(graph, name)) for name, text in texts.items()}
+            )
         if self.input_order or set(self.drop) & set(inputs):
             kept = [value.name for value in graph.inputs if value.name not in self.drop]
             graph = edit.select_inputs(graph, _ordered(kept, self.input_order, "--input-order"))
         if self.batch is not None:
-            graph = edit.set_batch(
-                graph, int(self.batch) if self.batch.lstrip("-").isdecimal() else self.batch
-            )
-        baked = {name[5:]: given for name, given in vars(self).items() if name.startswith("bake_") and given}
+            with located("--batch"):
+                size = given_size(self.batch)
+            graph = edit.set_batch(graph, size)
+        baked = {
+            name.removeprefix("bake_"): given
+            for name, given in vars(self).items()
+            if name.startswith("bake_") and given
+        }
         if baked:
             graph = edit.bake_preprocessing(graph, **baked)
-        return edit.rename(graph, dict(_assignments(self.rename, "--rename OLD=NEW", graph)))
+        return edit.rename(graph, _assignments(self.rename, "--rename OLD=NEW", graph))
 
 
 editing_options = bundle_options(
@@ -80,13 +85,15 @@ editing_options = bundle_options(
     click.option("--input-order", metavar="NAME,...", help="Put these inputs first, in this order."),
     click.option("--output-order", metavar="NAME,...", help="Put these outputs first, in this order."),
     click.option(
-        "--fix", multiple=True, metavar="NAME=VALUE", help="Fix an input to a number, list or .npy."
+        "--fix", multiple=True, metavar="NAME=VALUE", help="Fix an input to a number, a list or a file."
     ),
     click.option("--bake-uint8", is_flag=True, help="Take the image as bytes, and divide by 255 inside."),
     click.option("--bake-nhwc", is_flag=True, help="Take the image with its channels last."),
     click.option("--bake-bgr", is_flag=True, help="Take the image with its channels reversed."),
-    click.option("--bake-mean", callback=_numbers, metavar="R,G,B", help="Subtract this inside the model."),
-    click.option("--bake-std", callback=_numbers, metavar="R,G,B", help="Then divide by this."),
+    click.option(
+        "--bake-mean", callback=parse_numbers, metavar="R,G,B", help="Subtract this inside the model."
+    ),
+    click.option("--bake-std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
     click.option("--bake-input", metavar="NAME", help="The image input, where there are several."),
 )
 
@@ -98,19 +105,30 @@ def _ordered(names: list[str], order: str | None, option: str) -> list[str]:
     return first + [name for name in names if name not in first]
 
 
-def _assignments(texts: tuple[str, ...], usage: str, graph: Graph) -> Iterator[tuple[str, str]]:
-    """A tensor's name may itself hold a '='."""
+def _assignments(texts: tuple[str, ...], usage: str, graph: Graph) -> dict[str, str]:
+    """What follows the '=', by tensor. A tensor's name may itself hold a '='."""
+    assigned = {}
     for text in texts:
         splits = [(text[:at], text[at + 1 :]) for at, char in enumerate(text) if char == "="]
         if not splits:
             raise MirError(f"'{text}' has no '='. Write {usage}.")
-        yield next((split for split in splits if graph.has_name(split[0])), splits[0])
+        name, given = next((split for split in splits if graph.has_name(split[0])), splits[0])
+        if name in assigned:
+            raise MirError(f"{usage} is given twice for '{name}'.")
+        assigned[name] = given
+    return assigned
 
 
-def _value(text: str) -> Any:
-    from mir.runtime.array_files import read_array
-
+def _array(text: str, value: Value) -> Array:
+    """What --fix gives an input: JSON, or a file as --input takes it. A single number stays a scalar."""
+    path = Path(text)
     try:
-        return json.loads(text)
-    except ValueError:
-        return read_array(Path(text))
+        array = json_array(json.loads(text))
+    except (ValueError, RecursionError):
+        if not os.path.isfile(path) or not (arrays := read_inputs(path, [value], Preprocessing())):
+            raise MirError(
+                f"--fix gives '{value.name}' {text}, which is no number, list as in [1,2], or input file."
+            ) from None
+        return arrays[value.name]
+    with located("--fix"):
+        return fitted(array, value) if array.ndim else cast_for(array, value)

@@ -62,7 +62,7 @@ def fix_inputs(graph: Graph, values: Mapping[str, Any]) -> Graph:
     """Replace inputs by constants. A single number fills the input's shape, whatever its sizes are."""
     expect_graph(graph)
     inputs = {name: input_named(graph, name) for name in values}
-    fills = {name for name, given in values.items() if isinstance(given, int | float) and inputs[name].shape}
+    fills = {name for name, given in values.items() if _is_scalar(given) and inputs[name].shape}
     arrays, sizes = bind_inputs(graph, {n: v for n, v in values.items() if n not in fills}, needed=())
     graph = graph.copy()
     if sizes:
@@ -89,7 +89,11 @@ def input_named(graph: Graph, name: str) -> Value:
     return inputs[name]
 
 
-def _filled(builder: Builder, value: Value, number: float, others: Sequence[Value]) -> Value:
+def _is_scalar(given: object) -> bool:
+    return isinstance(given, int | float) or getattr(given, "shape", None) == ()
+
+
+def _filled(builder: Builder, value: Value, number: object, others: Sequence[Value]) -> Value:
     """Each free size is read from another input that has it."""
     scalar = Graph()
     scalar.typed_input(value.name, replace(value.type, shape=()))

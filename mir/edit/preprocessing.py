@@ -50,11 +50,16 @@ def bake_preprocessing(
     if not divisor.all():
         raise MirError("std must not be 0.")
 
-    dtype = np.dtype(np.float32) if old.quantization else old.known_dtype
+    # A quantized input stays one if its pixels only change places.
+    only_moves = not (uint8 or offset.any() or (divisor != 1).any())
+    quantization = (
+        old.quantization if only_moves and old.quantization and old.quantization.is_per_tensor else None
+    )
+    dtype = np.dtype(np.float32) if old.quantization and not quantization else old.known_dtype
     is_transposed = nhwc and axis == 1
     shape = tuple(old.dims[each] for each in (0, 2, 3, 1)) if is_transposed else old.dims
     name, old.is_named = old.name, False
-    new = graph.typed_input(name, TensorType(np.dtype(np.uint8) if uint8 else dtype, shape))
+    new = graph.typed_input(name, TensorType(np.dtype(np.uint8) if uint8 else dtype, shape, quantization))
 
     b = Builder(graph, before=next(iter(graph.operations), None))
     x = b.cast(b.transpose(new, (0, 3, 1, 2)) if is_transposed else new, dtype)
@@ -73,7 +78,9 @@ def bake_preprocessing(
         x = b.minus(x, along_channels(offset))
     if not layers and (divisor != 1).any():
         x = b.divide(x, along_channels(divisor))
-    graph.replace_all_uses(old, quantized(b, x, old.quantization) if old.quantization else x)
+    graph.replace_all_uses(
+        old, quantized(b, x, old.quantization) if old.quantization and not quantization else x
+    )
     for layer in layers:
         _fold(layer, bgr, offset * folds_offset, divisor)
     return with_interface(graph, [new if x is old else x for x in graph.inputs[:-1]], graph.outputs)
@@ -91,8 +98,9 @@ def _image_input(graph: Graph, name: str | None) -> Value:
     ]
     if len(images) != 1:
         listed = ", ".join(f"'{x.name}' {x.type}" for x in candidates)
+        remedy = " Name one, with --bake-input or input=." if images else ""
         raise MirError(
-            f"preprocessing needs one input of rank 4 and of real numbers, among {listed}. Name it."
+            f"preprocessing needs one input of rank 4, of floats or quantized, among {listed}.{remedy}"
         )
     if images[0].is_output:
         raise MirError(f"input '{images[0].name}' is an output too. Drop that output first.")

@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 
 from mir import demo
 from tests.cli.support import invoke, refuse, succeed
@@ -25,6 +27,29 @@ def test_an_input_is_fixed_and_an_output_dropped(tmp_path):
     succeed("convert", shared_model("onnx/silero_vad.onnx"), "-o", tmp_path / "m.mir", *edits)
     report = json.loads(succeed("info", tmp_path / "m.mir", "--json"))
     assert [each["name"] for each in report["inputs"] + report["outputs"]] == ["input", "state", "output"]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [("2", [[2, 2]]), ("[1,3]", [[1, 3]]), ("doubles.npy", [[0.5, 4]])]
+)
+def test_a_fixed_value_takes_the_inputs_dtype_and_rank(given, expected):
+    Path("m.mir").write_text("graph g(%x: float32[1, 2], %k: float32[1, 2]) { %y = Mul(%x, %k); return %y }")
+    np.save("doubles.npy", [0.5, 4])
+    succeed("convert", "m.mir", "-o", "m.onnx", "--fix", f"k={given}")
+    assert onnxruntime.InferenceSession("m.onnx").run(None, {"x": [[1, 1]]})[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--batch None", "'None' is not a size"),
+        ("--bake-std 0", "more than 0"),
+        ("--fix image=1,2", "list as in [1,2]"),
+        ("--rename image=a --rename image=b", "twice for 'image'"),
+    ],
+)
+def test_an_edit_that_makes_no_sense_is_refused(options, cause):
+    assert cause in refuse("convert", demo.MODEL, "-o", "m.onnx", *options.split())
 
 
 def test_a_wrong_name_is_refused(tmp_path):

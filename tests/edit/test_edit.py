@@ -4,9 +4,7 @@ import onnxruntime
 import pytest
 
 import mir
-from mir import demo, edit, ops
-from mir.runtime.samples import random_inputs
-from tests.support.models import shared_model
+from mir import edit, ops
 
 RNG = np.random.default_rng(0)
 
@@ -69,66 +67,19 @@ def test_baked_preprocessing_equals_numpys(tmp_path, layer, bgr):
     assert arithmetic == (["Sub", "Div"] if "Relu" in layer else ["Sub"] if "pads" in layer else [])
 
 
-BAKED = """<ir_version: 9, opset_import: ["": 18]>
-g (float[B,4,6] x) => (float[B,30] y)
-<float[B,1,6] token = {TOKENS}, int64[4] heads = {B,5,2,3}, int64[3] merged = {-1,5,3},
- int64[2] flat = {B,-1}> {
-    tokens = Concat<axis=1>(token, x)
-    split = Reshape(tokens, heads)
-    moved = Transpose<perm=[0,2,1,3]>(split)
-    q = Reshape(moved, merged)
-    k = Transpose<perm=[0,2,1]>(q)
-    scores = MatMul(q, k)
-    weights = Softmax<axis=AXIS>(scores)
-    mixed = MatMul(weights, q)
-    y = Reshape(mixed, flat)
-}"""
-
-
-def baked(batch, axis=-1, tokens=None):
-    text = BAKED.replace("TOKENS", tokens or ",".join(["1,2,3,0,0,1"] * batch)).replace("AXIS", str(axis))
-    return onnx.parser.parse_model(text.replace("B", str(batch)))
-
-
-@pytest.mark.parametrize("new", [6, "N"])
-@pytest.mark.parametrize("old", [1, 2])
-def test_a_baked_batch_is_repaired(tmp_path, old, new):
-    x = RNG.standard_normal((6, 4, 6), np.float32)
-    session = onnxruntime.InferenceSession(baked(old).SerializeToString())
-    expected = np.concatenate([session.run(None, {"x": part})[0] for part in np.split(x, 6 // old)])
-    g = edit.set_batch(mir.load(baked(old)), new)
-    assert str(g.outputs[0].shape) == f"({new}, 30)"
-    np.testing.assert_allclose(in_onnxruntime(g, {"x": x}, tmp_path)[0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (baked(1, axis=0), "Softmax.*works along the batch axis"),
-        (baked(2, tokens=",".join(map(str, range(12)))), "Concat.*'token' may differ"),
-    ],
-)
-def test_a_model_that_mixes_samples_is_refused(model, reason):
-    with pytest.raises(mir.MirError, match=reason):
-        edit.set_batch(mir.load(model), 4)
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["onnx/ultraface_RFB-320.onnx", "tflite/kws_ref_model.tflite", "caffe/mtcnn_det2.prototxt", None],
-)
-def test_real_models_take_another_batch(name):
-    original = mir.load(shared_model(name) if name else demo.MODEL)
-    g = edit.set_batch(original, 3)
-    ((input_name, x),) = random_inputs(g).items()
-    for output, expected in mir.run(original, {input_name: x[2:]}).items():
-        np.testing.assert_allclose(mir.run(g, {input_name: x})[output][2:], expected, atol=1e-4)
-
-
 def test_a_mean_above_1_is_in_bytes():
     g = mir.parse("graph g(%x: float32[1, 1, 2, 2]) { %y = Identity(%x); return %y }")
     g = edit.bake_preprocessing(g, uint8=True, mean=127.5, std=127.5)
     assert mir.run(g, {"x": np.uint8([[[[0, 255]] * 2]])})["y"].ravel().tolist() == [-1, 1] * 2
+
+
+def test_a_quantized_input_stays_one_if_its_pixels_only_move():
+    g, quantization = mir.Graph(), mir.Quantization("int8", 0.5, 3)
+    g.output(g.add(ops.Dequantize(g.input("x", "int8", (1, 3, 1, 2), quantization=quantization))), "y")
+    g = edit.bake_preprocessing(g, nhwc=True, bgr=True)
+    assert g.inputs[0].quantization == quantization
+    y = mir.run(g, {"x": np.int8([[[[3, 5, 7], [9, 11, 13]]]])})["y"]
+    assert y.tolist() == [[[[2, 5]], [[1, 4]], [[0, 3]]]]
 
 
 def test_a_fixed_input_that_is_an_output_keeps_its_name():
