@@ -42,7 +42,9 @@ def set_batch(graph: Graph, size: Size | str) -> Graph:
     inputs = [x for x in graph.inputs if x.shape and not x.type.containers]
     if not inputs:
         raise MirError("no input of the model has a first axis to hold a batch. Give one a shape.")
-    old = next((x for x in inputs if x.rank > 1), inputs[0]).dims[0]
+    main = next((x for x in inputs if x.rank > 1), inputs[0])
+    if (old := main.dims[0]) == 0:
+        raise MirError(f"input '{main.name}' is {main.type}, which has no samples. Give it another shape.")
     names = [x.name for x in inputs if x.dims[0] == old or (isinstance(old, Dim) and _is_free_batch(x))]
     if isinstance(old, int):
         return _rebuilt(graph, names, old, batch)

@@ -38,7 +38,9 @@ class TensorBatcher(Batcher):
     visit_Bitcast = visit_Requantize = visit_Identity
 
     def visit_LinearQuantization(self, op: ops.LinearQuantization) -> Rebuilt:
-        return self._copy(op, self._apart_from(op, [] if op.axis is None else [op.axis]))
+        place = self._apart_from(op, [] if op.axis is None else [op.axis])
+        # The scales of blocks have every axis of x.
+        return self._copy(op, place, [self._batched(x, place) for x in op.inputs] if op.block_size else None)
 
     def visit_View(self, op: ops.View) -> Rebuilt:
         source, target = op.x.dims, op.output.dims
@@ -170,9 +172,14 @@ class TensorBatcher(Batcher):
         )
 
     def visit_GatherND(self, op: ops.GatherND) -> Rebuilt:
-        if not op.batch_dims:
+        if op.batch_dims:
+            return self._along(op, 0, op.inputs)
+        # PyTorch's `x[arange(batch), ...]`. In a batch of 1, the first coordinate can only name the sample.
+        depth = op.indices.dims[-1]
+        if op.x.dims[0] != 1 or op.indices.dims[0] != 1 or not isinstance(depth, int) or depth < 2:
             self._refuse("it indexes along the batch axis")
-        return self._along(op, 0, op.inputs)
+        x, indices = (self._batched(each, Place(0)) for each in op.inputs)
+        return self._copy(op, Place(0), [x, self.b.slice(indices, -1, 1)], batch_dims=1)
 
     def visit_GatherElements(self, op: ops.GatherElements | ops.ScatterElements) -> Rebuilt:
         if op.axis == 0:

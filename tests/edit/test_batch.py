@@ -173,6 +173,13 @@ def test_each_sample_has_a_state_of_its_own(new):
     assert stream({"x": x})["y"].tolist() == [[12, 24], [16, 28], [20, 32]]
 
 
+def test_an_index_of_the_only_sample_names_each_sample(tmp_path):
+    model = model_of("at = Constant<value = int64[1,2,2] {0,3,0,1}>() y = GatherND(x, at)", 1)
+    x = RNG.standard_normal((5, 4, 3), np.float32)
+    (y,) = in_onnxruntime(edit.set_batch(mir.load(model), "N"), {"x": x}, tmp_path)
+    np.testing.assert_array_equal(y, x[:, [3, 1]])
+
+
 def test_each_sample_draws_its_own_noise():
     graph = edit.set_batch(mir.load(model_of("noise = RandomNormalLike(x) y = Add(x, noise)", 1)), 2)
     first, second = mir.run(graph, {"x": np.zeros((2, 4, 3), np.float32)})["y"]
