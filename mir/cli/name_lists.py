@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 
 from mir.base.errors import MirError, reading, shortened
+from mir.runtime.array_files import load_json
 
 
 def read_labels(path: Path) -> list[str]:
     """One name a line; or JSON: a list, an object by index, or Hugging Face's config with its `id2label`."""
-    text = _read_text(path)
     if path.suffix.lower() != ".json":
-        return [line.strip() for line in text.rstrip().split("\n")]
+        return [line.strip() for line in _read_text(path).rstrip().split("\n")]
     problem = "this is no JSON list of names, nor an object of them by index from 0."
     with reading(path, problem):
-        names = json.loads(text)
+        names = load_json(path)
         if isinstance(names, dict):
             by_index = names.get("id2label", names)
             names = [by_index[str(index)] for index in range(len(by_index))]

@@ -106,13 +106,18 @@ def _is_free_batch(x: Value) -> bool:
 
 
 def _shapes(graph: Graph, names: list[str], batch: Size) -> list[Shape | None]:
-    bindings = {name: batch for each in names for name in getattr(graph.value(each).dims[0], "symbols", ())}
+    """The shape of every input, where those named have a free batch that becomes `batch`."""
+    bindings = {}
+    for name in names:
+        if not isinstance(old := graph.value(name).dims[0], Dim) or old.name is None:
+            raise MirError(f"the batch of '{name}' is {old}, which is no single name. Set it with --shape.")
+        bindings[old.name] = batch
     return [x.shape and tuple(substitute(size, bindings) for size in x.shape) for x in graph.inputs]
 
 
 def _rebuilt(graph: Graph, names: list[str], old: int, batch: Size) -> Graph:
-    if isinstance(batch, Dim) and batch.name in {*graph.input_symbols(), *graph.symbol_sources}:
-        raise MirError(f"the model has a size named {batch} already. Give the batch another name.")
+    if taken := symbols_in(batch).keys() & {*graph.input_symbols(), *graph.symbol_sources}:
+        raise MirError(f"the model has a size named {min(taken)} already. Give the batch another name.")
     axes = _input_axes(graph, names, old)
     doubled = _batched(graph, axes, old, 2 * old)
     if doubled.unproven:

@@ -14,7 +14,6 @@ from mir.graph.builder import Integer
 from mir.graph.graph import Graph
 from mir.passes.dead_code import remove_dead_code
 from mir.shapes.loops import body_results
-from mir.symbolic.dim import Size
 
 Places = Sequence[Place | None]
 
@@ -118,7 +117,8 @@ class GraphBatcher(TensorBatcher):
     def _twin_type(self, x: Value, place: Place | None) -> TensorType:
         if place is None:
             return x.type
-        batch: Size = self._new if isinstance(self._new, int) else (self._new.type.contents or ())[0]
+        (batch,) = (self._new,) if isinstance(self._new, int) else self._new.type.contents or (None,)
+        assert batch is not None  # It is an input's dim.
         shape = list(x.dims)
         shape[place.axis] = self._length(x, place) // self._old * batch
         return replace(x.type, shape=tuple(shape), contents=None, reals=None, span=None)

@@ -59,13 +59,17 @@ def read_rows(path: Path, name: str, count: int) -> Generator[Array, None, None]
             yield np.frombuffer(data, dtype).reshape(count, *shape[1:])
 
 
-def read_json(path: Path) -> Array | dict[str, Array]:
-    """Nested lists as an array, or an object's entries as arrays by name; see `json_array`."""
+def load_json(path: Path) -> Any:
     with reading(path, "this is not JSON."):
         try:
-            content = json.loads(path.read_bytes(), object_pairs_hook=_json_object)
+            return json.loads(path.read_bytes(), object_pairs_hook=_json_object)
         except json.JSONDecodeError as error:
             raise MirError(f"this is not JSON: {error}.") from error
+
+
+def read_json(path: Path) -> Array | dict[str, Array]:
+    """Nested lists as an array, or an object's entries as arrays by name; see `json_array`."""
+    content = load_json(path)
     if isinstance(content, dict):
         return {name: json_array(entry) for name, entry in content.items()}
     return json_array(content)

@@ -124,9 +124,7 @@ def fitted(array: Array, value: Value) -> Array:
 def cast_for(array: Array, value: Value) -> Array:
     """The array in the input's dtype, where that loses nothing but the precision of a float."""
     if not is_numeric(array.dtype):
-        raise MirError(
-            f"for input '{value.name}' it holds something else than numbers in lists of equal lengths."
-        )
+        raise MirError(f"input '{value.name}' needs numbers in lists of equal lengths, with no text or null.")
     if value.dtype is None or value.type.containers:
         return array
     array = restore_dtype(array, value.dtype)

@@ -180,6 +180,19 @@ def test_an_index_of_the_only_sample_names_each_sample(tmp_path):
     np.testing.assert_array_equal(y, x[:, [3, 1]])
 
 
+def test_samples_may_not_choose_their_own_branches():
+    graph, branch = mir.Graph(), mir.parse("graph b(%x: float32[1, 2]) { return Neg(%x) }")
+    x, flag = graph.input("x", "float32", (1, 2)), graph.input("flag", "bool", (1,))
+    graph.output(graph.add(mir.ops.If(flag, x, then_branch=branch, else_branch=branch)))
+    with pytest.raises(mir.MirError, match="another path"):
+        edit.set_batch(graph, 2)
+
+
+def test_a_batch_that_is_a_formula_is_not_taken_for_its_symbol():
+    with pytest.raises(mir.MirError, match="no single name"):
+        edit.set_batch(mir.parse("graph g(%x: float32[2 * K, 2]) { return Neg(%x) }"), 8)
+
+
 def test_each_sample_draws_its_own_noise():
     graph = edit.set_batch(mir.load(model_of("noise = RandomNormalLike(x) y = Add(x, noise)", 1)), 2)
     first, second = mir.run(graph, {"x": np.zeros((2, 4, 3), np.float32)})["y"]
