@@ -10,10 +10,10 @@ import numpy as np
 from mir.core.types import Array, is_integer
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.runtime.cache_names import cache_pairs
 from mir.runtime.run import compile, run
 from mir.runtime.sample_sizes import sample_sizes
 from mir.runtime.samples import draw, holds_tokens
-from mir.runtime.stream import cache_pairs
 from mir.symbolic.dim import Dim, evaluate
 
 _MASK = re.compile(r"attention_mask", re.IGNORECASE)
