@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from mir.base.errors import MirError
+from mir.cli.help import SectionedCommand
 
 BAD_INPUT = 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports death by SIGINT and by SIGPIPE.
@@ -39,7 +40,9 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"mir.cli.{cmd_name}").command
-        return command
+        return SectionedCommand(
+            command.name, callback=command.callback, params=command.params, help=command.help
+        )
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -7,9 +7,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
-
 from mir.base.errors import MirError, located
+from mir.cli.help import option_under
 from mir.cli.options import bundle_options, parse_numbers
 from mir.core.types import Array
 from mir.core.value import Value
@@ -73,28 +72,24 @@ class Editing:
         return edit.rename(graph, _assignments(self.rename, "--rename OLD=NEW", graph))
 
 
+_option = option_under("Editing the model")
+
 editing_options = bundle_options(
     "editing",
     Editing,
-    click.option("--batch", metavar="N", help="Change the batch to this size, or free it under this name."),
-    click.option(
-        "--rename", multiple=True, metavar="OLD=NEW", help="Rename an input, output or other tensor."
-    ),
-    click.option("--drop", multiple=True, metavar="NAME", help="Remove an output, or an unused input."),
-    click.option("--add-output", multiple=True, metavar="NAME", help="Make an inner tensor an output too."),
-    click.option("--input-order", metavar="NAME,...", help="Put these inputs first, in this order."),
-    click.option("--output-order", metavar="NAME,...", help="Put these outputs first, in this order."),
-    click.option(
-        "--fix", multiple=True, metavar="NAME=VALUE", help="Fix an input to a number, a list or a file."
-    ),
-    click.option("--bake-uint8", is_flag=True, help="Take the image as bytes, and divide by 255 inside."),
-    click.option("--bake-nhwc", is_flag=True, help="Take the image with its channels last."),
-    click.option("--bake-bgr", is_flag=True, help="Take the image with its channels reversed."),
-    click.option(
-        "--bake-mean", callback=parse_numbers, metavar="R,G,B", help="Subtract this inside the model."
-    ),
-    click.option("--bake-std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
-    click.option("--bake-input", metavar="NAME", help="The image input, where there are several."),
+    _option("--batch", metavar="N", help="Change the batch to this size, or free it under this name."),
+    _option("--rename", multiple=True, metavar="OLD=NEW", help="Rename an input, output or other tensor."),
+    _option("--drop", multiple=True, metavar="NAME", help="Remove an output, or an unused input."),
+    _option("--add-output", multiple=True, metavar="NAME", help="Make an inner tensor an output too."),
+    _option("--input-order", metavar="NAME,...", help="Put these inputs first, in this order."),
+    _option("--output-order", metavar="NAME,...", help="Put these outputs first, in this order."),
+    _option("--fix", multiple=True, metavar="NAME=VALUE", help="Fix an input to a number, a list or a file."),
+    _option("--bake-uint8", is_flag=True, help="Take the image as bytes, and divide by 255 inside."),
+    _option("--bake-nhwc", is_flag=True, help="Take the image with its channels last."),
+    _option("--bake-bgr", is_flag=True, help="Take the image with its channels reversed."),
+    _option("--bake-mean", callback=parse_numbers, metavar="R,G,B", help="Subtract this inside the model."),
+    _option("--bake-std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
+    _option("--bake-input", metavar="NAME", help="The image input, where there are several."),
 )
 
 

@@ -16,6 +16,7 @@ import click
 
 import mir
 from mir.base.errors import MirError
+from mir.cli.help import option_under
 from mir.core.types import Array, Shape
 from mir.core.value import Value
 from mir.graph.graph import Graph
@@ -32,6 +33,10 @@ _BRACKETED = re.compile(r"\[.*\]|\([^()]*\)")
 PATH = click.Path(path_type=Path, readable=False)
 """Checks nothing: whoever opens the file says best what is wrong with it."""
 
+_reading_option = option_under("Reading the model")
+_feeding_option = option_under("Inputs to run it on")
+_preprocessing_option = option_under("Preparing pictures and sound")
+
 model_argument = click.argument("model", type=PATH)
 threads_option = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="Threads to use.  [default: all cores]"
@@ -41,7 +46,7 @@ picture_option = click.option(
     "-o", "--output", "picture", type=PATH, help="Also draw the result: .svg, .png, .pdf, .dot or .html."
 )
 against_option = click.option(
-    "--against", metavar="ENGINE", help="Hold the interpreter against onnxruntime, litert, ncnn or cpu."
+    "--against", metavar="ENGINE", help="Compare the interpreter with onnxruntime, litert, ncnn or cpu."
 )
 tolerance_option = click.option(
     "--tolerance",
@@ -69,7 +74,7 @@ def _parse_shapes(ctx: click.Context, parameter: click.Parameter, texts: Sequenc
     return shapes
 
 
-shape_option = click.option(
+shape_option = _reading_option(
     "--shape",
     "shapes",
     multiple=True,
@@ -191,12 +196,16 @@ reading_options = bundle_options(
     "reading",
     Reading,
     shape_option,
-    click.option("--weights", type=PATH, help="The weights of a two-file model, if they are not beside it."),
-    click.option("--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"),
-    click.option(
+    _reading_option(
+        "--weights", type=PATH, help="The weights of a two-file model, if they are not beside it."
+    ),
+    _reading_option(
+        "--signature", metavar="NAME", help="The TFLite signature to read.  [default: the first]"
+    ),
+    _reading_option(
         "--rounding",
         type=click.Choice(["litert", "tflite-micro"]),
-        help="Whose integers quantized ops give.  [default: those of the model's format]",
+        help="Round quantized ops as this runtime does.  [default: as the model's format does]",
     ),
 )
 
@@ -218,21 +227,23 @@ def parse_numbers(
 
 
 _PREPROCESSING = (
-    click.option(
+    _preprocessing_option(
         "--mean",
         callback=parse_numbers,
         metavar="R,G,B",
         help="Subtract this from a picture's pixels, which are 0 to 1, or 0 to 255 if a number exceeds 1.",
     ),
-    click.option("--std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
-    click.option("--bgr", is_flag=True, help="First put a picture's channels in the order blue, green, red."),
-    click.option(
+    _preprocessing_option("--std", callback=parse_numbers, metavar="R,G,B", help="Then divide by this."),
+    _preprocessing_option(
+        "--bgr", is_flag=True, help="First put a picture's channels in the order blue, green, red."
+    ),
+    _preprocessing_option(
         "--crop",
         type=click.FloatRange(0, 1, min_open=True),
         metavar="SHARE",
-        help="Crop a picture's middle, as with ImageNet's 0.875.  [default: stretch it]",
+        help="Crop a picture's middle, as with ImageNet's 0.875, instead of stretching it.",
     ),
-    click.option(
+    _preprocessing_option(
         "--sample-rate",
         type=click.IntRange(1, MAX_SAMPLE_RATE),
         metavar="HZ",
@@ -245,12 +256,14 @@ preprocessing_options = bundle_options("preprocessing", Preprocessing, *_PREPROC
 feeding_options = bundle_options(
     "feeding",
     Feeding,
-    click.option(
+    _feeding_option(
         "--input", "input_files", multiple=True, metavar="NAME=FILE", help="An array, picture or sound."
     ),
-    click.option("--inputs", "input_archive", type=PATH, metavar="FILE.npz", help="Inputs by their names."),
-    click.option("--random", is_flag=True, help="Make up valid values for the inputs that are not given."),
-    click.option(
+    _feeding_option(
+        "--inputs", "input_archive", type=PATH, metavar="FILE.npz", help="Inputs by their names."
+    ),
+    _feeding_option("--random", is_flag=True, help="Make up valid values for the inputs that are not given."),
+    _feeding_option(
         "--seed",
         type=click.IntRange(min=0),
         metavar="N",

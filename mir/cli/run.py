@@ -54,7 +54,7 @@ def command(
     feeding: Feeding,
     reading: Reading,
 ) -> None:
-    """Run MODEL, and sum up each result."""
+    """Run MODEL, and summarise each result."""
     if output is not None and output.suffix.lower() != ".npz":
         raise MirError(f"{output}: results are saved as an .npz file. Give it that suffix.")
     graph = reading.load(model)

@@ -19,7 +19,7 @@ from .support import invoke, refuse, succeed
 @pytest.mark.parametrize("command", main.list_commands(None))
 def test_every_command_has_help_and_takes_shapes(command):
     assert command in succeed("--help")
-    assert "--shape" in succeed(command, "--help")
+    assert "--shape" in succeed(command, "--help").partition("Reading the model:")[2]
 
 
 @pytest.mark.parametrize("command", ["info", "show", "run --random", "dot -o out.svg", "convert -o out.mir"])
