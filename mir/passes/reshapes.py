@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from mir import ops
 from mir.core.operation import Operation
 from mir.core.value import Value
@@ -100,4 +104,25 @@ def _last_two_swapped(rank: int) -> tuple[int, ...]:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
-RULES = (merge_views, cancel_views_around_unary, skip_flattening_of_rows, skip_flattening_around_transpose)
+@rule(ops.GatherND)
+def gather_in_order_as_reshape(op: ops.GatherND, rewriter: Rewriter) -> None:
+    """`x[arange(a)[:, None], arange(b)]` takes every slice in turn. transformers reads its attention mask so."""
+    indices = op.indices.constant
+    if indices is None or not indices.size or op.batch_dims or is_quantized(op) or op.x.shape is None:
+        return
+    indexed = [size for size in op.x.dims[: indices.shape[-1]] if isinstance(size, int)]
+    if len(indexed) < indices.shape[-1] or math.prod(indexed) != math.prod(indices.shape[:-1]):
+        return
+    in_order = np.moveaxis(np.indices(indexed), 0, -1).reshape(indices.shape)
+    if np.array_equal(indices, in_order) and (target := constant_target(op.x, op.output.dims)) is not None:
+        rewriter.rely_on_sizes()
+        rewriter.replace(op, reshaped(rewriter, op.x, target, op.output))
+
+
+RULES = (
+    merge_views,
+    cancel_views_around_unary,
+    skip_flattening_of_rows,
+    skip_flattening_around_transpose,
+    gather_in_order_as_reshape,
+)

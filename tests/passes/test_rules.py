@@ -230,6 +230,18 @@ CASES = {
         "%a = Unsqueeze(%x, axes=(1,)); %b = Exp(%a); %y = Squeeze(%b, axes=(1,))",
         "Exp",
     ),
+    "gather in order": (
+        "reshapes",
+        "%x: float32[2, 2, S]",
+        "%y = GatherND(%x, int64[2, 1, 2, 2]{0, 0, 0, 1, 1, 0, 1, 1})",
+        "Reshape",
+    ),
+    "gather in another order": (
+        "reshapes",
+        "%x: float32[2, 2, S]",
+        "%y = GatherND(%x, int64[2, 1, 2, 2]{0, 0, 1, 0, 0, 1, 1, 1})",
+        None,
+    ),
     "flattened rows": (
         "reshapes",
         "%x: float32[2, 3, 8]",

@@ -43,7 +43,8 @@ KERNEL int32_t shift_right(int32_t x, int32_t places) {
 
 /* Both roundings in 64 bits, for operands that could overflow 32. The result is held within 2^30. */
 KERNEL int32_t wide_rescale(int32_t x, int32_t mantissa, int32_t shift) {
-    const int64_t product = (int64_t)((uint64_t)((int64_t)x * mantissa) << larger(shift, 0));
+    const int64_t widened = x * ((int64_t)1 << smaller(larger(shift, 0), 31)), most = UINT32_MAX;
+    const int64_t product = (widened < -most ? -most : widened > most ? most : widened) * mantissa; /* cannot wrap */
     const int64_t high = (product + ((int64_t)1 << 30)) >> 31, limit = (int64_t)1 << 30;
     if (shift < 0) return shift_right((int32_t)high, -shift);
     return (int32_t)(high < -limit ? -limit : high > limit ? limit : high);
