@@ -58,6 +58,12 @@ def quantized(b: TorchBuilder, node: ProgramNode) -> list[Any]:
     return functions.call(b, QUANTIZED[node.function], arguments)
 
 
+@RULES.lowers("transformers.grouped_mm_fallback")
+def grouped_mm_fallback(b: TorchBuilder, node: ProgramNode) -> list[Any]:
+    """What transformers exports in place of `_grouped_mm`, unless the weights are bfloat16."""
+    return [ATEN["_grouped_mm"](b, *node.importer.read(node.positional()))]
+
+
 @RULES.lowers(*(f"aten.{name}" for name in (*FUNCTIONS, *_COPYING_VIEWS, *_IN_PLACE)))
 def aten(b: TorchBuilder, node: ProgramNode) -> list[Any]:
     importer = node.importer

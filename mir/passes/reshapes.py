@@ -106,7 +106,7 @@ def _last_two_swapped(rank: int) -> tuple[int, ...]:
 
 @rule(ops.GatherND)
 def gather_in_order_as_reshape(op: ops.GatherND, rewriter: Rewriter) -> None:
-    """`x[arange(a)[:, None], arange(b)]` takes every slice in turn. transformers reads its attention mask so."""
+    """`x[arange(a)[:, None], arange(b)]` takes every slice in turn, as transformers does with masks."""
     indices = op.indices.constant
     if indices is None or not indices.size or op.batch_dims or is_quantized(op) or op.x.shape is None:
         return

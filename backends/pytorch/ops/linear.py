@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import string
 from collections.abc import Sequence
 
@@ -16,8 +17,11 @@ from .arithmetic import add, mul
 from .builder import Scalar, TorchBuilder
 from .layout import movedim
 from .precision import in_float32
-from .promotion import BOOL, is_narrow_float
+from .promotion import BOOL, INT64, is_narrow_float
 from .table import ATEN, Lowering, aten
+
+_MOST_EXPERTS = 1024
+"""Each becomes ops of its own. The largest published models have 512."""
 
 
 @aten("matmul", "linalg_matmul")
@@ -76,6 +80,25 @@ def addbmm(
 ) -> Value:
     product = functools.partial(tensordot, dims_self=(0, 2), dims_other=(0, 1))
     return _add_product(b, input, product, batch1, batch2, beta, alpha)
+
+
+@aten("_grouped_mm")
+def grouped_mm(b: TorchBuilder, input: Value, mat2: Value, offs: Value | None = None) -> Value:
+    """A mixture of experts: the rows up to each offset meet the next matrix. Later rows give zeros."""
+    if offs is None:
+        return matmul(b, input, mat2)
+    if (input.rank, mat2.rank) != (2, 3) or not isinstance(experts := mat2.dims[0], int):
+        raise UnsupportedError("mir groups only the rows of a matrix, among a fixed number of experts")
+    if experts > _MOST_EXPERTS:
+        raise UnsupportedError(f"it has over {_MOST_EXPERTS} experts")
+    stops = [b.gather(b.cast(offs, INT64), expert, 0) for expert in range(experts)]
+    groups = [
+        matmul(b, b.slice(input, 0, start, stop), b.gather(mat2, expert, 0))
+        for expert, (start, stop) in enumerate(itertools.pairwise([b.scalar(0), *stops]))
+    ]
+    rows, columns = b.size(input, 0), b.size(mat2, 2)
+    padded = b.pad(b.concat(groups, 0), [0, 0], [b.minus(rows, stops[-1]), 0])
+    return b.reshape(padded, [rows, columns])  # tells shape inference that the groups add up
 
 
 @aten()

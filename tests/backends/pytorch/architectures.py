@@ -53,6 +53,11 @@ def llama():
     return _language(transformers.LlamaForCausalLM(config), use_cache=False)
 
 
+def mixtral():
+    config = transformers.MixtralConfig(**_TEXT, num_key_value_heads=2, num_local_experts=5)
+    return _language(transformers.MixtralForCausalLM(config), use_cache=False)
+
+
 def t5():
     config = transformers.T5Config(vocab_size=50, d_model=16, d_kv=4, d_ff=24, num_layers=1, num_heads=4)
     model = transformers.T5ForConditionalGeneration(config)
@@ -158,5 +163,5 @@ def transformer():
 
 ARCHITECTURES = {
     each.__name__: each
-    for each in (bert, llama, t5, convnext, swin, efficientnet, unet, detector, tagger, transformer)
+    for each in (bert, llama, mixtral, t5, convnext, swin, efficientnet, unet, detector, tagger, transformer)
 }

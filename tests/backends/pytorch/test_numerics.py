@@ -169,3 +169,10 @@ def test_random_ops_follow_pytorchs_distributions():
         shares = [np.searchsorted(np.sort(each), marks, "right") / len(x) for each in (ours, theirs)]
         # The Kolmogorov-Smirnov distance, which chance takes past 0.04 less than once in 1e13 runs.
         assert np.abs(shares[0] - shares[1]).max() < 0.04, f"result {index}"
+
+
+def test_grouped_products_with_an_idle_expert():
+    """Small whole numbers, which bfloat16 sums exactly."""
+    weights, x = torch.randint(-3, 4, (3, 8, 16)).bfloat16(), torch.randint(-3, 4, (7, 8)).float()
+    stops = torch.tensor([2, 2, 7], dtype=torch.int32)
+    assert_each_element_agrees(lambda x: [F.grouped_mm(x.bfloat16(), weights, offs=stops).float()], x, 0)
