@@ -8,6 +8,9 @@ from mir.core.types import Array
 from mir.integer.products import Layer, layer_of
 from mir.quantizer.tensors import is_real
 
+ATTENTIONS = (ops.Attention, ops.BandedAttention)
+"""They sum products, but have no weights, and stay in floats."""
+
 
 def weighted_layer(op: Operation) -> Layer | None:
     """The op's parts, if it applies float32 weights that are constant and have an axis of outputs."""

@@ -11,6 +11,7 @@ from mir.core.operation import Operation
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.quantizer.layers import ATTENTIONS
 from mir.quantizer.samples import Samples
 from mir.quantizer.tensors import is_real
 
@@ -20,7 +21,6 @@ _GAP = 10
 """A mask's numbers are this many times all others. Data that is merely large has no such gap."""
 
 _CARRIERS = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Min, ops.Max, ops.Select, ops.Cast, ops.LogSoftmax)
-_ATTENTIONS = (ops.Attention, ops.BandedAttention)
 
 
 def hidden_elements(array: Array) -> Array:
@@ -46,14 +46,14 @@ def masked_tensors(graph: Graph, samples: Samples) -> set[Value]:
     for mask in masks:
         reached = _reached_by(mask)
         # What a layer multiplies is data, such as a mean that was subtracted.
-        if not any(op.sums_products and not isinstance(op, _ATTENTIONS) for op in _readers(reached)):
+        if not any(op.sums_products and not isinstance(op, ATTENTIONS) for op in _readers(reached)):
             found |= reached
     return found
 
 
 def _reaches_softmax(value: Value) -> bool:
     readers = _readers(_reached_by(value))
-    return any(isinstance(op, (ops.Softmax, ops.LogSoftmax, *_ATTENTIONS)) for op in readers)
+    return any(isinstance(op, (ops.Softmax, ops.LogSoftmax, *ATTENTIONS)) for op in readers)
 
 
 def _reached_by(mask: Value) -> set[Value]:

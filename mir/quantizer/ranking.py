@@ -39,7 +39,7 @@ class LayerEffect:
     op_type: str
     dtype: str
     effect: float
-    """The outputs' relative error, to first order, if this layer alone were quantized."""
+    """The outputs' mean relative error, to first order, if this layer alone were quantized."""
 
 
 class _Twin(NamedTuple):
@@ -134,7 +134,7 @@ def _rank(
                 error = real_numbers(results[0], value.quantization).astype(np.float32) - expected
                 error = np.nan_to_num(error, posinf=1e9, neginf=-1e9)
                 gradient = in_layout(gradient, error.shape, twin.layout or 0)
-                effects[value] += error_effect(error, gradient)
+                effects[value] += error_effect(error, gradient) ** 0.5
             return [_stored(value, expected)]
 
         executor.run(feeds_of(tensors), hook=isolate)
@@ -145,7 +145,7 @@ def _rank(
             path = module_path(layer) or layer.name or layer.output.name
             source = op.x if isinstance(op, ops.Dequantize) else value
             dtype = dtype_of(op) if op.sums_products else source.known_dtype.name
-            ranking.append(LayerEffect(value.name, path, layer.type_name, dtype, (effect / count) ** 0.5))
+            ranking.append(LayerEffect(value.name, path, layer.type_name, dtype, effect / count))
     return ranking
 
 

@@ -15,6 +15,7 @@ from mir.core.types import Array
 from mir.debug.compare.measure import real_numbers
 from mir.graph.graph import Graph
 from mir.quantizer.job import Job, module_path
+from mir.quantizer.layers import ATTENTIONS
 from mir.quantizer.ranking import LayerEffect, dtype_of, feeds_for
 from mir.quantizer.recording import Recorder
 from mir.quantizer.samples import Samples
@@ -71,7 +72,7 @@ def make_report(scheme: str, source: Graph, job: Job, quantized: Graph) -> Repor
     left_float = defaultdict(list)
     for op, reason in job.left_float.items():
         left_float[reason].append(f"{op.type_name} {module_path(op) or op.name or op.output.name}")
-    layers = (op for op in quantized.walk() if op.sums_products)
+    layers = (op for op in quantized.walk() if op.sums_products and not isinstance(op, ATTENTIONS))
     return Report(
         scheme,
         cost_of(source).weight_bytes,

@@ -16,7 +16,7 @@ from mir.quantizer.masks import hidden_elements
 from mir.quantizer.recording import Recorder
 from mir.quantizer.samples import Samples
 from mir.quantizer.tensors import Tensors, array_of, evaluate, is_real
-from mir.runtime.stream import cache_pairs
+from mir.runtime.cache_names import cache_pairs
 
 _SAMPLES_FOR_NORMS = 8
 _CONSTANT = 1e-6

@@ -119,6 +119,26 @@ def test_dynamic_needs_no_data_and_keeps_tied_weights_tied(tmp_path):
     assert error_of(small, graph) < 0.02 and error_of(tmp_path / "m.onnx", graph, run_onnxruntime) < 0.02
 
 
+@pytest.mark.parametrize("scheme", ["dynamic", "weights8"])
+def test_weights_inside_branches_are_rounded(scheme, tmp_path):
+    graph, rng = mir.Graph(), np.random.default_rng(0)
+
+    def branch():
+        body = graph.subgraph()
+        weight = body.constant(rng.standard_normal((40, 40), np.float32))
+        body.output(body.add(mir.ops.FullyConnected(body.input("x", "float32", (3, 40)), weight)))
+        return body
+
+    x = graph.input("x", "float32", (3, 40))
+    total = graph.add(mir.ops.ReduceSum(x, axes=(0, 1)))
+    condition = graph.add(mir.ops.Greater(total, graph.constant(0, "float32")))
+    graph.output(graph.add(mir.ops.If(condition, x, then_branch=branch(), else_branch=branch())), "y")
+    small, report = quantize_with_report(graph, scheme=scheme)
+    assert report.weight_bytes < 0.35 * report.float_weight_bytes
+    mir.save(small, tmp_path / "m.onnx")
+    assert error_of(tmp_path / "m.onnx", graph, run_onnxruntime) < 0.02
+
+
 def test_the_command_reports_and_gives_the_same_file_twice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     graph = network(mir.ops.HardSwish, spread=30)
