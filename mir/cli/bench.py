@@ -13,7 +13,15 @@ import numpy as np
 
 import mir
 from mir.base.errors import MirError
-from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options, threads_option
+from mir.cli.options import (
+    Feeding,
+    NumberRange,
+    Reading,
+    feeding_options,
+    model_argument,
+    reading_options,
+    threads_option,
+)
 from mir.cli.tensors import cache_names, summed_up
 from mir.cli.terminal import counted, echo, echo_json, heading, table
 from mir.core.types import Array, TensorType
@@ -47,7 +55,7 @@ class _Unit(NamedTuple):
 @threads_option
 @click.option(
     "--seconds",
-    type=click.FloatRange(0, 3600),
+    type=NumberRange(0, 3600),
     default=2.0,
     metavar="S",
     show_default=True,

@@ -33,6 +33,16 @@ _BRACKETED = re.compile(r"\[.*\]|\([^()]*\)")
 PATH = click.Path(path_type=Path, readable=False)
 """Checks nothing: whoever opens the file says best what is wrong with it."""
 
+
+class NumberRange(click.FloatRange):
+    """A FloatRange that refuses NaN, which would pass both its bounds."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
 _reading_option = option_under("Reading the model")
 _feeding_option = option_under("Inputs to run it on")
 _preprocessing_option = option_under("Preparing pictures and sound")
@@ -50,7 +60,7 @@ against_option = click.option(
 )
 tolerance_option = click.option(
     "--tolerance",
-    type=click.FloatRange(min=0),
+    type=NumberRange(min=0),
     metavar="X",
     help="The relative error that still counts as agreeing.",
 )
@@ -239,7 +249,7 @@ _PREPROCESSING = (
     ),
     _preprocessing_option(
         "--crop",
-        type=click.FloatRange(0, 1, min_open=True),
+        type=NumberRange(0, 1, min_open=True),
         metavar="SHARE",
         help="Crop a picture's middle, as with ImageNet's 0.875, instead of stretching it.",
     ),

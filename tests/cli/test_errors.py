@@ -61,6 +61,8 @@ def test_bad_model_files(command, name, kept, cause):
         ("run digits.onnx --random --backend gpu", "cpu, interpreter"),
         ("run digits.onnx --random -o out.txt", ".npz"),
         ("run digits.onnx --random -o absent/out.npz", "cannot write"),
+        ("run digits.onnx --random --crop nan", "not a number"),
+        ("compare digits.onnx digits.onnx --tolerance nan", "not a number"),
         ("dot digits.onnx -o digits.onnx", ".svg"),
         ("convert digits.onnx -o out.xyz", ".onnx"),
         ("convert unread.onnx -o out", "out: mir cannot write"),
