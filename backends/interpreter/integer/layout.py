@@ -22,6 +22,8 @@ class QuantizedLayoutKernels(Visitor[Any]):
     def visit_Pad(
         self, op: ops.Pad, x: Array, before: Array, after: Array, fill: Array | None = None
     ) -> Array:
+        if any(value.quantization not in (None, op.output.quantization) for value in op.inputs):
+            op.reject("needs one quantization for its operands and its result. Requantize them first.")
         if fill is None:
             scheme = op.x.quantization
             if scheme is None or not scheme.is_per_tensor:

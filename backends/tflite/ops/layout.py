@@ -145,6 +145,10 @@ def _strided_slice(b: Builder, node: Node, x: Value) -> Value:
     """Entry i of the bounds, and bit i of each mask, is item i of a numpy index."""
     kinds = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     masks, is_relative = {kind: node.option(f"{kind}_mask") for kind in kinds}, node.option("offset")
+    if node.known(3) is None and not any(masks.values()) and not is_relative:
+        return _sliced(
+            node, x, dict(enumerate(zip(node.items(1), node.items(2), node.items(3), strict=True)))
+        )
     entries = list(zip(node.items(1), node.items(2), node.ints(3), strict=True))
     flags = [{kind for kind in kinds if masks[kind] >> bit & 1} for bit in range(len(entries))]
     if (masks["ellipsis"] | masks["new_axis"]) >> len(entries):

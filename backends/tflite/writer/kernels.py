@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from mir.core.quantization import Quantization
 from mir.core.types import DType, is_float
+from mir.importing.attributes import UnsupportedError
 
 FLOAT32, INT32, INT64 = (np.dtype(name) for name in ("float32", "int32", "int64"))
 MAX_RANK = 4
@@ -35,6 +37,9 @@ _QUANTIZED = {
     "int8 int16": "ABS BATCH_MATMUL EXP GELU LOG REDUCE_PROD RSQRT SQRT",
     "int8": "ELU SQUARED_DIFFERENCE",
 }
+_ONLY_SYMMETRIC_INT16 = ("CONCATENATION", "MIRROR_PAD", "REDUCE_MAX", "REDUCE_MIN")
+"""Those that only move or pick elements, and yet refuse an int16 tensor with a zero point."""
+_EXACT_IN_FLOATS = ("MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR")
 
 
 def _pairs(table: dict[str, str]) -> set[tuple[str, str]]:
@@ -56,10 +61,17 @@ def has_quantized_kernel(operator: str, dtype: DType) -> bool:
     return (operator, dtype.name) in _ON_QUANTIZED
 
 
-def carriers(dtype: DType) -> list[DType]:
-    """The dtypes that hold every number of this one, best first."""
+def carrier(operator: str, dtype: DType, scheme: Quantization | None = None) -> DType:
+    """The narrowest dtype in which an operator gives exact results on the stored numbers of this one."""
     if is_float(dtype):
-        return [FLOAT32] if dtype.itemsize <= 4 else []
-    if dtype.itemsize < 4:
-        return [dtype, INT32, FLOAT32]
-    return [dtype, INT64] if dtype != np.uint64 else []
+        candidates = [FLOAT32] if dtype.itemsize <= 4 else []
+    elif dtype == np.int16 and scheme and scheme.common_zero_point and operator in _ONLY_SYMMETRIC_INT16:
+        candidates = [INT32]
+    elif dtype.itemsize < 4:
+        candidates = [dtype, INT32, FLOAT32] if operator in _EXACT_IN_FLOATS else [dtype, INT32]
+    else:
+        candidates = [dtype, INT64] if dtype != np.uint64 else []
+    for candidate in candidates:
+        if has_kernel(operator, candidate):
+            return candidate
+    raise UnsupportedError(f"TFLite's {operator} does not take {dtype.name}")

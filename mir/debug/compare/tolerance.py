@@ -208,7 +208,9 @@ class Tolerances:
             _Integers.HYBRID,
             _Integers.FIXED_POINT,
         )
-        may_round_apart = self._is_conversion and ours.integers == _Integers.ROUNDED_FLOATS
+        may_round_apart = self._is_conversion and (
+            ours.integers == _Integers.ROUNDED_FLOATS or _integer_kernel(value) != _integer_kernel(partner)
+        )
         is_requantized = ours.integers != theirs.integers or is_exported or may_round_apart
         near_ours, near_theirs = self._since(value, matched), self._since(partner, matched)
         own = near_ours.float_limit(near_theirs)
@@ -243,6 +245,19 @@ def is_hybrid(op: Operation) -> bool:
     """Whether it rounds a float operand to int8 in each run, to multiply it by int8 weights."""
     is_mixed = op.sums_products and op.output.quantization is None and any(x.quantization for x in op.inputs)
     return is_mixed and not op.computes_in_floats
+
+
+def _integer_kernel(value: Value) -> type[Operation] | None:
+    """The class of the op that last rounded a quantized tensor. None for an input, or for plain numbers.
+
+    Where a format lacks an op's kernel, the ops that stand in for it round in their own way.
+    """
+    while (op := value.producer) is not None and value.quantization is not None:
+        only_picks = op.keeps_scale or isinstance(op, ops.Relu | ops.Clip)
+        if not only_picks or op.data_operands[0].quantization != value.quantization:
+            return type(op)
+        value = op.data_operands[0]
+    return None
 
 
 def _narrow(value: Value) -> frozenset[DType]:

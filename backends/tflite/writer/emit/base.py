@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from mir import ops
 from mir.core.operation import Operation
 from mir.core.quantization import Quantization
 from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.core.visitor import Visitor
 
-from ..kernels import FLOAT32, INT32, INT64, has_quantized_kernel
+from ..kernels import FLOAT32, INT32, INT64, carrier, has_quantized_kernel
 from ..model import Subgraph, Tensor
 from ..ranges import Ranges
 from .tensors import SubgraphBuilder, with_shifted_zero_point
@@ -90,14 +91,14 @@ class Emitter(Visitor[Tensors]):
         held = max(map(self.held_dtype, values), key=lambda dtype: dtype.itemsize)
         if values[0].quantization is not None and has_quantized_kernel(name, held):
             return held
-        return self.b.carrier(name, held)
+        return carrier(name, held, values[0].quantization)
 
     def apply_all(
         self, name: str, op: Operation, operands: Sequence[Value | Tensor | None], /, **options: Any
     ) -> list[Tensor]:
         """One operator for an op. The Values among the operands are its data, and share a dtype."""
         data = [x for x in operands if isinstance(x, Value)]
-        alike = [y for y in op.outputs if y.dtype == data[0].dtype]
+        alike = [y for y in op.outputs if y.dtype == data[0].dtype and not isinstance(op, ops.Comparison)]
         dtype = self.working_dtype(name, data + alike)
         inputs = [self._widened(x, dtype) if isinstance(x, Value) else x for x in operands]
         outputs = [self.result(y, dtype if y in alike else None) for y in op.outputs]

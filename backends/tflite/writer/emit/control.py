@@ -14,12 +14,14 @@ from mir.importing.attributes import UnsupportedError
 from mir.passes.constants import computed
 from mir.symbolic.dim import symbol
 
-from ..kernels import FLOAT32, INT32, INT64
+from ..kernels import FLOAT32, INT32, INT64, carrier
 from ..model import Operator, Subgraph, Tensor
 from ..ranges import LARGEST_SIZE, Range
 from .base import Emitter
 from .conditions import separable_test
 from .tensors import SubgraphBuilder, constant
+
+_ROWS = symbol("rows")
 
 
 class ControlEmitter(Emitter):
@@ -82,7 +84,10 @@ class ControlEmitter(Emitter):
             given[0] = constant(0)
         if not (is_counted or own_test):
             given[1] = b.reshaped(self.read(op.condition), (), None)
-        stacks = [self._empty_stack(result, limit if is_counted else None) for result in op.outputs[count:]]
+        # LiteRT checks that a row fits into its stack even if the body never runs.
+        may_be_empty = self.target.ranges.of(op.trip_count).low < 1
+        room = self._at_least_one(limit) if may_be_empty else limit
+        stacks = [self._empty_stack(result, room if is_counted else None) for result in op.outputs[count:]]
         rest = [*stacks, *[limit] * bool(is_limited)]
         types = [self._crossing(body.inputs[n]) if n >= 2 else x for n, x in given.items()] + rest
 
@@ -112,26 +117,42 @@ class ControlEmitter(Emitter):
             others[place] = inner._stacked(others[place], row, carried[0] if is_counted else None)
 
         results = [Tensor(x.dtype, x.shape, x.quantization) for x in types]
-        places = [*range(count), *range(len(given), len(given) + len(stacks))]
-        for place, value in zip(places, op.outputs if is_counted else op.outputs[:count], strict=False):
-            results[place] = self._crossing(value)
+        results[:count] = map(self._crossing, op.outputs[:count])
         graphs = {
             "cond_subgraph_index": test.finish([verdict]),
             "body_subgraph_index": inner.finish([*following.values(), *others]),
         }
         b.add_all("WHILE", [*given.values(), *rest], results, **graphs)
-        made = [results[place] for place in places]
+        collected = []
+        for stack, value in zip(results[len(given) :], op.outputs[count:], strict=False):
+            if not is_counted:
+                stack = self._rows(stack, 1, constant(-1), value)
+            elif may_be_empty:
+                stack = self._rows(stack, 0, limit, value)
+            else:
+                stack.shape = value.dims
+            collected.append(self._narrowed(stack, value))
+        return results[:count] + collected
+
+    def _at_least_one(self, count: Tensor) -> Tensor:
+        if count.data is not None:
+            return constant(np.maximum(np.asarray(count.data), 1))
+        return self.b.add_like("MAXIMUM", [count, constant(1)])
+
+    def _joined(self, first: Tensor, rest: Tensor) -> Tensor:
+        """A vector of sizes, from a scalar and a vector."""
+        if first.data is not None and rest.data is not None:
+            return constant(np.append(np.asarray(first.data), np.asarray(rest.data)))
+        first = self.b.reshaped(first, (1,), None)
         return (
-            made
-            if is_counted
-            else made[:count] + list(map(self._without_spare_row, made[count:], op.outputs[count:]))
+            self.b.add_like("CONCATENATION", [first, rest], (1 + rest.shape[0],)) if rest.shape[0] else first
         )
 
-    def _without_spare_row(self, stack: Tensor, result: Value) -> Tensor:
+    def _rows(self, stack: Tensor, start: int, count: Tensor, result: Value) -> Tensor:
+        """A count of -1 takes all that follow."""
         rest = result.rank - 1
-        return self.b.add(
-            "SLICE", [stack, constant([1] + [0] * rest), constant([-1] * result.rank)], self._crossing(result)
-        )
+        bounds = constant([start] + [0] * rest), self._joined(count, constant([-1] * rest))
+        return self.b.add_like("SLICE", [stack, *bounds], result.dims)
 
     def _trip_count(self, count: Value) -> Tensor:
         """As an int32 scalar. No loop that ends runs longer than that counts."""
@@ -146,20 +167,15 @@ class ControlEmitter(Emitter):
 
     def _empty_stack(self, result: Value, length: Tensor | None) -> Tensor:
         """Room for `length` rows. If the loop may end early, one spare row: WHILE takes no empty tensor."""
-        stack, row = self._crossing(result), result.dims[1:]
-        if length is None:
-            stack.shape = (symbol("rows"), *row)
-            shape = self.b.sizes((1, *row))
-        elif length.data is not None:
-            stack.shape = (int(np.asarray(length.data)), *row)
-            shape = self.b.sizes(stack.shape)
-        else:
-            parts = [self.b.reshaped(length, (1,), None), *([self.b.sizes(row)] if row else [])]
-            shape = self.b.add_like("CONCATENATION", parts, (result.rank,))
-        return self.b.add("FILL", [shape, constant(0, stack.known_dtype, stack.quantization)], stack)
+        dtype, row = carrier("DYNAMIC_UPDATE_SLICE", self._crossing(result).known_dtype), result.dims[1:]
+        rows = _ROWS if length is None or length.data is None else int(np.asarray(length.data))
+        shape = self._joined(length or constant(1), self.b.sizes(row))
+        return self.b.add("FILL", [shape, constant(0, dtype)], Tensor(dtype, (rows, *row)))
 
     def _stacked(self, stack: Tensor, value: Value, place: Tensor | None) -> Tensor:
-        row = self.b.reshaped(self._passed(value), (1, *value.dims), stack.quantization)
+        row = self.b.reshaped(
+            self.b.converted(self._passed(value), stack.known_dtype), (1, *value.dims), None
+        )
         if place is None:
             return self.b.add_like("CONCATENATION", [stack, row])
         start = self.b.add_like("MUL", [place, constant([1] + [0] * value.rank)], (value.rank + 1,))

@@ -74,9 +74,10 @@ class LayerEmitter(Emitter):
             options["depth_multiplier"] = outputs // op.groups
         x, weight = self._data(name, op.x), self.b.transposed(self.read(op.weight), order)
         scheme = weight.quantization
-        if name == "DEPTHWISE_CONV_2D" and scheme and scheme.is_per_tensor and x.quantization is None:
-            scales = np.full(cast(int, outputs), scheme.scales)  # The hybrid kernel takes no single one.
-            weight = replace(weight, quantization=Quantization(scheme.dtype, scales, 0, 3))
+        is_grouped = op.groups > 1 or is_depthwise(op)
+        if is_grouped and scheme and scheme.is_per_tensor and x.quantization is None:
+            scales = np.full(cast(int, outputs), scheme.scales)  # These hybrid kernels take no single one.
+            weight = replace(weight, quantization=Quantization(scheme.dtype, scales, 0, order.index(0)))
         return self._layer(name, op, [x, weight, self._bias(op.bias, x, weight, outputs)], **options)
 
     def visit_DeConv(self, op: ops.DeConv) -> Tensor:

@@ -124,9 +124,12 @@ class LayoutEmitter(Emitter):
         if op.mode != "constant":
             return self.apply("MIRROR_PAD", op, op.x, counts, mode=int(op.mode == "symmetric"))
         zero = 0 if op.x.quantization is None else op.x.quantization.common_zero_point
-        if op.fill is None or (op.fill.constant is not None and op.fill.constant == zero):
-            return self.apply("PAD", op, op.x, counts)
-        return self.apply("PADV2", op, op.x, counts, op.fill)
+        if op.fill is not None and (op.fill.constant is None or op.fill.constant != zero):
+            return self.apply("PADV2", op, op.x, counts, op.fill)
+        dtype = self.working_dtype("PAD", [op.x])
+        if zero and dtype != self.held_dtype(op.x):  # The widened tensor has no zero point to fill with.
+            return self.apply("PADV2", op, op.x, counts, constant(zero, dtype))
+        return self.apply("PAD", op, op.x, counts)
 
     def visit_PixelRearrange(self, op: ops.PixelRearrange) -> Tensor:
         name = "DEPTH_TO_SPACE" if isinstance(op, ops.PixelShuffle) else "SPACE_TO_DEPTH"

@@ -16,7 +16,7 @@ from mir.core.weights import loaded
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.dim import Size, all_static, bounds
 
-from ..kernels import FLOAT32, INT32, MAX_RANK, carriers, has_kernel
+from ..kernels import FLOAT32, INT32, MAX_RANK
 from ..model import Operator, Subgraph, Tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -100,13 +100,6 @@ class SubgraphBuilder:
         if (earlier := x.made_by("QUANTIZE")) and earlier.source.quantization in (None, scheme):
             x = earlier.source
         return x if x.quantization == scheme else self.add("QUANTIZE", [x], Tensor(dtype, x.shape, scheme))
-
-    def carrier(self, name: str, dtype: DType) -> DType:
-        """The dtype in which an operator works on plain numbers of this one."""
-        for candidate in carriers(dtype):
-            if has_kernel(name, candidate):
-                return candidate
-        raise UnsupportedError(f"TFLite's {name} does not take {dtype.name}")
 
     # Layout
 

@@ -12,6 +12,7 @@ from mir.importing.attributes import UnsupportedError
 
 from ... import schema
 from ...verbatim import Verbatim
+from ..aliasing import copy_shared_operands
 from ..cleanup import fuse_activations, remove_unused
 from ..kernels import INT32, INT64
 from ..model import Subgraph, Tensor
@@ -79,6 +80,7 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
     def _cleaned(self) -> Subgraph:
         remove_unused(self.b.subgraph)
         fuse_activations(self.b.subgraph)
+        copy_shared_operands(self.b.subgraph)
         return self.b.subgraph
 
     def emit_ops(self, operations: Sequence[Operation], inputs: Mapping[Value, Tensor]) -> None:

@@ -159,7 +159,8 @@ class ConversionRules(Legalizer):
             assert op.scale is not None and op.zero_point is not None
             steps = b.minus(b.cast(relabeled(b, op.x, None), FLOAT32), self._spread(op, op.zero_point))
             return b.cast(b.times(steps, self._spread(op, op.scale)), dtype)
-        is_native = scheme.dtype in ACTIVATION_DTYPES and (scheme.is_per_tensor or scheme.dtype != INT16)
+        is_symmetric = scheme.is_per_tensor and scheme.common_zero_point == 0
+        is_native = scheme.dtype in (INT8, UINT8) or (scheme.dtype == INT16 and is_symmetric)
         if not isinstance(op.x.producer, ops.Constant):
             if is_native and not scheme.block_size:
                 return None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mir import ops
-from mir.core.types import Array, is_float
+from mir.core.types import Array, finite_range, is_float
 from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.importing.attributes import UnsupportedError
@@ -46,19 +46,22 @@ class ImageRules(Legalizer):
         if op.coordinates == "tf_crop_and_resize":
             raise UnsupportedError("TFLite cannot crop as it resizes")
         b, x, axes = self.b, op.x, self._changed_axes(op)
+        if not axes:
+            return x
+        is_plain_integer = x.quantization is None and not is_float(x.known_dtype)
+        if is_plain_integer and op.mode != "nearest":
+            return self._interpolated_integers(op)
         modes = [self._native_modes(op, axis) for axis in axes]
         shared = [mode for mode in _NATIVE_COORDINATES if all(mode in each for each in modes)]
+        if is_plain_integer and x.known_dtype.itemsize >= 4:  # The operator takes no such tensors.
+            shared = []
         if shared and x.rank == 4 and op.axes == (1, 2) and op.coordinates == shared[0] and _is_native(op):
             return None
-        if shared and axes:
+        if shared:
             for first in range(0, len(axes), 2):
                 x = self._resized_natively(op, x, axes[first : first + 2], shared[0])
             return x
-        if op.mode != "nearest" and axes and not is_float(x.known_dtype):
-            if x.quantization is None:
-                raise UnsupportedError(
-                    "TFLite interpolates floats and quantized tensors, but no plain integers"
-                )
+        if op.mode != "nearest" and x.quantization:
             return self.in_floats(op)
         for axis in axes:
             if op.mode == "nearest":
@@ -73,6 +76,15 @@ class ImageRules(Legalizer):
                 ]
                 x = functools.reduce(b.plus, terms)
         return x
+
+    def _interpolated_integers(self, op: ops.Resize) -> Value:
+        """As in a model that resizes its uint8 image."""
+        b, dtype = self.b, op.x.known_dtype
+        if dtype.itemsize > 2:
+            raise UnsupportedError("TFLite interpolates in float32, which does not hold every such integer")
+        low, high = finite_range(dtype)
+        rounded = b.add(ops.Round(self.again(op, b.cast(op.x, FLOAT32))))
+        return b.cast(b.add(ops.Clip(rounded, min=low, max=high)), dtype)
 
     def _changed_axes(self, op: ops.Resize) -> list[_Axis]:
         b, given, axes = self.b, op.target.constant, []

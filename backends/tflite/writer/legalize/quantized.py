@@ -91,6 +91,8 @@ class QuantizedRules(BlockRules):
             return self.in_floats(op)
         if source == result and not op.computes_in_floats:
             return None
+        if op.computes_in_floats and result.scale[0] < source.scale[0] / 2:  # The kernel would be steps off.
+            return self.in_floats(op)
         return self.requantized(self.again(op, quantization=source, arithmetic="litert"), result)
 
     def visit_AvgPool(self, op: ops.AvgPool) -> Replacement:

@@ -94,7 +94,7 @@ class WindowRules(Legalizer):
         if isinstance(op, ops.DeConv) or ranges.of(op.x).reach * ranges.of(op.weight).reach * depth > 2**24:
             raise UnsupportedError("TFLite convolves floats and quantized tensors, but no plain integers")
         y = b.add(op.copy_with_inputs([b.cast(op.x, np.float32), b.cast(op.weight, np.float32)]))
-        y = b.cast(y, op.x.known_dtype)
+        y = b.cast(b.cast(y, np.int32), op.x.known_dtype)  # so that a narrow sum wraps around
         return y if op.bias is None else b.plus(y, op.bias)
 
     def visit_Conv(self, op: ops.Conv) -> Replacement:
@@ -196,6 +196,8 @@ class WindowRules(Legalizer):
         """TFLite's divisor counts only the input's cells."""
         if (made := self._in_two_dims(op)) is not None:
             return made
+        if not op.x.quantization and not is_float(op.x.known_dtype):
+            raise UnsupportedError("TFLite averages floats and quantized tensors, but no plain integers")
         b, axes, area = self.b, window_axes(op), math.prod(op.window_size)
         is_native = op.spatial_rank == 2 and max(op.dilations) == 1
         counts_padding = op.include_pad and any(axis.before or axis.after for axis in axes)

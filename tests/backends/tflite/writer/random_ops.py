@@ -17,6 +17,7 @@ _UNARY = """Abs Neg Sign Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Log2 Log10 Er
 _BINARY = "Add Add Sub Mul Mul Div FloorDiv Mod Pow Atan2 Max Min And Or Xor PRelu"
 _COMPARISONS = "Equal Less LessEqual Greater GreaterEqual"
 _REDUCTIONS = "ReduceSum ReduceMean ReduceMean ReduceProd ReduceMax ReduceMin ReduceLogSumExp FrobeniusNorm"
+_ON_REALS = (ops.AvgPool, ops.AdaptiveAvgPool, ops.GroupNorm, ops.TrailingNorm, ops.FrobeniusNorm, ops.DeConv)
 
 
 def random_op(seed, *, quantized=False, family=None):
@@ -135,6 +136,9 @@ class _Draw:
         return self.add(op_class, *operands, typed=not is_hybrid, **attributes)
 
     def add(self, op_class, *operands, typed=True, **attributes):
+        is_real = op_class.is_transcendental or issubclass(op_class, _ON_REALS)
+        if is_real and not self.is_quantized and operands[0].dtype.kind != "f":
+            raise mir.MirError("no model does this to plain integers")
         if self.is_quantized:
             attributes["arithmetic"] = self.arithmetic
             if typed:
@@ -202,7 +206,11 @@ class _Draw:
         x = self.tensor(self.shape(0))
         if x.quantization:
             reals = self.b.add(ops.Dequantize(x))
-            return [self.pick(reals, self.b.add(ops.Quantize(self.b.plus(reals, 0.3), quantization=self.scheme())))]
+            return [
+                self.pick(
+                    reals, self.b.add(ops.Quantize(self.b.plus(reals, 0.3), quantization=self.scheme()))
+                )
+            ]
         size = self.b.add(ops.Abs(x)) if x.dtype.kind == "f" else x  # A negative float has no unsigned value.
         return [self.b.cast(size, self.pick(*PLAIN))]
 
@@ -273,7 +281,9 @@ class _Draw:
 
     def make_matmul(self):
         batch, (rows, depth, columns) = self.shape(2)[2:], (self.dim() for _ in range(3))
-        a = self.tensor(self.pick([*batch, rows, depth], [*self.broadcasting_to(batch), rows, depth], [depth]))
+        a = self.tensor(
+            self.pick([*batch, rows, depth], [*self.broadcasting_to(batch), rows, depth], [depth])
+        )
         b = self.tensor([*self.pick(batch, self.broadcasting_to(batch)), columns, depth])
         return self.add(ops.MatMul, a, self.b.move_axis(b, -1, -2))
 
@@ -311,10 +321,13 @@ class _Draw:
 
     def make_attention(self):
         batch, queries, keys, heads = self.dim(), self.dim(), self.dim(), self.pick(1, 2)
-        operands = [self.tensor([batch, 2, queries, 4]), *(self.tensor([batch, heads, keys, 4]) for _ in "kv")]
+        operands = [
+            self.tensor([batch, 2, queries, 4]),
+            *(self.tensor([batch, heads, keys, 4]) for _ in "kv"),
+        ]
         if self.flag():
             shape = self.broadcasting_to([batch, 2, queries, keys])
-            operands.append(self.plain(self.pick("bool", self.dtype), shape))
+            operands.append(self.plain(self.pick("bool", "float32"), shape))
         return self.add(ops.Attention, *operands, causal=self.flag(), zero_masked_rows=True)
 
     def make_resize(self):
@@ -347,7 +360,9 @@ class _Draw:
     def make_repeat(self):
         shape = self.shape()
         if self.flag():
-            return self.add(ops.Tile, self.tensor(shape), self.ints([self.pick(1, 1, 1, 2, 9) for _ in shape[:4]]))
+            return self.add(
+                ops.Tile, self.tensor(shape), self.ints([self.pick(1, 1, 1, 2, 9) for _ in shape[:4]])
+            )
         x = self.tensor(self.broadcasting_to(shape))
         return self.add(ops.Broadcast, x, self.ints(self.b.sizes(self.tensor(self.broadcasting_to(shape)))))
 
@@ -355,7 +370,8 @@ class _Draw:
         x = self.tensor(shape := self.shape())
         axis = self.axis(x)
         others = [
-            self.tensor([*shape[:axis], self.dim(0), *shape[axis + 1 :]], x) for _ in range(self.pick(1, 2, 6))
+            self.tensor([*shape[:axis], self.dim(0), *shape[axis + 1 :]], x)
+            for _ in range(self.pick(1, 2, 6))
         ]
         return self.add(ops.Concat, x, *others, axis=axis)
 
@@ -370,7 +386,9 @@ class _Draw:
         x = self.tensor(self.shape())
         axes = self.axes(x)[: self.pick(1, 2)]
         choices = [(0, 0, 1, -1, -3, 2, 9, -9, END), (END, END, -END, -1, 0, 2, 4, -2), (1, 1, 1, 2, -1, -2)]
-        return self.add(ops.Slice, x, *(self.ints([self.pick(*each) for _ in axes]) for each in choices), axes=axes)
+        return self.add(
+            ops.Slice, x, *(self.ints([self.pick(*each) for _ in axes]) for each in choices), axes=axes
+        )
 
     def make_pad(self):
         x = self.tensor(self.shape())
@@ -381,7 +399,10 @@ class _Draw:
 
     def make_shuffle(self):
         shape, layout = self.image(self.pick(4, 8, self.dim()), 2)
-        op_class, order = self.op_class("PixelShuffle PixelUnshuffle"), self.pick("channel_major", "block_major")
+        op_class, order = (
+            self.op_class("PixelShuffle PixelUnshuffle"),
+            self.pick("channel_major", "block_major"),
+        )
         return self.add(op_class, self.tensor(shape), factor=2, order=order, data_format=layout)
 
     def indices(self, shape):
@@ -433,7 +454,10 @@ class _Draw:
 
     def make_loop(self):
         x, inner = self.tensor(self.shape()[:4]), Builder(self.b.graph.subgraph())
-        count, flag = self.plain("int64", [], (0, 4)), self.pick(self.b.constant(True), self.plain("bool", []))
+        count, flag = (
+            self.plain("int64", [], (0, 4)),
+            self.pick(self.b.constant(True), self.plain("bool", [])),
+        )
         step, going, v, same = (inner.graph.typed_input(None, each.type) for each in (count, flag, x, x))
         inner.graph.output(self.pick(going, inner.constant(True), inner.binary(ops.Less, step, 2)))
         following = self.pick(v, same, inner.reverse(v, 0), inner.concat([v, same], 0))
