@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import mir
+from mir.analysis.source_ops import source_ops
 from mir.base.errors import MirError
 from mir.cli.edits import Editing, editing_options
 from mir.cli.options import Feeding, Reading, feeding_options, model_argument, reading_options
@@ -76,7 +77,8 @@ def command(
     if writing.suffix == ".mir" and (missing := missing_weights(graph)):
         warnings.warn(f"{output} lacks weights, and cannot run: {missing[0]}", stacklevel=1)
     count = op_count(graph) if (written := operators_in(output)) is None else written
-    change = f", from {op_count(source):,}" if stages else ""
+    before = op_count(source) if written is None else sum(map(len, source_ops(source).values()))
+    change = f", from {before:,}" if stages else ""
     echo(f"Wrote {output}: {counted(count, 'op')}{change}{f'; {verdict}' if verify else ''}")
     for line in description_of(output):
         echo(line)
@@ -109,7 +111,7 @@ def _save_verified(
     from mir.debug.verify.by_op import WrongFileError
     from mir.debug.verify.save import save_verified
 
-    # That pass is meant to change the results, so all else is held to its.
+    # That pass is meant to change the results, so the file is compared with what it gives.
     is_dequantized = any(passes and "dequantize" in passes for passes in stages)
     reference = mir.optimize(source, ["dequantize"]) if is_dequantized else source
     try:

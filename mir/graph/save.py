@@ -1,4 +1,7 @@
-"""`mir.save`: finds the writer for a suffix, and gives it a scratch file."""
+"""`mir.save`: finds the writer for a suffix, and gives it a scratch file.
+
+A writer's module may also define `check_companion`, `count_operators`, `describe` and `as_written`.
+"""
 
 from __future__ import annotations
 
@@ -37,8 +40,7 @@ def saving(graph: Graph, path: PathLike, **options: Any) -> Iterator[Path]:
             inspect.signature(writer).bind(graph, path, **options)
         except TypeError as error:
             raise MirError(f"the {path.suffix} writer {error}.") from None
-        check = getattr(sys.modules[writer.__module__], "check_companion", check_companion)
-        with atomic_output(path, check) as scratch:
+        with atomic_output(path, _hook(path, "check_companion") or check_companion) as scratch:
             with progress(f"Writing {path.name}"):
                 writer(graph, scratch, **options)
             yield scratch
@@ -46,14 +48,24 @@ def saving(graph: Graph, path: PathLike, **options: Any) -> Iterator[Path]:
 
 def operators_in(path: Path) -> int | None:
     """How many operators a written file holds, where its writer's module has a `count_operators`."""
-    count = getattr(sys.modules[writer_for(path).__module__], "count_operators", None)
+    count = _hook(path, "count_operators")
     return None if count is None else int(count(path))
 
 
 def description_of(path: Path) -> list[str]:
     """The lines that the writer's module has to say of a written file, if it has a `describe`."""
-    describe = getattr(sys.modules[writer_for(path).__module__], "describe", None)
+    describe = _hook(path, "describe")
     return describe(path).splitlines() if describe else []
+
+
+def as_written(graph: Graph, path: Path) -> tuple[Graph, str]:
+    """The graph with the arithmetic that such a file gives it, and a phrase for what a user loses by that."""
+    hook = _hook(path, "as_written")
+    return hook(graph) if hook else (graph, "")
+
+
+def _hook(path: Path, name: str) -> Any:
+    return getattr(sys.modules[writer_for(path).__module__], name, None)
 
 
 def svg_of(graph: Graph) -> str:

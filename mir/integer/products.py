@@ -25,6 +25,12 @@ class Layer(NamedTuple):
     """The axis of the weight with one index for each output channel, if it has one."""
 
 
+def is_hybrid(op: Operation) -> bool:
+    """Whether it rounds a float operand to int8 in each run, to multiply it by int8 weights."""
+    is_mixed = op.sums_products and op.output.quantization is None and any(x.quantization for x in op.inputs)
+    return is_mixed and not op.computes_in_floats
+
+
 def layer_of(op: Operation) -> Layer | None:
     """None unless the op is a convolution, a FullyConnected or a MatMul."""
     if isinstance(op, ops.DeConv):

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, TypeAlias
 
-from mir.base.errors import MirError
+from mir.base.errors import LimitError
 from mir.base.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_WEIGHT
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -88,10 +88,11 @@ def make_atom(kind: Kind, name: str, operands: tuple[Terms, ...], low: Bound, hi
         return atom
 
 
-def too_large() -> MirError:
-    return MirError(
+def too_large() -> LimitError:
+    return LimitError(
         "A symbolic size has grown too large to work with. "
-        "Give some of the input dims fixed sizes, with shapes= or --shape."
+        "With shapes= or --shape, give one name to the input dims that are always equal "
+        "(--shape ids=N,T --shape mask=N,T), or give some of them fixed sizes."
     )
 
 

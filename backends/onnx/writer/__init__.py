@@ -9,6 +9,8 @@ from onnx import helper
 
 from mir import Graph, MirError, ops
 from mir.graph.decompositions import decompose
+from mir.integer.products import is_hybrid
+from mir.passes import optimize
 from mir.passes.dead_code import remove_dead_code
 from mir.passes.lower_quantization import lower_quantization
 
@@ -25,7 +27,7 @@ from .quantization import moves_stored_integers
 from .serialise import Serialiser
 from .unsigned import store_unsigned
 
-__all__ = ["check_companion", "count_operators", "write"]
+__all__ = ["as_written", "check_companion", "count_operators", "write"]
 
 _LARGEST_EMBEDDED_BYTES = 1 << 30  # well short of protobuf's 2 GB
 
@@ -54,6 +56,14 @@ def write(graph: Graph, path: Path, *, opset: int | None = None, external_data: 
     states.describe(exposed, model)
     data_file.seal(model)
     path.write_bytes(model.SerializeToString())
+
+
+def as_written(graph: Graph) -> tuple[Graph, str]:
+    """ONNX computes hybrid layers in floats. Beside an outlier, that changes more than a fault would."""
+    computed = [y for op in graph.walk() if op.inputs and not op.moves_elements for y in op.outputs]
+    if any(map(is_hybrid, graph.walk())) and not any(x.quantization for x in (*graph.inputs, *computed)):
+        return optimize(graph, ["dequantize"]), "without the activations' rounding, which the file lacks"
+    return graph, ""
 
 
 def count_operators(path: Path) -> int:

@@ -31,6 +31,16 @@ def write(graph: Graph, path: Path, *, io_layout: str | None = None) -> None:
     metadata.append_files(graph.metadata, path)
 
 
+def as_written(graph: Graph) -> tuple[Graph, str]:
+    """A file holds no rounding of its own: its runtime chooses one, and the reader takes LiteRT's."""
+    if any(op.arithmetic == "tflite_micro" for op in graph.walk()):
+        graph = graph.copy()
+        for op in graph.walk():
+            if op.arithmetic == "tflite_micro":
+                op.arithmetic = "litert"
+    return graph, ""
+
+
 def count_operators(path: Path) -> int:
     return Model(map_file(path)).operator_count
 

@@ -15,6 +15,7 @@ from mir.core.operation import Operation
 from mir.core.types import DType, is_float
 from mir.core.value import Value
 from mir.graph.graph import Graph
+from mir.integer.products import is_hybrid
 
 # Unless said otherwise, a limit is on the largest error, over the largest magnitude in the tensor.
 
@@ -239,12 +240,6 @@ class Tolerances:
 def is_full_precision(graph: Graph) -> bool:
     """Whether it has no quantized tensor, and no float narrower than float32."""
     return all(_arithmetic_of(result) == _FLOAT32 for op in graph.operations for result in op.outputs)
-
-
-def is_hybrid(op: Operation) -> bool:
-    """Whether it rounds a float operand to int8 in each run, to multiply it by int8 weights."""
-    is_mixed = op.sums_products and op.output.quantization is None and any(x.quantization for x in op.inputs)
-    return is_mixed and not op.computes_in_floats
 
 
 def _integer_kernel(value: Value) -> type[Operation] | None:

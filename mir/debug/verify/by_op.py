@@ -1,4 +1,4 @@
-"""Holds each op of a converted model to the source's, and measures the error of the outputs."""
+"""Compares each op of a converted model with the source's, and measures the error of the outputs."""
 
 from __future__ import annotations
 
@@ -45,10 +45,11 @@ class Measurement:
 
     def summary(self, *, is_made_up: bool) -> str:
         kind, noun = "made-up" if is_made_up else "given", "step" if self.has_state else "input"
-        start = f"verified{self.caveat} on {self.runs} {kind} {noun}{'s' * (self.runs != 1)}"
+        caveat = self.caveat and f", {self.caveat},"
+        start = f"verified{caveat} on {self.runs} {kind} {noun}{'s' * (self.runs != 1)}"
         worst = max(self.outputs, key=lambda pair: pair.distance.relative, default=None)
         if worst is None or worst.distance.absolute == 0:
-            return f"{start}: the outputs are equal, with an error of 0"
+            return f"{start}: the outputs are equal"
         is_plain = all(pair.agrees for pair in self.outputs)
         cause = "" if is_plain else ", which is rounding that the model amplifies: each op agrees on its own"
         return f"{start}: {describe_error(worst)}{cause}"
@@ -75,7 +76,7 @@ def verify_graph(
 
 
 def verify_ops(request: Request) -> Measurement:
-    """Holds each op of the subject to the reference's, on the reference's operands."""
+    """Compares each op of the subject with the reference's, on the reference's operands."""
     source = request.reference.graph
     measurement = Measurement(has_state=bool(source.states))
     is_made_up = len(request.feeds) < len(source.inputs)

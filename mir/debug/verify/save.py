@@ -11,14 +11,11 @@ from mir.base import registry
 from mir.base.errors import LimitError, MirError
 from mir.core.types import Array
 from mir.debug.compare.inputs import SharedInputs
-from mir.debug.compare.tolerance import is_hybrid
 from mir.debug.verify.built import verify_built
 from mir.debug.verify.by_op import Measurement, UnverifiableError, WrongFileError, verify_graph
 from mir.graph.graph import Graph
-from mir.graph.save import saving
+from mir.graph.save import as_written, saving
 from mir.importing.load import load_beside
-from mir.passes import optimize
-from mir.passes.rounding import rounded_as
 
 
 def save_verified(
@@ -60,18 +57,5 @@ def _verify(
         raise UnverifiableError(str(error).removeprefix(f"{path}: ")) from error
     except MirError as error:
         raise WrongFileError(f"It cannot be read back: {str(error).removeprefix(f'{path}: ')}") from error
-    if suffix != ".onnx" and any(op.arithmetic == "tflite_micro" for op in graph.walk()):
-        read_back = rounded_as(read_back, "tflite-micro")  # The file does not say whom it is for.
-    if _rounds_only_inside_layers(source) and not any(map(is_hybrid, read_back.walk())):
-        # The format has no such layers, and computes them in floats. That can differ more than a fault does.
-        measurement = verify_graph(optimize(source, ["dequantize"]), read_back, feeds, seed, "the file")
-        return replace(measurement, caveat=", without the activations' rounding, which the file lacks,")
-    return verify_graph(source, read_back, feeds, seed, "the file")
-
-
-def _rounds_only_inside_layers(graph: Graph) -> bool:
-    """Whether it has hybrid layers, and no other quantized tensors than weights."""
-    if not any(map(is_hybrid, graph.walk())):
-        return False
-    computed = [y for op in graph.walk() if op.inputs and not op.moves_elements for y in op.outputs]
-    return not any(x.quantization for x in (*graph.inputs, *computed))
+    expected, caveat = as_written(source, path)
+    return replace(verify_graph(expected, read_back, feeds, seed, "the file"), caveat=caveat)

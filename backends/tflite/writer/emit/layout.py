@@ -89,6 +89,8 @@ class LayoutEmitter(Emitter):
             start, stop, step = part.start, part.stop, part.step
             if isinstance(dim, int) and step > 0:
                 start, stop, _ = part.indices(dim)
+            if step == 1 and stop == 0:
+                step = 2  # It is empty either way. XNNPACK reads that stop as the end, but takes no steps.
             elif step > 0 and stop >= _FAR:
                 masks[1], stop = masks[1] | 1 << axis, 0
             bounds.append([max(min(number, _FAR), -_FAR) for number in (start, stop, step)])
