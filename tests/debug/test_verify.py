@@ -10,7 +10,9 @@ from mir import ops
 from mir.base import registry
 from mir.demo import MODEL
 from mir.passes import pipeline
+from mir.passes.rounding import rounded_as
 from mir.rewrite import rule
+from mir.symbolic.terms import too_large
 from tests.cli.support import invoke, refuse, succeed
 from tests.debug.faults import changed, first, running_sum, with_weight, without_state
 from tests.support.models import named_model, shared_model
@@ -83,6 +85,35 @@ def test_hybrid_layers_that_a_file_computes_in_floats_are_no_fault(tmp_path):
     mir.save(g, tmp_path / "m.mir")
     report = succeed("quantize", tmp_path / "m.mir", "--scheme", "dynamic", "-o", tmp_path / "m.onnx")
     assert "verified, without the activations' rounding" in report
+
+
+def test_ops_that_stand_in_for_an_integer_kernel_are_no_fault(tmp_path):
+    """TFLite has no pool with the padding of the demo's, so the file computes that one in floats."""
+    samples = [{"image": np.random.default_rng(seed).random((1, 1, 8, 8), np.float32)} for seed in range(4)]
+    source = saved(mir.quantize(mir.load(MODEL, shapes={"image": (1, 1, 8, 8)}), samples), tmp_path)
+    assert "; verified" in succeed("convert", source, "-o", tmp_path / "out.tflite")
+
+
+def test_a_wrong_integer_op_in_a_tflite_file_is_found(tmp_path, break_writers):
+    samples = [{"image": np.random.default_rng(seed).random((1, 1, 8, 8), np.float32)} for seed in range(4)]
+    source = saved(mir.quantize(mir.load(MODEL, shapes={"image": (1, 1, 8, 8)}), samples), tmp_path)
+    break_writers(counting_padding)
+    assert "pool2" in rejected(source, tmp_path / "out.tflite")
+
+
+def test_the_rounding_of_tflite_micro_is_no_fault(tmp_path):
+    graph = rounded_as(mir.load(shared_model(KEYWORDS)), "tflite-micro")
+    assert "the outputs are equal" in succeed(
+        "convert", saved(graph, tmp_path), "-o", tmp_path / "out.tflite"
+    )
+
+
+def test_a_file_that_is_past_a_limit_when_read_back_is_not_verified(tmp_path, monkeypatch):
+    def too_intricate(*_):
+        raise too_large()
+
+    monkeypatch.setattr("mir.debug.verify.save.load_beside", too_intricate)
+    assert "not verified: A symbolic size" in succeed("convert", MODEL, "-o", tmp_path / "out.tflite")
 
 
 def test_the_check_can_be_skipped(tmp_path, break_writers):

@@ -19,6 +19,7 @@ from .emit.base import Target
 from .legalize import legalize
 from .legalize.driver import copy_constants_inside
 from .legalize.infinities import keep_infinities
+from .legalize.saturation import clamp_before_quantizing
 from .legalize.weights import symmetric_weights
 from .model import Subgraph
 from .restore import restore_operators
@@ -37,7 +38,7 @@ def to_subgraph(graph: Graph, target: Target) -> Subgraph:
     target = replace(target, prefers_int8=_prefers_int8(graph))
     legalize(graph, target)
     remove_dead_code(graph)
-    if keep_infinities(graph):
+    if keep_infinities(graph) | clamp_before_quantizing(graph):
         legalize(graph, target)
     merge_common_subexpressions(graph)
     main = OperatorEmitter(graph.name or "main", target).emit_main(graph)

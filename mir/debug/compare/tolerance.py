@@ -242,15 +242,15 @@ def is_full_precision(graph: Graph) -> bool:
     return all(_arithmetic_of(result) == _FLOAT32 for op in graph.operations for result in op.outputs)
 
 
-def _integer_kernel(value: Value) -> type[Operation] | None:
-    """The class of the op that last rounded a quantized tensor. None for an input, or for plain numbers.
+def _integer_kernel(value: Value) -> tuple[type[Operation], bool] | None:
+    """The op that last rounded a quantized tensor: its class, and whether it did so from floats.
 
     Where a format lacks an op's kernel, the ops that stand in for it round in their own way.
     """
     while (op := value.producer) is not None and value.quantization is not None:
         only_picks = op.keeps_scale or isinstance(op, ops.Relu | ops.Clip)
         if not only_picks or op.data_operands[0].quantization != value.quantization:
-            return type(op)
+            return type(op), op.computes_in_floats
         value = op.data_operands[0]
     return None
 

@@ -48,6 +48,10 @@ class ImageRules(Legalizer):
         b, x, axes = self.b, op.x, self._changed_axes(op)
         if not axes:
             return x
+        if any(axis.new == 0 for axis in axes):
+            new = {axis.number: axis.size for axis in axes}
+            zero = b.constant(0, x.known_dtype, quantization=x.quantization)
+            return b.broadcast(zero, [new.get(n, size) for n, size in enumerate(b.sizes(x))])
         is_plain_integer = x.quantization is None and not is_float(x.known_dtype)
         if is_plain_integer and op.mode != "nearest":
             return self._interpolated_integers(op)
@@ -80,8 +84,8 @@ class ImageRules(Legalizer):
     def _interpolated_integers(self, op: ops.Resize) -> Value:
         """As in a model that resizes its uint8 image."""
         b, dtype = self.b, op.x.known_dtype
-        if dtype.itemsize > 2:
-            raise UnsupportedError("TFLite interpolates in float32, which does not hold every such integer")
+        if dtype.itemsize > 2 or dtype == np.bool_:
+            raise UnsupportedError(f"TFLite cannot interpolate {dtype.name}")
         low, high = finite_range(dtype)
         rounded = b.add(ops.Round(self.again(op, b.cast(op.x, FLOAT32))))
         return b.cast(b.add(ops.Clip(rounded, min=low, max=high)), dtype)

@@ -91,7 +91,8 @@ class QuantizedRules(BlockRules):
             return self.in_floats(op)
         if source == result and not op.computes_in_floats:
             return None
-        if op.computes_in_floats and result.scale[0] < source.scale[0] / 2:  # The kernel would be steps off.
+        # The kernels round to the operand's scale, and a cubic can overshoot its range.
+        if result.scale[0] < source.scale[0] / 2 or op.attributes.get("mode") == "cubic":
             return self.in_floats(op)
         return self.requantized(self.again(op, quantization=source, arithmetic="litert"), result)
 

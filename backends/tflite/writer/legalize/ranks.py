@@ -11,6 +11,7 @@ from mir.core.value import Value
 from mir.graph.builder import Integer
 from mir.symbolic.dim import Size
 
+from ...tensors import widening_of
 from ..kernels import MAX_RANK
 from .base import Legalizer, Replacement
 
@@ -30,6 +31,8 @@ class RankRules(Legalizer):
     def rewritten(self, op: Operation) -> Replacement:
         values = op.inputs + op.outputs
         if max(value.rank for value in values) <= MAX_RANK or not op.is_builtin:
+            return None
+        if widening_of(op.output) is not None:  # A weight is stored in the shape in which it is read.
             return None
         if any(value.quantization and not value.quantization.is_per_tensor for value in values):
             return None

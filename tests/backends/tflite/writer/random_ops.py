@@ -49,7 +49,7 @@ class _Draw:
         self.b = Builder(mir.Graph())
         self.is_quantized, self.has_free_dims = quantized, rng.random() < 0.5
         self.dtype = rng.choice(QUANTIZED if quantized else PLAIN)
-        self.arithmetic = rng.choice(["litert", "onnx"]) if quantized else "litert"
+        self.arithmetic = rng.choice(["litert", "onnx"]) if self.dtype != "uint16" else "onnx"
         self.bounds = {}
 
     def pick(self, *choices):
@@ -72,12 +72,14 @@ class _Draw:
         return [dim if self.flag() else 1 for dim in shape[self.rng.randint(0, len(shape)) :]]
 
     def scheme(self):
-        dtype = self.dtype if self.rng.random() < 0.9 else self.pick(*QUANTIZED)
+        """LiteRT's own arithmetic mixes no dtypes, and gives int16 no zero point."""
+        is_free = self.arithmetic == "onnx"
+        dtype = self.pick(*QUANTIZED) if is_free and self.rng.random() < 0.1 else self.dtype
         limits = np.iinfo(dtype)
         count = limits.max - limits.min + 1
         middle = limits.min + count // 2
         zero_point = self.pick(middle, limits.min, self.rng.randint(middle - count // 4, middle + count // 4))
-        zero_point = 0 if dtype == "int16" and self.rng.random() < 0.8 else zero_point
+        zero_point = 0 if dtype == "int16" and not (is_free and self.rng.random() < 0.3) else zero_point
         spread = self.pick(1, 1, 1, 1, 1, 1, 1, 1, 30, 1 / 30) * self.rng.uniform(4, 12)
         return mir.Quantization(dtype, np.float32(spread / count), zero_point)
 
@@ -190,6 +192,8 @@ class _Draw:
 
     def make_unary(self):
         op_class, x = self.op_class(_UNARY), self.tensor(self.shape(0))
+        if x.quantization and op_class.__name__ in ("Sqrt", "Rsqrt", "Log", "Log1p", "Log2", "Log10"):
+            self.bounds[x.name] = x.quantization.zero_point[0] + 1, np.iinfo(x.dtype).max  # no NaN
         attributes = {
             ops.LeakyRelu: {"alpha": self.pick(0.1, -0.5, 2.0, 0.0)},
             ops.Elu: {"alpha": self.pick(1.0, 0.5)},
@@ -225,7 +229,7 @@ class _Draw:
         if op_class in (ops.Div, ops.FloorDiv, ops.Mod) and not self.is_quantized:
             b = self.b.select(self.b.binary(ops.Equal, b, 0), 1, b)
         if op_class is ops.Pow and not self.is_quantized:
-            b = self.plain(self.dtype, b.shape, (0, 3))
+            b = self.plain(self.dtype, b.shape, (0, 2))
         return self.add(op_class, *self.pick((a, b), (a, b), (a, a)), **attributes)
 
     def make_select(self):

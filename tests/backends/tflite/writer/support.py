@@ -10,6 +10,7 @@ from mir.graph.builder import Builder
 from ..oracle import litert, step
 
 KERNELS = ("reference", "xnnpack")
+ALL_KERNELS = (*KERNELS, "optimized")
 
 
 class Written:

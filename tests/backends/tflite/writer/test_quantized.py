@@ -7,7 +7,7 @@ import mir
 from mir import ops
 from tests.support.checks import run_onnxruntime
 
-from .support import KERNELS, Written, graph_of, normal
+from .support import ALL_KERNELS, KERNELS, Written, graph_of, normal
 from .test_files import small_cnn
 
 pytestmark = pytest.mark.frameworks
@@ -122,6 +122,57 @@ def test_activations_stay_in_integers_whatever_their_scales(op_class, function, 
     np.testing.assert_allclose(
         result.dequantize(written.run({"x": x})["y"]), function(source.dequantize(x)), atol=4 / 128
     )
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int16", -9000), ("uint16", 30000)])
+def test_16_bits_may_have_a_zero_point(dtype, zero_point, tmp_path):
+    """ONNX Runtime's quantizer gives them one by default, and few of LiteRT's kernels take it."""
+    scheme = mir.Quantization(dtype, 2**-12, zero_point)
+
+    def moved(b, x):
+        x = b.add(ops.Quantize(x, quantization=scheme))
+        x = b.pad(b.pad(b.concat([x, b.reverse(x, 0)], 0), [1], [0]), [0], [2], mode="reflect")
+        return b.add(ops.Dequantize(x))
+
+    x = normal(3)
+    expected = np.pad(np.concatenate([np.float32([0]), x, x[::-1]]), (0, 2), "reflect")
+    Written(graph_of(moved, x=(3,)), tmp_path).assert_gives({"x": x}, [expected], 2**-12)
+
+
+def test_a_mask_saturates_at_the_low_end(tmp_path):
+    def masked(b, x, keep):
+        scores = b.plus(x, b.select(keep, b.constant(0, "float32"), np.finfo(np.float32).min))
+        return b.add(ops.Quantize(scores, quantization=mir.Quantization("int8", 0.5, -5)))
+
+    written = Written(graph_of(masked, x=(2,), keep=("bool", (2,))), tmp_path)
+    feeds = {"x": np.float32([1, 1]), "keep": np.array([True, False])}
+    written.assert_gives(feeds, [np.int8([-3, -128])], 0, ALL_KERNELS)
+
+
+def test_a_grouped_hybrid_convolution_may_have_one_scale(tmp_path):
+    stored, x = np.arange(-4, 4, dtype=np.int8).reshape(4, 2, 1, 1), normal(1, 4, 1, 1)
+
+    def grouped(b, x):
+        return b.add(
+            ops.Conv2D(x, b.constant(stored, quantization=mir.Quantization("int8", 0.1, 0)), groups=2)
+        )
+
+    expected = (stored.reshape(2, 2, 2) * np.float32(0.1)) @ x.reshape(2, 2, 1)
+    Written(graph_of(grouped, x=x.shape), tmp_path).assert_gives({"x": x}, [expected.reshape(x.shape)], 0.01)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_volume_may_have_narrow_weights(dtype, tmp_path):
+    stored, x = np.arange(-12, 12).reshape(1, 3, 2, 2, 2), normal(1, 3, 2, 2, 2)
+
+    def conv(b, x):
+        if dtype == "float16":
+            return b.add(ops.Conv3D(x, b.cast(b.constant(stored, dtype), "float32")))
+        weight = b.constant(stored, dtype, quantization=mir.Quantization(dtype, 1.0, 0))
+        return b.add(ops.Conv3D(x, weight, arithmetic="onnx"))
+
+    expected = np.float32((stored * x).sum(keepdims=True))
+    Written(graph_of(conv, x=x.shape), tmp_path).assert_gives({"x": x}, [expected])
 
 
 def block_weights(zero_point=8, least_scale=-0.1, block_size=32):

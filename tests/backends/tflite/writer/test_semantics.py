@@ -11,7 +11,7 @@ from mir.graph.builder import Builder
 from tests.support.checks import run_onnxruntime
 
 from ..oracle import litert, step
-from .support import KERNELS, Written, graph_of, normal
+from .support import ALL_KERNELS, KERNELS, Written, graph_of, normal
 
 pytestmark = pytest.mark.frameworks
 
@@ -166,6 +166,66 @@ def test_a_loop_ends_by_its_count_or_its_condition(most, flag, trips, tmp_path):
     rows = start * 2 ** np.arange(1, trips + 1, dtype=np.float32)[:, None]
     feeds = {"x": start, "most": np.array(most), "flag": np.array(flag)}
     Written(b.graph, tmp_path).assert_gives(feeds, [start * 2**trips, rows])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "uint16"])
+def test_a_counted_loop_may_take_no_trips(dtype, tmp_path):
+    def repeated(b, x, count):
+        body = Builder(b.graph.subgraph())
+        *_, v = (body.graph.typed_input(None, each.type) for each in (count, b.constant(True), x))
+        body.graph.output(body.constant(True))
+        body.graph.output(v)
+        return b.add(ops.Loop(count, b.constant(True), x, body=body.graph, carried_count=0))
+
+    written, x = (
+        Written(graph_of(repeated, x=(dtype, (2,)), count=("int64", ())), tmp_path),
+        np.array([3, 200], dtype),
+    )
+    for count in (0, 3):
+        written.assert_gives({"x": x, "count": np.array(count)}, [np.tile(x, (count, 1))], 0)
+
+
+def test_a_tensor_is_not_overwritten_through_a_reshape_of_it(tmp_path):
+    """LiteRT's planner would let the product work in the memory of the sum."""
+
+    def two_readers(b, x):
+        total = b.plus(b.add(ops.Abs(x)), 1)
+        product = b.times(b.reshape(total, [3, 4]), b.constant([1, 2, 3, 4], "float32"))
+        return b.add(ops.MatMul(total, product))
+
+    x = normal(4, 3)
+    total = np.abs(x) + 1
+    expected = total @ (total.reshape(3, 4) * np.float32([1, 2, 3, 4]))
+    Written(graph_of(two_readers, x=(4, 3)), tmp_path).assert_gives({"x": x}, [expected], 1e-4, ALL_KERNELS)
+
+
+def test_booleans_are_compared(tmp_path):
+    a, b = np.array([False, False, True, True]), np.array([False, True, False, True])
+    graph = graph_of(lambda builder, a, b: builder.binary(ops.Less, a, b), a=("bool", (4,)), b=("bool", (4,)))
+    Written(graph, tmp_path).assert_gives({"a": a, "b": b}, [a < b], 0)
+
+
+def test_a_slice_that_stops_at_zero_is_empty(tmp_path):
+    x = normal(3, 4)
+    Written(graph_of(lambda b, x: b.slice(x, 1, 0, 0), x=("N", 4)), tmp_path).assert_gives(
+        {"x": x}, [x[:, :0]]
+    )
+
+
+def test_a_slice_may_compute_its_step(tmp_path):
+    graph = graph_of(lambda b, x, step: b.slice(x, 0, 4, 0, step), x=(6,), step=("int64", ()))
+    written, feeds = Written(graph, tmp_path), {"x": normal(6), "step": np.array(-2)}
+    written.assert_gives(feeds, [normal(6)[4:0:-2]])
+    np.testing.assert_array_equal(mir.run(mir.load(written.path), feeds)["y"], normal(6)[4:0:-2])
+
+
+def test_an_image_of_bytes_is_resized_to_the_nearest(tmp_path):
+    def doubled(b, x):
+        return b.add(ops.Resize(x, b.ints([1, 4]), axes=(1, 2), mode="linear"))
+
+    written = Written(graph_of(doubled, x=("uint8", (1, 1, 2, 1))), tmp_path)
+    rounded = np.uint8([0, 1, 2, 3])  # of 0, 0.75, 2.25 and 3
+    written.assert_gives({"x": np.uint8([0, 3]).reshape(1, 1, 2, 1)}, [rounded.reshape(1, 1, 4, 1)], 0)
 
 
 def test_a_recurrent_layer_starts_afresh_in_each_run(tmp_path):
