@@ -194,8 +194,16 @@ class SubjectRun:
 
 
 def _is_unrounded(pair: Pair) -> bool:
-    """Whether a float is within a step of a quantized tensor, and so may be any stage on the way to it."""
-    is_mixed = pair.reference.quantization is not None and pair.subject.dtype in ("float32", "float16")
+    """Whether plain numbers are within a step of a quantized tensor, and so may be any stage before it."""
+    is_plain = pair.subject.quantization is None and pair.subject.dtype in (
+        "float32",
+        "float16",
+        "int32",
+        "int64",
+    )
+    is_mixed = (
+        is_plain and pair.reference.quantization is not None and pair.reference.dtype != pair.subject.dtype
+    )
     return pair.tolerance.is_conversion and pair.agrees and is_mixed
 
 

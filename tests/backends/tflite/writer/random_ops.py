@@ -141,6 +141,8 @@ class _Draw:
         is_real = op_class.is_transcendental or issubclass(op_class, _ON_REALS)
         if is_real and not self.is_quantized and operands[0].dtype.kind != "f":
             raise mir.MirError("no model does this to plain integers")
+        if self.is_quantized and self.arithmetic == "litert" and op_class in (ops.Div, ops.ReduceProd):
+            raise mir.MirError("LiteRT's kernels overflow where mir saturates")
         if self.is_quantized:
             attributes["arithmetic"] = self.arithmetic
             if typed:

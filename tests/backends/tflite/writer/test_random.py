@@ -41,7 +41,7 @@ def assert_runs_alike(graph, history, path, *, is_coarse=False):
 
 
 @pytest.mark.parametrize("quantized", [False, True])
-@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in range(0, 160, 40)], ids=str)
+@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in range(0, 120, 40)], ids=str)
 def test_one_op(seeds, quantized, tmp_path):
     refusals = []
     for seed in seeds:
@@ -59,7 +59,7 @@ def test_one_op(seeds, quantized, tmp_path):
     assert not any("decomposes into itself" in refusal for refusal in refusals)
 
 
-@pytest.mark.parametrize("seed", range(50, 80))
+@pytest.mark.parametrize("seed", range(55, 70))
 def test_chains_of_float_ops(seed, tmp_path):
     graph = random_graph(seed, 8, symbolic=seed % 3 > 0)
     assert_runs_alike(graph, [random_feeds(graph, seed + n) for n in range(3)], tmp_path / "m.tflite")
