@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, TypeAlias
 
-from mir.base.errors import LimitError
+from mir.base.errors import LimitError, MirError
 from mir.base.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_WEIGHT
 
 Monomial: TypeAlias = "tuple[Atom, ...]"

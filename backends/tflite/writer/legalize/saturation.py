@@ -31,13 +31,14 @@ def clamp_before_quantizing(graph: Graph) -> bool:
             changed |= clamp_before_quantizing(subgraph)
         if not isinstance(op, ops.Quantize):
             magnitudes |= dict.fromkeys(op.outputs, _known_magnitude(op, magnitudes))
-        elif (scheme := op.static_quantization) and not (op.origin and op.origin.op_type == "QUANTIZE"):
-            if magnitudes.get(op.x, 0) > _MOST_STEPS * min(scheme.scale):
-                low, high = finite_range(scheme.dtype)
-                reach = (high - low) * max(scheme.scale)
-                builder = Builder(graph, before=op, origin=op.origin)
-                graph.replace_input(op, 0, builder.add(ops.Clip(op.x, min=-reach, max=reach)))
-                changed = True
+            continue
+        scheme, is_own = op.static_quantization, op.origin is not None and op.origin.op_type == "QUANTIZE"
+        if scheme and not is_own and magnitudes.get(op.x, 0) > _MOST_STEPS * min(scheme.scale):
+            low, high = finite_range(scheme.dtype)
+            reach = (high - low) * max(scheme.scale)
+            builder = Builder(graph, before=op, origin=op.origin)
+            graph.replace_input(op, 0, builder.add(ops.Clip(op.x, min=-reach, max=reach)))
+            changed = True
     return changed
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import mir
 from mir.debug.verify.save import save_verified
+from tests.fuzz.trials import trial
 from tests.support.random_graphs import random_feeds, random_graph
 
 from ..oracle import litert, step
@@ -57,6 +58,16 @@ def test_one_op(seeds, quantized, tmp_path):
             raise
     assert len(refusals) <= len(seeds) // 5, refusals
     assert not any("decomposes into itself" in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize("target", ["onnx-to-tflite", "caffe-to-tflite", "ncnn-to-tflite"])
+def test_a_damaged_model_runs_or_gets_a_message(target, tmp_path):
+    pytest.importorskip("ai_edge_litert.interpreter")  # before the cap on memory
+    outcomes = set()
+    for seed in range(30):
+        (folder := tmp_path / f"seed-{seed}").mkdir()
+        outcomes.add(trial(target, seed, folder))
+    assert outcomes == {True, False}
 
 
 @pytest.mark.parametrize("seed", range(55, 70))
