@@ -1,8 +1,8 @@
 """Keeps LiteRT from overwriting a tensor that is still to be read.
 
-Its memory planner lets an operator work in place if the operand has one reader, and so has the first tensor in
-that memory. It overlooks the readers of the tensors in between: in `b = a + 1; c = reshape(b) * 2; d = b + c`,
-all of a, b and c share one buffer, and d reads c in place of b.
+Its memory planner lets an operator work in place if both the operand and the first tensor in that buffer have
+one reader. It overlooks the tensors in between: in `b = a + 1; c = reshape(b) * 2; d = f(b, c)`, all of a, b
+and c share one buffer, and f reads c in place of b.
 """
 
 from __future__ import annotations

@@ -12,6 +12,9 @@ FLOAT32, INT32, INT64 = (np.dtype(name) for name in ("float32", "int32", "int64"
 MAX_RANK = 4
 """Of the tensors that GPU delegates and NPUs take."""
 
+LARGEST_INT32 = 2**31 - 1
+"""A file holds its sizes and its operators' options as int32."""
+
 _INTEGERS = "int8 uint8 int16 int32 int64"
 _PLAIN = {
     f"float32 bool {_INTEGERS}": """BROADCAST_TO CONCATENATION GATHER GATHER_ND PAD PADV2

@@ -17,6 +17,7 @@ from mir.symbolic.dim import Size
 
 from .. import schema
 from ..schema import Table, table
+from .kernels import LARGEST_INT32
 from .model import Operator, Subgraph, Tensor
 from .versions import version_of
 
@@ -238,7 +239,7 @@ def _example(dim: Size, sizes: Mapping[str, int]) -> int:
     """A size that depends on the data has 1 in its place, as TensorFlow's converter writes it."""
     if isinstance(dim, int):
         return dim
-    return min(max(dim.evaluate(sizes), 0), 2**31 - 1) if dim.symbols <= sizes.keys() else 1
+    return min(max(dim.evaluate(sizes), 0), LARGEST_INT32) if dim.symbols <= sizes.keys() else 1
 
 
 def _make_names_unique(tensors: Sequence[Table], first: Sequence[int]) -> None:

@@ -36,7 +36,10 @@ def _once(method: Method) -> Method:
 
 
 def constant(data: ArrayLike, dtype: DTypeLike = INT32, quantization: Quantization | None = None) -> Tensor:
-    array = np.asarray(data, dtype)
+    try:
+        array = np.asarray(data, dtype)
+    except OverflowError:
+        raise UnsupportedError("its sizes do not fit TFLite's 32 bits") from None
     return Tensor(array.dtype, array.shape, quantization, array)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from mir import ops
 from mir.core.operation import Operation
@@ -14,7 +14,7 @@ from ... import schema
 from ...verbatim import Verbatim
 from ..aliasing import copy_shared_operands
 from ..cleanup import fuse_activations, remove_unused
-from ..kernels import INT32, INT64
+from ..kernels import INT32, INT64, LARGEST_INT32
 from ..model import Subgraph, Tensor
 from .control import ControlEmitter
 from .elementwise import ElementwiseEmitter, operator_for
@@ -25,6 +25,10 @@ from .layout import LayoutEmitter
 def is_typed(value: Value) -> bool:
     """Whether TFLite has such a tensor."""
     return value.dtype is not None and value.shape is not None and not value.type.containers
+
+
+def fits_int32(sizes: Iterable[object]) -> bool:
+    return not any(isinstance(size, int) and size > LARGEST_INT32 for size in sizes)
 
 
 class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEmitter):
@@ -43,7 +47,7 @@ class OperatorEmitter(ControlEmitter, ElementwiseEmitter, LayerEmitter, LayoutEm
         inputs = {x: Tensor(x.dtype, x.shape or (), x.quantization, name=x.name) for x in graph.inputs}
         self.b.subgraph.inputs = list(inputs.values())
         for x in graph.inputs:
-            if not is_typed(x) or x.known_dtype.name not in schema.DTYPES.values():
+            if not is_typed(x) or x.known_dtype.name not in schema.DTYPES.values() or not fits_int32(x.dims):
                 self._refuse(f"input '{x.name}'", f"TFLite has no tensor of {x.type}", [], [])
         self.emit_ops(graph.operations, inputs)
         outputs: dict[Value, Tensor] = dict(inputs)

@@ -21,7 +21,7 @@ from mir.symbolic.dim import all_static, product
 from ...tensors import widening_of
 from ..emit import OperatorEmitter
 from ..emit.base import Target
-from ..emit.visitor import is_typed
+from ..emit.visitor import fits_int32, is_typed
 from ..ranges import LARGEST_SIZE, Range
 from .base import Replacement
 from .detection import DetectionRules
@@ -89,6 +89,11 @@ def legalize(graph: Graph, target: Target) -> None:
 def _rewritten(builder: Builder, op: Operation, target: Target) -> Replacement:
     if not all(map(is_typed, op.inputs + op.outputs)):
         return None
+    sizes = [size for y in op.outputs for size in y.dims]
+    if isinstance(op, ops.Window):
+        sizes += [size for each in op.attributes.values() if isinstance(each, tuple) for size in each]
+    if not fits_int32(sizes):
+        raise MirError("its sizes do not fit TFLite's 32 bits")
     made: Replacement
     if (made := _folded(builder, op)) is not None:
         return made

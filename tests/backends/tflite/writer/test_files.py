@@ -108,6 +108,19 @@ def test_every_op_in_the_way_is_listed_at_once(tmp_path):
     assert (tmp_path / "written.tflite").read_text() == "old"
 
 
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda b, x: b.add(ops.Relu(x)), (2**31,)),
+        (lambda b, x: b.pad(x, [0], [2**31]), (1,)),
+        (lambda b, x: b.add(ops.MaxPool1D(x, window_size=(1,), strides=(2**40,))), (1, 1, "T")),
+    ],
+)
+def test_sizes_beyond_int32_are_refused(build, shape, tmp_path):
+    with pytest.raises(mir.MirError, match="32 bits"):
+        Written(graph_of(build, x=shape), tmp_path)
+
+
 def test_a_users_op_is_written_by_its_decomposition(tmp_path):
     class Cube(ops.Custom):
         def decompose(self, builder, x):
