@@ -19,7 +19,7 @@ from .runtime.library import Build, build
 from .runtime.toolchain import Toolchain
 
 _WORTH_COLLECTING = 8 << 20
-"""Bytes of weights."""
+"""Bytes of packed weights above which a full garbage collection, which frees them, is worth its time."""
 
 
 def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
@@ -37,7 +37,7 @@ def executable_for(graph: Graph, toolchain: Toolchain) -> Executable:
         release_pages(np.asarray(memoryview(file)))
     if not is_stored or (cached := _cached(key, source)) is None:
         return _linked(executable, addresses)
-    # The entry's weights are mapped, so processes share them. Cycles in the lowering still hold the others.
+    # The cached copy maps its weights, so processes share them. Only reference cycles hold the first copy.
     is_large = sum(stage.constant_bytes for stage in executable.stages()) > _WORTH_COLLECTING
     del executable
     if is_large:
@@ -62,12 +62,13 @@ def _linked(executable: Executable, addresses: list[int]) -> Executable:
 
 
 def _compile(graph: Graph, toolchain: Toolchain) -> tuple[Executable, Build, list[int]]:
+    """The executable, not yet linked; its library; and the addresses of that library's functions."""
     # Importing these takes longer than the rest of a cached start.
     from .lowering.planner import has_unknown_ops, make_plan
     from .lowering.prepare import prepare
 
     if has_unknown_ops(graph):
-        interpreter()(graph).run({})  # refuses, listing them all, before it asks for inputs
+        interpreter()(graph).run({})  # raises the error that lists them all
     prepared = prepare(graph)
     sizes = {size for op in prepared.walk() for value in op.outputs for size in value.shape or ()}
     with typical_values([size for size in sizes if isinstance(size, Dim)]):

@@ -26,25 +26,26 @@ from .ir.plan import interpreter
 from .ir.views import Array, symbols_of
 from .runtime.executable import Executable
 from .runtime.library import Workspace, runtime_for
-from .runtime.repeat import Repeat
+from .runtime.prepared import PreparedCall
 from .runtime.sizes import FallbackError
 from .runtime.stage import Call
 from .runtime.stream import CompiledStream
 from .runtime.toolchain import find_toolchain
 
 _MOST_THREADS = 1024
-_CALLS_BEFORE_REPEAT = 2
+_REPEATS_BEFORE_PREPARING = 2
+"""Callers whose shapes keep changing would never use a prepared call, and should not pay for one."""
 
 
 class CpuExecutor(Executor):
     """Compiles a graph to C for this machine. It may be called from several threads at once."""
 
     def __init__(self, graph: Graph, *, threads: int | None = None) -> None:
+        if threads is not None and threads > _MOST_THREADS:
+            raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._threads = threads or usable_cores()
         with collection_paused():
             super().__init__(graph.copy(), threads=self._threads)
-        if threads is not None and threads > _MOST_THREADS:
-            raise MirError(f"threads must be at most {_MOST_THREADS}, but it is {threads}.")
         self._toolchain = find_toolchain()
         self._names = tuple(value.name for value in graph.outputs)
         self._executables: dict[tuple[tuple[str, ...], tuple[str, ...]], Executable] = {}
@@ -53,12 +54,12 @@ class CpuExecutor(Executor):
         self._runtime = runtime_for(self._toolchain)
         self._warned: set[tuple[str, ...]] = set()
         self._idle_workspaces: list[Workspace] = []
-        self._idle_repeats: list[Repeat] = []
-        self._alike_calls = 0  # in a row, with inputs of the same types
+        self._idle_prepared: list[PreparedCall] = []
+        self._repeats = 0  # calls in a row whose inputs were typed like the one before
         self._last_binding: tuple[object, Mapping[str, int]] = None, {}
 
     def _executable(self, names: tuple[str, ...], zeros: tuple[str, ...] = ()) -> Executable:
-        """It gives the graph's outputs and then the other named tensors, with the symbols `zeros` at 0."""
+        """The build that computes the graph's outputs and then the other `names`, with `zeros` fixed at 0."""
         if (known := self._executables.get((names, zeros))) is not None:
             return known
         inner = [name for name in names if name not in self._names]
@@ -77,22 +78,22 @@ class CpuExecutor(Executor):
         return CompiledStream(self, state, exposed._main, self._runtime)
 
     def __call__(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        if outputs is None and self._idle_repeats:
+        if outputs is None and self._idle_prepared:
             try:
-                repeat = self._idle_repeats.pop()
+                prepared = self._idle_prepared.pop()
             except IndexError:  # another thread came first
                 return self.run(feeds)
-            if (results := repeat.run(feeds)) is not None:
-                self._idle_repeats.append(repeat)
+            if (results := prepared.run(feeds)) is not None:
+                self._idle_prepared.append(prepared)
                 return results
-            self._alike_calls = 0
+            self._repeats = 0
         return self.run(feeds, outputs)
 
-    def _add_repeat(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> None:
+    def _prepare_call(self, inputs: Sequence[Array], symbols: Mapping[str, int]) -> None:
         call = Call(self._runtime, self._threads, Workspace(), itertools.count(), None)
         named = {value.name: array for value, array in zip(self.graph.inputs, inputs)}
-        if not self._shared_files and (repeat := self._main.repeat(call, named, symbols, self._names)):
-            self._idle_repeats = [repeat]
+        if not self._shared_files and (prepared := self._main.prepare(call, named, symbols, self._names)):
+            self._idle_prepared = [prepared]
 
     def run(
         self,
@@ -135,8 +136,8 @@ class CpuExecutor(Executor):
                 results = self._run_empty(computed, call, inputs, symbols)
             else:
                 results = executable.run(call, inputs, symbols)
-                if self._alike_calls == _CALLS_BEFORE_REPEAT and executable is self._main:
-                    self._add_repeat(inputs, symbols)
+                if self._repeats == _REPEATS_BEFORE_PREPARING and executable is self._main:
+                    self._prepare_call(inputs, symbols)
         except FallbackError as error:
             fallback = error.with_traceback(None)  # its frames hold the call's tensors
         except MemoryError:
@@ -151,7 +152,7 @@ class CpuExecutor(Executor):
     def _run_empty(
         self, names: tuple[str, ...], call: Call, inputs: Sequence[Any], symbols: Mapping[str, int]
     ) -> list[Any]:
-        """The usual code takes empty caches. For other empty inputs the graph is compiled again, once."""
+        """Runs a call in which a symbol is 0. Unless it is a cache's length, that needs its own build."""
         if not (usual := self._executable(names)).refuses_empty(symbols):
             with suppress(FallbackError):
                 return usual.run(call, inputs, symbols)
@@ -186,9 +187,9 @@ class CpuExecutor(Executor):
         signature = [(name, array.dtype, array.shape) for name, array in feeds.items()] if is_plain else None
         last_signature, symbols = self._last_binding
         if signature is not None and signature == last_signature:
-            self._alike_calls += 1
+            self._repeats += 1
             return [feeds[value.name] for value in self.graph.inputs], symbols
-        self._alike_calls = 0
+        self._repeats = 0
         arrays, symbols = bind_inputs(self.graph, feeds)
         if not self.graph.constraint_set.assumptions_hold(symbols):
             raise FallbackError("the model was compiled for sizes that these are not among")
@@ -209,7 +210,10 @@ def _with_zeros(graph: Graph, symbols: Sequence[str]) -> Graph:
 def _inputs_behind(
     cause: FallbackError, graph: Graph, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[str, ...]:
-    """The inputs that the failed op depends on, or else those of free size. Empty ones come before all."""
+    """The inputs to name in a warning: those that the failed op depends on, else those of symbolic size.
+
+    If some of them are empty, only those are named.
+    """
     upstream: set[Value] = set()
     for op in reversed(graph.operations):
         if (op.name or op.outputs[0].name) in cause.op_names or not upstream.isdisjoint(op.outputs):

@@ -12,8 +12,7 @@ from mir.base.errors import MirError
 from mir.core.types import Array
 from mir.core.value import Value
 from mir.graph.graph import Graph
-from mir.runtime.cache_names import cache_pairs as cache_pairs
-from mir.runtime.cache_names import is_cache, is_placeholder
+from mir.runtime.cache_names import cache_pairs, is_cache, is_placeholder
 from mir.runtime.feeds import bind_inputs
 from mir.symbolic.dim import Dim, maximum
 
@@ -60,7 +59,7 @@ class Stream:
         self._held = {name: array.copy() for name, array in checked.items()} or None
 
     def held(self) -> dict[str, Array] | None:
-        """The state itself, or None before the first step."""
+        """The state, not copied, or None before the first step."""
         return self._held
 
     def with_state(self, feeds: Feeds) -> dict[str, Array]:
@@ -119,7 +118,7 @@ def _checked(graph: Graph, pairs: Mapping[str, str]) -> dict[str, str]:
 
 
 def _zeros(value: Value, update: Value, sizes: dict[str, int], batches: list[int]) -> Array:
-    """Adds the sizes that only the state has to `sizes`."""
+    """A paired input's first value: real zeros. Adds the symbols that no other input has to `sizes`."""
     for axis, dim in enumerate(value.dims):
         if isinstance(dim, Dim):
             for name in dim.symbols - sizes.keys():
@@ -134,7 +133,10 @@ def _zeros(value: Value, update: Value, sizes: dict[str, int], batches: list[int
 def _first_size(
     symbol: str, value: Value, update: Value, axis: int, sizes: dict[str, int], batches: list[int]
 ) -> int:
-    """0 along an axis that grows; else the size that a step gives, or the batch of the other inputs."""
+    """The value of a symbol that only a paired input has, in the first step.
+
+    It is 0 along an axis that grows. Else it is the update's size, or the batch of the other inputs, or 1.
+    """
     after = update.dims[axis] if update.shape is not None and update.rank == value.rank else value.dims[axis]
     if isinstance(fixed := value.graph.constraint_set.simplify(value.dims[axis]), int):
         return fixed
@@ -144,7 +146,7 @@ def _first_size(
         other = after.substitute({symbol: 1})
         if after != maximum(value.dims[axis], other):
             return 0
-        after = other  # it only broadcasts with that size
+        after = other  # the state does not grow, but is broadcast to this size
     if isinstance(after, int) or after.symbols <= sizes.keys():
         return after if isinstance(after, int) else after.evaluate(sizes)
     for size in batches:

@@ -12,7 +12,7 @@ import numpy as np
 from mir.symbolic.dim import Dim, Size, ceil_div, product
 
 from ..ir.formula import Apply, Formula, Literal, Load
-from ..ir.steps import Field, Kernel, Step, as_box, vector_nodes
+from ..ir.steps import CHEAP, Field, Kernel, Step, as_box, vector_nodes
 from ..ir.views import (
     BOOL,
     C_TYPES,
@@ -97,7 +97,7 @@ class Emitter:
         self.sizes: dict[Dim, int] = {}
 
     def kernel_step(self, step: Step, kernel: Kernel) -> StepCode:
-        # The kernel points the first slots at its scratch.
+        # A chain's inner tensors take the first slots, which its kernel points at its scratch.
         unstored = [member.target.buffer for member in step.members if member and member.target][:-1]
         self.buffers |= {buffer: slot for slot, buffer in enumerate(unstored)}
         arguments = ["shape", *(self.pointer(view) if view else "NULL" for view in kernel.operands)]
@@ -134,7 +134,8 @@ class Emitter:
         step, transposes = as_box(step)
         assert step.target is not None
         *leading, rows, columns = step.target.shape
-        is_plain = step.cost <= 10 if transposes else step.cost <= 1 and step.target.dtype != FLOAT
+        # Vectors gain nothing on a cheap strided read, nor on a copy of integers that C vectorizes itself.
+        is_plain = step.cost <= CHEAP if transposes else step.cost <= 1 and step.target.dtype != FLOAT
         vector = step.has_vector_form and not is_plain and estimate(columns) > 1
         fields = _loop_fields(product(leading), rows, columns, transposes)
         indices = {"plane": slice(-2), "row": slice(-2, -1), "column": slice(-1, None)}

@@ -10,7 +10,7 @@ from .views import ALIGNMENT, Buffer
 
 
 class Lifetimes:
-    """When each buffer is first and last touched. It serves for any sizes."""
+    """The first and the last step that touches each buffer. These do not depend on the sizes."""
 
     def __init__(self, touched: Sequence[Sequence[Buffer]], planned: Collection[Buffer]) -> None:
         first: dict[Buffer, int] = {}
@@ -96,7 +96,7 @@ class _FreeSpace:
             bisect.insort(self._by_size, (end - start, start))
 
     def _remove(self, start: int) -> int:
-        """Gives the gap's end."""
+        """Removes the gap that starts here, and returns its end."""
         end = self._ends.pop(start)
         del self._starts[end], self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
         return end

@@ -15,13 +15,15 @@ from .views import Buffer, TensorView, estimate
 _LEAST_IMAGE_BYTES = 512 << 10
 """A smaller tensor stays in a second-level cache as it is."""
 _BAND_BYTES = 256 << 10
+"""Of the lines that a task holds between its steps, which must stay in that cache."""
 _MOST_WEIGHT_BYTES = 128 << 10
 """Of a product, since each band reads them all."""
 _LEAST_BANDS = 8
+"""In an image, so that several threads have work."""
 
 
 def chain(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
-    """The `kept` buffers are read elsewhere."""
+    """Each such group becomes one step, run a band of lines at a time. `kept` is read elsewhere."""
     uses = Counter(buffer for step in steps for buffer in step.buffers())
 
     def feeds(first: Step, second: Step, window: Step) -> bool:
@@ -72,10 +74,12 @@ def _is_small_product(step: Step, image: TensorView) -> bool:
 
 
 def _expands(step: Step, image: TensorView) -> bool:
+    """Whether it can write the depthwise convolution's input, a band at a time."""
     return image == step.target and _is_small_product(step, image)
 
 
 def _projects(step: Step, image: TensorView) -> bool:
+    """Whether it is a 1 x 1 convolution of the depthwise one's result."""
     if not _is_small_product(step, image):
         return False
     fields, channels = _fields(step), image.shape[-1]
@@ -130,5 +134,5 @@ def _line_bytes(image: TensorView) -> Size:
 
 
 def _floats(byte_count: Size) -> Size:
-    """In whole cache lines."""
+    """The floats that hold this many bytes, in whole cache lines."""
     return ceil_div(byte_count, 64) * 16

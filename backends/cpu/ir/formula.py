@@ -34,18 +34,18 @@ class Formula:
 
     def rewritten(self, rewrite: Callable[[Load], Formula]) -> Formula:
         """The formula with each load replaced."""
-        new: dict[Formula, Formula] = {}
-        for node in self.nodes():
-            rebuilt = replace(node, operands=tuple(new[operand] for operand in node.operands))
-            new[node] = rewrite(rebuilt) if isinstance(rebuilt, Load) else rebuilt
-        return new[self]
+        return self._mapped(lambda node: rewrite(node) if isinstance(node, Load) else node)
 
     def with_functions(self, choose: Callable[[Apply], Function]) -> Formula:
         """The formula with each function replaced."""
+        return self._mapped(
+            lambda node: replace(node, function=choose(node)) if isinstance(node, Apply) else node
+        )
+
+    def _mapped(self, change: Callable[[Formula], Formula]) -> Formula:
         new: dict[Formula, Formula] = {}
         for node in self.nodes():
-            rebuilt = replace(node, operands=tuple(new[operand] for operand in node.operands))
-            new[node] = replace(rebuilt, function=choose(rebuilt)) if isinstance(rebuilt, Apply) else rebuilt
+            new[node] = change(replace(node, operands=tuple(new[operand] for operand in node.operands)))
         return new[self]
 
 

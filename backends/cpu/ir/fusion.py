@@ -14,11 +14,12 @@ from dataclasses import replace
 from mir.symbolic.dim import ceil_div, product
 
 from .formula import Load
-from .steps import Kernel, Step, as_box
+from .steps import CHEAP, Kernel, Step, as_box
 from .views import FLOAT, Buffer, TensorView, estimate
 
 _MOST_NODES = 96
-_LEAST_STREAM = 8
+"""In one formula. It bounds the size of a step's C, and the time that fusing a long chain takes."""
+_LEAST_VECTOR_ROW = 8
 """Neighbouring elements that make vectors worthwhile."""
 _TRANSPOSED_BLOCK = 128
 
@@ -34,6 +35,7 @@ def fuse(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
         for buffer in step.reads():
             readers[buffer].add(position)
 
+    # Nothing moves across a label or a jump.
     blocks = list(itertools.accumulate(bool(step.label or step.jump) for step in steps))
     fused: list[Step] = []
     absorbed: set[int] = set()
@@ -72,6 +74,7 @@ def _live(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
 
 
 def _merge(producer: Step, consumer: Step) -> Step | None:
+    """One step that does both, or None unless the consumer reads each element once, in place."""
     if producer.formula is None or consumer.formula is None or (producer.kernel and consumer.kernel):
         return None
     if len(producer.formula.nodes()) + len(consumer.formula.nodes()) > _MOST_NODES:
@@ -85,20 +88,17 @@ def _merge(producer: Step, consumer: Step) -> Step | None:
         return None
 
     # The step with the kernel fixes how positions are counted; the other one is reindexed.
-    if producer.kernel:
-        outer, inner = _aligned(consumer, loads[0].view, producer.target), producer
-    else:
-        outer, inner = consumer, _aligned(producer, producer.target, loads[0].view)  # type: ignore[assignment]
+    outer = _aligned(consumer, loads[0].view, producer.target) if producer.kernel else consumer
+    inner = producer if producer.kernel else _aligned(producer, producer.target, loads[0].view)
     if outer is None or inner is None:
         return None
-    assert outer.formula is not None
-    formula = outer.formula.rewritten(
-        lambda node: inner.formula or node if node.view.buffer is between else node
-    )
+    assert outer.formula is not None and inner.formula is not None
+    inlined = inner.formula
+    formula = outer.formula.rewritten(lambda node: inlined if node.view.buffer is between else node)
     sources = tuple(dict.fromkeys(producer.sources + consumer.sources))
     merged = Step(outer.target, formula, producer.kernel or consumer.kernel, sources)
     if merged.kernel:
-        return _with_cost_noted(merged) if _suits_a_kernel(merged) else None
+        return _with_epilogue_cost(merged) if _suits_an_epilogue(merged) else None
     return merged if not _slows_down(producer, consumer, merged) else None
 
 
@@ -117,28 +117,28 @@ def _aligned(step: Step, own: TensorView, other: TensorView) -> Step | None:
     return step.reindexed(change)
 
 
-def _suits_a_kernel(step: Step) -> bool:
+def _suits_an_epilogue(step: Step) -> bool:
     assert step.formula is not None
     views = [node.view for node in step.formula.nodes() if isinstance(node, Load)]
-    in_line = all(view.has_dense_rows or estimate(view.strides[-1]) in (0, 1) for view in views)
-    return in_line and step.has_vector_form
+    are_rows_dense = all(view.has_dense_rows or estimate(view.strides[-1]) in (0, 1) for view in views)
+    return are_rows_dense and step.has_vector_form
 
 
 def _slows_down(producer: Step, consumer: Step, merged: Step) -> bool:
     """Whether a costly formula, or a transposition, would be dragged into a loop with no whole vectors."""
-    is_worth_a_pass = _as_transposition(consumer) is not None
-    streaming = (step for step in (producer, consumer) if step.cost > 10 or is_worth_a_pass)
-    return any(map(_streams, streaming)) and not _streams(merged)
+    transposes = _as_transposition(consumer) is not None
+    at_stake = (step for step in (producer, consumer) if step.cost > CHEAP or transposes)
+    return any(map(_vectorizes, at_stake)) and not _vectorizes(merged)
 
 
-def _streams(step: Step) -> bool:
+def _vectorizes(step: Step) -> bool:
     box, transposes = as_box(step)
     assert box.target is not None
-    return box.has_vector_form and not transposes and estimate(box.target.shape[-1]) >= _LEAST_STREAM
+    return box.has_vector_form and not transposes and estimate(box.target.shape[-1]) >= _LEAST_VECTOR_ROW
 
 
 def _as_transposition(step: Step) -> Step | None:
-    """A plain copy of floats that turns matrices over, as the kernel that does so a square at a time."""
+    """The step as a call of the blocked transpose kernel, if it only transposes matrices of floats."""
     if (
         step.kernel
         or not isinstance(step.formula, Load)
@@ -151,7 +151,7 @@ def _as_transposition(step: Step) -> Step | None:
     target, source = (view.reshaped((product(leading), rows, columns)) for view in box.views())
     if not (transposes and target and source and target.has_dense_rows and source.strides[1] == 1):
         return None
-    if min(estimate(rows), estimate(columns)) < _LEAST_STREAM:
+    if min(estimate(rows), estimate(columns)) < _LEAST_VECTOR_ROW:
         return None
     fields = {
         "rows": rows,
@@ -168,8 +168,8 @@ def _as_transposition(step: Step) -> Step | None:
     )
 
 
-def _with_cost_noted(step: Step) -> Step:
-    """Tells a kernel that cares whether its formula is too long to repeat for each register."""
+def _with_epilogue_cost(step: Step) -> Step:
+    """Tells a kernel that unrolls its epilogue whether that is too long to repeat for each register."""
     assert step.kernel is not None
     if "costly_epilogue" not in step.kernel.fields:
         return step

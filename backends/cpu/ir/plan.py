@@ -1,4 +1,4 @@
-"""A lowered graph: runs of compiled steps, and between them the ops that stay in the interpreter."""
+"""A lowered graph: stages of compiled steps, and between them the ops that stay in the interpreter."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from mir.symbolic.dim import symbol
 from .steps import Step
 from .views import Buffer, TensorView
 
-ROOM_NAME = "\0room"
-ROOM = symbol(ROOM_NAME, minimum=0)
+CAPACITY_NAME = "\0capacity"
+CAPACITY = symbol(CAPACITY_NAME, minimum=0)
 """How many entries a stream's caches have room for; 0 in a plain call. No model's symbol has its name."""
 
 
@@ -57,7 +57,7 @@ class Compiled:
 
 @dataclass(frozen=True)
 class Cache:
-    """An input, and the output that lengthens it along an axis. With ROOM above 0 they are one array."""
+    """An input, and the output that lengthens it along an axis. With CAPACITY above 0 they are one array."""
 
     input_name: str
     output_name: str

@@ -11,6 +11,8 @@ from mir.symbolic.dim import Size
 from .formula import Apply, Formula, KernelResult, Load
 from .views import BOOL, FLOAT, HALVES, INT8, INT16, INT32, UINT8, Buffer, TensorView, common_shape, estimate
 
+CHEAP = 10
+"""The cost up to which a formula counts as plain arithmetic. An exp, a log or a tanh costs more."""
 _VECTOR_NUMBERS = (FLOAT, INT8, UINT8, INT16, INT32, *HALVES)
 
 Field: TypeAlias = "Size | float | str | tuple[Size, ...] | Mapping[str, Field]"
@@ -51,12 +53,12 @@ class Step:
     sources: tuple[tuple[str, str], ...] = ()
     """The type and name of each op that it computes, for profiles."""
     members: tuple[Step | None, ...] = ()
-    """The steps that its kernel runs in turn. Only the last one's target is stored whole."""
+    """For a chain, the steps that its kernel runs in turn. Only the last one's target is stored whole."""
     label: Label | None = None
     jump: Label | None = None
     """Where the run goes on if the kernel fails."""
     keeps: tuple[Buffer, ...] = ()
-    """What counts as read here, since it must last from one iteration of a loop to the next."""
+    """Buffers that count as read here, so that they stay alive across the iterations of a loop."""
 
     def views(self) -> list[TensorView]:
         """The views that are indexed by position: the target, then those of the loads."""
@@ -100,7 +102,7 @@ class Step:
 
 
 def as_box(step: Step) -> tuple[Step, bool]:
-    """Orders a loop as its target is stored, in few axes but at least two; and says if it transposes."""
+    """The loop in its target's memory order, in few axes but at least two; and whether it transposes."""
     assert step.target is not None
     order = step.target.memory_order()
     step = step.reindexed(lambda view: view.transposed(order)) or step

@@ -41,7 +41,9 @@ PRECISIONS: dict[DType, str] = {FLOAT: "FLOAT32", FLOAT16: "FLOAT16", BFLOAT16: 
 
 ALIGNMENT = 64
 _TYPICAL_SYMBOL = 256
+"""The guess for a symbol: about the side of an image, or the length of a text."""
 _LEAST_PAGED = 1 << 16
+"""Bytes. Smaller arrays are not worth a system call."""
 _TYPICAL_VALUES: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("typical values", default=())
 
 
@@ -60,7 +62,10 @@ def _estimate(size: Dim, values: tuple[tuple[str, int], ...]) -> int:
 
 @contextmanager
 def typical_values(sizes: Collection[Dim]) -> Iterator[None]:
-    """Within it, a symbol that a model divides down, as it does a count of samples, is taken to be large."""
+    """Within it, `estimate` guesses more for a symbol that the model divides down, such as audio samples.
+
+    A symbol whose usual guess leaves one of `sizes` below 4 is doubled until each has 64 or more.
+    """
     values = {}
     for name in sorted(symbols_of(list(sizes))):
         trials = [_TYPICAL_SYMBOL << shift for shift in range(12)]
@@ -101,7 +106,7 @@ def paged_empty(shape: Sequence[int], dtype: DType) -> Array:
 
 @dataclass(eq=False)
 class Buffer:
-    """A run of elements. With neither `data` nor `derive`, a step or the caller fills it."""
+    """A flat array. With neither `data` nor `derive`, a step or the caller fills it."""
 
     dtype: DType
     size: Size

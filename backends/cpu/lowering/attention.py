@@ -21,6 +21,7 @@ _FEW_QUERIES = 4
 _LEAST_PART = 64
 """Keys that make a task worth handing out."""
 _WANTED_TASKS = 12
+"""For a few queries. Where there are fewer heads of keys, the keys are cut into parts to make as many."""
 
 
 class AttentionLowering(Builder):
@@ -74,6 +75,7 @@ class AttentionLowering(Builder):
             tiling.choose_width(self.target, tile_rows, size) for size in (keys, value_depth)
         )
         block_rows = tiling.even_block(queries, 4 * tile_rows, tile_rows)
+        # 1 or 0, as a size, so that one build chooses its kernel in each call.
         has_few: Size = maximum(minimum(_FEW_QUERIES + 1 - queries, 1), 0)
         if not (key.has_dense_rows and value.has_dense_rows):
             has_few = 0
@@ -144,6 +146,7 @@ class AttentionLowering(Builder):
         return result.transposed((0, 2, 1, 3))
 
     def _additive(self, mask: TensorView) -> TensorView:
+        """The mask as float32 terms to add. Its broadcast axes get size 1, so that they are not stored."""
         if mask.dtype == FLOAT:
             return mask
         once = replace(

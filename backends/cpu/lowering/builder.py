@@ -67,7 +67,7 @@ class Builder(Visitor[Lowered]):
         self.steps: list[Step] = []
         self.source = ("", "")
         self.is_exact = False  # whether the last bit of the current op's results matters
-        self.counted_rows: dict[Operation, TensorView] = {}  # how many an op found, and then those
+        self.counted_rows: dict[Operation, TensorView] = {}  # of NonZero and NMS: a count, and then the rows
         self._packed: dict[tuple[object, ...], TensorView] = {}
 
     def visit_Operation(self, op: Operation, *arguments: Any) -> Lowered:
@@ -135,9 +135,9 @@ class Builder(Visitor[Lowered]):
     def table(
         self, make: Callable[..., Array], sizes: Shape, length: Size, dtype: DType = INDEX
     ) -> TensorView:
-        """A vector that depends on sizes alone. It is made as soon as they are known.
+        """The vector `make(*sizes)`, which is computed as soon as the sizes are known.
 
-        `make` is cached with the model, so it is a module's function, or a partial one.
+        `make` is pickled with the model, so it must be a module's function, or a partial of one.
         """
         derive = functools.partial(_derived, make, sizes, dtype)
         if estimate(length) * dtype.itemsize > MAX_FILL_BYTES:
@@ -183,6 +183,7 @@ class Builder(Visitor[Lowered]):
         self.check_indices(self.compute(lambda each: apply(comparison, each, number, dtype=INDEX), x), 1)
 
     def copy(self, view: TensorView) -> TensorView:
+        """A dense copy, which is made now if the view is constant."""
         if (array := view.array()) is not None:
             return TensorView.constant(array)
         return self.materialize(view)
@@ -207,11 +208,10 @@ class Builder(Visitor[Lowered]):
         for axis, size in enumerate(view.shape):
             for start, count in ((0, before[axis]), (before[axis] + size, after[axis])):
                 border = inside.sliced(axis, start, count)
-                is_number = not isinstance(fill, TensorView)
-                self.assign(
-                    border,
-                    Literal(view.dtype, (), fill) if is_number else load(fill.broadcast(border.shape)),  # type: ignore
-                )
+                if isinstance(fill, TensorView):
+                    self.assign(border, load(fill.broadcast(border.shape)))
+                else:
+                    self.assign(border, Literal(view.dtype, (), fill))
             inside = inside.sliced(axis, before[axis], size)
         self.assign(inside, load(replace(view, shape=inside.shape)))
         return padded

@@ -1,7 +1,7 @@
 """Caches: inputs that an op only lengthens, into an output. In a stream the two share their memory.
 
-Along its growing axis a cache is stored with room for `max(length, ROOM)` entries. ROOM is 0 in a plain call,
-where the tensors are dense and the old entries are copied. So one build serves calls and streams.
+Along its growing axis a cache is stored with room for `max(length, CAPACITY)` entries. CAPACITY is 0 in a
+plain call, where the tensors are dense and the old entries are copied. So one build serves calls and streams.
 """
 
 from __future__ import annotations
@@ -19,15 +19,18 @@ from mir.runtime.cache_names import cache_pairs
 from mir.symbolic.dim import Dim, Size, maximum, minimum, symbol
 
 from ..ir.formula import load
-from ..ir.plan import ROOM
+from ..ir.plan import CAPACITY
 from ..ir.steps import Field, Kernel
 from ..ir.views import C_TYPES, DType, Shape, TensorView, symbols_of
 from .builder import Builder
 
-_IN_PLACE = minimum(ROOM, 1)
+_IN_PLACE = minimum(CAPACITY, 1)
+"""1 in a stream, and 0 in a plain call."""
 
 
 class Growth(NamedTuple):
+    """`op` appends to the input `past` along `axis`, and `output` is its result."""
+
     past: Value
     op: ops.Concat | ops.UpdateCache
     output: Value
@@ -53,7 +56,7 @@ def find_growths(graph: Graph) -> list[Growth]:
 
 
 def allowing_empty_caches(graph: Graph) -> Graph:
-    """A graph in which caches may be empty, and sizes that must be equal have one name. It may be `graph`."""
+    """The graph inferred again, with cache lengths from 0 and one name for sizes that must be equal."""
     lengths = [size for name in cache_pairs(graph) for size in (graph.value(name).shape or ())[1:]]
     lengths += [size for value in graph.inputs for size in _lengths_that_grow(graph, value)]
     names = {size.name for size in lengths if isinstance(size, Dim) and size.name}
@@ -78,7 +81,7 @@ def allowing_empty_caches(graph: Graph) -> Graph:
 
 
 def _lengths_that_grow(graph: Graph, value: Value) -> Iterator[Size]:
-    """An input's sizes along which it is extended, where some output is longer along that axis."""
+    """The input's size along each axis that an op appends to, if an output's size there follows from it."""
     simplify = graph.constraint_set.simplify
     for op, slot in value.uses:
         if isinstance(op, ops.Identity):
@@ -95,16 +98,16 @@ def _lengths_that_grow(graph: Graph, value: Value) -> Iterator[Size]:
                 yield value.dims[axis]
 
 
-def with_room(dtype: DType, shape: Shape, axis: int) -> TensorView:
+def with_capacity(dtype: DType, shape: Shape, axis: int) -> TensorView:
     """A view of a new buffer that a stream can go on filling along `axis`."""
-    stored = (*shape[:axis], maximum(shape[axis], ROOM), *shape[axis + 1 :])
+    stored = (*shape[:axis], maximum(shape[axis], CAPACITY), *shape[axis + 1 :])
     return TensorView.new(dtype, stored).sliced(axis, 0, shape[axis])
 
 
 class CacheLowering(Builder):
     def grow(self, growth: Growth) -> TensorView:
         op, axis, past = growth.op, growth.axis, self.views[growth.past]
-        result = with_room(past.dtype, op.output.dims, axis)
+        result = with_capacity(past.dtype, op.output.dims, axis)
         if isinstance(op, ops.UpdateCache):
             return self._update(op, result, _IN_PLACE)
         start = past.shape[axis]

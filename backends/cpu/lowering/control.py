@@ -39,9 +39,9 @@ class Jumps:
         self._jump(middle, unless=condition)
         then()
         self._jump(end)
-        self._land(middle)
+        self._place(middle)
         otherwise()
-        self._land(end)
+        self._place(end)
 
     def scan(
         self, scanned: Views, initial: Views, stacks: Views, body: Callable[[Views, Views], Views]
@@ -72,7 +72,7 @@ class Jumps:
             raise NoKernelError("it carries an empty tensor")
         number, carried = self.integer(0), [b.materialize(view) for view in initial]
         state, start = {view.buffer for view in (number, *carried)}, len(b.steps)
-        self._land(head)
+        self._place(head)
         is_early = b.compute(lambda at, most: apply(f.LESS, at, most, dtype=BOOL), number, trips)
         self._jump(end, unless=b.compute(lambda *flags: apply(f.AND, *flags), is_early, carried[0]))
         results = body(number, carried)
@@ -86,7 +86,7 @@ class Jumps:
                 raise NoKernelError("a carried value changes its shape")
             if new != old:
                 updates.append((old, b.materialize(new) if new.buffer in state else new))
-        self._land(Label())  # no step is fused across a label, so all have read the old values by now
+        self._place(Label())  # no step is fused across a label, so all have read the old values by now
         for old, new in updates:
             b.assign(old, load(new))
         self._jump(head)
@@ -96,7 +96,7 @@ class Jumps:
         outer = [buffer for buffer in read if buffer not in inner and not buffer.is_known]
         keeps = tuple(dict.fromkeys([*outer, *(view.buffer for view in (*carried, *stacks))]))
         b.steps[start], b.steps[-1] = (replace(b.steps[at], keeps=keeps) for at in (start, -1))
-        self._land(end)
+        self._place(end)
         return carried
 
     def integer(self, size: Size) -> TensorView:
@@ -107,7 +107,7 @@ class Jumps:
         kernel = _kernel("jump_unless", {"count": 1}, (unless,))
         self.b.steps.append(Step(None, None, kernel, (self.b.source,), jump=label))
 
-    def _land(self, label: Label) -> None:
+    def _place(self, label: Label) -> None:
         kernel = replace(_kernel("jump_unless", {"count": 1}, (_NEVER,)), tasks=0)
         self.b.steps.append(Step(None, None, kernel, (self.b.source,), label=label))
 
@@ -177,7 +177,7 @@ class ControlLowering(Jumps):
         return self._enter(body, operands)
 
     def _enter(self, graph: Graph, operands: Views) -> Views:
-        """The subgraph's steps, after one that fails if the sizes break its constraints."""
+        """Inlines the subgraph, after a step that fails if the sizes break its constraints."""
         if len(constraints := graph.constraint_set) or constraints.assumptions:
             is_broken = Buffer(INDEX, 1, derive=functools.partial(_is_broken, constraints))
             self.b.check_indices(TensorView.of(is_broken, (1,)), 1)

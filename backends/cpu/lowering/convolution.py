@@ -23,6 +23,7 @@ from .linear import LinearLowering
 from .window import MOST_TAPS, Axes, WindowLowering, geometry
 
 _MOST_PHASES = 64
+"""Of a transposed convolution. Each is a step with its own C."""
 _LARGEST_WINOGRAD_WEIGHT = 2.0**40
 """The kernel takes inputs up to 2**64, whose squares are finite. Sums of these products cannot overflow."""
 _WEIGHT_COST = 26
@@ -30,6 +31,7 @@ _WEIGHT_COST = 26
 
 
 def static(sizes: Shape) -> tuple[int, ...]:
+    """The sizes as numbers. A symbolic one leaves the op to the interpreter."""
     numbers = tuple(size for size in sizes if isinstance(size, int))
     if len(numbers) < len(sizes):
         raise NoKernelError("the size of its weights or window is symbolic")
@@ -108,7 +110,7 @@ class ConvolutionLowering(LinearLowering, WindowLowering):
         return before, after
 
     def _winograd_edge(self, batch: Size, axes: Axes, inputs: int, outputs: int) -> int | None:
-        """The edge of the patches that make this convolution quickest, if any beats the direct sum."""
+        """The m of the quickest Winograd F(m x m, 3 x 3), or None if the direct sum is quicker."""
         lanes = self.target.lanes
         is_3x3 = [(axis.window, axis.stride, axis.dilation) for axis in axes] == [(3, 1, 1)] * 2
         if self.target.exported or self.is_exact or not is_3x3:

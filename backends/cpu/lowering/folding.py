@@ -34,7 +34,7 @@ class Folding(NamedTuple):
         return symbols_of(value.shape) <= self.bound
 
     def results_of(self, op: Operation) -> list[TensorView] | None:
-        """None if the op needs a step."""
+        """Views of the op's results, or None if it needs a step."""
         return self._empty(op) or self._from_sizes(op) or self._folded(op)
 
     def _empty(self, op: Operation) -> list[TensorView] | None:

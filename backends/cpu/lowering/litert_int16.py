@@ -57,7 +57,7 @@ class Int16Arithmetic(LitertArithmetic):
     def _summed(
         self, x: TensorView, zero_point: int, sums: Callable[[TensorView, TensorView], TensorView]
     ) -> TensorView:
-        """A linear function of the centred tensor, in int64, given that of bytes less their zero point."""
+        """`sums` of the int16 tensor less its zero point, in int64. It must be linear, and take bytes."""
         return self.plain.compute(_joined, *(sums(*part) for part in self._bytes(x, zero_point)))
 
     def _layer_result(self, op: Operation, sums: TensorView, bias: Value | None) -> TensorView:

@@ -1,4 +1,4 @@
-"""Lowers a graph to runs of fused steps, and between them the ops that stay in the interpreter."""
+"""Lowers a graph to stages of fused steps, and between them the ops that stay in the interpreter."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..ir.plan import Cache, Compiled, Interpreted, Opaque, Plan, Storage
 from ..ir.target import Target
 from ..ir.views import C_TYPES, Buffer, TensorView, symbols_of
 from .builder import NoKernelError
-from .caches import Growth, find_growths, with_room
+from .caches import Growth, find_growths, with_capacity
 from .control import ControlLowering
 from .expansion import computes_on_halves, expansion_of
 from .folding import Folding
@@ -51,6 +51,7 @@ def has_unknown_ops(graph: Graph) -> bool:
 
 
 def _needed(graph: Graph) -> list[Operation]:
+    """The ops that the outputs depend on, in order."""
     wanted, needed = set(graph.outputs), []
     for op in reversed(graph.operations):
         if not wanted.isdisjoint(op.outputs):
@@ -109,7 +110,7 @@ class _Planner:
         inputs = tuple(constants.get(value) or self.receive(value) for value in graph.inputs)
         self._add_all(graph)
         outputs = tuple(self.deliver(value) for value in graph.outputs)
-        self.close_run()
+        self.end_stage()
         caches = tuple(
             Cache(each.past.name, each.output.name, each.axis, self.views[each.past], self.views[each.output])
             for each in self.grown.values()
@@ -125,7 +126,7 @@ class _Planner:
         self._add_waiting(graph.outputs)
 
     def _inlined(self, graph: Graph, operands: Sequence[TensorView]) -> list[TensorView]:
-        """The results of a subgraph whose steps join the current run. All of its ops must compile."""
+        """The results of a subgraph whose steps join the current stage. All of its ops must compile."""
         for value, view in zip(graph.inputs, operands, strict=True):
             if not self.folding.is_plain(value) or (value.dtype, value.rank) != (view.dtype, view.rank):
                 raise NoKernelError("the shapes in its subgraph depend on data")
@@ -137,8 +138,8 @@ class _Planner:
             self.nesting -= 1
         return [self.views[value] for value in graph.outputs]
 
-    def _count(self, op: Operation) -> None:
-        """Where the op's data decides one size of its results, finds that and ends the run."""
+    def _count_results(self, op: Operation) -> None:
+        """If the op's data decides one size of its results, ends the stage with steps that compute it."""
         sizes = {
             size for value in op.outputs for size in value.shape or () if not symbols_of([size]) <= self.bound
         }
@@ -148,16 +149,16 @@ class _Planner:
             with contextlib.suppress(NoKernelError):
                 with self.lowering.attempt():
                     count = self.lowering.count_of(op)
-                self.close_run((size.name, count))
+                self.end_stage((size.name, count))
                 self.bound.add(size.name)
 
     def place(self, value: Value) -> Storage:
         return self.views.get(value) or self.opaque[value]
 
     def receive(self, value: Value) -> Storage:
-        """Makes room for a value that comes as an array, from the caller or the interpreter."""
+        """The storage of a value that comes as an array, from the caller or the interpreter."""
         if value.producer is None and (growth := self.growths.get(value)):
-            self.views[value] = with_room(value.known_dtype, value.dims, growth.axis)
+            self.views[value] = with_capacity(value.known_dtype, value.dims, growth.axis)
         elif self.folding.is_plain(value):
             self.views[value] = TensorView.new(value.known_dtype, value.dims)
         else:
@@ -178,7 +179,7 @@ class _Planner:
         self.delivered.add(view.buffer)
         return view
 
-    def close_run(self, count: tuple[str, TensorView] | None = None) -> None:
+    def end_stage(self, count: tuple[str, TensorView] | None = None) -> None:
         self.items.append(Compiled(self.lowering.steps, (), count))
         self.lowering.steps = []
 
@@ -210,7 +211,7 @@ class _Planner:
             return
         self._add_waiting(op.inputs)
         self.lowering.source = (op.type_name, op.name or op.output.name)
-        self._count(op)
+        self._count_results(op)
         try:
             with self.lowering.exactly(op.computes_in_floats or op.outputs[0] in self.sensitive):
                 self._compile(op, depth=0)
@@ -274,7 +275,7 @@ class _Planner:
                 raise NoKernelError(f"C has no {value.dtype}")
 
     def _interpret(self, op: Operation, reason: str) -> None:
-        self.close_run()
+        self.end_stage()
         subplans = self._subplans(op)
         operands, known = tuple(map(self.place, op.inputs)), len(self.bound)
         for value in op.outputs:
@@ -286,6 +287,7 @@ class _Planner:
         self.items.append(Interpreted(op, operands, results, reason, len(self.bound) > known, subplans))
 
     def _subplans(self, op: Operation) -> tuple[Plan, ...]:
+        """The plans of the subgraphs of a branch or a loop that Python drives."""
         if isinstance(op, ops.If):
             graphs, captured = [op.then_branch, op.else_branch], op.captured
         elif isinstance(op, ops.Loop | ops.Scan) and all(inner.is_pure for inner in op.body.walk()):

@@ -23,6 +23,7 @@ from .tiling import round_up
 _TASK = 4096
 """Elements read by one task."""
 _MOST_NEIGHBOURS = 64
+"""Of a LocalResponseNorm. Each is a load in its formula."""
 _MOST_UNEVEN_WINDOWS = 8
 """Along one axis of an adaptive pool. Each is a step."""
 _KINDS = {
@@ -65,7 +66,7 @@ class ReductionLowering(Builder):
         return self.reshape(self.converted(result, op.output.known_dtype), op.output.dims)
 
     def _reduce_integers(self, op: ops.Reduce) -> TensorView:
-        """These are masks and lengths, so the last of the running totals is quick enough."""
+        """Takes the last running total. That is slow, but such tensors are small: masks and lengths."""
         x = self.views[op.x]
         if x.dtype == np.uint64 or any(bounds(x.shape[axis])[0] < 1 for axis in op.reduced_axes(x.rank)):
             raise NoKernelError("it may reduce nothing, or its operand is uint64")

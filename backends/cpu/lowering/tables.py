@@ -30,21 +30,21 @@ class TableLowering:
         self._tables: dict[Value, _Table] = {}
 
     def lower(self, op: Operation) -> TensorView | None:
-        """The result as a lookup in the chain's source, if that saves a pass. The ops between then die."""
+        """The result as a lookup in the chain's source, if that saves a pass. The ops between go unread."""
         if not isinstance(op, ops.Unary | ops.Binary) or not all(map(_is_bytes, (*op.inputs, op.output))):
             return None
-        numbers = {value: self._number(value) for value in op.inputs}
-        tables = {value: self._table(value) for value in op.inputs if numbers[value] is None}
+        numbers = {value: number for value in op.inputs if (number := self._number(value)) is not None}
+        tables = {value: self._table(value) for value in op.inputs if value not in numbers}
         sources = {table.source for table in tables.values()}
         if len(sources) != 1 or (source := sources.pop()).dims != op.output.dims:
             return None
         try:
             operands = [tables[value].entries if value in tables else numbers[value] for value in op.inputs]
-            (entries,) = interpreter().evaluate(op, operands)  # type: ignore[arg-type]
+            (entries,) = interpreter().evaluate(op, operands)
         except MirError:
             return None
         saves_a_pass = len(tables) > 1 or any(table.is_looked_up for table in tables.values())
-        is_clamp = np.array_equal(entries, operands[0].clip(entries.min(), entries.max()))  # type: ignore[union-attr]
+        is_clamp = np.array_equal(entries, operands[0].clip(entries.min(), entries.max()))
         self._tables[op.output] = _Table(
             source, entries, saves_a_pass or (len(op.inputs) == 1 and not is_clamp)
         )

@@ -50,7 +50,7 @@ class WindowLowering(Builder):
         return from_channels_last(op, self.compute(lambda total: apply(f.DIV, total, divisor), sums))
 
     def pool(self, kind: str, x: TensorView, axes: Axes, *, count_padding: bool = False) -> TensorView:
-        """Pooling is separable. That serves volumes, and images of too few channels to fill a vector."""
+        """Pools volumes, and images of too few channels to fill a vector, an axis at a time."""
         axes = [_trimmed(axis) for axis in axes]
         batch, *_, channels = x.shape
         shape = (batch, *(axis.output for axis in axes), channels)
@@ -116,7 +116,7 @@ class WindowLowering(Builder):
 
 
 def _trimmed(axis: WindowAxis[Size]) -> WindowAxis[Size]:
-    """Without the taps that lie past the padding in every window, as when a huge one pools a whole plane."""
+    """The axis without the taps that lie past the padding in every window, as a huge window has."""
     reach = ceil_div(axis.before + axis.input + axis.after, axis.dilation)
     return axis._replace(window=min(estimate(axis.window), reach)) if isinstance(reach, int) else axis
 

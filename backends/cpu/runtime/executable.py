@@ -16,23 +16,24 @@ from mir.runtime.executor import Timing
 from mir.symbolic.constraints.constraint_set import ConstraintSet
 from mir.symbolic.dim import Dim, bounds, symbols_in
 
-from ..ir.plan import ROOM_NAME, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
+from ..ir.plan import CAPACITY_NAME, Compiled, Interpreted, Opaque, Plan, Storage, interpreter
 from ..ir.views import Array, Buffer, TensorView
 from .control import run_control
-from .repeat import MOST_BYTES, Repeat
+from .prepared import MOST_BYTES, PreparedCall
 from .sizes import FallbackError, Sizes
 from .stage import Call, Stage
 
 _REMEMBERED_SIZES = 128
+"""Sets of symbol values whose tables are kept. It bounds the memory of a caller with ever new sizes."""
 
 Symbols = tuple[tuple[str, int], ...]
 
 
 class _InterpretedOp(NamedTuple):
-    """An `Interpreted` that holds on to nothing of the model but its op."""
+    """An `Interpreted` with its op copied out of the model, so that the cache need not keep the rest."""
 
     graph: Graph
-    """Of that op alone."""
+    """Holds that op alone."""
     name: str
     operands: tuple[Storage, ...]
     results: tuple[Storage, ...]
@@ -57,7 +58,7 @@ class _InterpretedOp(NamedTuple):
 
 
 class Executable:
-    """Between `tabulate` and `link` of its stages it is plain data, which the cache keeps."""
+    """Runs a plan's items in order. The cache pickles it before its stages are linked."""
 
     def __init__(self, plan: Plan) -> None:
         self._inputs, self._outputs = plan.inputs, plan.outputs
@@ -98,6 +99,7 @@ class Executable:
         return sizes
 
     def _last_uses(self) -> list[list[Buffer]]:
+        """For each item, the buffers that can be freed after it."""
         seen = {place.buffer for place in self._outputs}
         dead = []
         for item in reversed(self._items):
@@ -109,11 +111,11 @@ class Executable:
         return dead[::-1]
 
     def run(self, call: Call, inputs: Sequence[Any], symbols: Mapping[str, int]) -> list[Any]:
-        """What the call holds in place is not read from `inputs`, and is None among the results."""
+        """The outputs in order. A pinned buffer is not read from `inputs`, and is None among the outputs."""
         sizes = self._sizes(tuple(symbols.items()))
-        held = call.held.arrays if call.held else {}
-        arrays = held | {
-            p.buffer: _stored(p, x, sizes) for p, x in zip(self._inputs, inputs) if p.buffer not in held
+        pinned = call.pinned.arrays if call.pinned else {}
+        arrays = pinned | {
+            p.buffer: _stored(p, x, sizes) for p, x in zip(self._inputs, inputs) if p.buffer not in pinned
         }
         for item, count, dead in zip(self._items, self._counts, self._dead_after):
             if isinstance(item, Stage):
@@ -131,12 +133,12 @@ class Executable:
                 )
             for buffer in dead:
                 arrays.pop(buffer, None)
-        return [None if p.buffer in held else self._result(p, arrays, sizes) for p in self._outputs]
+        return [None if p.buffer in pinned else self._result(p, arrays, sizes) for p in self._outputs]
 
-    def repeat(
+    def prepare(
         self, call: Call, inputs: Mapping[str, Array], symbols: Mapping[str, int], outputs: Sequence[str]
-    ) -> Repeat | None:
-        """For inputs like these, if it is a single small stage. The call's workspace must be its own."""
+    ) -> PreparedCall | None:
+        """A call for inputs typed like these, which takes over the workspace. None unless one small stage."""
         sizes, places = self._sizes(tuple(symbols.items())), self._inputs + self._outputs
         if len(self._items) != 1 or not isinstance(stage := self._items[0], Stage) or self._counts[0]:
             return None
@@ -148,11 +150,11 @@ class Executable:
         given = list(zip(inputs, arrays.values(), strict=True))
         arguments = stage.arguments(call, sizes, arrays)
         results = [(name, _read(place, arrays, sizes)) for name, place in zip(outputs, self._outputs)]
-        return Repeat(call, arguments, given, results, (self, sizes, arrays))
+        return PreparedCall(call, arguments, given, results, (self, sizes, arrays))
 
     def _result(self, place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
         content = _read(place, arrays, sizes)
-        return content if place.buffer in self._computed else _owned(content)
+        return content if place.buffer in self._computed else _copied(content)
 
     def _evaluate(self, item: _InterpretedOp, call: Call, sizes: Sizes, operands: list[Any]) -> Sequence[Any]:
         op = item.op
@@ -176,11 +178,11 @@ def _checked_sizes(constraints: ConstraintSet, symbols: Symbols) -> Sizes:
         raise FallbackError("the sizes break a constraint of the model") from None
     if not constraints.assumptions_hold(dict(symbols)):
         raise FallbackError("a float rounds to another size than the one compiled for")
-    return Sizes({ROOM_NAME: 0, **dict(symbols)})
+    return Sizes({CAPACITY_NAME: 0, **dict(symbols)})
 
 
 def _with_found(symbols: Mapping[str, int], item: _InterpretedOp, results: Sequence[Any]) -> dict[str, int]:
-    """Adds the sizes that depended on the op's data."""
+    """The symbols, with those that the op's data has now decided."""
     found = dict(symbols)
     for value, result in zip(item.op.outputs, results, strict=True):
         if value.shape and not value.type.containers:
@@ -191,7 +193,7 @@ def _with_found(symbols: Mapping[str, int], item: _InterpretedOp, results: Seque
 
 
 def _stored(place: Storage, value: Any, sizes: Sizes) -> Any:
-    """A value as C reads it."""
+    """The value as C reads it: dense, aligned, and of the inferred type."""
     if isinstance(place, Opaque):
         return value
     array = np.asarray(value, order="C")
@@ -201,6 +203,7 @@ def _stored(place: Storage, value: Any, sizes: Sizes) -> Any:
 
 
 def _read(place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
+    """The value as a numpy view of its buffer."""
     buffer = place.buffer
     if isinstance(place, Opaque):
         return arrays[buffer]
@@ -214,7 +217,7 @@ def _read(place: Storage, arrays: Mapping[Buffer, Any], sizes: Sizes) -> Any:
     return np.ndarray(shape, buffer.dtype, data.reshape(-1).view(np.uint8), offset, strides)
 
 
-def _owned(content: Any) -> Any:
+def _copied(content: Any) -> Any:
     if isinstance(content, list):
-        return [_owned(item) for item in content]
+        return [_copied(item) for item in content]
     return None if content is None else np.array(content, order="C")

@@ -17,22 +17,23 @@ from .cache import cached_library, library_key, load_library
 from .toolchain import Toolchain
 
 FAILED, PAUSED = 1, 2
-"""Of `enum status` in kernels/runtime.c."""
+"""Values of `enum status` in kernels/runtime.c."""
 MOST_TASKS = 2**31 - 1
-"""Of one step: a range of tasks is two halves of a 64-bit word."""
+"""In one step, since the runtime packs a range of tasks into 64 bits."""
 
 _MOST_PARTS = 8
 _STEPS_IN_A_PART = 16
+"""Parts are compiled side by side, but each parses the kernels' headers again."""
 
 
 class Build(NamedTuple):
-    """What names the library of some steps in the cache, and how many functions each of its tables has."""
+    """A built library: its key in the cache, and the number of functions in each of its parts."""
 
     key: str
     table_lengths: tuple[int, ...]
 
     def addresses(self, library: ctypes.CDLL | None = None) -> list[int] | None:
-        """Those of all its functions. None if the library has left the cache."""
+        """The addresses of its functions, or None if the library has left the cache."""
         if not self.table_lengths:
             return []
         if (library := library or cached_library(self.key)) is None:

@@ -1,4 +1,4 @@
-"""The quick way to call a small model again with inputs of the same types."""
+"""The fast path for calling a small model again with inputs of the same dtypes and shapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MOST_BYTES = 1 << 20
 """Of inputs, outputs and arena together. Past this the copies cost more than the usual call's Python."""
 
 
-class Repeat:
+class PreparedCall:
     """A call into C with all its arguments worked out. Inputs and outputs are copied through its own arrays.
 
     It serves one thread at a time, and is of no use after it has returned None or raised.
@@ -29,7 +29,7 @@ class Repeat:
         outputs: Sequence[tuple[str, Array]],
         memory: object,
     ) -> None:
-        """`memory` holds all else that the arguments point to."""
+        """`memory` keeps alive all else that the arguments point to."""
         self._run, self._pool, self._threads = call.runtime.run, call.runtime.pool, call.threads
         self._arguments = arguments
         self._inputs = [(name, array, array.shape, array.dtype) for name, array in inputs]

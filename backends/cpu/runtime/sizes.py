@@ -60,7 +60,7 @@ class Sizes:
         return self._values[size]
 
     def geometry(self, view: TensorView) -> Geometry:
-        """For a view that the executable keeps, and so can be known by its identity."""
+        """The view at these sizes. It is cached by identity, so the executable must keep the view alive."""
         if id(view) not in self._geometries:
             width = view.dtype.itemsize
             strides = tuple(self(stride) * width for stride in view.strides)

@@ -1,4 +1,4 @@
-"""Runs of steps: their tables of pointers and sizes, and the call into C."""
+"""Stages of steps: their tables of pointers and sizes, and the call into C."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _LEAST_ROUNDING = 4096
 """Bytes. So a decoder's masks and positions, which grow with each token, seldom move the other buffers."""
 
 
-class Held(NamedTuple):
+class Pinned(NamedTuple):
     """Inputs and outputs that a stream keeps at one address from call to call."""
 
     arrays: dict[Buffer, Array]
@@ -45,7 +45,7 @@ class Call(NamedTuple):
     iterations: Iterator[int]
     """Counts the iterations of all its loops, against the limit."""
     timings: list[Timing] | None
-    held: Held | None = None
+    pinned: Pinned | None = None
 
 
 class _Table(NamedTuple):
@@ -62,7 +62,7 @@ class _Placement:
     """Addresses of constants, and offsets for buffers in the arena. The others are zero."""
     arena_bytes: int
     tables: dict[tuple[_Placement, int], _Table]
-    """By the arena's address. A call has its arena, and so its table, to itself."""
+    """One for each arena. Calls that run at once have different arenas, so they never share a table."""
 
 
 class _Layout(NamedTuple):
@@ -79,7 +79,11 @@ class _Layout(NamedTuple):
 
 
 class Stage:
-    """Steps that run in one call into C. Buffers that do not outlive it lie in the arena."""
+    """Steps that run in one call into C. Buffers that do not outlive it lie in the arena.
+
+    It is made in three phases. The constructor emits the C. `tabulate`, once that is built, replaces the C
+    with tables that can be pickled. `link` adds the addresses of this process.
+    """
 
     def __init__(self, steps: Sequence[Step], live_out: Collection[Buffer]) -> None:
         self.steps = [_summary(step) for step in steps]
@@ -94,7 +98,7 @@ class Stage:
         self.lifetimes = Lifetimes([code.buffers for code in self.codes], inner)
         self._in_arena = np.array([buffer in inner for buffer in self._slots], np.uintp)
         self.passed: dict[Buffer, list[int]] = {}
-        """The buffers that are arrays of the run, and where the table of pointers names each."""
+        """The buffers that are numpy arrays of each call, with their slots in the table of pointers."""
         self._derived: dict[Buffer, list[int]] = {}
         for slot, buffer in enumerate(self._slots):
             if buffer.derive:
@@ -103,7 +107,7 @@ class Stage:
                 self.passed.setdefault(buffer, []).append(slot)
 
     def tabulate(self, numbers: Mapping[str, int]) -> None:
-        """Takes the numbers of the built functions, and keeps only tables: it is plain data from here on."""
+        """`numbers` gives each function's index in the library, by its text."""
         self._sizes: dict[Size, int] = {}
         codes, self.codes = self.codes, []
         first_slots = itertools.accumulate((len(code.buffers) for code in codes), initial=0)
@@ -133,7 +137,7 @@ class Stage:
         return sum(each.data.nbytes for each in self._buffers if each.data is not None)
 
     def link(self, addresses: Sequence[int]) -> None:
-        """Takes the addresses that the functions have in this process."""
+        """`addresses` are those of the library's functions, by index."""
         self._steps = np.array([(addresses[number], *firsts, 0) for number, *firsts in self._places], np.intp)
         self._constants = {each: each.data.ctypes.data for each in self._buffers if each.data is not None}
         self._placements: dict[tuple[int, ...], _Placement] = {}
@@ -146,11 +150,11 @@ class Stage:
     def _numbered(self, sizes: Iterable[Size]) -> Array:
         return np.array(list(map(self._number, sizes)), np.intp)
 
-    def _table(self, placement: _Placement, arena: int, held: Held | None) -> _Table:
+    def _table(self, placement: _Placement, arena: int, pinned: Pinned | None) -> _Table:
         addresses, passed = placement.pointers + self._in_arena * arena, []
         for buffer, slots in self.passed.items():
-            if held and buffer in held.arrays:
-                addresses[slots] = held.arrays[buffer].ctypes.data
+            if pinned and buffer in pinned.arrays:
+                addresses[slots] = pinned.arrays[buffer].ctypes.data
             else:
                 passed.append((buffer, slots))
         return _Table((ctypes.c_size_t * len(addresses)).from_buffer_copy(addresses.data), passed)
@@ -160,20 +164,20 @@ class Stage:
         return layout
 
     def bytes_used(self, sizes: Sizes) -> int:
-        """By its arena and the arrays that it is passed."""
+        """The size of its arena and of the arrays that it is passed."""
         layout = self._layout(sizes)
         return layout.placement.arena_bytes + sum(layout.values[self._bytes[each]] for each in self.passed)
 
     def arguments(self, call: Call, sizes: Sizes, arrays: MutableMapping[Buffer, Array]) -> tuple[Any, ...]:
-        """Those of mir_run after the pool. It finds its operands in `arrays`, and adds its results there."""
+        """The arguments of mir_run after the pool. Operands come from `arrays`; new results go there."""
         layout = self._layout(sizes)
         placement = layout.placement
         arena = call.workspace.reserve(placement.arena_bytes + 4 * layout.scratch_floats * call.threads)
-        known = (call.held or placement).tables
+        known = (call.pinned or placement).tables
         if (table := known.get((placement, arena))) is None:
             if len(known) >= _REMEMBERED_PLACEMENTS:
                 known.clear()
-            table = known[placement, arena] = self._table(placement, arena, call.held)
+            table = known[placement, arena] = self._table(placement, arena, call.pinned)
         pointers = table.pointers
         for buffer, slots in table.passed:
             if buffer in self._result_sizes:
@@ -228,7 +232,7 @@ class Stage:
         )
 
     def _evaluate(self, sizes: Sizes) -> list[int]:
-        """Making the evaluator takes a millisecond, so that waits until a second set of sizes comes."""
+        """Each distinct size's value. The first call does without an evaluator, which takes 1 ms to make."""
         if not self._placements:
             return [sizes(size) for size in self._sizes]
         self._evaluator = self._evaluator or evaluator_of(self._sizes)
@@ -252,7 +256,7 @@ class Stage:
 
 
 def _rounded_up(byte_count: int) -> int:
-    """By at most a sixteenth, if it is large."""
+    """Rounds up by at most a sixteenth, or to whole units of _LEAST_ROUNDING."""
     unit = max(1 << byte_count.bit_length() >> 5, _LEAST_ROUNDING)
     return -(-max(byte_count, 0) // unit) * unit
 
