@@ -21,6 +21,7 @@ from mir.importing.attributes import UnsupportedError
 from mir.importing.importer import Importer
 from mir.importing.node import Declared, Output
 from mir.ops.activation import bounds_of
+from mir.symbolic.dim import all_static
 
 from .file import Model, damaged, item, numbers, text
 from .ops import RULES
@@ -206,7 +207,11 @@ class SubgraphImporter(Importer[Builder, Node]):
         for index in (index for index in node.inputs if index is not None):
             entry = self.entry(index) or self.states.value_of(index)
             if isinstance(entry, Value) and isinstance(after := node.new_states.get(index), Value):
-                operands.append(StateOperand(self._stored_type(index), entry, after))
+                if self.is_resized and all_static(entry.dims) is None:
+                    return  # LiteRT does not resize a state tensor along with the inputs.
+                type = self._stored_type(index)
+                type = replace(type, shape=entry.dims) if self.is_resized else type
+                operands.append(StateOperand(type, entry, after))
             elif (
                 isinstance(entry, Value) and (known := entry.constant) is not None and not entry.quantization
             ):

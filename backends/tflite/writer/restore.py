@@ -19,6 +19,7 @@ from mir.graph.graph import Graph
 from mir.passes import optimize
 from mir.passes.constants import computed
 from mir.passes.dead_code import remove_dead_code
+from mir.symbolic.dim import all_static
 
 from ..ops.node import add_constant
 from ..schema import OPERATOR_CODES
@@ -137,7 +138,7 @@ def _matches(graph: Graph) -> Iterator[Match]:
     groups: dict[int, tuple[SourceOperator, list[Operation]]] = {}
     for op in graph.operations:
         if isinstance(op, ops.IntegerLSTM):
-            if (found := integer_lstm_operator(op)) is not None:
+            if not _has_freed_state(op) and (found := integer_lstm_operator(op)) is not None:
                 yield Match(*found, [op.output], {op})
         elif (
             op.origin is not None
@@ -153,6 +154,14 @@ def _matches(graph: Graph) -> Iterator[Match]:
                 match = _match(source, optimize(source.pattern), members)
         if match is not None:
             yield match
+
+
+def _has_freed_state(op: ops.IntegerLSTM) -> bool:
+    """Whether its batch is free, as it was not in its file. LiteRT would not resize its state tensors."""
+    source = op.origin and op.origin.source
+    operands = source.operands if isinstance(source, SourceOperator) else ()
+    was_free = any(isinstance(x, StateOperand) and all_static(x.before.dims) is None for x in operands)
+    return all_static(op.initial_hidden.dims) is None and not was_free
 
 
 def _match(source: SourceOperator, pattern: Graph, members: Sequence[Operation]) -> Match | None:

@@ -143,3 +143,17 @@ def test_a_model_that_was_compiled_before_is_written_alike(tmp_path):
         first = Written(mir.load(path), tmp_path).path.read_bytes()
         remember_import(mir.load(path))
         assert Written(mir.load(path), tmp_path).path.read_bytes() == first
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", ["trained_lstm", "trained_lstm_int8"])
+def test_state_tensors_take_the_batch_that_was_given(name, tmp_path):
+    path = shared_model(f"tflite/{name}.tflite")
+    (x,) = mir.load(path).inputs
+    graph = mir.load(path, shapes={x.name: (2, 28, 28)})
+    feeds = random_feeds(graph, 0)
+    rows = [step(litert(path.read_bytes()), {x.name: row[None]}) for row in feeds[x.name]]
+    expected = np.concatenate([array for row in rows for array in row.values()])
+    Written(graph, tmp_path).assert_gives(feeds, [expected], kernel_sets=["reference"])
+    with pytest.raises(mir.MirError, match="a variable's size cannot depend on the inputs"):
+        Written(mir.load(path, shapes={x.name: ("N", 28, 28)}), tmp_path)
