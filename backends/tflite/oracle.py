@@ -22,7 +22,7 @@ def run(
 ) -> Iterator[tuple[str, Array]]:
     """The file's named tensors in the last step. LiteRT keeps the states, which come last in `graph`."""
     if path is None or path.suffix.lower() != ".tflite":
-        raise MirError("LiteRT runs .tflite files only. Give the path of one.")
+        raise MirError("LiteRT runs .tflite files only. Write one with `mir convert`, and give its path.")
     try:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
