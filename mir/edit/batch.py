@@ -39,7 +39,7 @@ def set_batch(graph: Graph, size: Size | str) -> Graph:
     (batch,) = as_shape([size])
     if batch == 0:
         raise MirError("a batch needs at least one sample.")
-    inputs = [x for x in graph.inputs if x.shape and not x.type.containers]
+    inputs = _batch_candidates(graph)
     if not inputs:
         raise MirError("no input of the model has a first axis to hold a batch. Give one a shape.")
     main = next((x for x in inputs if x.rank > 1), inputs[0])
@@ -60,7 +60,7 @@ def for_one_sample(graph: Graph) -> Graph:
 
     A model whose first axis is fixed comes back as it is. Raises a MirError if samples affect each other.
     """
-    inputs = [x for x in graph.inputs if x.shape and not x.type.containers and x.rank > 1]
+    inputs = [x for x in _batch_candidates(graph) if x.rank > 1]
     if not inputs or not isinstance(batch := inputs[0].dims[0], Dim):
         return graph
     names = [x.name for x in inputs if _is_free_batch(x)]
@@ -100,9 +100,19 @@ def _acts_on_size(op: Operation, symbols: set[str]) -> bool:
     return makes_data and any(depends(size) for x in op.inputs for size in x.type.contents or ())
 
 
+def _batch_candidates(graph: Graph) -> list[Value]:
+    return [x for x in graph.inputs if x.shape and not x.type.containers and not _starts_with_a_length(x)]
+
+
 def _is_free_batch(x: Value) -> bool:
     """Some exporters give each input's batch a name of its own."""
     return x.rank > 1 and isinstance(x.dims[0], Dim)
+
+
+def _starts_with_a_length(x: Value) -> bool:
+    """Whether its first dim also comes after a free one in some input, like a mask (T, T) for (N, T, D)."""
+    shapes = [each.shape for each in x.graph.inputs if each.shape and isinstance(each.shape[0], Dim)]
+    return isinstance(x.dims[0], Dim) and any(x.dims[0] in shape[1:] for shape in shapes)
 
 
 def _shapes(graph: Graph, names: list[str], batch: Size) -> list[Shape | None]:

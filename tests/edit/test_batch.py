@@ -223,3 +223,13 @@ def test_a_tflite_lstm_keeps_a_state_for_each_sample(tmp_path, name):
     (x,) = random_inputs(graph).values()
     expected = np.concatenate([two_steps(source, sample[None]) for sample in x])
     np.testing.assert_allclose(two_steps(tmp_path / "m.tflite", x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "inputs", ["%x: float32[N, T, T], %mask: float32[T, T]", "%mask: float32[T, T], %x: float32[N, T, T]"]
+)
+def test_the_length_of_a_mask_is_not_taken_for_a_batch(inputs):
+    graph = mir.parse(f"graph ({inputs}) {{\n%y = Add(%x, %mask)\nreturn %y\n}}")
+    for batch, edited in ((3, edit.set_batch(graph, 3)), (1, for_one_sample(graph))):
+        assert edited.value("mask").shape == graph.value("mask").shape
+        assert edited.value("x").shape == (batch, *graph.value("x").shape[1:])

@@ -57,6 +57,12 @@ aten("fill")(lambda b, input, value: full_like(b, input, value))
 aten("zero")(lambda b, input: full_like(b, input, 0))
 
 
+def _is_whole(x: Scalar) -> bool:
+    if isinstance(x, Value):
+        return not is_float(x.known_dtype)
+    return float(x).is_integer() and abs(x) < 2**53
+
+
 @aten()
 def arange(
     b: TorchBuilder, end: Scalar, start: Scalar = 0, step: Scalar = 1, dtype: DType | None = None
@@ -66,7 +72,7 @@ def arange(
     is_real = is_float(b.result_type(*bounds))
     dtype = _or(dtype, FLOAT32 if is_real else INT64)
     numbers = [x for x in bounds if not isinstance(x, Value)]
-    if not is_real or (len(numbers) == 3 and all(float(x).is_integer() and abs(x) < 2**53 for x in numbers)):
+    if not is_real or all(map(_is_whole, bounds)):
         return b.cast(b.add(ops.Range(*(b.tensor(x, INT64) for x in bounds))), dtype)
     if not is_float(dtype):
         raise UnsupportedError("an integer range has fractional bounds")

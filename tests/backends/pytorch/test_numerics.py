@@ -176,3 +176,13 @@ def test_grouped_products_with_an_idle_expert():
     weights, x = torch.randint(-3, 4, (3, 8, 16)).bfloat16(), torch.randint(-3, 4, (7, 8)).float()
     stops = torch.tensor([2, 2, 7], dtype=torch.int32)
     assert_each_element_agrees(lambda x: [F.grouped_mm(x.bfloat16(), weights, offs=stops).float()], x, 0)
+
+
+def test_an_integer_range_from_a_free_size_by_a_float_step():
+    def positions(x):
+        return [torch.arange(x.shape[0], -2, -1.0, dtype=torch.int64)]
+
+    shapes = torch.export.ShapesCollection()
+    shapes[traced := torch.zeros(3)] = {0: torch.export.Dim.AUTO}
+    graph = mir.load(torch.export.export(Function(positions), (traced,), dynamic_shapes=shapes))
+    assert_agrees(graph, [torch.zeros(5)], positions(torch.zeros(5)))
