@@ -75,8 +75,10 @@ def _quantize(
 ) -> tuple[Graph, Report]:
     expect_graph(graph)
     scheme = _checked_scheme(name, strict, io)
-    kept = KeptOps(graph, [keep] if isinstance(keep, str) else list(keep))
-    floats = _in_floats(graph)
+    source = graph.copy()
+    name_every_tensor(source)
+    kept = KeptOps(source, [keep] if isinstance(keep, str) else list(keep))
+    floats = _in_floats(source)
     if io != "float":
         _check_float32_interface(graph)
     with stored_samples(graph, samples) as stored:
@@ -110,7 +112,10 @@ def _quantize(
         op, reason = max(
             job.left_float.items(), key=lambda item: bool(item[0].subgraphs) + item[0].sums_products
         )
-        _log.warning("quantizing made the model no smaller. %s stays in floats, since %s.", op.label, reason)
+        hint = " The scheme weights8 takes more kinds of layer." * (scheme.needs_float32 and op not in kept)
+        _log.warning(
+            "quantizing made the model no smaller. %s stays in floats, since %s.%s", op.label, reason, hint
+        )
     return result, report
 
 

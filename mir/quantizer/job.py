@@ -75,7 +75,8 @@ class Scheme(NamedTuple):
 
 
 def name_every_tensor(graph: Graph) -> None:
-    """Fixes the generated names, by which the report pairs the tensors of the two graphs."""
+    """Fixes the generated names, so that rewrites keep them. `keep` and the report find tensors by name."""
     for op in graph.operations:
         for result in op.outputs if op.inputs else ():
             graph.rename(result, result.name)
+            op.name = op.name or result.name  # for the ops that it may be written out as

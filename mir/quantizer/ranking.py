@@ -143,10 +143,17 @@ def _rank(
         if effect and (op := value.producer) is not None:
             layer = layers[value]
             path = module_path(layer) or layer.name or layer.output.name
-            source = op.x if isinstance(op, ops.Dequantize) else value
-            dtype = dtype_of(op) if op.sums_products else source.known_dtype.name
-            ranking.append(LayerEffect(value.name, path, layer.type_name, dtype, effect / count))
+            ranking.append(LayerEffect(value.name, path, layer.type_name, _rounded_dtype(op), effect / count))
     return ranking
+
+
+def _rounded_dtype(op: Operation) -> str:
+    """The dtype whose rounding the op's effect is that of."""
+    if op.sums_products:
+        return dtype_of(op)
+    if isinstance(op, ops.Cast) and (source := op.x.producer) is not None and isinstance(source, ops.Gather):
+        op = source  # A table's entries are cast from the dtype of its scales.
+    return (op.x if isinstance(op, ops.Dequantize | ops.Gather) else op.output).known_dtype.name
 
 
 def _layer_of(original: Value, twins: Mapping[Value, Value]) -> Operation | None:

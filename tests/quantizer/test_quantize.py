@@ -92,6 +92,19 @@ def test_a_table_of_masked_scores_stays_float(scheme):
     np.testing.assert_allclose(mir.run(small, unseen)["y"], mir.run(graph, unseen)["y"], atol=1e-6)
 
 
+def test_a_layer_without_a_name_is_kept_by_the_one_in_the_report():
+    graph, rng = mir.Graph(), np.random.default_rng(0)
+    x = graph.input("x", "float32", (8, 4))
+    for _ in range(2):  # The optimiser makes a FullyConnected of each pair.
+        x = graph.add(mir.ops.MatMul(x, graph.constant(rng.standard_normal((4, 4)), "float32")))
+        x = graph.add(mir.ops.Relu(graph.add(mir.ops.Add(x, graph.constant(rng.random(4), "float32")))))
+    graph.output(x, "y")
+    samples = samples_for(graph, 4)
+    first = next(each for each in quantize_with_report(graph, samples)[1].ranking if "Full" in each.op_type)
+    _, report = quantize_with_report(graph, samples, keep=[first.path], strict=True)
+    assert report.layer_dtypes == {"int8": 1, "float32": 1}
+
+
 def test_memory_does_not_grow_with_the_samples():
     graph = build("%x: float32[512, 64]", "%y = FullyConnected(%x, float32[2, 64])")
 
