@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from mir import ops
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.condition import equal
 
 from ...pytorch.ops import ATEN, Lowering, TorchBuilder, convolution, image, layout, normalization
 from ...pytorch.ops.builder import Ints, listed
@@ -185,6 +186,29 @@ def _additive(b: TorchBuilder, mask: Value, model: Value) -> Value:
     return b.select(mask, b.like(-math.inf, model), 0) if mask.dtype == BOOL else b.as_dtype_of(mask, model)
 
 
+def _query_key_value(
+    b: TorchBuilder, inputs: Sequence[Value], matrices: Sequence[Value], time_axis: int
+) -> Sequence[Value]:
+    """pnnx lists a shared operand once, so of two operands only the shapes tell which is shared."""
+    if len(inputs) != 2:
+        return inputs if len(inputs) == 3 else [inputs[0]] * 3
+
+    def may_fit(query: Value, key: Value, value: Value) -> bool:
+        pairs = [(x.dims[-1], matrix.dims[1]) for x, matrix in zip((query, key, value), matrices)]
+        pairs.append((key.dims[time_axis], value.dims[time_axis]))
+        return all(b.graph.constraint_set.prove(equal(*pair)) is not False for pair in pairs)
+
+    query, other = inputs
+    readings = [(query, other, other), (query, query, other), (query, other, query)]
+    fitting = [reading for reading in readings if may_fit(*reading)]
+    if len(fitting) > 1:
+        raise UnsupportedError(
+            "two of its query, key and value are one tensor, and the file does not tell which. "
+            "Pass a `clone()` for one of them, or use `torch.export`"
+        )
+    return (fitting or readings)[0]
+
+
 @module("MultiheadAttention")
 def multihead_attention(
     b: TorchBuilder,
@@ -200,11 +224,11 @@ def multihead_attention(
 ) -> list[Value]:
     if not 1 <= len(inputs) <= 3 or inputs[0].rank != 3:
         raise UnsupportedError("it needs a query of rank 3, and at most a key and a value besides")
-    sources = [*inputs, inputs[-1], inputs[-1]][:3]  # pnnx lists a shared operand once
     if "in_proj_weight" in weights:
         matrices = layout.chunk(b, weights["in_proj_weight"], 3)
     else:
         matrices = [weights[f"{part}_proj_weight"] for part in "qkv"]
+    sources = _query_key_value(b, inputs, matrices, time_axis=int(batch_first))
     shifts: Sequence[Value | None] = layout.chunk(b, weights["in_proj_bias"], 3) if bias else [None] * 3
     order = (0, 2, 1, 3) if batch_first else (1, 2, 0, 3)
 

@@ -117,10 +117,52 @@ def test_a_layer_gives_the_results_that_the_model_used(tmp_path):
     assert_agrees(mir.load(path, shapes={"0": other.shape}), [other], module(other))
 
 
-def test_a_result_that_may_be_the_hidden_state_or_the_cell_is_refused(tmp_path):
-    module = Module(lambda x, lstm: lstm(x)[1][1], torch.nn.LSTM(8, 4)).eval()
-    graph = mir.load(convert(module, [[torch.ones(3, 2, 8)]], tmp_path))
-    assert "dropped its unused results" in foreign_ops(graph)["nn.LSTM"]
+@pytest.mark.parametrize(
+    ("function", "layer", "shape", "reason"),
+    [
+        (lambda x, lstm: lstm(x)[1][1], torch.nn.LSTM(8, 4), (3, 2, 8), "the hidden state or the cell"),
+        (lambda x, lstm: lstm(x)[1][1], torch.nn.LSTM(8, 4), (1, 2, 8), "the output or the hidden state or"),
+        (
+            lambda x, attention: attention(x, x, x)[1],
+            torch.nn.MultiheadAttention(8, 2, batch_first=True),
+            (2, 8, 8),
+            "the output or the attention weights",
+        ),
+        (
+            lambda x, attention: attention(*[x + 1] * 2, x)[0],  # as DETR adds positions
+            torch.nn.MultiheadAttention(8, 2),
+            (3, 2, 8),
+            "two of its query, key and value are one tensor",
+        ),
+    ],
+)
+def test_a_layer_that_the_file_leaves_ambiguous_is_refused(tmp_path, function, layer, shape, reason):
+    graph = mir.load(convert(Module(function, layer).eval(), [[torch.ones(shape)]], tmp_path))
+    assert reason in foreign_ops(graph)[f"nn.{type(layer).__name__}"]
+
+
+def test_shapes_and_clones_tell_operands_and_results_apart(tmp_path, caplog):
+    def told_apart(x, positioned, crossing, wide, gru, step):
+        query, memory, (steps, hidden) = x + 1, x[:2], gru(x)
+        return (
+            positioned(query, query.clone(), x)[0],
+            crossing(x, memory, memory)[0],
+            wide(x, x, x)[0],
+            hidden.sin(),
+            steps.cos(),
+            step(x[:1])[1],
+        )
+
+    torch.manual_seed(0)
+    layers = [torch.nn.MultiheadAttention(8, 2) for _ in range(3)] + [torch.nn.GRU(8, 4) for _ in range(2)]
+    assert_converts(Module(told_apart, *layers), torch.randn(8, 2, 8), tmp_path)
+    assert not caplog.text
+
+
+def test_states_that_pnnx_may_have_swapped_are_named(tmp_path, caplog):
+    module = Module(lambda x, lstm: lstm(x)[1][::-1], torch.nn.LSTM(8, 4)).eval()
+    mir.load(convert(module, [[torch.ones(3, 2, 8)]], tmp_path))
+    assert "read as the hidden state, then the cell" in caplog.text
 
 
 def test_uneven_padding_in_each_mode(tmp_path):
