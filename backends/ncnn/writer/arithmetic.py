@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from mir import Value, ops
+from mir.analysis.signs import Sign, is_nonzero, sign_of
 from mir.core.operation import Operation
 from mir.core.types import Shape, finite_range, is_float
 from mir.graph.builder import Builder
@@ -21,7 +22,6 @@ from ..file.param import FLOAT_MAX
 from .emitter import Emitter, Written
 from .frames import NoLayerError, frame
 from .net import Blob
-from .signs import Sign, is_nonzero, sign_of
 
 HUGE = FLOAT_MAX / 2
 """Stands in for infinity where that would give NaN. The difference of two such numbers is still finite."""

@@ -5,19 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from mir import Value, ops
+from mir.analysis.signs import may_be_nan
 from mir.core.operation import Operation
 
 from ..file import codes
 from .arithmetic import HUGE, ArithmeticRules
 from .emitter import Written
 from .frames import NoLayerError
-from .signs import Sign, is_nonzero, sign_of
 
 _LEAST_NORMAL = float(np.finfo(np.float32).tiny)
 """ncnn flushes smaller numbers to zero."""
-_ROOTS_AND_LOGARITHMS = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Log1p, ops.Log2, ops.Log10)
-_DEEPEST_NAN_SEARCH = 6
-"""In ops. A model that hides a NaN with a Select does so right after making it."""
 
 
 class BooleanRules(ArithmeticRules):
@@ -64,29 +61,9 @@ class BooleanRules(ArithmeticRules):
         """A NaN would show even on the side that is not taken. Softmax makes them of rows of -inf."""
         if isinstance(op := side.producer, ops.Softmax):
             return self.b.add(op.copy_with_inputs([self.b.add(ops.Clip(op.x, min=-HUGE))]))
-        if np.isnan(self.arrays[side]).any() if side in self.arrays else _may_be_nan(side):
+        if np.isnan(self.arrays[side]).any() if side in self.arrays else may_be_nan(side):
             raise NoLayerError("the side that is not taken may be NaN, which ncnn could not leave out")
         return side
-
-
-def _may_be_nan(value: Value, depth: int = _DEEPEST_NAN_SEARCH) -> bool:
-    op = value.producer
-    if not depth or op is None or not (op.moves_elements or isinstance(op, ops.Elementwise | ops.Softmax)):
-        return False
-    return _makes_nan(op) or any(_may_be_nan(x, depth - 1) for x in op.data_operands)
-
-
-def _makes_nan(op: Operation) -> bool:
-    """Whether the op may give NaN for operands that are numbers."""
-    if isinstance(op, ops.Div | ops.Mod):
-        return not is_nonzero(op.b)
-    if isinstance(op, ops.Pow) and op.b.constant is not None and not np.any(op.b.constant % 1):
-        return False
-    if isinstance(op, (*_ROOTS_AND_LOGARITHMS, ops.Pow)):
-        return sign_of(op.inputs[0]) is Sign.UNKNOWN
-    if isinstance(op, ops.Trigonometric):
-        return op.function in ("asin", "acos", "acosh", "atanh")
-    return isinstance(op, ops.Softmax)
 
 
 def _check_is_boolean(op: Operation) -> None:

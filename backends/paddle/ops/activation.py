@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mir import ops
+from mir.analysis.signs import may_be_nan
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
 from mir.importing.node import wrap_axis
@@ -13,6 +14,12 @@ from .builder import PaddleBuilder, Scalar
 from .node import IN_TRAINING_MODE, PaddleNode, in_float32, lowers, scalar_as_vector
 
 _MAX_LOGIT_SPREAD = 64  # Paddle's CPU kernel raises a logit to at most this far below the largest
+
+
+@lowers("relu")
+def relu(b: PaddleBuilder, node: PaddleNode, x: Value) -> Value:
+    """Paddle's makes 0 of NaN. A Select does not fuse, so it is used only where NaN can arise."""
+    return b.select(b.binary(ops.Greater, x, 0), x, 0) if may_be_nan(x) else b.add(ops.Relu(x))
 
 
 @lowers("relu6")

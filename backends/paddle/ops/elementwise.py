@@ -9,6 +9,7 @@ from typing import Any, get_args, get_type_hints
 import numpy as np
 
 from mir import ops
+from mir.analysis.signs import may_be_nan
 from mir.core.types import is_float
 from mir.core.value import Value
 from mir.importing.attributes import UnsupportedError
@@ -20,7 +21,6 @@ from .node import IN_TRAINING_MODE, PaddleNode, in_float32, lowers
 _UNARY: dict[str, type[ops.Unary]] = {
     "abs": ops.Abs,
     "bitwise_not": ops.Not,
-    "relu": ops.Relu,
     "sign": ops.Sign,
 }
 _REAL: dict[str, type[ops.Unary]] = {
@@ -191,6 +191,10 @@ def binary(b: PaddleBuilder, node: PaddleNode, x: Value, y: Value) -> Value:
         x, y = _real(b, x), _real(b, y)  # older versions divide integers as C does
     if node.op_type == "atan2" and not is_float(x.known_dtype):
         x, y = b.cast(x, np.float64), b.cast(y, np.float64)
+    if node.op_type in ("maximum", "minimum") and node.version < (3, 0) and (may_be_nan(x) or may_be_nan(y)):
+        # A NaN makes Paddle 2 take the second operand, after it has put the one of higher rank first.
+        x, y = (y, x) if x.rank < y.rank else (x, y)
+        return b.select(b.binary(ops.Greater if node.op_type == "maximum" else ops.Less, x, y), x, y)
     return b.add(_BINARY[node.op_type](x, y))
 
 

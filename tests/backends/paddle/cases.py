@@ -331,6 +331,20 @@ case("atan2", lambda p, x, y: p.atan2(x, y), X, X)
 case("not", lambda p, x, y: [p.bitwise_not(x), p.logical_not(x > y)], *SIGNED)
 case("round", lambda p, x: p.round(x), given([0.5, 1.5, 2.5, -0.5, -2.5, 0.4, -1.7]))
 case("special_values", lambda p, x: [p.isnan(x), p.isinf(x), p.isfinite(x)], given([1, np.nan, -np.inf]))
+case(
+    "dropped_nan",
+    lambda p, x, y: [
+        p.nn.functional.relu(p.log(x)),
+        *(
+            f(*pair)
+            for f in (p.maximum, p.minimum)
+            for other in (x, y)
+            for pair in itertools.permutations([p.sqrt(x), other])
+        ),
+    ],
+    given([-1, 0.25, 4]),
+    given([[1, 1, 1], [0, 3, 0]]),
+)
 case("activation_options", lambda p, x: [p.nn.GELU(True)(x), p.nn.Softplus(2, 1)(x), p.nn.Softmax(1)(x)])
 case("prelu", lambda p, x: [p.nn.PReLU(4)(x), p.nn.PReLU()(x), p.nn.Maxout(2)(x)], IMAGE)
 case("prelu_nhwc", lambda p, x: p.nn.PReLU(4, data_format="NHWC")(x), NHWC)

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.frameworks
 
 WHOLE = [*NETWORKS, "LeNet", "mobilenet_v3_small", "resnet18", "shufflenet_v2_x0_25", "squeezenet1_1"]
 SPELLED_OUT = words(
-    "backward_slices complex_arithmetic cross diagonals fft_ortho fold fractional_ranges inverse matrix_nms "
-    "multiclass_nms_thin_boxes resize_antialiased resize_antialiased_to_equal_sizes "
+    "backward_slices complex_arithmetic cross diagonals dropped_nan fft_ortho fold fractional_ranges inverse "
+    "matrix_nms multiclass_nms_thin_boxes resize_antialiased resize_antialiased_to_equal_sizes "
     "resize_by_inexact_scales_fixed resize_by_inexact_scales_free roi_pool searchsorted "
     "spectrogram unpool"
 )

@@ -1,4 +1,4 @@
-"""Which tensors are known not to be negative or zero, so that a rule can leave out its guards."""
+"""What the ops that compute a tensor tell about its sign, and about whether it may hold NaN."""
 
 from __future__ import annotations
 
@@ -6,10 +6,15 @@ import enum
 
 import numpy as np
 
-from mir import Value, ops
+from mir import ops
+from mir.core.operation import Operation
+from mir.core.value import Value
 
 _DEEPEST_SEARCH = 8
 """In ops. A norm that is spelled out takes six, from the square to the root."""
+_DEEPEST_NAN_SEARCH = 6
+"""In ops. A model that discards a NaN does so right after making it."""
+_ROOTS_AND_LOGARITHMS = (ops.Sqrt, ops.Rsqrt, ops.Log, ops.Log1p, ops.Log2, ops.Log10)
 _NEVER_NEGATIVE = (ops.Abs, ops.Relu, ops.Exp, ops.Sigmoid, ops.Softplus, ops.Softmax, ops.FrobeniusNorm)
 _KEEP_THE_SIGN = (ops.View, ops.Transpose, ops.Broadcast, ops.Sqrt, ops.ReduceSum, ops.ReduceMean)
 
@@ -45,6 +50,26 @@ def sign_of(value: Value, depth: int = _DEEPEST_SEARCH) -> Sign:
 
 def is_nonzero(value: Value) -> bool:
     return sign_of(value) is Sign.POSITIVE if value.constant is None else bool(value.constant.all())
+
+
+def may_be_nan(value: Value, depth: int = _DEEPEST_NAN_SEARCH) -> bool:
+    """Whether the formula that computes it may make NaN of numbers, as log(x) and x / y do."""
+    op = value.producer
+    if not depth or op is None or not (op.moves_elements or isinstance(op, ops.Elementwise | ops.Softmax)):
+        return False
+    return _makes_nan(op) or any(may_be_nan(x, depth - 1) for x in op.data_operands)
+
+
+def _makes_nan(op: Operation) -> bool:
+    if isinstance(op, ops.Div | ops.Mod):
+        return not is_nonzero(op.b)
+    if isinstance(op, ops.Pow) and op.b.constant is not None and not np.any(op.b.constant % 1):
+        return False
+    if isinstance(op, (*_ROOTS_AND_LOGARITHMS, ops.Pow)):
+        return sign_of(op.inputs[0]) is Sign.UNKNOWN
+    if isinstance(op, ops.Trigonometric):
+        return op.function in ("asin", "acos", "acosh", "atanh")
+    return isinstance(op, ops.Softmax)
 
 
 def _sign_from(least: float) -> Sign:
