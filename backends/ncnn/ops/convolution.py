@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from mir import MirError, Value, ops
 from mir.graph.builder import END, Builder, present
 from mir.importing import patches
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.condition import at_least
+from mir.symbolic.dim import all_static
 
-from ..file.codes import CONVOLUTION_PADDING_IDS, SAME_LOWER, SAME_UPPER
+from ..file.codes import CONVOLUTION_PADDING_IDS, SAME_LOWER, SAME_UPPER, pads_same_as_usual
 from .elementwise import activated
 from .node import NcnnNode, checked_rank, lowers, quotient
 from .quantization import int8_weight, take_scales, to_int8
@@ -36,6 +39,11 @@ def geometry(node: NcnnNode, rank: int) -> dict[str, Any]:
     if min(pads) < 0:
         raise MirError("its padding is negative.")
     return attributes | {"padding_before": before, "padding_after": after}
+
+
+def check_same_padding(padding: str, spans: Sequence[int], strides: Sequence[int]) -> None:
+    if not pads_same_as_usual(padding, spans, strides):
+        raise UnsupportedError("ncnn pads this window otherwise than SAME means. Give it explicit padding")
 
 
 def _groups(node: NcnnNode) -> int:
@@ -78,6 +86,9 @@ def convolution(b: Builder, node: NcnnNode) -> Value:
             steps = take_scales(node, 1)
             result_steps = take_scales(node, 1) if int8_term > _REQUANTIZES else None
             x, attributes["arithmetic"] = to_int8(b, x, steps), "onnx"
+    if "padding" in attributes and (extents := all_static(weights[0].dims[2:])):
+        spans = [(size - 1) * step + 1 for size, step in zip(extents, attributes["dilations"], strict=True)]
+        check_same_padding(attributes["padding"], spans, attributes["strides"])
     if fill := node.real(18):
         x = _filled(b, x, fill, attributes)
     # A 1x1 convolution takes a vector as a single pixel.
@@ -117,6 +128,7 @@ def deconvolution(b: Builder, node: NcnnNode) -> Value:
         if same is None:
             raise UnsupportedError("an output size is supported only with SAME padding")
         for axis, size in enumerate(sizes, 2):
+            node.require(b, at_least(y.dims[axis], size))
             excess = b.calculate(ops.Sub, b.size(y, axis), size - (same == "same_lower"))
             y = b.slice(b.slice(y, axis, b.calculate(ops.FloorDiv, excess, 2), END), axis, 0, size)
     return activated(b, node, y)

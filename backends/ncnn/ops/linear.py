@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from mir import MirError, Value, ops
-from mir.graph.builder import Builder, present
+from mir.graph.builder import Builder, Integer, present
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import UnsupportedError
+from mir.symbolic.condition import divisible
 
 from .elementwise import activated
 from .node import NcnnNode, lowers, quotient
@@ -186,17 +187,26 @@ def attention(b: Builder, node: NcnnNode) -> list[Value]:
 
 @lowers("RotaryEmbed")
 def rotary_embed(b: Builder, node: NcnnNode) -> Value:
+    """Tables as wide as x give each half its own angles. Of any others, both halves use the first columns."""
     x, is_interleaved = node.blob(0, 2, 3), node.integer(0)
     *outer, length, depth = b.sizes(x)
-    half = b.calculate(ops.FloorDiv, depth, 2)
-    cos, sin = (b.slice(b.slice(node.blob(index, 2, 3), -2, 0, length), -1, 0, half) for index in (1, 2))
-    cos, sin = (b.reshape(each, [*[1] * len(outer), length, half]) for each in (cos, sin))
+    half, tables = b.calculate(ops.FloorDiv, depth, 2), [node.blob(index, 2, 3) for index in (1, 2)]
+
+    def angles(start: Integer) -> list[Value]:
+        stop = b.calculate(ops.Add, start, half)
+        parts = (b.slice(b.slice(table, -2, 0, length), -1, start, stop) for table in tables)
+        return [b.reshape(part, [*[1] * len(outer), length, half]) for part in parts]
+
+    cos, sin = second_cos, second_sin = angles(0)
     if is_interleaved:
+        node.require(b, divisible(x.dims[-1], 2))
         first, second = b.slice(x, -1, 0, step=2), b.slice(x, -1, 1, step=2)
     else:
         first, second = b.add_all(ops.Split(x, b.ints([half, half]), axis=-1))
+        if node.are_equal(b, tables[0].dims[-1], x.dims[-1], guess=False):
+            second_cos, second_sin = angles(half)
     turned = [
         b.minus(b.times(first, cos), b.times(second, sin)),
-        b.plus(b.times(first, sin), b.times(second, cos)),
+        b.plus(b.times(first, second_sin), b.times(second, second_cos)),
     ]
     return b.add(ops.Flatten(b.stack(turned, x.rank), first=-2)) if is_interleaved else b.concat(turned, -1)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mir import MirError, Value, ops
 from mir.graph.builder import Builder
+from mir.symbolic.condition import equal
 from mir.symbolic.dim import product
 
 from .elementwise import by_channel
@@ -27,6 +28,8 @@ def _group_norm(b: Builder, node: NcnnNode, x: Value, groups: int | None, first_
     if node.integer(first_id + 2, 1):
         scale, bias = node.vector(b, channels), node.vector(b, channels)
     else:
+        if groups:
+            node.require(b, equal(x.dims[1], channels))
         scale, bias = (b.full([b.size(x, 1)], fill, np.float32) for fill in (1, 0))
     return b.add(ops.GroupNorm(x, scale, bias, groups=groups, epsilon=epsilon))
 

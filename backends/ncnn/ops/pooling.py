@@ -13,7 +13,7 @@ from mir.symbolic.condition import at_least
 
 from ..file.codes import POOLING_PADDING_IDS, REDUCTIONS
 from ..file.param import UNSET
-from .convolution import spatial_rank
+from .convolution import check_same_padding, spatial_rank
 from .node import NcnnNode, by_code, lowers
 
 _PAD_MODES = ("ceil_paddle", "floor", "same_upper", "same_lower")
@@ -34,6 +34,7 @@ def pooling(b: Builder, node: NcnnNode) -> Value:
     if mode.startswith("same"):
         if any(before + after) and not (is_max or counts_padding):
             raise UnsupportedError("an average with both SAME and explicit padding is not supported")
+        check_same_padding(mode, window, strides)
         attributes["padding"], counts_padding = mode, True  # ncnn leaves out only explicit padding
     else:
         attributes |= {"rounding": mode, "padding_before": before, "padding_after": after}

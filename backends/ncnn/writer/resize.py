@@ -100,20 +100,23 @@ class ResizeRules(Emitter):
         else:
             expressions = Expressions(bottoms[0], self.inputs)
             parameters[9], bottoms = expressions.text(new_plane[::-1]), expressions.bottoms
-        if mode != "nearest":
-            self._assume_interpolable(op, axes, aligns_corners)
+        self._assume_large_enough(op, axes, aligns_corners)
         return self.emit("Interp", bottoms, (bottoms[0].dims[0], *new_plane), parameters)
 
-    def _assume_interpolable(self, op: ops.Resize, axes: Sequence[_Axis], aligns_corners: bool) -> None:
-        """Rules out the smallest free sizes, at which a linear or cubic Interp differs from the op."""
+    def _assume_large_enough(self, op: ops.Resize, axes: Sequence[_Axis], aligns_corners: bool) -> None:
+        """Rules out the smallest free sizes, at which Interp differs from the op."""
         if op.mode == "cubic":  # What a linear one reads outside a single cell has the weight 0.
             for size in op.x.dims[-2:]:
                 self.assume_at_least(size, _LEAST_CELLS[op.mode], "Interp")
         for axis in (axis for axis in axes if not isinstance(axis.output, int)):
             may_shrink = not self.proves(at_least(axis.output, axis.input))
-            if may_shrink and (aligns_corners or op.coordinates == "pytorch_half_pixel"):
+            if (
+                may_shrink
+                and op.mode != "nearest"
+                and (aligns_corners or op.coordinates == "pytorch_half_pixel")
+            ):
                 self.assume_at_least(axis.output, 2, "Interp")
-            if axis.scale and 1 < axis.scale < 2 and not aligns_corners:
+            if axis.scale and 1 < axis.scale < 2 and not aligns_corners:  # The size must change.
                 self.assume_at_least(axis.input, math.ceil(1 / (axis.scale - 1)), "Interp")
 
     def _as_products(self, op: ops.Resize, axes: Sequence[_Axis]) -> Value:

@@ -171,6 +171,15 @@ WINDOWS = [
         (f"TanH b > g; GridSample a g > y {items}", [IMAGE, (3, 5, 2)], "")
         for items in ("", "0=2 1=2", "0=3 1=3 2=1")
     ),
+    *(  # Quarters lie on ties.
+        (
+            f"BinaryOp b > m 0=2 1=1 2=3.0; UnaryOp 0=18; BinaryOp > g 0=2 1=1 2=0.25; GridSample a g > y {items}",
+            [(2, 4, 8), (9, 7, 2)],
+            "",
+        )
+        for items in ("0=2", "0=2 1=3 2=1")
+    ),
+    ("Interp 0=2 1=2.0 2=1.1", [IMAGE], ""),
     ("GridSample 3=1", [IMAGE, (2, 3, 5)], ""),
     *(
         (f"AbsVal b > r; CumulativeSum r > box; {layer}", [IMAGE, (4,)], "")
@@ -311,7 +320,7 @@ PRODUCTS = [
     ),
     ("SDPA", [IMAGE, (2, 5, 6), (2, 5, 3)], ""),
     ("SDPA 5=1 6=0.5", [IMAGE, IMAGE, IMAGE, (7, 7)], ""),
-    *((f"RotaryEmbed 0={interleaved}", [IMAGE, (7, 3), (7, 3)], "") for interleaved in (0, 1)),
+    *((f"RotaryEmbed 0={mode}", [IMAGE, (7, n), (7, n)], "") for mode in (0, 1) for n in (3, 6)),
     *(
         (f"{layer} 0=3 1={gates * 18} 2={direction}", [MATRIX], f"t{gates * 18} t{biases * 3} t{gates * 9}")
         for layer, gates, biases in (("LSTM", 4, 4), ("GRU", 3, 4), ("RNN", 1, 1))

@@ -47,7 +47,15 @@ def test_a_layer_computes_what_ncnn_does(tmp_path, layers, shapes, weights):
         assert layers.startswith(SIZE_DEPENDENT), error
 
 
-SIZE_DEPENDENT = ("BinaryOp 0=1", "Squeeze", "InnerProduct 0=3 1=1 2=72", "LayerNorm", "Gemm 3=1")
+SIZE_DEPENDENT = (
+    "BinaryOp 0=1",
+    "Squeeze",
+    "InnerProduct 0=3 1=1 2=72",
+    "LayerNorm",
+    "Gemm 3=1",
+    "RotaryEmbed 0=0",
+    "Interp 0=2 1=2.0 2=1.1",
+)
 
 
 def test_every_layer_has_a_case():
