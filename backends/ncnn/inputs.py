@@ -20,6 +20,8 @@ _RESHAPERS = ("Reshape", "Flatten", "Squeeze", "ExpandDims")
 
 
 class Inputs:
+    """Guesses what the Input layers leave out: from their readers, and from a model to compare with."""
+
     def __init__(self, layers: Sequence[Layer], options: ReadOptions) -> None:
         self._readers: dict[str, list[Layer]] = defaultdict(list)
         for layer in layers:
@@ -41,12 +43,12 @@ class Inputs:
         """Of the blobs whose rank the file does not give."""
 
     def dtype(self, name: str) -> str:
-        """A blob has no dtype. Its reader decides what its bytes mean."""
+        """int32 if a layer reads the input as such, else float32. A blob itself has no dtype."""
         readers = self._first_readers(name, {*RANK_KEEPERS, *_RESHAPERS} - {"BinaryOp", "UnaryOp"})
         return "int32" if any(layer.type in INTEGER_READERS for layer, _ in readers) else "float32"
 
     def candidates(self) -> Iterator[tuple[dict[str, Shape], bool]]:
-        """Shapes to try in turn, and whether they are those to report a failure for."""
+        """Yields input shapes to try in turn, each with whether its error is the one to report."""
         tried = []
         if len(self._peers) == len(self._sizes):
             for has_batch in (self._expects_batch, not self._expects_batch):
@@ -100,6 +102,7 @@ class Inputs:
 
 
 def _declared(layer: Layer) -> Sequence[int | None] | None:
+    """An Input's sizes with the batch in front, or None if it gives none."""
     sizes = {letter: layer.parameters.get(id, 0) for letter, id in SIZE_IDS.items()}
     hint = layer.parameters.get(SHAPE_HINT_ID)
     if (
@@ -114,11 +117,9 @@ def _declared(layer: Layer) -> Sequence[int | None] | None:
     if len(numbers) < len(sizes):
         raise MirError("its sizes must be whole numbers.")
     rank = next((rank for letter, rank in zip("dchw", (4, 3, 2, 1), strict=True) if numbers[letter]), None)
-    return (
-        None
-        if rank is None
-        else (1, *(n if (n := numbers[each]) > 0 else None for each in AXIS_LETTERS[rank]))
-    )
+    if rank is None:
+        return None
+    return (1, *(size if (size := numbers[letter]) > 0 else None for letter in AXIS_LETTERS[rank]))
 
 
 def _checked(name: str, shape: Shape) -> Shape:

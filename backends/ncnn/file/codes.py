@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from mir import ops
 
 MAX_BLOB_RANK = 4
+SPATIAL_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
+"""What ends the type of a convolution or a pool, by its number of spatial axes."""
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 """The names of a blob's axes, outermost first."""
 SIZE_IDS = {"w": 0, "h": 1, "d": 11, "c": 2}
@@ -21,6 +23,9 @@ FEATURE_MASK_ID = 31
 CONVOLUTION_PADDING_IDS = ((4, 15), (14, 16), (24, 17))
 """The parameters for the cells before and after each axis, from the width outwards."""
 POOLING_PADDING_IDS = ((3, 14), (13, 15), (23, 16))
+POOLING_ROUNDS_UP, POOLING_ROUNDS_DOWN = 0, 1
+POOLING_SAME_MODES = {"same_upper": 2, "same_lower": 3}
+"""The other values of a pool's padding mode."""
 SAME_UPPER, SAME_LOWER = -233, -234
 """In place of a convolution's padding."""
 

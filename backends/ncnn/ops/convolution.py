@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from mir import MirError, Value, ops
-from mir.graph.builder import END, Builder, present
+from mir.graph.builder import END, Builder
 from mir.importing import patches
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.condition import at_least
 from mir.symbolic.dim import all_static
 
-from ..file.codes import CONVOLUTION_PADDING_IDS, SAME_LOWER, SAME_UPPER, pads_same_as_usual
+from ..file.codes import CONVOLUTION_PADDING_IDS, SAME_LOWER, SAME_UPPER, SPATIAL_SUFFIXES, pads_same_as_usual
 from .elementwise import activated
 from .node import NcnnNode, checked_rank, lowers, quotient
-from .quantization import int8_weight, take_scales, to_int8
+from .quantization import int8_weight, take_steps, to_int8
 
 _REQUANTIZES = 100
 """Added to `int8_scale_term` where the result is int8 too."""
@@ -52,18 +52,39 @@ def _groups(node: NcnnNode) -> int:
 
 
 def _blob_weights(b: Builder, node: NcnnNode, rank: int) -> list[Value]:
-    """Those that come as bottoms."""
+    """The weight and the bias of a layer that takes them as bottoms."""
     node.attributes.ignore("0", "1", "11", "6")
     weight = b.squeeze(node.blob(1, rank + 2), [0])
     return [weight, b.reshape(node[2], [-1])] if node.integer(5) else [weight]
 
 
-def _filled(b: Builder, x: Value, fill: float, attributes: dict[str, Any]) -> Value:
-    """Takes the padding out of `attributes`, since a convolution pads with zeros."""
+def _padded_with(b: Builder, x: Value, fill: float, attributes: dict[str, Any]) -> Value:
+    """Pads x with `fill`, and takes that padding out of `attributes`: a convolution pads with zeros."""
     if "padding" in attributes or x.quantization is not None:
         raise UnsupportedError("a padding value is supported only with explicit padding, in floats")
     before, after = attributes.pop("padding_before"), attributes.pop("padding_after")
     return b.pad(x, [0, 0, *before], [0, 0, *after], fill)
+
+
+def _weight_shape(node: NcnnNode, rank: int) -> tuple[int, ...]:
+    """(outputs, inputs of a group, *window)."""
+    outputs, window = node.integer(0), node.per_axis(1, rank, 0)
+    return outputs, quotient(node.integer(6), outputs, *window), *window
+
+
+def _bias(b: Builder, node: NcnnNode) -> list[Value]:
+    return [node.vector(b, node.integer(0))] if node.integer(5) else []
+
+
+def _int8_weights(b: Builder, node: NcnnNode, shape: Sequence[int], groups: int) -> list[Value]:
+    """The weight and the bias. The weight's scales come after both in the file."""
+    data, bias = node.weights.take(shape, tagged=True), _bias(b, node)
+    if node.op_type == "Convolution":
+        count = shape[0]
+    else:
+        count = groups if node.integer(8) % _REQUANTIZES == 1 else 1
+    quotient(shape[0], count)
+    return [int8_weight(b, data, take_steps(node, count)), *bias]
 
 
 def convolution(b: Builder, node: NcnnNode) -> Value:
@@ -71,26 +92,18 @@ def convolution(b: Builder, node: NcnnNode) -> Value:
     attributes, x, result_steps = geometry(node, rank), node.stored(0) if int8_term else node.x, None
     if node.integer(19):
         weights = _blob_weights(b, node, rank)
+    elif int8_term:
+        weights = _int8_weights(b, node, _weight_shape(node, rank), groups)
+        input_steps = take_steps(node, 1)
+        result_steps = take_steps(node, 1) if int8_term > _REQUANTIZES else None
+        x, attributes["arithmetic"] = to_int8(b, x, input_steps), "onnx"
     else:
-        outputs, window = node.integer(0), node.per_axis(1, rank, 0)
-        shape = outputs, quotient(node.integer(6), outputs, *window), *window
-        data = node.weights.take(shape, tagged=True) if int8_term else None
-        weights = [] if int8_term else [node.weight(b, *shape)]
-        weights += [node.vector(b, outputs)] if node.integer(5) else []
-        if data is not None:
-            count = (
-                outputs if node.op_type == "Convolution" else groups if int8_term % _REQUANTIZES == 1 else 1
-            )
-            quotient(outputs, count)
-            weights.insert(0, int8_weight(b, data, take_scales(node, count)))
-            steps = take_scales(node, 1)
-            result_steps = take_scales(node, 1) if int8_term > _REQUANTIZES else None
-            x, attributes["arithmetic"] = to_int8(b, x, steps), "onnx"
+        weights = [node.weight(b, *_weight_shape(node, rank)), *_bias(b, node)]
     if "padding" in attributes and (extents := all_static(weights[0].dims[2:])):
         spans = [(size - 1) * step + 1 for size, step in zip(extents, attributes["dilations"], strict=True)]
         check_same_padding(attributes["padding"], spans, attributes["strides"])
     if fill := node.real(18):
-        x = _filled(b, x, fill, attributes)
+        x = _padded_with(b, x, fill, attributes)
     # A 1x1 convolution takes a vector as a single pixel.
     is_vector = x.rank == 2 and node.op_type == "Convolution" and weights[0].dims[2:] == (1, 1)
     x = b.unsqueeze(x, [2, 3]) if is_vector else _as_image(b, x, rank)
@@ -109,11 +122,10 @@ def deconvolution(b: Builder, node: NcnnNode) -> Value:
     if node.integer(28):
         weights = _blob_weights(b, node, rank)
     else:
-        outputs, window = node.integer(0), node.per_axis(1, rank, 0)
-        inputs, each = quotient(node.integer(6), outputs, *window), quotient(outputs, groups)
+        outputs, inputs, *window = _weight_shape(node, rank)
+        each = quotient(outputs, groups)
         stored = b.transpose(node.weight(b, groups, each, inputs, math.prod(window)), (0, 2, 1, 3))
-        weights = [b.reshape(stored, [groups * inputs, each, *window])]
-        weights += [node.vector(b, outputs)] if node.integer(5) else []
+        weights = [b.reshape(stored, [groups * inputs, each, *window]), *_bias(b, node)]
     attributes, first_size = geometry(node, rank), 25 if rank == 3 else 20
     extra, sizes = (
         [node.integer(first + axis, node.integer(first)) for axis in range(rank)][::-1]
@@ -134,11 +146,10 @@ def deconvolution(b: Builder, node: NcnnNode) -> Value:
     return activated(b, node, y)
 
 
-for _suffix, _rank in (("1D", 2), ("", 3), ("3D", 4)):
-    lowers(f"Convolution{_suffix}", f"ConvolutionDepthWise{_suffix}", rank=(_rank, _rank + 1, 1))(convolution)
-    lowers(f"Deconvolution{_suffix}", f"DeconvolutionDepthWise{_suffix}", rank=(_rank, _rank + 1, 1))(
-        deconvolution
-    )
+for _axes, _suffix in SPATIAL_SUFFIXES.items():
+    _ranks = _axes + 1, _axes + 2, 1  # of the image, and of weights and a bias that come as bottoms
+    lowers(f"Convolution{_suffix}", f"ConvolutionDepthWise{_suffix}", rank=_ranks)(convolution)
+    lowers(f"Deconvolution{_suffix}", f"DeconvolutionDepthWise{_suffix}", rank=_ranks)(deconvolution)
 
 
 def _patch_geometry(node: NcnnNode) -> patches.Geometry:
@@ -153,9 +164,7 @@ def _patch_geometry(node: NcnnNode) -> patches.Geometry:
 
 @lowers("DeformableConv2D", rank=3)
 def deformable_convolution(b: Builder, node: NcnnNode) -> Value:
-    outputs, window = node.integer(0), node.per_axis(1, 2, 0)
-    weight = node.weight(b, outputs, quotient(node.integer(6), outputs, *window), *window)
-    bias = present(node.vector(b, outputs) if node.integer(5) else None)
+    weight, bias = node.weight(b, *_weight_shape(node, 2)), _bias(b, node)
     x, offsets, mask = node.blob(0, 3), node.blob(1, 3), node.optional(2)
     y = patches.deformable_conv(
         b,

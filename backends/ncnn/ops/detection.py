@@ -31,6 +31,7 @@ def _cells(b: Builder, x: Value) -> Value:
 
 
 def _or_else(b: Builder, given: list[float], computed: Value) -> Value:
+    """The given numbers, with the computed one in place of each that is unset."""
     return b.select(b.constant([each == UNSET for each in given]), computed, b.constant(given, np.float32))
 
 
@@ -61,10 +62,8 @@ def prior_box(b: Builder, node: NcnnNode) -> Value:
         b, [node.real(id, UNSET) for id in (11, 12)], b.add(ops.Ceil(step)) if node.integer(14) else step
     )
     offset = b.times(b.minus(step, 1) if node.integer(15) else step, node.real(13))
-    centers, reach = (
-        b.plus(b.times(_cells(b, x), step), offset),
-        b.constant(np.divide(_prior_sizes(node), 2), np.float32),
-    )
+    centers = b.plus(b.times(_cells(b, x), step), offset)
+    reach = b.constant(np.divide(_prior_sizes(node), 2), np.float32)
     boxes = b.concat([b.divide(move(centers, reach), image) for move in (b.minus, b.plus)], 3)
     boxes = b.add(ops.Clip(boxes, min=0, max=1)) if node.integer(8) else boxes
     variances = [node.real(id, default) for id, default in enumerate((0.1, 0.1, 0.2, 0.2), 3)]
@@ -78,7 +77,7 @@ def _best(b: Builder, scores: Value, limit: Integer) -> tuple[Value, ...]:
 
 
 def _detections(b: Builder, rows: Value, overlap: float, lowest: float, limit: int = END) -> Value:
-    """Of (groups, candidates, 6), those that outlive the suppression within their group."""
+    """Suppresses overlaps within each group of (groups, candidates, 6). Returns the best as (1, count, 6)."""
     scores, boxes = b.unsqueeze(b.gather(rows, 1, 2), [1]), b.slice(rows, 2, 2)
     limits = b.ints([b.size(rows, 1)]), b.like(overlap, scores), b.like(lowest, scores)
     kept = b.gather(b.add(ops.NonMaxSuppression(boxes, scores, *limits)), b.ints([0, 2]), 1)

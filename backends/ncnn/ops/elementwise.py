@@ -14,7 +14,7 @@ from mir.importing.attributes import UnsupportedError
 from mir.symbolic.condition import equal
 
 from ..file import codes
-from ..file.param import FLOAT_MAX
+from ..file.param import FLOAT_MAX, UNSET
 from .node import NcnnNode, by_code, lowers
 
 Function = Callable[..., Value]
@@ -114,7 +114,7 @@ _FUSED: list[tuple[Function, int]] = [
 
 
 def activated(b: Builder, node: NcnnNode, x: Value, id: int = 9) -> Value:
-    """After the activation that a layer names in its parameter `id`. The next holds that one's numbers."""
+    """Applies the fused activation in parameter `id`, whose own numbers are in the parameter after it."""
     (function, count), numbers = node.choice(id, _FUSED), node.reals(id + 1)
     if len(numbers) < count:
         raise MirError(f"its activation needs {count} numbers in parameter {id + 1}.")
@@ -149,7 +149,7 @@ def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
 
 
 def _remainder(b: Builder, x: Value, y: Value) -> Value:
-    """C's, which is that of the nearest quotient."""
+    """As C's `remainder`, which rounds the quotient to the nearest integer."""
     return b.minus(x, b.times(b.add(ops.Round(b.divide(x, y))), y))
 
 
@@ -214,7 +214,7 @@ def bias(b: Builder, node: NcnnNode) -> Value:
 @lowers("Scale", keeps_rank=True)
 def scale(b: Builder, node: NcnnNode) -> Value:
     size, has_bias = node.integer(0), node.integer(1)
-    if size == -233:
+    if size == UNSET:
         if has_bias:
             raise UnsupportedError("it has a bias, but no count for it")
         factors = b.add(ops.Flatten(node[1], first=1))

@@ -56,11 +56,8 @@ def _target(b: Builder, node: NcnnNode) -> list[Integer]:
 @lowers("Reshape")
 def reshape(b: Builder, node: NcnnNode) -> Value:
     """pnnx's may put the batch among the blob's axes first, and may take a new batch out of the result."""
-    sizes, source, target = (
-        _target(b, node),
-        node.integer(12, _NO_BATCH_AXIS),
-        node.integer(13, _NO_BATCH_AXIS),
-    )
+    sizes = _target(b, node)
+    source, target = (node.integer(id, _NO_BATCH_AXIS) for id in (12, 13))
     node.attributes.expect("3", 0)  # a permutation, which ncnn once made
     x = node.x
     if not 1 <= len(sizes) - (target != _NO_BATCH_AXIS) <= MAX_BLOB_RANK:

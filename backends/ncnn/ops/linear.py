@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
 
 from mir import MirError, Value, ops
+from mir.core.types import Array
+from mir.core.weights import MissingArray
 from mir.graph.builder import Builder, Integer, present
 from mir.graph.quantized import dequantized
 from mir.importing.attributes import UnsupportedError
@@ -14,7 +17,7 @@ from mir.symbolic.condition import divisible
 
 from .elementwise import activated
 from .node import NcnnNode, lowers, quotient
-from .quantization import int8_weight, rounded_by_range, take_scales, to_int8
+from .quantization import int8_weight, rounded_by_range, take_steps, to_int8
 
 _BLOCK_FORMS = 400
 """From here on, `quantize_term` names weights of 4 to 8 bits with a scale for each block."""
@@ -28,8 +31,8 @@ def inner_product(b: Builder, node: NcnnNode) -> Value:
     weight = node.weight(b, outputs, inputs) if data is None else None
     bias = node.vector(b, outputs) if node.integer(1) else None
     if data is not None:
-        weight = int8_weight(b, data, take_scales(node, outputs))
-    x = node.x if data is None else to_int8(b, node.stored(0), take_scales(node, 1))
+        weight = int8_weight(b, data, take_steps(node, outputs))
+    x = node.x if data is None else to_int8(b, node.stored(0), take_steps(node, 1))
     if x.rank > 2 and not (x.rank == 3 and node.are_equal(b, x.dims[2], inputs, guess=True)):
         x = b.add(ops.Flatten(x, first=1))
     op = ops.FullyConnected(x, *present(weight, bias), arithmetic="litert" if data is None else "onnx")
@@ -54,6 +57,18 @@ def _gemm_term(b: Builder, node: NcnnNode, term: Value, product: Value) -> Value
     return b.unsqueeze(term, [1 if is_row else 2])
 
 
+def _gemm_factor(b: Builder, node: NcnnNode, stored: Value | Array | MissingArray, is_a: bool) -> Value:
+    """A or B in floats, with the axis that is summed over last. An array holds int8 weights."""
+    is_turned = bool(node.integer(2)) if is_a else not node.integer(3)
+    if isinstance(stored, Value):
+        factor = _swapped(b, stored) if is_turned else stored
+        return rounded_by_range(b, factor, [-1] if is_a else [-2, -1]) if node.integer(18) else factor
+    if is_a and is_turned:
+        raise UnsupportedError("a transposed int8 A is not supported")
+    factor = dequantized(b, int8_weight(b, stored, take_steps(node, stored.shape[0] if is_a else 1)))
+    return _swapped(b, factor) if is_turned else factor
+
+
 @lowers("Gemm", rank=2)
 def gemm(b: Builder, node: NcnnNode) -> Value:
     """alpha * (A @ B + beta * C), where each of the three is a weight or else the next bottom."""
@@ -61,41 +76,28 @@ def gemm(b: Builder, node: NcnnNode) -> Value:
     if (int8_term := node.integer(18)) >= _BLOCK_FORMS:
         raise UnsupportedError("weights with a scale for each block are not supported")
     node.attributes.ignore("12", "13", "20", "21", "22")  # how the result is packed, and tile sizes
-    shapes = [(depth, rows) if flips_a else (rows, depth), (columns, depth) if flips_b else (depth, columns)]
-    stored = [
-        None
-        if not is_weight
-        else node.weights.take(shape, tagged=True)
-        if int8_term
-        else node.weight(b, *shape)
-        for is_weight, shape in zip((has_a, has_b), shapes, strict=True)
-    ]
+    bottoms = itertools.count()
+
+    def operand(is_weight: int, shape: tuple[int, int]) -> Value | Array | MissingArray:
+        if not is_weight:
+            return _matrix(b, node, next(bottoms))
+        return node.weights.take(shape, tagged=True) if int8_term else node.weight(b, *shape)
+
+    stored_a = operand(has_a, (depth, rows) if flips_a else (rows, depth))
+    stored_b = operand(has_b, (columns, depth) if flips_b else (depth, columns))
     term = None
     if has_c and c_form != -1:
         term = node.weight(b, *node.choice(10, [(1,), (rows, 1), (rows, 1), (rows, columns), (columns,)]))
-    bottoms, factors = iter(range(len(node.inputs))), []
-    for is_a, is_flipped, data in zip((True, False), (flips_a, flips_b), stored, strict=True):
-        # Both get the depth as their last axis.
-        is_turned = bool(is_flipped) == is_a
-        if data is None or isinstance(data, Value):
-            factor = data or _matrix(b, node, next(bottoms, len(node.inputs)))
-            factor = _swapped(b, factor) if is_turned else factor
-            factors.append(rounded_by_range(b, factor, [-1] if is_a else [-2, -1]) if int8_term else factor)
-        elif is_a and is_turned:
-            raise UnsupportedError("a transposed int8 A is not supported")
-        else:
-            factor = dequantized(b, int8_weight(b, data, take_scales(node, rows if is_a else 1)))
-            factors.append(_swapped(b, factor) if is_turned else factor)
-    beta = node.real(1, 1)
-    if has_b:
-        bias = term if term is not None and term.dims == (columns,) and beta == 1 else None
-        y, term = b.add(ops.FullyConnected(*factors, *present(bias))), None if bias else term
+    left, right = _gemm_factor(b, node, stored_a, is_a=True), _gemm_factor(b, node, stored_b, is_a=False)
+    alpha, beta = node.real(0, 1), node.real(1, 1)
+    if has_b and term is not None and term.dims == (columns,) and beta == 1:
+        y, term = b.add(ops.FullyConnected(left, right, term)), None
     else:
-        y = b.add(ops.MatMul(factors[0], _swapped(b, factors[1])))
+        y = b.add(ops.FullyConnected(left, right) if has_b else ops.MatMul(left, _swapped(b, right)))
     y = b.unsqueeze(y, [0]) if y.rank == 2 else y
-    if not has_c and (index := next(bottoms, None)) is not None:
+    if not has_c and node.has(index := next(bottoms)):
         term = _gemm_term(b, node, node.blob(index, 1, 2), y)
-    y = b.scaled(y if term is None else b.plus(y, b.scaled(term, beta)), node.real(0, 1))
+    y = b.scaled(y if term is None else b.plus(y, b.scaled(term, beta)), alpha)
     y = _swapped(b, y) if node.integer(14) else y
     return b.unsqueeze(y, [2]) if node.integer(11) else y
 
@@ -118,12 +120,8 @@ def einsum(b: Builder, node: NcnnNode) -> Value:
     if equation == "ii":
         return b.unsqueeze(b.add(ops.Einsum(node.x, equation="aii->a")), [1])
     terms, arrow, result = equation.partition("->")
-    if (
-        not arrow
-        or set(terms + result) - set("ijklmnopqrstuvwx,")
-        or not result
-        or result != "ijkl"[: len(result)]
-    ):
+    has_known_letters = set(terms + result) <= set("ijklmnopqrstuvwx,")
+    if not (arrow and has_known_letters and result and "ijkl".startswith(result)):
         raise MirError(f"ncnn cannot run its equation {equation[:40]!r}.")
     return b.add(ops.Einsum(*node.operands(), equation=f"a{terms.replace(',', ',a')}->a{result}"))
 
@@ -138,7 +136,7 @@ def embed(b: Builder, node: NcnnNode) -> Value:
         node.weights.take((rows, outputs), tagged=True) if node.integer(18) else node.weight(b, rows, outputs)
     )
     bias = node.vector(b, outputs) if node.integer(2) else None
-    table = data if isinstance(data, Value) else int8_weight(b, data, take_scales(node, 1))
+    table = data if isinstance(data, Value) else int8_weight(b, data, take_steps(node, 1))
     ids = b.squeeze(node.x, range(1, node.x.rank - 1))
     ids = ids if ids.dtype == np.int32 else b.add(ops.Bitcast(ids, dtype=np.int32))
     ids = b.add(ops.Clip(ids, min=0, max=rows - 1))

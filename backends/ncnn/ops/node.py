@@ -47,7 +47,7 @@ class NcnnNode(Node):
         return value
 
     def stored(self, index: int) -> Value:
-        """A bottom that may hold int8."""
+        """Returns a bottom without refusing one that holds int8."""
         self.unread.discard(index)
         value: Value = self.inputs[index]
         return value
@@ -119,7 +119,7 @@ class NcnnNode(Node):
     # Weights, which must be taken in the order of the file
 
     def weight(self, b: Builder, *shape: int) -> Value:
-        """An array with a tag."""
+        """Reads the next array, which has a dtype tag, as float32."""
         data = self.weights.take(shape, tagged=True)
         if data.dtype == np.int8:
             raise WeightsMismatchError(
@@ -128,13 +128,13 @@ class NcnnNode(Node):
         return b.cast(b.constant(data), np.float32)
 
     def vector(self, b: Builder, size: int) -> Value:
-        """An array without a tag."""
+        """Reads the next array, which has no tag."""
         return b.constant(self.weights.take([size], tagged=False))
 
     # Behaviour that depends on sizes
 
     def are_equal(self, b: Builder, size: Size, other: Size, *, guess: bool) -> bool:
-        """If the sizes leave it open, the guess becomes a constraint, so that no run can contradict it."""
+        """Whether two sizes are equal. If that is open, `guess` is returned and becomes a constraint."""
         known = b.graph.constraint_set.prove(equal(size, other))
         if known is None:
             differ = any_of(at_least(size, other + 1), at_least(other, size + 1))
@@ -182,7 +182,7 @@ INTEGER_READERS = ("Embed", "Dequantize", "Requantize")
 def lowers(
     *types: str, rank: int | tuple[int, ...] = (), keeps_rank: bool = False
 ) -> Callable[[SomeRule], SomeRule]:
-    """The keywords tell the rank of an Input that does not give it."""
+    """Registers a rule. The keywords help to find the rank of an Input that does not give it."""
     BLOB_RANKS.update(dict.fromkeys(types, (rank,) if isinstance(rank, int) else rank) if rank else {})
     RANK_KEEPERS.update(types if keeps_rank else ())
     return RULES.lowers(*types)

@@ -104,11 +104,8 @@ def local_response_norm(b: Builder, node: NcnnNode) -> Value:
     if size < 1:
         raise MirError("its size must be positive.")
     if not node.choice(0, (False, True)):  # An even size reaches further down, where mir's reaches up.
-        y = b.add(
-            ops.LocalResponseNorm(
-                x if size % 2 else b.reverse(x, 1), size=size, alpha=alpha, beta=beta, bias=bias
-            )
-        )
+        ordered = x if size % 2 else b.reverse(x, 1)
+        y = b.add(ops.LocalResponseNorm(ordered, size=size, alpha=alpha, beta=beta, bias=bias))
         return y if size % 2 else b.reverse(y, 1)
     before, after = (size // 2,) * 2, ((size - 1) // 2,) * 2
     pool = ops.AvgPool2D(

@@ -11,18 +11,19 @@ from mir.graph.builder import Builder
 from mir.importing.attributes import UnsupportedError
 from mir.symbolic.condition import at_least
 
-from ..file.codes import POOLING_PADDING_IDS, REDUCTIONS
+from ..file import codes
 from ..file.param import UNSET
 from .convolution import check_same_padding, spatial_rank
 from .node import NcnnNode, by_code, lowers
 
-_PAD_MODES = ("ceil_paddle", "floor", "same_upper", "same_lower")
+_PAD_MODES = {codes.POOLING_ROUNDS_UP: "ceil_paddle", codes.POOLING_ROUNDS_DOWN: "floor"}
+_PAD_MODES |= by_code(codes.POOLING_SAME_MODES)
 
 
 def pooling(b: Builder, node: NcnnNode) -> Value:
     rank, is_max = spatial_rank(node), node.choice(0, (True, False))
     window, strides, sizes = (node.per_axis(id, rank, default) for id, default in ((1, 0), (2, 1), (8, 0)))
-    (before, after), mode = node.padding(POOLING_PADDING_IDS[:rank]), node.choice(5, _PAD_MODES)
+    (before, after), mode = node.padding(codes.POOLING_PADDING_IDS[:rank]), node.choice(5, _PAD_MODES)
     is_global, counts_padding, is_adaptive = node.integer(4), node.integer(6), node.integer(7)
     x = node.blob(0, rank + 1)
     if is_global:
@@ -48,8 +49,8 @@ def pooling(b: Builder, node: NcnnNode) -> Value:
     return b.add((ops.AvgPool1D, ops.AvgPool2D, ops.AvgPool3D)[rank - 1](x, **attributes))
 
 
-for _suffix, _rank in (("1D", 2), ("", 3), ("3D", 4)):
-    lowers(f"Pooling{_suffix}", rank=_rank)(pooling)
+for _axes, _suffix in codes.SPATIAL_SUFFIXES.items():
+    lowers(f"Pooling{_suffix}", rank=_axes + 1)(pooling)
 
 
 def _same(b: Builder, x: Value) -> Value:
@@ -59,7 +60,7 @@ def _same(b: Builder, x: Value) -> Value:
 _Step = Callable[[Builder, Value], Value]
 _ABSOLUTE_SUM: tuple[_Step, type[ops.Reduce], _Step] = (lambda b, x: b.add(ops.Abs(x)), ops.ReduceSum, _same)
 _REDUCTIONS: dict[int, tuple[_Step, type[ops.Reduce], _Step]] = {
-    **{code: (_same, op_class, _same) for code, op_class in by_code(REDUCTIONS).items()},
+    **{code: (_same, op_class, _same) for code, op_class in by_code(codes.REDUCTIONS).items()},
     1: _ABSOLUTE_SUM,
     2: (lambda b, x: b.times(x, x), ops.ReduceSum, _same),
     7: _ABSOLUTE_SUM,
@@ -78,11 +79,11 @@ def check_axes_are_current(node: NcnnNode, id: int, *, has_axes: bool) -> None:
 
 @lowers("Reduction")
 def reduction(b: Builder, node: NcnnNode) -> Value:
-    (first, op_class, last), listed = node.choice(0, _REDUCTIONS), node.integers(3)
+    (before, op_class, after), listed = node.choice(0, _REDUCTIONS), node.integers(3)
     check_axes_are_current(node, 5, has_axes=bool(listed))
     is_total = node.integer(1, 1) or node.x.rank == 2
     axes = range(1, node.x.rank) if is_total else sorted(set(map(node.axis, listed)))
-    y = last(b, b.add(op_class(first(b, node.x), axes=axes, keep_dims=bool(node.integer(4)))))
+    y = after(b, b.add(op_class(before(b, node.x), axes=axes, keep_dims=bool(node.integer(4)))))
     return b.scaled(b.unsqueeze(y, [1]) if y.rank == 1 else y, node.real(2, 1))
 
 

@@ -1,4 +1,7 @@
-"""ncnn's int8: symmetric, from -127 to 127. A file holds the steps in one unit, so a scale's reciprocal."""
+"""ncnn's int8: symmetric, from -127 to 127.
+
+What ncnn calls a scale is the number of steps in one unit, the reciprocal of mir's scale. Here it is `steps`.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,8 @@ from .node import NcnnNode, lowers
 _MOST = 127
 
 
-def take_scales(node: NcnnNode, count: int) -> Array:
-    """Ones where the weights file is absent, so that the graph can still be shown."""
+def take_steps(node: NcnnNode, count: int) -> Array:
+    """Reads the next scales. They are ones if the weights file is absent, so that the graph can be shown."""
     steps = node.weights.take([count], tagged=False)
     if not isinstance(steps, np.ndarray):
         return np.broadcast_to(np.float32(1), count)
@@ -52,18 +55,17 @@ def int8_weight(b: Builder, data: Array | MissingArray, steps: Array) -> Value:
 
 
 def to_int8(b: Builder, x: Value, steps: Array) -> Value:
-    """A blob that is int8 already is taken as it is."""
+    """Quantizes x. A blob that is int8 already keeps its integers."""
     if not steps.all():
         raise MirError("the int8 scale of its input or result is 0. Calibrate the model again.")
     quantization = _quantization(steps, 1)
     if x.quantization is not None:
         return relabeled(b, x, quantization)
-    least = b.constant(-_MOST / steps)
-    x = (
-        b.binary(ops.Max, x, by_channel(b, least, x))
-        if len(steps) > 1
-        else b.add(ops.Clip(x, min=float(-_MOST / steps[0])))
-    )
+    lowest = -_MOST / steps  # The op would saturate at -128.
+    if len(steps) > 1:
+        x = b.binary(ops.Max, x, by_channel(b, b.constant(lowest), x))
+    else:
+        x = b.add(ops.Clip(x, min=float(lowest[0])))
     return b.add(ops.Quantize(x, rounding="half_away", reciprocal=True, quantization=quantization))
 
 
@@ -79,7 +81,7 @@ def rounded_by_range(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 @lowers("Quantize", keeps_rank=True)
 def quantize(b: Builder, node: NcnnNode) -> Value:
-    steps = take_scales(node, node.integer(0, 1))
+    steps = take_steps(node, node.integer(0, 1))
     return to_int8(b, node.x, steps if node.x.rank > 2 else steps[:1])
 
 
@@ -101,10 +103,7 @@ def dequantize(b: Builder, node: NcnnNode) -> Value:
 
 @lowers("Requantize")
 def requantize(b: Builder, node: NcnnNode) -> Value:
-    scales, steps, bias_size = (
-        node.vector(b, node.integer(0, 1)),
-        take_scales(node, node.integer(1, 1)),
-        node.integer(2),
-    )
+    scales, steps = node.vector(b, node.integer(0, 1)), take_steps(node, node.integer(1, 1))
+    bias_size = node.integer(2)
     y = _rescaled(b, node.x, scales, node.vector(b, bias_size) if bias_size else None)
     return to_int8(b, activated(b, node, y, 3), steps if y.rank > 2 else steps[:1])

@@ -15,7 +15,7 @@ from mir.graph.quantized import dequantized
 
 from ..file.codes import DIRECTIONS, GATE_ORDERS
 from .node import NcnnNode, lowers, quotient
-from .quantization import int8_weight, rounded_by_range, take_scales
+from .quantization import int8_weight, rounded_by_range, take_steps
 
 _CLASSES: dict[str, type[ops.Recurrent]] = {"LSTM": ops.LSTM, "GRU": ops.GRU, "RNN": ops.RNN}
 
@@ -40,9 +40,7 @@ def recurrent(b: Builder, node: NcnnNode) -> list[Value]:
     projection = [node.weight(b, count, outputs, units)] if outputs != units else []
     if is_int8:
         weight, recurrence = (
-            b.reshape(
-                dequantized(b, int8_weight(b, data, take_scales(node, count * rows))), [count, rows, -1]
-            )
+            b.reshape(dequantized(b, int8_weight(b, data, take_steps(node, count * rows))), [count, rows, -1])
             for data in (weight, recurrence)
         )
 
@@ -55,10 +53,10 @@ def recurrent(b: Builder, node: NcnnNode) -> list[Value]:
     if len(node.outputs) not in (1, 1 + len(widths)):
         raise MirError(f"it has {len(node.outputs)} outputs, not 1 or {1 + len(widths)}.")
     if is_int8 or projection:
-        history, *last = _scanned(b, node, x, [weight, bias, recurrence, *projection], states)
+        sequence, *last = _scanned(b, node, x, [weight, bias, recurrence, *projection], states)
     else:
-        history, *last = _native(b, op_class, direction, x, (weight, bias, recurrence), states)
-    return [b.move_axis(each, 1, 0) for each in (history, *last)]
+        sequence, *last = _native(b, op_class, direction, x, (weight, bias, recurrence), states)
+    return [b.move_axis(each, 1, 0) for each in (sequence, *last)]
 
 
 def _native(
@@ -78,48 +76,50 @@ def _native(
 
     # A GRU's fourth row is the bias of its candidate's recurrence. All other such biases are zero.
     attributes: dict[str, Any] = {"linear_before_reset": True} if op_class is ops.GRU else {}
-    zeros = b.size(bias, 1)
-    rows = [*order, *[zeros] * (len(order) - 1), 3 if op_class is ops.GRU else zeros]
+    zero_row = b.size(bias, 1)
+    rows = [*order, *[zero_row] * (len(order) - 1), 3 if op_class is ops.GRU else zero_row]
     bias = b.add(ops.Flatten(b.gather(b.pad(bias, [0, 0, 0], [0, 1, 0]), b.ints(rows), 1), first=1))
     op = op_class(
         x, reordered(weight), reordered(recurrence), bias, *states, direction=direction, **attributes
     )
-    history, *last = b.add_all(op)
-    return [b.add(ops.Flatten(b.transpose(history, (0, 2, 1, 3)), first=2)), *last]
+    sequence, *last = b.add_all(op)
+    return [b.add(ops.Flatten(b.transpose(sequence, (0, 2, 1, 3)), first=2)), *last]
 
 
 def _scanned(b: Builder, node: NcnnNode, x: Value, weights: list[Value], states: list[Value]) -> list[Value]:
     """What mir's recurrent ops cannot express: a projection, and operands that are rounded to int8."""
     direction, is_int8 = node.choice(2, DIRECTIONS), bool(node.integer(8))
-    x, histories, finals = rounded_by_range(b, x, [-1]) if is_int8 else x, [], []
-    for index, is_reversed in enumerate(
-        (False, True) if direction == "bidirectional" else [direction == "reverse"]
-    ):
+    x, sequences, finals = rounded_by_range(b, x, [-1]) if is_int8 else x, [], []
+    reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+    for index, is_reversed in enumerate(reversals):
         weight, *captured = (b.gather(each, index, 0) for each in weights)
-        driven = b.add(ops.FullyConnected(b.reverse(x, 0) if is_reversed else x, weight))
+        from_input = b.add(ops.FullyConnected(b.reverse(x, 0) if is_reversed else x, weight))
         carried = [b.gather(state, index, 0) for state in states]
         step = functools.partial(_step, node.op_type, is_int8)
-        *last, history = scan(b, step, carried=carried, scanned=[driven], captured=captured)
-        histories.append(b.reverse(history, 0) if is_reversed else history)
+        *last, sequence = scan(b, step, carried=carried, scanned=[from_input], captured=captured)
+        sequences.append(b.reverse(sequence, 0) if is_reversed else sequence)
         finals.append(last)
-    return [b.concat(histories, 2), *(b.stack(each, 0) for each in zip(*finals, strict=True))]
+    return [b.concat(sequences, 2), *(b.stack(each, 0) for each in zip(*finals, strict=True))]
 
 
 def _step(kind: str, is_int8: bool, b: Builder, hidden: Value, *operands: Value) -> list[Value]:
-    memory, (driven, bias, recurrence, *projection) = (
-        (operands[0], operands[1:]) if kind == "LSTM" else (None, operands)
-    )
+    cell = operands[0] if kind == "LSTM" else None
+    from_input, bias, recurrence, *projection = operands[cell is not None :]
     fed_back = b.add(ops.FullyConnected(rounded_by_range(b, hidden, [-1]) if is_int8 else hidden, recurrence))
     sizes = b.ints([b.size(bias, 1)] * _CLASSES[kind].gate_count)
-    inputs, echoes = (b.add_all(ops.Split(each, sizes, axis=1)) for each in (driven, fed_back))
+    inputs, recurrent_terms = (b.add_all(ops.Split(each, sizes, axis=1)) for each in (from_input, fed_back))
     inputs = tuple(b.plus(each, b.gather(bias, gate, 0)) for gate, each in enumerate(inputs))
-    gates = [b.add(ops.Sigmoid(b.plus(*pair))) for pair in zip(inputs[:-1], echoes, strict=False)]
-    echo = b.times(gates[0], b.plus(echoes[2], b.gather(bias, 3, 0))) if kind == "GRU" else echoes[-1]
-    candidate = b.add(ops.Tanh(b.plus(inputs[-1], echo)))
-    if memory is None:
+    gates = [b.add(ops.Sigmoid(b.plus(*pair))) for pair in zip(inputs[:-1], recurrent_terms, strict=False)]
+    recurrent_term = (
+        b.times(gates[0], b.plus(recurrent_terms[2], b.gather(bias, 3, 0)))
+        if kind == "GRU"
+        else recurrent_terms[-1]
+    )
+    candidate = b.add(ops.Tanh(b.plus(inputs[-1], recurrent_term)))
+    if cell is None:
         hidden = b.plus(candidate, b.times(gates[1], b.minus(hidden, candidate))) if gates else candidate
         return [hidden, b.add(ops.Identity(hidden))]
-    memory = b.plus(b.times(gates[1], memory), b.times(gates[0], candidate))
-    hidden = b.times(gates[2], b.add(ops.Tanh(memory)))
+    cell = b.plus(b.times(gates[1], cell), b.times(gates[0], candidate))
+    hidden = b.times(gates[2], b.add(ops.Tanh(cell)))
     hidden = b.add(ops.FullyConnected(hidden, *projection)) if projection else hidden
-    return [hidden, memory, b.add(ops.Identity(hidden))]
+    return [hidden, cell, b.add(ops.Identity(hidden))]

@@ -27,24 +27,15 @@ _MARGIN_IDS = {"w": 6, "h": 7, "d": 15, "c": 8}
 @lowers("Slice", keeps_rank=True)
 def slice_layer(b: Builder, node: NcnnNode) -> Sequence[Value]:
     """By sizes, in which -233 is an equal share of what is left, or by the positions of the cuts."""
-    x, count, sizes, cuts, axis = (
-        node.x,
-        len(node.outputs),
-        node.integers(0),
-        node.integers(2),
-        node.integer(1),
-    )
+    x, count = node.x, len(node.outputs)
+    sizes, axis, cuts = node.integers(0), node.integer(1), node.integers(2)
     axis = 1 if x.rank == 2 else node.axis(axis)
     length, parts = b.size(x, axis), []
     if len(cuts) < count - 1 if cuts else len(sizes) < count:
         raise MirError(f"it has {count} outputs, but too few sizes for them.")
     if cuts:
-        edges = [
-            0,
-            *(b.calculate(ops.Add, length, cut) if cut < 0 else cut for cut in cuts[: count - 1]),
-            length,
-        ]
-        parts = [b.calculate(ops.Sub, stop, start) for start, stop in itertools.pairwise(edges)]
+        edges = [b.calculate(ops.Add, length, cut) if cut < 0 else cut for cut in cuts[: count - 1]]
+        parts = [b.calculate(ops.Sub, stop, start) for start, stop in itertools.pairwise([0, *edges, length])]
         return b.add_all(ops.Split(x, b.ints(parts), axis=axis))
     for index, size in enumerate(sizes[:count]):
         parts.append(b.calculate(ops.FloorDiv, length, count - index) if size == UNSET else size)
@@ -76,12 +67,9 @@ def _stop(b: Builder, stop: Integer) -> Integer:
 @lowers("Crop", keeps_rank=True)
 def crop(b: Builder, node: NcnnNode) -> Value:
     """As numpy slices, or by offsets with sizes, with margins, or with the sizes of a second bottom."""
-    x, starts, stops, axes = (
-        node.x,
-        *(
-            evaluate(b, node, node.text(id + 10)) if node.text(id + 10) else node.integers(id)
-            for id in (9, 10, 11)
-        ),
+    x = node.x
+    starts, stops, axes = (
+        evaluate(b, node, text) if (text := node.text(id + 10)) else node.integers(id) for id in (9, 10, 11)
     )
     node.attributes.ignore("9", "10", "11")
     offsets, sizes, margins = (_by_axis(node, ids) for ids in (_OFFSET_IDS, _SIZE_IDS, _MARGIN_IDS))

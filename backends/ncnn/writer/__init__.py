@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,14 +29,14 @@ from mir.passes.pipeline import STANDARD
 from ..file.param import format_layers, read_layers
 from ..file.weights import write_array
 from ..reader import read
-from .net import Blob, Draft, named_layers, needed, with_fused_activations, with_single_readers
+from .net import Draft, named_layers, needed, with_fused_activations, with_single_readers
 from .precision import with_feature_masks
 from .visitor import NcnnWriter, Obstacle
 from .windows import BatchError
 
 _log = logging.getLogger("mir")
 _MOST_GROWTH = 64
-"""Of the weights, beyond MAX_FILL_BYTES. ncnn's layers share none, and it stores what mir broadcasts."""
+"""How many times the source's weights a file may hold. ncnn's layers share none, and broadcast none."""
 
 
 def write(graph: Graph, path: Path) -> None:
@@ -42,32 +44,38 @@ def write(graph: Graph, path: Path) -> None:
     # A user's decomposition may read the values of its operands, so it gets the real ones.
     decompose(prepared, lambda op: not isinstance(op, ops.Custom))
     try:
-        prepared, mixing = for_one_sample(prepared), ""
+        prepared, why_batch_stays = for_one_sample(prepared), ""
     except MirError as error:
-        mixing = str(error).partition(". ")[0]
+        why_batch_stays = re.split(r"\.(?:\s|$)", str(error))[0]
     prepared = optimize_for_backend(prepared, ["to_nchw", *STANDARD])
     lower_quantization(prepared, keep=lambda op: not op.computes_in_floats)
+
     writer = NcnnWriter(prepared)
     outputs = writer.write_graph()
-    firsts = {}
-    for name, array in _first_values(graph, list(state_inputs)).items():
-        state = prepared.value(name)
-        filled = np.broadcast_to(array, writer.fixed(state.dims))
-        firsts[f"{name}.initial"] = writer.memory(filled, writer.blobs[state].dims)
-    drafts = needed(writer.drafts, [*outputs, *firsts.values()])
+    initial_blobs = {
+        writer.write_initial_value(prepared.value(name), array): f"{name}.initial"
+        for name, array in _nonzero_initial_values(graph, list(state_inputs)).items()
+    }
+    drafts = needed(writer.drafts, [*outputs, *initial_blobs])
     if obstacles := [writer.obstacles[draft] for draft in drafts if draft in writer.obstacles]:
-        raise MirError(_report(obstacles, mixing))
+        raise MirError(_report(obstacles, why_batch_stays))
     drafts, outputs = with_single_readers(with_fused_activations(drafts, outputs), outputs)
     drafts = with_feature_masks(drafts)
-    interface = {
-        blob: value.name
-        for blob, value in zip(writer.inputs + outputs, prepared.inputs + prepared.outputs, strict=True)
-    }
-    layers, names = named_layers(drafts, interface | {blob: name for name, blob in firsts.items()})
+    values = prepared.inputs + prepared.outputs
+    interface = {blob: value.name for blob, value in zip(writer.inputs + outputs, values, strict=True)}
+    layers, names = named_layers(drafts, interface | initial_blobs)
     _write_weights(path.with_suffix(".bin"), drafts, graph)
     path.write_text(format_layers(layers), encoding="utf-8", newline="\n")
-    _warn(interface, names, list(firsts), mixing)
-    for condition, layer_type in writer.least_sizes.items():
+
+    for blob, name in interface.items():
+        if names[blob] != name:
+            _log.warning("%r is called %r in the file, where a name is one word.", name, names[blob])
+    if initial_blobs:
+        listed = ", ".join(map(repr, initial_blobs.values()))
+        _log.warning("some states do not start as zeros. Extract their first values from %s.", listed)
+    if why_batch_stays:
+        _log.warning("the inputs' blobs keep their first axis, since %s.", why_batch_stays)
+    for condition, layer_type in writer.assumptions.items():
         _log.warning(
             "ncnn's %s gives wrong numbers unless %s, and does not check that.", layer_type, condition
         )
@@ -90,14 +98,15 @@ def count_operators(path: Path) -> int:
     return sum(layer.type != "Input" for layer in read_layers(path))
 
 
-def _first_values(graph: Graph, names: Sequence[str]) -> dict[str, Array]:
-    """Of the states that do not start as zeros, by the names of their inputs."""
+def _nonzero_initial_values(graph: Graph, names: Sequence[str]) -> dict[str, Array]:
+    """The first value of each state that does not start as zeros, by the name of its input."""
     arrays = {}
     for name, state in zip(names, graph.states, strict=True):
         maker = state.initial.producer
         if (array := computed(maker.x if isinstance(maker, ops.Broadcast) else state.initial)) is None:
             raise MirError(f"the state '{state.name}' has no constant first value. Give it one.")
-        arrays[name] = array
+        quantization = state.initial.quantization
+        arrays[name] = quantization.dequantize(array, np.float32) if quantization else array
     return {name: array for name, array in arrays.items() if array.any()}
 
 
@@ -105,22 +114,23 @@ def _write_weights(path: Path, drafts: Sequence[Draft], source: Graph) -> None:
     """If the source has float16 weights, so has the file, wherever that loses nothing."""
     stored = [op.data for op in source.walk() if isinstance(op, ops.Constant)]
     weights = [weight for draft in drafts for weight in draft.weights]
-    count, limit = (
-        sum(weight.array.size for weight in weights),
-        _MOST_GROWTH * sum(np.prod(each.shape, dtype=float) for each in stored),
-    )
-    if count > limit + MAX_FILL_BYTES // 4:
+    count = sum(weight.array.size for weight in weights)
+    if count > _MOST_GROWTH * sum(math.prod(each.shape) for each in stored) + MAX_FILL_BYTES // 4:
         raise MirError(f"its constants would be spelled out as {count:,} numbers, which is past the limit.")
-    has_halves = any(each.dtype == np.float16 for each in stored)
-    with path.open("wb") as stream, np.errstate(over="ignore"):
+    has_float16 = any(each.dtype == np.float16 for each in stored)
+    with path.open("wb") as stream:
         for array, tagged in weights:
-            halves = array.astype(np.float16) if has_halves and tagged else array
-            write_array(
-                stream, halves if halves is array or np.array_equal(halves, array) else array, tagged=tagged
-            )
+            write_array(stream, _narrowed(array) if has_float16 and tagged else array, tagged=tagged)
 
 
-def _report(obstacles: Sequence[Obstacle], mixing: str) -> str:
+def _narrowed(array: Array) -> Array:
+    """The array in float16 if that holds it exactly, else as it is."""
+    with np.errstate(over="ignore"):
+        halves = array.astype(np.float16)
+    return halves if np.array_equal(halves, array) else array
+
+
+def _report(obstacles: Sequence[Obstacle], why_batch_stays: str) -> str:
     """A line for each reason, with the first op of each type that it holds for."""
     groups: dict[str, dict[str, dict[Operation, None]]] = defaultdict(lambda: defaultdict(dict))
     for op, error in obstacles:
@@ -128,27 +138,13 @@ def _report(obstacles: Sequence[Obstacle], mixing: str) -> str:
     lines = ["ncnn cannot run these ops:"]
     for reason, types in groups.items():
         labels = (
-            shortened(first.label) + f" and {len(rest)} more" * bool(rest) for first, *rest in types.values()
+            shortened(first.label) + (f" and {len(rest)} more" if rest else "")
+            for first, *rest in types.values()
         )
         lines.append(f"  {', '.join(labels)}: {reason}.")
     if any(isinstance(error, BatchError) for _, error in obstacles):
-        lines += [f"The batch was not taken as 1, since {mixing}."] if mixing else []
+        lines += [f"The batch was not taken as 1, since {why_batch_stays}."] if why_batch_stays else []
         lines.append("Give the inputs a batch of 1, with --shape or --batch 1.")
-    elif not all(". " in reason for reason in groups):  # which would give a remedy of its own
+    elif not all(". " in reason for reason in groups):  # A second sentence is a remedy of its own.
         lines.append("Cut them off with `mir extract`, or replace them with a pattern.")
     return "\n".join(lines)
-
-
-def _warn(interface: dict[Blob, str], names: dict[Blob, str], firsts: Sequence[str], mixing: str) -> None:
-    for blob, name in interface.items():
-        if names[blob] != name:
-            _log.warning(
-                "%r is called %r in the file, since ncnn needs one word for each blob.", name, names[blob]
-            )
-    if firsts:
-        _log.warning(
-            "some states do not start as zeros. Extract their first values from %s.",
-            ", ".join(map(repr, firsts)),
-        )
-    if mixing:
-        _log.warning("the inputs' blobs keep their first axis, since %s.", mixing)

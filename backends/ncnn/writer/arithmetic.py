@@ -168,6 +168,11 @@ class ArithmeticRules(Emitter):
         return self.b.cast(op.a, np.float32), self.b.cast(op.b, np.float32)
 
     def visit_FloorDiv(self, op: ops.FloorDiv) -> Written:
+        if is_float(op.b.known_dtype) and (op.b not in self.arrays or np.any(self.arrays[op.b] % 1)):
+            # 1 // 0.1 is 9, though the quotient rounds to 10.
+            raise NoLayerError(
+                "ncnn rounds the quotient, so the divisor must be a whole number", is_final=True
+            )
         return self.b.add(ops.Floor(self._exact_quotient(*self._as_floats(op))))
 
     def visit_Mod(self, op: ops.Mod) -> Written:

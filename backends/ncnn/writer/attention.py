@@ -14,14 +14,18 @@ from ..file.param import Parameter
 from .arithmetic import HUGE, ArithmeticRules
 from .emitter import Written, plain, tagged
 from .frames import NoLayerError
-from .heads import HeadFinder
+from .heads import HeadFinder, Projection
 from .net import Blob
 
 
 class AttentionRules(ArithmeticRules):
     def visit_Attention(self, op: ops.Attention) -> Written:
-        if (simpler := self._with_added_mask(op)) is not None:
-            return simpler
+        known = self.arrays.get(op.mask) if op.mask else None
+        if known is not None and (known.all() if known.dtype == np.bool_ else not known.any()):
+            return self.b.add(op.copy_with_inputs(op.inputs[:3]))  # Exporters leave masks that hide nothing.
+        is_additive = op.mask is None or (is_float(op.mask.known_dtype) and self._is_full(op, op.mask))
+        if op.causal or not is_additive or self._zeroes_rows(op):
+            return self._with_additive_mask(op)
         bottoms = [self.blob(x, (x.dims[0] * x.dims[1], *x.dims[2:])) for x in op.inputs[:3]]
         if len({x.dims[0] for x in op.inputs[:3]}) > 1 or op.key.dims[1] != op.value.dims[1] or op.scale == 0:
             raise NoLayerError("its operands differ in their batch or heads")
@@ -29,21 +33,17 @@ class AttentionRules(ArithmeticRules):
         dims = (*bottoms[0].dims[:2], op.value.dims[3])
         return self.emit("SDPA", bottoms + mask, dims, {5: len(mask), 6: float(op.scale or 0)})
 
-    def _with_added_mask(self, op: ops.Attention) -> Value | None:
-        """The same with a float mask that has a row for each query, and no options. None if it is so."""
-        b, mask = self.b, op.mask
-        lengths = op.query.dims[2], op.key.dims[2]
-        zeroes_rows = op.zero_masked_rows or op.zero_nan_rows
-        if mask is not None and (known := self.arrays.get(mask)) is not None:
-            is_boolean = known.dtype == np.bool_
-            if known.all() if is_boolean else not known.any():  # Exporters leave masks that hide nothing.
-                return b.add(op.copy_with_inputs(op.inputs[:3]))
-            is_seen = np.atleast_1d(known if is_boolean else known > -np.inf)
-            zeroes_rows &= op.causal or not is_seen.any(-1).all()
-        if not op.causal and (
-            mask is None or (is_float(mask.known_dtype) and not zeroes_rows and self._is_full(op, mask))
-        ):
-            return None
+    def _zeroes_rows(self, op: ops.Attention) -> bool:
+        """Whether a query may see no key, and must then give zeros."""
+        if op.mask is None or not (op.zero_masked_rows or op.zero_nan_rows):
+            return False
+        if op.causal or (known := self.arrays.get(op.mask)) is None:
+            return True
+        return not np.atleast_1d(known if known.dtype == np.bool_ else known > -np.inf).any(-1).all()
+
+    def _with_additive_mask(self, op: ops.Attention) -> Value:
+        """The same attention as SDPA takes it: no options, and a float mask with a row for each query."""
+        b, mask, lengths = self.b, op.mask, (op.query.dims[2], op.key.dims[2])
         if mask is not None and not is_float(mask.known_dtype):
             mask = b.select(mask, b.like(0, op.query), -math.inf)
         if op.causal:
@@ -52,7 +52,7 @@ class AttentionRules(ArithmeticRules):
             mask = b.select(is_past, b.like(0, op.query) if mask is None else mask, -math.inf)
         assert mask is not None
         mask, sees_any = b.unsqueeze(b.cast(mask, np.float32), range(4 - mask.rank)), None
-        if zeroes_rows and op.mask is not None:
+        if self._zeroes_rows(op):
             scaled = b.add(ops.Clip(b.times(mask, 0.25), min=-HUGE))  # Only -inf reaches this bound.
             peak = b.add(ops.ReduceMax(scaled, axes=(-1,), keep_dims=True))
             sees_any = b.cast(b.binary(ops.Greater, peak, -HUGE), np.float32)
@@ -66,11 +66,9 @@ class AttentionRules(ArithmeticRules):
 
     @staticmethod
     def _is_full(op: ops.Attention, mask: Value) -> bool:
-        *outer, rows, columns = (1, 1, 1, 1, *mask.dims)[-4:]
-        return (rows, columns) == (op.query.dims[2], op.key.dims[2]) and tuple(outer) in (
-            (1, 1),
-            op.query.dims[:2],
-        )
+        """Whether SDPA need not broadcast the mask, but for all heads sharing one."""
+        dims = (1, 1, 1, 1, *mask.dims)[-4:]
+        return dims[2:] == (op.query.dims[2], op.key.dims[2]) and dims[:2] in ((1, 1), op.query.dims[:2])
 
     def _mask(self, op: ops.Attention) -> list[Blob]:
         if op.mask is None:
@@ -79,45 +77,38 @@ class AttentionRules(ArithmeticRules):
         return [self.blob(op.mask, lengths if heads == 1 else (heads, *lengths))]
 
     def multi_head_attention(self, last: ops.FullyConnected, weight: Array, bias: list[Array]) -> Blob | None:
-        """The layers that were written for the ops before `last` are dropped once nothing reads them."""
+        """Returns one layer for the attention that `last` projects, or None if there is no such attention.
+
+        The layers that were written for the ops before `last` are dropped once nothing reads them.
+        """
         finder = HeadFinder(self.arrays, self.graph.input_symbols())
         op = finder.attention_before(last.x)
         if op is None or len({(x.dims[:2], x.dims[3]) for x in op.inputs[:3]}) > 1:
             return None
-        maker = next(
+        sdpa = next(
             (draft for draft in reversed(self.drafts) if self.blobs.get(op.output) in draft.tops), None
         )
-        projections = [each for x in op.inputs[:3] if (each := finder.projection_of(x)) is not None]
-        if (
-            maker is None
-            or maker.type != "SDPA"
-            or len(projections) < 3
-            or projections[0].weight.shape != weight.shape[::-1]
-        ):
+        query, key, value = map(finder.projection_of, op.inputs[:3])
+        if not (sdpa and sdpa.type == "SDPA" and query and key and value):
+            return None
+        if query.weight.shape != weight.shape[::-1]:
             return None
         bottoms = [
-            self.blob(each.x, (x.dims[2], each.weight.shape[1]))
-            for each, x in zip(projections, op.inputs, strict=False)
+            self.blob(projection.x, (heads.dims[2], projection.weight.shape[1]))
+            for projection, heads in zip((query, key, value), op.inputs[:3], strict=True)
         ]
-        while len(bottoms) > 1 and bottoms[-1] is bottoms[-2]:
+        while len(bottoms) > 1 and bottoms[-1] is bottoms[-2]:  # The last bottom stands for those left out.
             bottoms.pop()
-        heads, depth = self.fixed([op.query.dims[1], op.query.dims[3]])
+        (count, depth), masks = self.fixed([op.query.dims[1], op.query.dims[3]]), sdpa.bottoms[3:]
         parameters: dict[int, Parameter] = {
-            0: heads * depth,
-            1: heads,
+            0: count * depth,
+            1: count,
             2: weight.size,
-            5: len(maker.bottoms) - 3,
-        }
-        parameters |= {
-            3: projections[1].weight.shape[1],
-            4: projections[2].weight.shape[1],
+            3: key.weight.shape[1],
+            4: value.weight.shape[1],
+            5: len(masks),
             6: float(op.scale or 1 / math.sqrt(depth)),
         }
-        pairs = [
-            *((each.weight, each.bias) for each in projections),
-            (weight, bias[0] if bias else np.zeros(len(weight))),
-        ]
-        weights = [stored for matrix, vector in pairs for stored in (tagged(matrix), plain(vector))]
-        return self.emit(
-            "MultiHeadAttention", bottoms + maker.bottoms[3:], bottoms[0].dims, parameters, weights
-        )
+        output = Projection(last.x, weight, bias[0] if bias else np.zeros(len(weight)))
+        weights = [w for each in (query, key, value, output) for w in (tagged(each.weight), plain(each.bias))]
+        return self.emit("MultiHeadAttention", bottoms + masks, bottoms[0].dims, parameters, weights)

@@ -25,6 +25,8 @@ from .sizes import FIX_THE_SHAPE, Expressions
 Written = Blob | Value | Sequence[Blob | Value]
 """An op's results: blobs, or the results of simpler ops that a rule added to the graph with `self.b`."""
 
+FLOATS_ONLY = "mir writes ncnn models in floats. Add --passes dequantize"
+
 
 class Emitter(Visitor[Written]):
     """A rule raises NoLayerError where ncnn lacks the op, and the op's decomposition is then tried."""
@@ -42,7 +44,7 @@ class Emitter(Visitor[Written]):
         """Both are given to the layers that are emitted next."""
         self.guarded: set[Operation] = set()
         """Ops that a rule added with guards around them, and that need none of their own."""
-        self.least_sizes: dict[Condition, str] = {}
+        self.assumptions: dict[Condition, str] = {}
         """Conditions on free sizes that ncnn needs but does not check, each with the type of its layer."""
         self._views: dict[tuple[Value | Blob, Shape | None, bool], Blob] = {}
         """By source, dims and `in_float32`. Without dims, the floats of an int32 blob."""
@@ -97,6 +99,8 @@ class Emitter(Visitor[Written]):
     def blob(self, value: Value, dims: Shape | None = None) -> Blob:
         """The tensor as floats, in a blob of these dims, or else in whichever is at hand."""
         if value in self.arrays:
+            if value.quantization is not None:
+                raise NoLayerError(FLOATS_ONLY, is_final=True)
             dims = dims or natural(value.dims)
             if (value, dims, True) not in self._views:
                 self._views[value, dims, True] = self.memory(self.arrays[value], dims)
@@ -140,11 +144,11 @@ class Emitter(Visitor[Written]):
         return self.emit("Reshape", expressions.bottoms, dims, {6: text})
 
     def held(self, value: Value) -> Shape | None:
-        """The dims of the tensor's blob, if it has one."""
+        """The dims of the blob that holds the tensor, if there is one."""
         return self.blobs[value].dims if value in self.blobs else None
 
     def framed(self, x: Value, axes: Sequence[int]) -> tuple[Blob, Frame]:
-        """A blob in which each of `axes` is an axis of its own."""
+        """Returns a blob of x in which none of `axes` is merged with another, and that blob's frame."""
         kinds = [axis if axis in axes else None for axis in range(x.rank)]
         chosen = frame(x.dims, kinds, self.held(x), axes)
         return self.blob(x, chosen.dims(x.dims)), chosen
@@ -157,7 +161,7 @@ class Emitter(Visitor[Written]):
     def assume_at_least(self, size: Size, least: int, layer_type: str) -> None:
         """For a layer that reads outside a smaller blob."""
         if not self.proves(condition := at_least(size, least)):
-            self.least_sizes[condition] = layer_type
+            self.assumptions[condition] = layer_type
 
     def array(self, value: Value, role: str = "weights") -> Array:
         if value not in self.arrays:

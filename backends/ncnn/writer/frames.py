@@ -16,6 +16,7 @@ from mir.symbolic.dim import product
 from ..file.codes import MAX_BLOB_RANK
 
 _MOST_ONES_TRIED = 6
+"""Axes of size 1, of which `frame` tries each subset: 20 at most."""
 
 
 class NoLayerError(MirError):
@@ -33,17 +34,19 @@ def without_batch(dims: Shape) -> Shape:
 
 
 def natural(dims: Shape) -> Shape:
-    """For a tensor whose axes mean nothing to its layer."""
+    """The blob dims for a tensor whose layer does not care about its axes."""
     dims = without_batch(dims)
     return dims if len(dims) <= MAX_BLOB_RANK else (product(dims[:-2]), *dims[-2:])
 
 
 def around(dims: Shape, axis: int) -> Shape:
-    """Three axes, with that one in the middle."""
+    """The dims as three: all before `axis`, that axis, and all after it."""
     return product(dims[:axis]), dims[axis], product(dims[axis + 1 :])
 
 
 class Frame(NamedTuple):
+    """A grouping of a tensor's axes into those of a blob."""
+
     groups: list[list[int]]
     """For each axis of the blob, those of the tensor that it holds."""
 
@@ -55,9 +58,9 @@ class Frame(NamedTuple):
 
 
 def frame(shape: Shape, kinds: Sequence[Hashable], held: Shape | None, needed: Sequence[int] = ()) -> Frame:
-    """One that needs no Reshape of the blob `held`, if there is one.
+    """Chooses a frame for a tensor, if possible one in which its blob `held` needs no Reshape.
 
-    Only neighbours of equal kind are merged. The `needed` axes stay even if their size is 1.
+    Only neighbouring axes of equal kind are merged. The `needed` axes stay even if their size is 1.
     """
     axes = range(len(shape))
     ones = [axis for axis in axes if shape[axis] == 1 and axis not in needed]

@@ -1,7 +1,7 @@
 """Finds the projections around an Attention, with which it is one MultiHeadAttention layer.
 
 Exporters split and merge heads in many ways. So positions are sent through those ops, whatever they are,
-and held against where a head's elements should lie.
+and compared with where a head's elements should lie.
 """
 
 from __future__ import annotations
@@ -18,7 +18,9 @@ from mir.core.types import Array, is_float
 from mir.symbolic.dim import evaluate, product
 
 _LONGEST_CHAIN = 16
+"""Exporters take three to six ops between a projection and its heads."""
 _MOST_POSITIONS = 1 << 26
+"""256 MB of int32."""
 _FREE_SIZE = 32
 """Stands in for each free size. Views treat all lengths alike, but for the shortest."""
 
@@ -50,13 +52,9 @@ class HeadFinder:
         """The layer, or the part of one, whose outputs are cut into these heads."""
         source, positions = self._trace(heads)
         op = source.producer
-        if (
-            positions is None
-            or not isinstance(op, ops.FullyConnected)
-            or product(source.dims[:-1]) != heads.dims[2]
-        ):
+        if positions is None or not isinstance(op, ops.FullyConnected):
             return None
-        if not all(each in self._arrays for each in op.inputs[1:]):
+        if product(source.dims[:-1]) != heads.dims[2] or not all(x in self._arrays for x in op.inputs[1:]):
             return None
         weight = self._arrays[op.weight]
         rows, columns = np.divmod(positions[0].swapaxes(0, 1).reshape(positions.shape[2], -1), len(weight))
@@ -103,10 +101,7 @@ class HeadFinder:
             edges = np.cumsum([self._shape(each)[op.axis] for each in op.outputs])
             return np.split(positions, edges[:-1], op.axis)[op.outputs.index(result)]
         if isinstance(op, ops.Slice):
-            cuts = dict(
-                zip(
-                    op.axes, map(slice, *(self._arrays[each].tolist() for each in op.inputs[1:])), strict=True
-                )
-            )
+            bounds = (self._arrays[each].tolist() for each in op.inputs[1:])
+            cuts = dict(zip(op.axes, map(slice, *bounds), strict=True))
             return positions[tuple(cuts.get(axis, slice(None)) for axis in range(positions.ndim))]
         return positions

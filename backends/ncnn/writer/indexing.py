@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mir import Value, ops
+from mir.core.types import Array
 from mir.graph.builder import END
 from mir.symbolic.dim import all_static, product
 
@@ -16,7 +17,7 @@ from .net import Blob
 from .sizes import FIX_THE_SHAPE
 
 _MOST_PIECES = 512
-"""Into which a Gather at constant positions is cut."""
+"""A Gather at constant positions becomes a layer for each piece. This keeps the file readable."""
 
 
 class IndexingRules(Emitter):
@@ -37,21 +38,38 @@ class IndexingRules(Emitter):
             [b.slice(op.x, op.axis, first, last + 1 or END, step) for first, last, step in pieces], op.axis
         )
 
+    def visit_GatherND(self, op: ops.GatherND) -> Written:
+        """As transformers builds an attention mask."""
+        indices = self.array(op.indices, "positions")
+        if op.batch_dims or not indices.size:
+            return self.visit_Operation(op)
+        return self._cells_at(op.x, list(np.moveaxis(indices, -1, 0)))
+
+    def visit_GatherElements(self, op: ops.GatherElements) -> Written:
+        indices = self.array(op.indices, "positions")
+        coordinates = list(np.indices(indices.shape))
+        coordinates[op.axis] = indices
+        return self._cells_at(op.x, coordinates)
+
+    def _cells_at(self, x: Value, coordinates: Sequence[Array]) -> Value:
+        """x[coordinates], with an array for each of the first axes."""
+        lengths = self.fixed(x.dims[: len(coordinates)])
+        if any(np.any((each < -n) | (each >= n)) for each, n in zip(coordinates, lengths, strict=True)):
+            raise NoLayerError("an index lies outside its axis")
+        positions = np.ravel_multi_index(tuple(coordinates), lengths, mode="wrap")
+        rows = self.b.add(ops.Flatten(x, last=len(coordinates) - 1))
+        return self.b.gather(rows, self.b.constant(positions, np.int64), 0)
+
     def _embedding(self, op: ops.Gather) -> Blob:
         ids, source = self.blobs.get(op.indices), op.indices.producer
         if isinstance(source, ops.Clip) and (source.min, source.max) == (0, op.x.dims[op.axis] - 1):
             ids = self.blobs.get(source.x)  # Embed clamps them too.
-        if (
-            op.x not in self.arrays
-            or product(op.x.dims[: op.axis]) != 1
-            or ids is None
-            or not ids.holds_int32
-        ):
-            reason = (
-                "ncnn gathers only at constant positions, or a table's rows at positions that are an input"
-            )
+        is_table = op.x in self.arrays and product(op.x.dims[: op.axis]) == 1
+        if not is_table or ids is None or not ids.holds_int32:
+            remedy = f". {FIX_THE_SHAPE}" if all_static(op.indices.dims) is None else ""
             raise NoLayerError(
-                reason if all_static(op.indices.dims) is not None else f"{reason}. {FIX_THE_SHAPE}"
+                "ncnn gathers only at constant positions, or a table's rows at positions that are an input"
+                + remedy
             )
         table, count = self.arrays[op.x], product(ids.dims)
         rows, width = table.shape[op.axis], table.size // max(table.shape[op.axis], 1)
@@ -66,9 +84,8 @@ class IndexingRules(Emitter):
         if op.combine != "replace" or not cells.size:
             raise NoLayerError("ncnn cannot accumulate at positions")
         first, extent = cells[0], np.maximum(cells[-1] - cells[0] + 1, 0)
-        if extent.prod() != len(cells) or np.any(
-            np.indices(extent).reshape(len(lengths), -1).T + first != cells
-        ):
+        is_block = extent.prod() == len(cells) and np.array_equal(np.argwhere(np.ones(extent)) + first, cells)
+        if not is_block:
             raise NoLayerError("ncnn writes only into a block of neighbouring cells")
         patch = self.b.reshape(op.updates, [*extent.tolist(), *self.b.sizes(op.x)[len(lengths) :]])
         return self._with_patch(op.x, patch, first.tolist(), 0)
@@ -84,7 +101,7 @@ class IndexingRules(Emitter):
 
 
 def _progressions(positions: Sequence[int]) -> list[tuple[int, int, int]]:
-    """The first, the last and the step of each stretch that rises evenly."""
+    """Cuts the positions into arithmetic progressions that rise, each as (first, last, step)."""
     pieces: list[tuple[int, int, int]] = []
     for position in positions:
         first, last, step = pieces[-1] if pieces else (-1, -1, 1)

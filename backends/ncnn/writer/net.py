@@ -30,6 +30,7 @@ class Blob:
 class Weight(NamedTuple):
     array: Array
     tagged: bool
+    """Whether the layer expects a dtype tag in front of it."""
 
 
 @dataclass(eq=False)
@@ -47,7 +48,7 @@ class Draft:
 
 
 def needed(drafts: Sequence[Draft], outputs: Iterable[Blob]) -> list[Draft]:
-    """The inputs, and the layers that the outputs depend on."""
+    """Keeps the inputs, and the layers that the outputs depend on."""
     live, kept = set(outputs), []
     for draft in reversed(drafts):
         if draft.type == "Input" or not live.isdisjoint(draft.tops):
@@ -75,9 +76,10 @@ def with_fused_activations(drafts: Sequence[Draft], outputs: Iterable[Blob]) -> 
 
 
 def with_single_readers(drafts: Sequence[Draft], outputs: Sequence[Blob]) -> tuple[list[Draft], list[Blob]]:
-    """ncnn frees a blob once it is read, and takes those that nothing reads for the outputs, in order.
+    """Adds a Split after a blob with several readers, and a Noop after one with none.
 
-    So a blob with several readers gets a Split, and one with none a Noop. Also gives each output's own blob.
+    ncnn frees a blob once it is read, and takes those that nothing reads for the outputs, in order.
+    Returns the layers, and the blob that now holds each output.
     """
     readers = Counter([*outputs, *(bottom for draft in drafts for bottom in draft.bottoms)])
     copies: dict[Blob, list[Blob]] = {}
@@ -112,6 +114,8 @@ def as_word(name: str) -> str:
 
 
 class Names:
+    """Hands out names that differ from each other."""
+
     def __init__(self) -> None:
         self._taken: set[str] = set()
         self._counts: Counter[str] = Counter()
@@ -128,7 +132,7 @@ class Names:
 def named_layers(
     drafts: Sequence[Draft], interface: Mapping[Blob, str]
 ) -> tuple[list[Layer], dict[Blob, str]]:
-    """Also gives each blob's name. The inputs and outputs come first in choosing theirs."""
+    """Returns the layers and each blob's name. The inputs and outputs come first in choosing theirs."""
     blob_names, layer_names, layers = Names(), Names(), []
     names = {
         blob: blob_names.claim(name)

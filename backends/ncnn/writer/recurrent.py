@@ -11,6 +11,7 @@ from .emitter import Emitter, Written, tagged
 from .frames import NoLayerError
 
 _MOST_UNROLLED_STEPS = 512
+"""A cell takes about twenty layers, so this makes a file of ten thousand."""
 
 
 class RecurrentRules(Emitter):
@@ -45,7 +46,8 @@ class RecurrentRules(Emitter):
             self.blob(op.x, (time, inputs)),
             *(self.blob(each, (count, units)) for each in states if not starts_at_zero),
         ]
-        finals = [(count, units)] * len(states) * any(each.use_count for each in op.outputs[1:])
+        gives_states = any(each.use_count for each in op.outputs[1:])
+        finals = [(count, units)] * len(states) if gives_states else []
         parameters = {0: units, 1: weight.size, 2: DIRECTIONS.index(op.direction)}
         weights = list(map(tagged, (weight, bias, recurrence)))
         return self.emit_all(op.type_name, bottoms, [(time, count * units), *finals], parameters, weights)
@@ -68,13 +70,9 @@ class RecurrentRules(Emitter):
             ]
             values = dict(zip(op.body.inputs, operands, strict=True))
             for inner in op.body.operations:
-                values.update(
-                    zip(
-                        inner.outputs,
-                        b.add_all(inner.copy_with_inputs(map(values.__getitem__, inner.inputs))),
-                        strict=True,
-                    )
-                )
+                twin = inner.copy_with_inputs([values[x] for x in inner.inputs])
+                values.update(zip(inner.outputs, b.add_all(twin), strict=True))
             results = [values[output] for output in op.body.outputs]
-            carried, collected = results[:count], [*collected, results[count:]]
+            carried = results[:count]
+            collected.append(results[count:])
         return [*carried, *(b.stack(rows, 0) for rows in zip(*collected, strict=True))]

@@ -16,11 +16,12 @@ from .net import Blob
 
 FIX_THE_SHAPE = "Give the inputs fixed sizes with --shape"
 _MOST_BOTTOMS = 10
+"""An expression names a bottom by one digit."""
 _FUNCTIONS = {Kind.QUOTIENT: "//", Kind.MINIMUM: "min", Kind.MAXIMUM: "max"}
 
 
 class Expressions:
-    """Those of one layer. `bottoms` grows by the inputs of the model whose dims they need."""
+    """Writes one layer's expressions. `bottoms` grows by each input of the model whose dims they need."""
 
     def __init__(self, x: Blob, inputs: Sequence[Blob]) -> None:
         self.bottoms = [x]
@@ -37,7 +38,8 @@ class Expressions:
             return str(size)
         for blob in self._candidates:
             if size in blob.dims:
-                self.bottoms += [blob] * (blob not in self.bottoms)
+                if blob not in self.bottoms:
+                    self.bottoms.append(blob)
                 return f"{self.bottoms.index(blob)}{AXIS_LETTERS[len(blob.dims)][blob.dims.index(size)]}"
         return None
 
@@ -47,19 +49,20 @@ class Expressions:
         for dim in self.bottoms[0].dims:  # Most sizes are a dim of the operand, cut or scaled.
             if not isinstance(dim, int) and isinstance(offset := size_of(terms) - dim, int):
                 return f"+({self._dim(dim)},{offset})"
-        products = [
-            _joined("*", [*map(self._atom, atoms), *[str(n)] * (n != 1 or not atoms)]) for atoms, n in terms
-        ]
-        return _joined("+", products)
+        return _joined("+", [self._product(atoms, coefficient) for atoms, coefficient in terms])
+
+    def _product(self, atoms: Sequence[Atom], coefficient: int) -> str:
+        factors = [self._atom(atom) for atom in atoms]
+        return _joined("*", factors if factors and coefficient == 1 else [*factors, str(coefficient)])
 
     def _atom(self, atom: Atom) -> str:
-        if known := self._dim(size_of((((atom,), 1),))):
+        size = size_of((((atom,), 1),))
+        if known := self._dim(size):
             return known
-        # ncnn divides toward zero.
-        if atom.kind is Kind.SYMBOL or (
-            atom.kind is Kind.QUOTIENT and min(map(lower_bound, atom.operands)) < 0
-        ):
-            raise NoLayerError(f"ncnn cannot compute its size {size_of((((atom,), 1),))}. {FIX_THE_SHAPE}")
+        # ncnn divides toward zero, and a dim rounds down.
+        rounds_otherwise = atom.kind is Kind.QUOTIENT and min(map(lower_bound, atom.operands)) < 0
+        if atom.kind is Kind.SYMBOL or rounds_otherwise:
+            raise NoLayerError(f"ncnn cannot compute its size {size}. {FIX_THE_SHAPE}")
         return _joined(_FUNCTIONS[atom.kind], list(map(self._sum, atom.operands)))
 
 

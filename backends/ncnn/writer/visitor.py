@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from mir import Graph, MirError, Value, ops
 from mir.base.errors import UnknownTypeError
 from mir.base.limits import MAX_NESTING, check_operation_count
 from mir.core.operation import Operation
-from mir.core.types import Shape
+from mir.core.types import Array, Shape
 from mir.graph.builder import Builder
 from mir.graph.decompositions import expand, has_decomposition
 from mir.passes.constants import evaluate
@@ -21,7 +21,7 @@ from mir.symbolic.dim import all_static
 from ..file.codes import MAX_BLOB_RANK
 from .activations import ActivationRules
 from .booleans import BooleanRules
-from .emitter import Written, size_parameters
+from .emitter import FLOATS_ONLY, Written, size_parameters
 from .frames import NoLayerError, natural, without_batch
 from .indexing import IndexingRules
 from .layout import LayoutRules
@@ -61,7 +61,7 @@ class NcnnWriter(
         self._op_count = 0
 
     def write_graph(self) -> list[Blob]:
-        """The outputs' blobs."""
+        """Drafts the layers of the whole graph, and returns the blobs of its outputs."""
         for value in self.graph.inputs:
             self._write_input(value)
         for op in self.graph.operations:
@@ -70,12 +70,17 @@ class NcnnWriter(
         self.layer_name = ""
         return [self._output(value) for value in self.graph.outputs]
 
+    def write_initial_value(self, state: Value, array: Array) -> Blob:
+        return self.memory(np.broadcast_to(array, self.fixed(state.dims)), self.blobs[state].dims)
+
     def _write_input(self, value: Value) -> None:
         dims, self.layer_name = _interface_dims(value), value.name
         self.in_float32 = holds_wide_integers(value)
         sizes = size_parameters([size if isinstance(size, int) else -1 for size in dims])
         blob = self.blobs[value] = self.emit("Input", [], dims, sizes)
-        blob.holds_int32 = value.known_dtype.kind in "iu" and value.quantization is None and _is_index(value)
+        blob.holds_int32 = (
+            value.known_dtype.kind in "iu" and value.quantization is None and _picks_rows(value)
+        )
         self.inputs.append(blob)
 
     def _output(self, value: Value) -> Blob:
@@ -83,10 +88,10 @@ class NcnnWriter(
         try:
             return self.blob(value, _interface_dims(value))
         except MirError as error:
-            draft = Draft("", "", [self.blobs[value]] if value in self.blobs else [], [Blob((1,))])
-            self.drafts.append(draft)
             if value.producer is None:
                 raise
+            draft = Draft("", "", [self.blobs[value]] if value in self.blobs else [], [Blob((1,))])
+            self.drafts.append(draft)
             self.obstacles[draft] = Obstacle(value.producer, error)
             return draft.tops[0]
 
@@ -111,19 +116,21 @@ class NcnnWriter(
         for each in added:
             self.in_float32 = in_float32
             self._write(each, root, cause, depth + 1)
-        for result, made in zip(
-            op.outputs, written if isinstance(written, Sequence) else [written], strict=False
-        ):
-            if isinstance(made, Value) and made in self.arrays:
-                self.arrays[result] = (
-                    self.arrays[made].astype(result.known_dtype).reshape(self.fixed(result.dims))
-                )
-            elif (blob := self.blobs.get(made) if isinstance(made, Value) else made) is not None:
-                self.blobs[result] = blob
-                blob.name = blob.name or (result.name if result.is_named else "")
+        results = written if isinstance(written, Sequence) else [written]
+        for result, made in zip(op.outputs, results, strict=False):  # A layer may leave unused results out.
+            self._bind(result, made)
+
+    def _bind(self, result: Value, made: Blob | Value) -> None:
+        if isinstance(made, Value) and made in self.arrays:
+            self.arrays[result] = (
+                self.arrays[made].astype(result.known_dtype).reshape(self.fixed(result.dims))
+            )
+        elif (blob := self.blobs.get(made) if isinstance(made, Value) else made) is not None:
+            self.blobs[result] = blob
+            blob.name = blob.name or (result.name if result.is_named else "")
 
     def _attempt(self, op: Operation, *, decomposes: bool) -> tuple[Written, list[Operation]]:
-        """Also gives the ops that were added to the graph."""
+        """Runs the op's rule or its decomposition. Returns the results, and the ops that this added."""
         b = self.b = Builder(self.graph, before=op, origin=op.origin)
         _check_types(op)
         if decomposes:
@@ -137,7 +144,7 @@ class NcnnWriter(
             return unrolled, b.added
 
     def _fold(self, op: Operation) -> bool:
-        """Computes the op now, if its results are known."""
+        """Computes the op now if its operands are known, and says whether all its results are."""
         if isinstance(op, ops.Constant):
             self.arrays[op.output] = op.value
         elif op.is_pure and not op.subgraphs and op.inputs and all(x in self.arrays for x in op.inputs):
@@ -163,20 +170,38 @@ def _check_types(op: Operation) -> None:
         raise NoLayerError(f"mir cannot run it: {op.reason}" if op.reason else "mir does not know it")
     values = (*op.inputs, *op.outputs)
     is_quantized = isinstance(op, ops.LinearQuantization) or any(value.quantization for value in values)
-    if is_quantized and not _converts_interface(op):
-        raise NoLayerError("mir writes ncnn models in floats. Add --passes dequantize", is_final=True)
+    if is_quantized and not _is_at_interface(op):
+        raise NoLayerError(FLOATS_ONLY, is_final=True)
     for value in values:
         if value.type.containers or value.known_dtype.kind not in "biufV":
             raise NoLayerError(f"a blob cannot hold {value.type}", is_final=True)
 
 
-def _converts_interface(op: Operation) -> bool:
-    """A quantized input or output is written as the real numbers that it stands for."""
-    if not isinstance(op, ops.LinearQuantization) or not (
-        op.static_quantization and op.static_quantization.is_per_tensor
-    ):
+def _is_at_interface(op: Operation) -> bool:
+    """Whether an op only moves or converts a quantized input or output, which is written as real numbers."""
+    if not isinstance(op, ops.LinearQuantization):
+        return _keeps_numbers(op)
+    if not (op.static_quantization and op.static_quantization.is_per_tensor):
         return False
-    return op.x.producer is None if isinstance(op, ops.Dequantize) else not op.output.uses
+    return isinstance(op, ops.Dequantize) or not any(
+        isinstance(reader, ops.Dequantize) for reader in _readers(op.output, _keeps_numbers)
+    )
+
+
+def _keeps_numbers(op: Operation) -> bool:
+    """Whether it rearranges one tensor, and adds nothing but zeros. A Gather may read a stored table."""
+    is_plain = op.moves_elements and len(op.data_operands) == 1 and not isinstance(op, ops.Gather)
+    has_fill = isinstance(op, ops.Pad) and op.fill is not None
+    return is_plain and not has_fill and op.inputs[0].quantization == op.outputs[0].quantization
+
+
+def _readers(value: Value, passes: Callable[[Operation], bool]) -> Iterator[Operation]:
+    """The ops that read a tensor, directly or through ops that `passes` accepts."""
+    waiting = [value]
+    while waiting:
+        for op, _ in waiting.pop().uses:
+            yield op
+            waiting.extend(op.outputs if passes(op) else ())
 
 
 def _interface_dims(value: Value) -> Shape:
@@ -191,7 +216,7 @@ def _interface_dims(value: Value) -> Shape:
     return dims
 
 
-def _is_index(value: Value) -> bool:
+def _picks_rows(value: Value) -> bool:
     """Whether it picks rows of a table, perhaps after a change of shape or of integer type."""
     waiting = [value]
     while waiting:

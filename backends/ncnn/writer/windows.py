@@ -18,8 +18,8 @@ from .frames import NoLayerError
 from .net import Blob
 from .sizes import FIX_THE_SHAPE
 
-_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _MOST_UNROLLED_SAMPLES = 64
+"""Each sample stores the weights again."""
 
 
 class BatchError(NoLayerError):
@@ -27,7 +27,7 @@ class BatchError(NoLayerError):
 
 
 def per_axis(id: int, sizes: Sequence[int], step: int = 10) -> dict[int, Parameter]:
-    """The width's goes in `id`, and those of the height and the depth follow."""
+    """A parameter for each axis: `id` for the width, and `step` more for each axis further out."""
     return {id + step * index: size for index, size in enumerate(sizes[::-1])}
 
 
@@ -40,7 +40,7 @@ def padding(
 
 class WindowRules(Emitter):
     def image(self, op: Operation, x: Value, *ranks: int) -> Blob:
-        """`ranks` are those that the layer takes."""
+        """The blob of x's one sample. `ranks` are those of the blobs that the layer takes."""
         if op.attributes.get("data_format", "NCHW") != "NCHW" or x.rank - 1 not in (ranks or range(1, 5)):
             raise NoLayerError("ncnn has no such layer for this layout")
         if x.dims[0] != 1:
@@ -48,26 +48,21 @@ class WindowRules(Emitter):
         return self.blob(x, x.dims[1:])
 
     def sample_by_sample(self, op: Operation) -> Written | None:
-        """For a batch that the model makes itself, as of the frames of a clip."""
+        """Repeats the op for each sample of a batch that the model makes itself, such as a clip's frames."""
         count = op.inputs[0].dims[0]
         is_inner = all(x.dims[0] == 1 for x in self.graph.inputs if x.rank > 1)
-        if not (
-            is_inner
-            and isinstance(op, ops.Spatial)
-            and isinstance(count, int)
-            and 1 < count <= _MOST_UNROLLED_SAMPLES
-        ):
+        is_small = isinstance(count, int) and 1 < count <= _MOST_UNROLLED_SAMPLES
+        if not (is_inner and is_small and isinstance(op, ops.Spatial)):
             return None
-        samples = self.b.add_all(ops.Split(op.x, self.b.ints([1] * count), axis=0))
+        samples = self.b.add_all(ops.Split(op.x, self.b.ints([1] * self.fixed([count])[0]), axis=0))
         return self.b.concat([self.b.add(op.copy_with_inputs([x, *op.inputs[1:]])) for x in samples], 0)
 
     def _convolved(self, op: ops.Convolution, parameters: dict[int, Parameter]) -> Blob:
         """`parameters` are those of the padding. Weights that the model computes are further bottoms."""
         is_transposed, (first, second, *window) = isinstance(op, ops.DeConv), self.fixed(op.weight.dims)
         parameters = {0: op.groups * second if is_transposed else first} | per_axis(1, window) | parameters
-        parameters |= (
-            per_axis(2, op.dilations) | per_axis(3, op.strides) | ({7: op.groups} if op.groups > 1 else {})
-        )
+        parameters |= per_axis(2, op.dilations) | per_axis(3, op.strides)
+        parameters |= {7: op.groups} if op.groups > 1 else {}
         parameters |= {5: int(op.bias is not None), 6: first * second * math.prod(window)}
         bottoms, weights = [self.image(op, op.x)], []
         if op.spatial_rank < 3 and not all(each in self.arrays for each in op.inputs[1:]):
@@ -75,12 +70,13 @@ class WindowRules(Emitter):
             bottoms += [self.blob(each, each.dims) for each in op.inputs[1:]]
         else:
             weight, *bias = map(self.array, op.inputs[1:])
-            stored = (
-                weight.reshape(op.groups, -1, second, *window).swapaxes(1, 2) if is_transposed else weight
-            )
-            weights = [tagged(stored), *map(plain, bias)]
-        type = ("Deconvolution" if is_transposed else "Convolution") + "DepthWise" * (op.groups > 1)
-        return self.emit(type + _SUFFIXES[op.spatial_rank], bottoms, op.output.dims[1:], parameters, weights)
+            if is_transposed:  # ncnn stores the outputs first, as for a convolution.
+                weight = weight.reshape(op.groups, -1, second, *window).swapaxes(1, 2)
+            weights = [tagged(weight), *map(plain, bias)]
+        type = ("Deconvolution" if is_transposed else "Convolution") + ("DepthWise" if op.groups > 1 else "")
+        return self.emit(
+            type + codes.SPATIAL_SUFFIXES[op.spatial_rank], bottoms, op.output.dims[1:], parameters, weights
+        )
 
     def _check_same_padding(self, op: ops.Window, axes: Sequence[WindowAxis[Size]]) -> None:
         if not codes.pads_same_as_usual(op.padding, self.fixed([axis.span for axis in axes]), op.strides):
@@ -112,7 +108,8 @@ class WindowRules(Emitter):
         if op.attributes.get("indices") and op.outputs[1].use_count:
             raise NoLayerError("ncnn does not give the positions of the maxima")
         x = self.image(op, op.x, 2, 3, 4)
-        return self.emit(f"Pooling{_SUFFIXES[op.x.rank - 2]}", [x], dims, {0: int(op.averages), **parameters})
+        type = "Pooling" + codes.SPATIAL_SUFFIXES[op.x.rank - 2]
+        return self.emit(type, [x], dims, {0: int(op.averages), **parameters})
 
     def visit_GlobalPool(self, op: ops.Pool) -> Written:
         return self._pooled(op, op.x.dims[1:2], {4: 1})
@@ -131,36 +128,37 @@ class WindowRules(Emitter):
             raise NoLayerError("ncnn's pooling has no dilations")
         axes = op.geometry(op.x.dims[2:], op.window_size)
         parameters = per_axis(1, op.window_size) | per_axis(2, op.strides)
-        divisor, counts_padding = op.attributes.get("divisor"), bool(op.attributes.get("include_pad"))
-        if all_static([axis.before + axis.after for axis in axes]) is None and (
-            counts_padding or divisor or not op.averages
-        ):
+        divisor = op.attributes.get("divisor")
+        counts_padding = bool(op.attributes.get("include_pad") or divisor)
+        has_free_padding = all_static([axis.before + axis.after for axis in axes]) is None
+        if has_free_padding and (counts_padding or not op.averages):  # ncnn's SAME padding always counts.
             self._check_same_padding(op, axes)
-            parameters[5] = 2 if op.padding == "same_upper" else 3
+            parameters[5] = codes.POOLING_SAME_MODES[op.padding]
         else:
-            before, declared = (
+            before, after = (
                 self.fixed([axis.before for axis in axes]),
                 self.fixed([axis.after for axis in axes]),
             )
             overhangs = [_overhang(op, index, axis) for index, axis in enumerate(axes)]
             if counts_padding and not divisor and any(overhangs):  # The padding counts, but not the overhang.
-                if any(before + declared):
-                    zeros = (0,) * len(axes)
-                    x = self.b.pad(op.x, [0, 0, *before], [0, 0, *declared])
-                    changes = {
-                        "padding_before": zeros,
-                        "padding_after": overhangs,
-                        "rounding": "floor",
-                        "include_pad": False,
-                    }
-                    return self.b.add(op.copy_with_inputs([x], **changes))
+                if any(before + after):
+                    return self._padded_first(op, before, after, overhangs)
                 counts_padding = False
-            after = [cells + more for cells, more in zip(declared, overhangs, strict=True)]
-            parameters |= padding(codes.POOLING_PADDING_IDS, before, after) | {5: 1}
-        y = self._pooled(op, op.output.dims[1:], parameters | ({6: 1} if counts_padding or divisor else {}))
-        return (
-            self.apply("BinaryOp", y, {0: 2, 1: 1, 2: math.prod(op.window_size) / divisor}) if divisor else y
-        )
+            after = [cells + more for cells, more in zip(after, overhangs, strict=True)]
+            parameters |= padding(codes.POOLING_PADDING_IDS, before, after) | {5: codes.POOLING_ROUNDS_DOWN}
+        y = self._pooled(op, op.output.dims[1:], parameters | ({6: 1} if counts_padding else {}))
+        if not divisor:
+            return y
+        factor = math.prod(op.window_size) / divisor
+        return self.apply("BinaryOp", y, {0: codes.BINARY_OPS[ops.Mul][0], 1: 1, 2: factor})
+
+    def _padded_first(
+        self, op: ops.WindowPool, before: list[int], after: list[int], overhangs: list[int]
+    ) -> Value:
+        """The pool over an input that has its zeros already, so that only the overhang is left to pad."""
+        x = self.b.pad(op.x, [0, 0, *before], [0, 0, *after])
+        geometry = {"padding_before": [0] * len(before), "padding_after": overhangs, "rounding": "floor"}
+        return self.b.add(op.copy_with_inputs([x], include_pad=False, **geometry))
 
     def visit_PixelRearrange(self, op: ops.PixelRearrange) -> Written:
         type = "PixelShuffle" if isinstance(op, ops.PixelShuffle) else "Reorg"

@@ -173,7 +173,8 @@ WINDOWS = [
     ),
     *(  # Quarters lie on ties.
         (
-            f"BinaryOp b > m 0=2 1=1 2=3.0; UnaryOp 0=18; BinaryOp > g 0=2 1=1 2=0.25; GridSample a g > y {items}",
+            "BinaryOp b > m 0=2 1=1 2=3.0; UnaryOp 0=18; BinaryOp > g 0=2 1=1 2=0.25; "
+            f"GridSample a g > y {items}",
             [(2, 4, 8), (9, 7, 2)],
             "",
         )

@@ -137,6 +137,8 @@ CASES = {
         None,
     ),
     "gather": (IMAGE, "Gather(%x, int64[2, 3]{0, 2, 4, -1, 1, 1}, axis=3)", None),
+    "gather by coordinates": (IMAGE, "GatherND(%x, int64[2, 1, 3]{0, 3, -1, 0, 1, 2})", None),
+    "gather elements": ("%x: float32[2, 3]", "GatherElements(%x, int64[2, 2]{2, 0, -1, 1}, axis=1)", None),
     "assignment": (
         "%x: float32[1, 3, 4], %u: float32[2, 4]",
         "ScatterND(%x, int64[2, 2]{0, 1, 0, 2}, %u)",
@@ -411,6 +413,20 @@ def test_inputs_of_other_dtypes_are_fed_as_floats(tmp_path, dtype):
     graph = graph_of(f"%x: {dtype}[N, 4, 5, 5]", f"Conv2D({real}, {weights(2, 4, 3, 3)})")
     assert save_verified(graph, graph, tmp_path / "m.param", {}, feeds={}).startswith("verified")
     assert layer_types(tmp_path / "m.param") == ["Convolution"]
+
+
+@pytest.mark.frameworks
+def test_a_quantized_input_may_be_padded_first(tmp_path):
+    padded = f"Pad(%x, {ints(0, 1)}, {ints(0, 0)})"
+    graph = graph_of("%x: int8(scale=0.5, zero_point=3)[1, 2]", f"Neg(Dequantize({padded}))")
+    assert save_verified(graph, graph, tmp_path / "m.param", {}, feeds={}).startswith("verified")
+    assert run_ncnn(tmp_path / "m.param", {"x": np.float32([1.5, -2])})["y"].tolist() == [0, -1.5, 2]
+
+
+def test_quantized_activations_are_refused(tmp_path):
+    body = "Tanh(Dequantize(Quantize(Tanh(%x), float32[]{0.5}, int8[]{3}), float32[]{0.5}, int8[]{3}))"
+    with pytest.raises(mir.MirError, match="--passes dequantize"):
+        mir.save(graph_of(IMAGE, body), tmp_path / "m.param")
 
 
 def test_float16_weights_stay_float16(tmp_path):
