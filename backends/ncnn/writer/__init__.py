@@ -25,6 +25,7 @@ from mir.passes import optimize_for_backend
 from mir.passes.constants import computed
 from mir.passes.lower_quantization import lower_quantization
 from mir.passes.pipeline import STANDARD
+from mir.symbolic.dim import symbols_in
 
 from ..file.param import format_layers, read_layers
 from ..file.weights import write_array
@@ -43,10 +44,7 @@ def write(graph: Graph, path: Path) -> None:
     prepared, state_inputs = expose_states(graph) if graph.states else (graph.copy(), {})
     # A user's decomposition may read the values of its operands, so it gets the real ones.
     decompose(prepared, lambda op: not isinstance(op, ops.Custom))
-    try:
-        prepared, why_batch_stays = for_one_sample(prepared), ""
-    except MirError as error:
-        why_batch_stays = re.split(r"\.(?:\s|$)", str(error))[0]
+    prepared, why_batch_stays = _without_batch(prepared)
     prepared = optimize_for_backend(prepared, ["to_nchw", *STANDARD])
     lower_quantization(prepared, keep=lambda op: not op.computes_in_floats)
 
@@ -96,6 +94,19 @@ def check_companion(companion: Path, main: Path) -> None:
 
 def count_operators(path: Path) -> int:
     return sum(layer.type != "Input" for layer in read_layers(path))
+
+
+def _without_batch(graph: Graph) -> tuple[Graph, str]:
+    """Returns the model for one sample and no reason, or else the model as it is and the reason."""
+    shapes = [x.shape for x in graph.inputs if x.shape and len(x.shape) > 1]
+    inner = {name for shape in shapes for size in shape[1:] for name in symbols_in(size)}
+    for first, *_ in shapes:
+        if not inner.isdisjoint(symbols_in(first)):  # as in a mask of (length, length)
+            return graph, f"{first} is also the size of another axis"
+    try:
+        return for_one_sample(graph), ""
+    except MirError as error:
+        return graph, re.split(r"\.(?:\s|$)", str(error))[0]
 
 
 def _nonzero_initial_values(graph: Graph, names: Sequence[str]) -> dict[str, Array]:

@@ -227,6 +227,7 @@ CASES = {
         None,
     ),
     "rows that affect each other": ("%x: float32[N, 4]", "Sub(%x, ReduceMean(%x, axes=(0,)))", None),
+    "a first axis that is no batch": ("%m: float32[T, T], %x: float32[1, 2, T]", "MatMul(%x, %m)", None),
     "a fixed batch as rows": (
         "%x: float32[3, 4]",
         "MatMul(%x, Transpose(%x, permutation=(1, 0)))",
