@@ -47,7 +47,7 @@ class IndexingRules(Emitter):
 
     def visit_GatherElements(self, op: ops.GatherElements) -> Written:
         indices = self.array(op.indices, "positions")
-        coordinates = list(np.indices(indices.shape))
+        coordinates: list[Array] = [*np.indices(indices.shape, sparse=True)]
         coordinates[op.axis] = indices
         return self._cells_at(op.x, coordinates)
 

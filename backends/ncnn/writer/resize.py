@@ -26,8 +26,8 @@ _LARGEST_MATRIX = 1 << 24
 """In elements, which is 64 MB of weights."""
 _LEAST_CELLS = {"nearest": 1, "linear": 2, "cubic": 4}
 """On a shorter axis, Interp reads outside the image."""
-_SAMPLE_INPUTS, _SAMPLE_OUTPUTS = (61, 163), (7, 157)
-"""Stand in for free sizes. They are prime, so every remainder occurs, and they both shrink and stretch."""
+_SAMPLE_INPUTS, _SAMPLE_OUTPUTS = (61, 163, 120), (7, 157)
+"""Stand in for free sizes. They shrink and stretch. Primes give every remainder, and 120 the whole sizes."""
 
 
 class _Axis(NamedTuple):

@@ -320,6 +320,7 @@ def test_integers_survive_narrow_storage(tmp_path):
             "MaxPool3D(%x, window_size=(2, 2, 2), strides=(2, 2, 2), padding=same_lower)",
         ),
         (FREE, f"Resize(%x, {ints(200, 200)}, axes=(2, 3), mode=linear, antialias=True)"),
+        (FREE, "Resize(%x, float32[2]{1.5, 1.5}, axes=(2, 3), mode=linear, coordinates=asymmetric)"),
         ("%x: float32[1, W]", f"Broadcast(%x, {ints(3, 4)})"),
     ],
 )
