@@ -12,8 +12,10 @@ from mir.backends.cpu.embedded.cores import CORES
 from mir.passes.rounding import rounded_as
 from mir.runtime.samples import random_inputs
 from tests.backends.cpu.embedded.random_nets import random_net
+from tests.backends.cpu.standalone.random_programs import random_program
 from tests.backends.cpu.test_export import run_exported_steps
 from tests.backends.tflite import oracle
+from tests.cli.support import invoke
 from tests.support.checks import assert_close
 from tests.support.random_graphs import random_graph
 
@@ -57,15 +59,15 @@ def _run_on_arm(folder, graph, steps, core, rng):
     return run.outputs
 
 
-def _check(graph, reference, folder, rng, target, on_arm, tolerance=1e-4):
+def _check(graph, reference, folder, rng, target, on_arm):
     """`reference` is the graph that the interpreter runs."""
     mir.save(graph, folder / "model.mir")
     if not _exported(graph, folder, target=target, self_test=rng.random() < 0.3):
         return False
-    steps = [oracle.random_feeds(graph, seed) for seed in range(2)]
+    steps = [oracle.random_feeds(graph, seed) for seed in range(3)]
     actual = _run_on_arm(folder, graph, steps, target, rng) if on_arm else _run_here(folder, graph, steps)
-    for outputs, feeds in zip(actual, steps, strict=True):
-        assert_close(outputs, mir.run(reference, feeds), tolerance)
+    for outputs, expected in zip(actual, map(mir.compile(reference, "interpreter").stream(), steps), strict=True):
+        assert_close(outputs, expected)
     return True
 
 
@@ -84,12 +86,34 @@ def _float_trial(on_arm, folder, rng):
     return _check(graph, graph, folder, rng, _target(rng, on_arm), on_arm)
 
 
+def _control_trial(folder, rng):
+    graph = random_program(rng)
+    return _check(graph, graph, folder, rng, _target(rng, on_arm=False), on_arm=False)
+
+
+def _quantized_trial(folder, rng):
+    """The manual's way, through a .mir file or QDQ ONNX. `convert` checks the C against the source."""
+    graph = random_graph(rng.randrange(2**32), symbolic=False)
+    samples = [random_inputs(graph, seed=seed) for seed in range(8)]
+    path = folder / rng.choice(["model.mir", "model.onnx"])
+    mir.save(mir.quantize(graph, samples, strict=rng.random() < 0.5, io=rng.choice(["int8", "float"])), path)
+    options = rng.choice([[], *(["--target", core] for core in CORES)]) + ["--self-test"] * rng.randrange(2)
+    (folder / "options.txt").write_text(" ".join(options))
+    result = invoke("convert", path, "-o", folder / "net.c", *options)
+    assert result.exit_code == 0 or "cannot be exported" in result.output, result.output
+    if result.exit_code:
+        (folder / "refusal.txt").write_text(result.output)
+    return result.exit_code == 0
+
+
 def _litert_trial(folder, rng):
     """The same .tflite file, in LiteRT's reference kernels and as C."""
     path = folder / "model.tflite"
     try:
         mir.save(random_net(rng.randrange(2**32), 8, rng.choice(_DTYPES)), path)
         graph = mir.load(path)
+        if any(op.outputs[0].dtype.kind == "f" for op in graph.operations):
+            return False  # A float may round either way, and a NaN has no integer.
         feeds = oracle.random_feeds(graph, 0)
         expected = oracle.step(oracle.litert(path.read_bytes()), feeds)
     except (mir.MirError, RuntimeError):
@@ -124,6 +148,8 @@ TARGETS = {
     "c-floats": functools.partial(_float_trial, False),
     "c-integers-arm": functools.partial(_integer_trial, True),
     "c-floats-arm": functools.partial(_float_trial, True),
+    "c-control": _control_trial,
+    "c-quantized": _quantized_trial,
     "c-litert": _litert_trial,
     "c-damaged": _damaged_trial,
 }
