@@ -37,7 +37,7 @@ def write(
     rounding: str | None = None,
     self_test: bool = False,
 ) -> None:
-    """The C names start with the file's: `kws.c` defines `kws_run`, and `kws.h` `KWS_ARENA_BYTES`.
+    """Writes the C file and its header. `kws.c` defines `kws_run`, and `kws.h` `KWS_ARENA_BYTES`.
 
     With a `target` or a `rounding`, quantized ops that ONNX or PyTorch compute in floats take fixed point.
     """
@@ -82,13 +82,13 @@ def check_companion(header: Path, source: Path) -> None:
 
 
 def _has_only_integer_layers(graph: Graph) -> bool:
-    """Such a model spends little in floats, so their vector code would only be in a reader's way."""
+    """Whether every layer is quantized. The few floats of such a model are not worth vector code."""
     layers = [op for op in graph.walk() if op.sums_products]
     return bool(layers) and all(op.inputs[0].quantization and op.outputs[0].quantization for op in layers)
 
 
 def _initial_states(graph: Graph) -> list[Array]:
-    """They may depend on the shapes of the inputs, but not on their contents."""
+    """The first value of each state. It may depend on the inputs' shapes, but not on their contents."""
     if not (names := [state.initial.name for state in graph.states]):
         return []
     feeds = {

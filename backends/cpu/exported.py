@@ -56,7 +56,7 @@ int main(int count, char **arguments) {{
 
 
 class ExportedModel:
-    """It runs in a process of its own, so that a crash is reported like any other fault."""
+    """Maps each step's inputs to its outputs. It runs in its own process, so a crash becomes a MirError."""
 
     def __init__(self, path: Path, graph: Graph) -> None:
         if (size := path.stat().st_size) > _LARGEST_SOURCE:

@@ -4,7 +4,6 @@ import functools
 import re
 import resource
 import shutil
-import subprocess
 
 import mir
 from benchmarks.cortex_m import board
@@ -21,7 +20,8 @@ from tests.support.random_graphs import random_graph
 
 from .formats import FORMATS
 
-_SANITIZED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_OPTIMIZATIONS = [["-O0"]] * 3 + [["-O2", "-march=native"]]
 _DTYPES = ["int8", "int8", "int8", "uint8", "int16"]
 
 
@@ -42,9 +42,9 @@ def _uncap_address_space():
     resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
 
 
-def _run_here(folder, graph, steps):
+def _run_here(folder, graph, steps, rng):
     _uncap_address_space()
-    return run_exported_steps(folder, graph, steps, _SANITIZED)
+    return run_exported_steps(folder, graph, steps, [*_SANITIZED, *rng.choice(_OPTIMIZATIONS)])
 
 
 def _run_on_arm(folder, graph, steps, core, rng):
@@ -65,8 +65,12 @@ def _check(graph, reference, folder, rng, target, on_arm):
     if not _exported(graph, folder, target=target, self_test=rng.random() < 0.3):
         return False
     steps = [oracle.random_feeds(graph, seed) for seed in range(3)]
-    actual = _run_on_arm(folder, graph, steps, target, rng) if on_arm else _run_here(folder, graph, steps)
-    for outputs, expected in zip(actual, map(mir.compile(reference, "interpreter").stream(), steps), strict=True):
+    actual = (
+        _run_on_arm(folder, graph, steps, target, rng) if on_arm else _run_here(folder, graph, steps, rng)
+    )
+    for outputs, expected in zip(
+        actual, map(mir.compile(reference, "interpreter").stream(), steps), strict=True
+    ):
         assert_close(outputs, expected)
     return True
 
@@ -120,7 +124,7 @@ def _litert_trial(folder, rng):
         return False
     if not _exported(graph, folder, target=_target(rng, on_arm=False)):
         return False
-    assert_close(_run_here(folder, graph, [feeds])[0], expected)
+    assert_close(_run_here(folder, graph, [feeds], rng)[0], expected)
     return True
 
 
@@ -136,10 +140,7 @@ def _damaged_trial(folder, rng):
         expected = mir.compile(graph, "interpreter").stream()(feeds)
     except mir.MirError:
         return False
-    try:
-        assert_close(_run_here(folder, graph, [feeds])[0], expected, 1e-2)
-    except subprocess.CalledProcessError as error:
-        raise AssertionError(f"{error.cmd[0]} failed") from None
+    assert_close(_run_here(folder, graph, [feeds], rng)[0], expected, 1e-2)
     return True
 
 

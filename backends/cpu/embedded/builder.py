@@ -18,12 +18,12 @@ from mir.symbolic.dim import Size
 from ..ir import functions as f
 from ..ir.formula import Function, apply
 from ..ir.target import Target
-from ..ir.views import INT8, INT32, UINT8, Buffer, DType, TensorView
+from ..ir.views import INT8, INT16, INT32, UINT8, Buffer, DType, TensorView
 from ..lowering.builder import NoKernelError
 from ..lowering.elementwise import cast
 from ..lowering.visitor import Lowering
 from .cores import Core
-from .matrices import INT16, Result
+from .matrices import Result
 from .routine import Fields, Parameters, Routine, c_type, short_name
 
 ACTIVATIONS = (INT8, UINT8, INT16)
@@ -90,7 +90,7 @@ class RoutineBuilder(Lowering):
         return self._moved(view, INT8, -128) if twin is None else replace(view, buffer=twin)
 
     def as_stored(self, view: TensorView, dtype: DType) -> TensorView:
-        """The inverse. If every reader takes the signed tensor, the step that makes this one is dropped."""
+        """Undoes `as_signed`. Its step is dropped later, if every reader takes the signed tensor."""
         if dtype != UINT8:
             return view
         stored = self._moved(view, UINT8, 128)
@@ -99,7 +99,7 @@ class RoutineBuilder(Lowering):
         return stored
 
     def result_of(self, op: Operation) -> Result:
-        """It takes in a Relu or Clip that is the only reader."""
+        """The op's result as a kernel stores it, clamped for a Relu or Clip that is its only reader."""
         value = op.output
         scaling, user = self.scaling(value), next(iter(value.uses)).operation if value.uses else None
         low, high = scaling.lowest, scaling.highest
@@ -133,7 +133,7 @@ def signed_scaling(scaling: Scaling) -> Scaling:
 
 
 def stored_bounds(op: ops.Relu | ops.Clip) -> tuple[int, int] | None:
-    """None unless the op only clamps the stored integers."""
+    """The bounds to which the op clamps the stored integers, or None if it also rescales them."""
     scheme = op.x.quantization
     if scheme is None or not scheme.is_per_tensor or scheme != op.output.quantization:
         return None

@@ -16,12 +16,11 @@ from mir.ops.activation import bounds_of
 
 from ..ir import functions as f
 from ..ir.formula import Formula, Function, apply
-from ..ir.views import INT8, INT32, Array, TensorView
+from ..ir.views import INT8, INT16, INT32, Array, TensorView
 from ..lowering.builder import NoKernelError
 from ..lowering.elementwise import Formulas, cast
 from ..lowering.litert_arithmetic import LitertArithmetic, span
 from .builder import RoutineBuilder, signed_scaling
-from .matrices import INT16
 from .routine import Fields, shape_of
 
 _ROUND_TWICE = Function("round_twice({0}, {1}, {2})", cost=5)
@@ -34,7 +33,7 @@ def _single_number(view: TensorView) -> Array | None:
 
 
 class Elementwise(LitertArithmetic):
-    """The formulas for this machine serve for int16 too."""
+    """Extends the formulas of `mir.compile` to int16, and rescales with the functions of rescale.h."""
 
     plain: RoutineBuilder
 
@@ -175,14 +174,16 @@ class Elementwise(LitertArithmetic):
     def visit_Mul(self, op: ops.Mul) -> TensorView:
         multiplier = fixed_point.mul_multiplier(*map(self._scaling, (op.a, op.b, op.output)))
         whole, other = (op.a, op.b) if op.a.dims == op.output.dims else (op.b, op.a)
-        return self._with_helium(op, "mul_int8", whole, other, {"result": multiplier}) or super().visit_Mul(
-            op
-        )
+        result = self._with_helium(op, "mul_int8", whole, other, {"result": multiplier})
+        return result or super().visit_Mul(op)
 
     def _with_helium(
         self, op: ops.Binary, function: str, first: Value, second: Value, multipliers: dict[str, Multiplier]
     ) -> TensorView | None:
-        """For int8 tensors that lie alike, though the second may repeat along the outer axes."""
+        """The result of a kernel in binary.h, or None if that does not apply.
+
+        It takes int8 tensors in one memory order, of which the second may repeat along the outer axes.
+        """
         if not self.plain.core.helium or first.dims != op.output.dims:
             return None
         (a, a_scaling), (b, b_scaling) = self.plain.signed(first), self.plain.signed(second)

@@ -16,17 +16,19 @@ from mir.integer.products import layer_of
 from mir.integer.rescaling import rescaling_of
 from mir.ops.window import WindowAxis
 
-from ..ir.views import INT8, INT32, Array, Shape, TensorView
+from ..ir.views import INT8, INT16, INT32, Array, Shape, TensorView
 from ..lowering.builder import NoKernelError
 from ..lowering.convolution import static
 from ..lowering.layout import channels_last, from_channels_last
 from .builder import ACTIVATIONS, RoutineBuilder
-from .matrices import INT16, INT64, WIDE, Matrix, rescale_for, scaling_fields
+from .matrices import INT64, WIDE, Matrix, rescale_for, scaling_fields
 from .routine import Parameters, c_type, shape_of, short_name, strides_of
 from .windows import UNIT_AXIS, Windows, axes_of, phases_of
 
 
 class Layers:
+    """Adds the steps of one convolution or matrix product."""
+
     def __init__(self, builder: RoutineBuilder, op: Operation) -> None:
         self.b, self.core, self.op = builder, builder.core, op
         self.x, self.source = builder.signed(op.inputs[0])
@@ -131,7 +133,10 @@ class Layers:
         return self.b.reshape(self.b.delivered(self.op, y, self.result), self.op.output.dims)
 
     def _unflattened(self, count: int, weight: Array) -> tuple[TensorView, Array] | None:
-        """PyTorch flattens with the channels first. Reordering the weights saves reordering the input."""
+        """The input from before a flattening, and weights in its memory order; None if that saves no copy.
+
+        PyTorch flattens with the channels first, while the kernels keep them last.
+        """
         flatten = self.op.inputs[0].producer
         if not isinstance(flatten, ops.View) or flatten.x.quantization != flatten.output.quantization:
             return None

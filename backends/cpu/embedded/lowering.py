@@ -1,4 +1,4 @@
-"""The lowering for exported C. What has no integer kernel here is lowered as it is for this machine."""
+"""The lowering for exported C. An op with no integer kernel here is lowered as for `mir.compile`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from mir.integer.tables import SoftmaxTable, knots_of, wide_softmax_tables
 from ..ir import functions as f
 from ..ir.formula import Function, apply, load
 from ..ir.plan import interpreter
-from ..ir.views import INT8, INT32, UINT8, TensorView
+from ..ir.views import INT8, INT16, INT32, UINT8, TensorView
 from ..lowering.builder import Lowered, NoKernelError
 from ..lowering.convolution import static
 from ..lowering.litert_arithmetic import span
@@ -30,7 +30,7 @@ from .builder import ACTIVATIONS, RoutineBuilder, stored_bounds
 from .elementwise import Elementwise
 from .layers import Layers
 from .lstm import lstm
-from .matrices import INT16, INT64, Result
+from .matrices import INT64, Result
 from .pooling import pool, position, reduce, weighted_sums
 from .routine import Fields, Parameters, c_type, shape_of, strides_of
 
@@ -114,6 +114,8 @@ class EmbeddedLowering(RoutineBuilder):
 
 
 class _FixedPoint(Elementwise):
+    """Lowers a quantized op to the kernels in this folder."""
+
     def visit_Convolution(self, op: ops.Convolution) -> TensorView:
         return Layers(self.plain, op).convolution(op)
 

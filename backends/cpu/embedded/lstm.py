@@ -13,10 +13,10 @@ from mir.integer.lstm import LstmScaling, least_variance, row_scales
 from mir.integer.rescaling import Rescaling
 from mir.integer.sigmoid import sigmoid_knots
 
-from ..ir.views import INT8, INT32, Array, TensorView
+from ..ir.views import INT8, INT16, INT32, Array, TensorView
 from ..lowering.builder import NoKernelError
 from .builder import RoutineBuilder
-from .matrices import INT16, Matrix, Result, scaling_fields
+from .matrices import Matrix, Result, scaling_fields
 from .routine import Fields, Parameters, shape_of, strides_of
 
 _SATURATED = Result(INT32, 0, -(2**15), 2**15 - 1)

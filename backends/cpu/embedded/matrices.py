@@ -9,14 +9,14 @@ import numpy as np
 from mir.integer.fixed_point import Multiplier, Scaling
 from mir.integer.rescaling import Rescaling
 
-from ..ir.views import INT8, INT32, Array, DType, TensorView
+from ..ir.views import INT8, INT16, INT32, Array, DType, TensorView
 from ..lowering.builder import NoKernelError
 from .cores import Core
 from .routine import Fields, Parameters, c_type, short_name
 
-INT16, INT64 = np.dtype(np.int16), np.dtype(np.int64)
+INT64 = np.dtype(np.int64)
 _LARGEST_SUM = 2**31 - 2**18
-"""It leaves room for a zero point."""
+"""The bound for int32 sums. It leaves room to add twice a 16-bit zero point."""
 _SHIFTING_RIGHT = ("saturate", "clamp", "plain")
 
 
@@ -182,7 +182,7 @@ def scaling_fields(rescale: str, factors: Array, result: Result) -> Fields:
 
 
 def _interleaved(weights: Array, channels: int) -> Array:
-    """So many channels take turns, with four weights each."""
+    """The rows in groups of `channels`, within which each gives four weights in turn."""
     return weights.reshape(len(weights) // channels, channels, weights.shape[1] // 4, 4).swapaxes(1, 2)
 
 
@@ -204,15 +204,16 @@ def _extremes(rows: Array, bias: Array, x: Scaling) -> tuple[Array, Array]:
 def _with_constant_channels_cleared(
     rows: Array, bias: Array, x: Scaling, rescaling: Rescaling, result: Result
 ) -> tuple[Array, Array, Rescaling]:
-    """A channel whose weights died in training gets a vanishing scale and a saturated bias from quantizers.
+    """The same layer, with zero weights and a small bias in each extreme channel whose result is constant.
 
-    Its result is one number. Given as that, it does not force 64-bit sums on the whole layer.
+    Quantizers give a vanishing scale and a saturated bias to a channel whose weights died in training.
+    That would force 64-bit sums on the whole layer.
     """
     bias = np.broadcast_to(bias, len(rows))
     low, high = result.low - result.zero_point, result.high - result.zero_point
     least, greatest = (rescaling.apply(sums).clip(low, high) for sums in _extremes(rows, bias, x))
-    is_odd = (np.abs(bias) > 2**30) | (rescaling.factors < 2.0**-31) | (rescaling.factors >= 0.5)
-    cleared = (least == greatest) & is_odd
+    is_extreme = (np.abs(bias) > 2**30) | (rescaling.factors < 2.0**-31) | (rescaling.factors >= 0.5)
+    cleared = (least == greatest) & is_extreme
     if not cleared.any():
         return rows, bias, rescaling
     return (

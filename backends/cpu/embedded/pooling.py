@@ -10,12 +10,11 @@ import numpy as np
 from mir import ops
 from mir.ops.window import WindowAxis
 
-from ..ir.views import INDEX, INT8, INT32, TensorView
+from ..ir.views import INDEX, INT8, INT16, INT32, TensorView
 from ..lowering.builder import NoKernelError
 from ..lowering.convolution import static
 from ..lowering.layout import channels_last, from_channels_last
 from .builder import RoutineBuilder
-from .matrices import INT16
 from .routine import Parameters, c_type, shape_of, short_name
 from .windows import UNIT_AXIS, Windows, axes_of
 

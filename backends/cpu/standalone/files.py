@@ -22,7 +22,7 @@ from .state import StateBuffer
 
 
 class Standalone:
-    """Its public names start with `prefix`.
+    """The text of the C file and of its header, whose public names start with `prefix`.
 
     The plan's last inputs and outputs are its states, one for each of the `initial` values.
     """
@@ -83,10 +83,12 @@ class Standalone:
     def _how_to_build(self) -> list[str]:
         notes = ["Build its C file as C99 or later, with -O2."]
         if flags := self._core.flags:
-            notes.append(f"It is for {flags}. On any other machine it gives the same numbers, more slowly.")
+            notes.append(f"It is for {flags}. On any other machine its integer kernels run as plain C.")
         if not self._source.has_floats:
             return [*notes, "It computes in integers alone, and needs no libm."]
         notes.append("It computes in floats too: link with -lm. It refuses to build with -ffast-math.")
+        if self._core.flags:
+            notes.append("If the core has an FPU, build for it with -mfloat-abi=hard or softfp.")
         if self._core.vectors:
             notes.append("It uses the vectors that the compiler's flags allow, or none with -DMIR_PORTABLE.")
         return notes
@@ -127,5 +129,7 @@ def _check_nothing_refused(plan: Plan) -> None:
         if (count := counts.pop((op.type_name, reason), 0))
     ]
     if lines:
-        advice = "Cut them off with 'mir extract', or run the model with the 'cpu' back end."
+        advice = (
+            "Cut them off with 'mir extract'. If an input decides their shapes, give it a value with --fix."
+        )
         raise MirError("\n".join(["the model holds ops that cannot be exported to C:", *lines, advice]))

@@ -14,7 +14,7 @@ from ..ir.plan import Plan
 from ..ir.steps import Step
 from ..ir.views import ALIGNMENT, FLOAT, Buffer
 from .loops import overwritable
-from .memory import check_size, place
+from .memory import Leads, check_size, place
 from .program import Program, Statement
 from .state import StateBuffer
 
@@ -92,7 +92,8 @@ class Layout:
         self.arena_bytes = max(size, 8)
         check_size("the arena", size)
 
-    def _leads(self, spans: Mapping[Buffer, tuple[int, int]]) -> dict[tuple[Buffer, Buffer], int]:
+    def _leads(self, spans: Mapping[Buffer, tuple[int, int]]) -> Leads:
+        """The results that may overwrite an operand: one that their step is the last to read."""
         leads = {}
         for at, step in enumerate(self.program.statements):
             if not isinstance(step, Step) or step.target is None:

@@ -33,6 +33,7 @@ class _Item:
     name: str | None
     """What it defines. An item without a name is always kept."""
     is_embedded: bool
+    """Whether it is from embedded/kernels, and not from the kernels of `mir.compile`."""
 
     @property
     def code(self) -> str:
@@ -55,7 +56,7 @@ class Library:
         self._items: list[_Item] = []
 
     def add(self, header: str, parameters: Mapping[str, str | int] | None = None) -> None:
-        """With parameters, the header is a template of embedded/kernels. So may those be that it includes."""
+        """Adds a header and its includes. With `parameters`, templates in embedded/kernels come first."""
         is_template = parameters is not None and (_TEMPLATES / header).exists()
         text = ((_TEMPLATES if is_template else KERNELS) / header).read_text(encoding="utf-8")
         if is_template:
@@ -78,14 +79,14 @@ class Library:
         self._take(lines, is_template)
 
     def _take(self, lines: list[str], is_template: bool) -> None:
-        """Many parameters fill a template in alike."""
+        """Adds the definitions in these lines, unless a template has already given the same text."""
         text = "".join(lines)
         if not is_template or text not in self._seen:
             self._seen.add(text)
             self._items += _items(lines, is_template)
 
     def renamed(self, text: str) -> str:
-        """Code for the kernels of compiled models, whose names give way to those of the integer kernels."""
+        """Code that calls `mir.compile`'s kernels, with `_f` after each name that is taken here."""
         return _suffixed(text, self._clashes())
 
     def _clashes(self) -> set[str]:
@@ -132,7 +133,7 @@ def _append(kept: list[_Item], item: _Item) -> None:
 
 
 def _items(lines: list[str], is_embedded: bool) -> Iterator[_Item]:
-    """A definition ends where a line does, outside all braces. A comment that stands alone is dropped."""
+    """Splits C into its top-level definitions and directives. A comment that stands alone is dropped."""
     text = ""
     for line in lines:
         text += line

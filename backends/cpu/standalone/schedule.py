@@ -17,7 +17,10 @@ _WIDEST_BEAM = 64
 
 
 def schedule(steps: Sequence[Step], kept: Collection[Buffer], external: Collection[Buffer]) -> list[Step]:
-    """`kept` buffers are read later, and `external` ones cost nothing. A step without a target stays put."""
+    """The steps in a better order. One without a target stays put.
+
+    `kept` buffers are read after these steps, and `external` ones take no room in the arena.
+    """
     last = {buffer: at for at, step in enumerate(steps) for buffer in step.buffers()}
     ordered: list[Step] = []
     for can_move, group in itertools.groupby(steps, lambda step: step.target is not None):

@@ -29,9 +29,10 @@ _TOLERANCE_AFTER_TIES = 0.05
 
 
 class SelfTest:
-    """The graph's last inputs and outputs are the states. Its outputs go to the arena, from `start` on.
+    """Picks the inputs, runs the interpreter on them, and writes both as C.
 
-    `is_exact` says that no float is rounded on the way.
+    The graph's last inputs and outputs are the states. The function keeps outputs in the arena, from byte
+    `start` on. `is_exact` says that the model computes no float.
     """
 
     def __init__(self, graph: Graph, state: StateBuffer, start: int, is_exact: bool) -> None:
@@ -99,7 +100,7 @@ class SelfTest:
         return [*lines, "    }", *self._state_check(), *reset, "    return failed;", "}"]
 
     def _state_check(self) -> list[str]:
-        """A detector's output is 0 for most made-up inputs, but its state shows every layer."""
+        """Lines that compare a checksum of the last state: a detector outputs 0 for most made-up inputs."""
         if not (self._is_exact and self._state):
             return []
         lines, checksum = ["    uint32_t checksum = 0;"], 0

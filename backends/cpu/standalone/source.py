@@ -15,7 +15,7 @@ from ..codegen.literals import commented, write_array
 from ..embedded.cores import Core
 from ..embedded.routine import Routine
 from ..ir.steps import Step
-from ..ir.views import C_TYPES, HALVES, Array, Buffer, TensorView
+from ..ir.views import C_TYPES, HALVES, Array, Buffer, DType, TensorView
 from .layout import Layout, can_fail, has_floats
 from .library import Library
 from .loops import copied_run, emit_loop, in_memory_order, move
@@ -25,6 +25,8 @@ _POINTER_BYTES = 4
 
 
 class Source:
+    """Writes a layout's statements as `body`, and collects the constants and functions that they need."""
+
     def __init__(
         self, graph: Graph, layout: Layout, core: Core, public_names: Collection[str], *, needs_floats: bool
     ) -> None:
@@ -40,7 +42,8 @@ class Source:
         self.library.add("rare.h", {})  # formulas call into it
         self._ops = {(op.type_name, op.name or op.outputs[0].name): op for op in graph.walk() if op.outputs}
         self._definitions: list[str | tuple[str, Array]] = []
-        self._names: dict[object, str] = {}
+        self._array_names: dict[tuple[DType, bytes], str] = {}
+        self._taken_names: set[str] = set()
         self._functions: dict[str, str] = {}
         self.constant_bytes = 0
         self.has_worker = False
@@ -135,15 +138,17 @@ class Source:
     def _constant(self, data: Array, role: str) -> str:
         """The name of an array. Equal ones are written once."""
         key = data.dtype, hashlib.sha256(data.reshape(-1).data).digest()
-        if key not in self._names:
+        if key not in self._array_names:
             name = f"step{self._count}_{role}"
-            self._names[key] = name = f"{name}_{len(self._names)}" if name in self._names else name
-            self._names[name] = name
+            name += f"_{len(self._taken_names)}" if name in self._taken_names else ""
+            self._array_names[key] = name
+            self._taken_names.add(name)
             self._definitions += [f"/* {self._title}: its {role.replace('_', ' ')} */\n", (name, data)]
             self.constant_bytes += -(-data.nbytes // 4) * 4
-        return self._names[key]
+        return self._array_names[key]
 
     def _function(self, text: str) -> str:
+        """The number that takes the place of @ in its name. Equal functions are written once."""
         return self._functions.setdefault(text, str(len(self._functions)))
 
     def _loop(self, step: Step) -> str:
@@ -156,7 +161,7 @@ class Source:
         return f"loop_{self._function(text)}({', '.join(map(self._start, buffers))});"
 
     def _tasks(self, step: Step) -> list[str]:
-        """A step in the kernels of compiled models, which come in tasks."""
+        """The call of a step that uses the kernels of `mir.compile`. Its tasks run one after another."""
         code, self.has_worker = emit(step), True
         for header in sorted(code.headers):
             self.library.add(header)

@@ -1,4 +1,4 @@
-"""Seeded random graphs of nested branches, loops and states. Any reuse of live memory changes their results."""
+"""Seeded random graphs of nested branches, loops and states, in which overwritten memory shows."""
 
 import numpy as np
 
@@ -51,7 +51,9 @@ def _extend(c, rng, values, steps, depth):
         elif kind == "view" and rng.random() < 0.5:
             made = c.Transpose(pick(), permutation=(1, 0))
         elif kind == "view":
-            made = c.Slice(c.Concat(pick(), pick(), axis=0), [start := rng.randrange(4)], [start + 3], [1], axes=(0,))
+            made = c.Slice(
+                c.Concat(pick(), pick(), axis=0), [start := rng.randrange(4)], [start + 3], [1], axes=(0,)
+            )
         elif kind == "if":
             branches = {name: subgraph([], captured, len(carried)) for name in ("then_branch", "else_branch")}
             made = c.If(_test(c, pick()), *captured, **branches)
