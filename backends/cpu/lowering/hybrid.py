@@ -50,7 +50,9 @@ class HybridLowering(NamedTuple):
         sums = self.plain.int8_convolution(
             rounded.stored, rounded.zero_point, weight, _NO_ZERO_POINT, 0, axes, op.groups
         )
-        return from_channels_last(op, self._real(sums, rounded, scales, op.bias))
+        is_depthwise = op.groups > 1 and weight.shape[1] == 1
+        real = self._real(sums, rounded, scales, op.bias, scales_in_turn=asymmetric and not is_depthwise)
+        return from_channels_last(op, real)
 
     def _weights(self, weight: Value) -> tuple[Array, Array]:
         scheme, data = weight.quantization, self.plain.constant(weight)
@@ -61,8 +63,20 @@ class HybridLowering(NamedTuple):
             )
         return data, np.array(scheme.scale, FLOAT)
 
-    def _real(self, sums: TensorView, rounded: _Rounded, scales: Array, bias: Value | None) -> TensorView:
+    def _real(
+        self,
+        sums: TensorView,
+        rounded: _Rounded,
+        scales: Array,
+        bias: Value | None,
+        *,
+        scales_in_turn: bool = False,
+    ) -> TensorView:
+        """The sums times both scales, plus the bias. The order matters, since the next layer rounds this."""
+
         def scaled(total: Formula, row: Formula, column: Formula) -> Formula:
+            if scales_in_turn:
+                return apply(f.MUL, apply(f.MUL, cast(total, FLOAT), column), row)
             return apply(f.MUL, cast(total, FLOAT), apply(f.MUL, row, column))
 
         return self.plain.add_bias(

@@ -101,6 +101,17 @@ def test_a_key_that_a_boolean_mask_hides_may_be_nan():
     assert_close(*mir.compile(c.graph)(c.feeds()).values())
 
 
+def test_a_hybrid_convolution_gives_the_interpreters_bits():
+    """The next layer rounds them to int8, where one ULP can become a whole step."""
+    c = Cases()
+    x, scheme = c.input(1, 4, 5, 5), mir.Quantization("int8", np.float32([0.3, 0.7, 0.11, 0.9]), [0] * 4, 0)
+    for groups in (1, 4):
+        stored = c.rng.integers(-127, 128, (4, 4 // groups, 1, 1), np.int8)
+        c.check(c.Conv2D(x, c.Constant(data=stored, quantization=scheme), c.weights(4), groups=groups))
+    feeds = c.feeds()
+    assert_close(mir.compile(c.graph)(feeds), mir.run(c.graph, feeds), tolerance=0)
+
+
 def test_a_product_that_reaches_a_rounding_is_not_fused_into_its_sum():
     """In float32, 0.1 * 10 - 1 is 0. A fused multiply-add leaves 1.5e-8, whose ceiling is 1."""
     c = Cases()
