@@ -43,6 +43,10 @@ class ArithmeticRules(Emitter):
         """inf where the indicator is 1, and -inf where it is 0."""
         return self.b.times(self.b.minus(indicator, 0.5), math.inf)
 
+    def finite_in_order(self, x: Value) -> Value:
+        """A quarter of x, in which the infinities become ±HUGE and so lie beyond every other number."""
+        return self.b.add(ops.Clip(self.b.times(self.b.cast(x, np.float32), 0.25), min=-HUGE, max=HUGE))
+
     # Functions
 
     def _unary(self, x: Value, code: int) -> Blob:
@@ -70,6 +74,9 @@ class ArithmeticRules(Emitter):
     visit_Rsqrt = visit_Reciprocal
 
     def visit_Trigonometric(self, op: ops.Trigonometric) -> Written:
+        if op.function == "atanh":  # for its poles
+            rising, falling = (self.b.add(ops.Log1p(x)) for x in (op.x, self.b.add(ops.Neg(op.x))))
+            return self.b.times(self.b.minus(rising, falling), 0.5)
         x = self.blob(op.x)
         if op.function == "atan":  # of y / 0, as exporters write atan2
             x = self.apply("Clip", x, {0: -HUGE, 1: HUGE})
@@ -161,7 +168,7 @@ class ArithmeticRules(Emitter):
         quotient = b.divide(x, divisor)
         finite = b.add(ops.Clip(quotient, min=-HUGE, max=HUGE))
         nearest = b.times(b.add(ops.Round(b.times(finite, 2))), 0.5)
-        is_exact = self._indicator(ops.Equal, b.times(nearest, divisor), x)
+        is_exact = b.cast(self._plainly(ops.Equal(b.times(nearest, divisor), x)), x.known_dtype)
         return b.plus(quotient, b.times(b.minus(nearest, finite), is_exact))
 
     def _as_floats(self, op: ops.Binary) -> tuple[Value, Value]:

@@ -53,8 +53,7 @@ class AttentionRules(ArithmeticRules):
         assert mask is not None
         mask, sees_any = b.unsqueeze(b.cast(mask, np.float32), range(4 - mask.rank)), None
         if self._zeroes_rows(op):
-            scaled = b.add(ops.Clip(b.times(mask, 0.25), min=-HUGE))  # Only -inf reaches this bound.
-            peak = b.add(ops.ReduceMax(scaled, axes=(-1,), keep_dims=True))
+            peak = b.add(ops.ReduceMax(self.finite_in_order(mask), axes=(-1,), keep_dims=True))
             sees_any = b.cast(b.binary(ops.Greater, peak, -HUGE), np.float32)
             # A row that sees no key gets a mask of zeros, and so a finite result to multiply by 0.
             mask = b.binary(ops.Max, mask, b.add(ops.Neg(b.add(ops.Relu(self.infinite_where(sees_any))))))

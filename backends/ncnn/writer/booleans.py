@@ -7,6 +7,7 @@ import numpy as np
 from mir import Value, ops
 from mir.analysis.signs import may_be_nan
 from mir.core.operation import Operation
+from mir.core.types import is_float
 
 from ..file import codes
 from .arithmetic import HUGE, ArithmeticRules
@@ -19,16 +20,18 @@ _LEAST_NORMAL = float(np.finfo(np.float32).tiny)
 
 class BooleanRules(ArithmeticRules):
     def visit_Comparison(self, op: ops.Comparison) -> Written:
-        """By the sign of the difference."""
+        """ncnn has no comparisons, so this tests the sign of the difference."""
         if any(np.isinf(self.arrays[x]).any() for x in op.inputs if x in self.arrays):
             raise NoLayerError("ncnn's kernels do not keep infinities, so none can be compared")
+        is_strict = isinstance(op, ops.Greater | ops.Less)
+        may_be_infinite = all(is_float(x.known_dtype) and x not in self.arrays for x in op.inputs)
+        if may_be_infinite and not is_strict and op not in self.guarded:  # inf - inf would be NaN.
+            return self._plainly(op.copy_with_inputs([self.finite_in_order(x) for x in op.inputs]))
         a, b = (op.b, op.a) if isinstance(op, ops.Less | ops.LessEqual) else (op.a, op.b)
         gap = self.binary(a, b, op.output.dims, *codes.BINARY_OPS[ops.Sub])
         for step in (ops.Abs, ops.Neg) if isinstance(op, ops.Equal) else ():
             gap = self.apply("UnaryOp", gap, {0: codes.UNARY_OPS[step]})
-        return self.apply(
-            "Threshold", gap, {0: 0.0 if isinstance(op, ops.Greater | ops.Less) else -_LEAST_NORMAL}
-        )
+        return self.apply("Threshold", gap, {0: 0.0 if is_strict else -_LEAST_NORMAL})
 
     def visit_Not(self, op: ops.Not) -> Written:
         _check_is_boolean(op)

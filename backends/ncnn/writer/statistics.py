@@ -51,7 +51,7 @@ class StatisticsRules(WindowRules):
         """The first or last of the positions at which x reaches its extreme."""
         b, (length,) = self.b, self.fixed([op.x.dims[op.axis]])
         is_max = isinstance(op, ops.ArgMax)
-        x = b.add(ops.Clip(b.cast(op.x, np.float32), min=-HUGE, max=HUGE))
+        x = b.add(ops.Clip(b.cast(op.x, np.float32), min=-HUGE, max=HUGE))  # inf - inf would be NaN
         extreme = b.add((ops.ReduceMax if is_max else ops.ReduceMin)(x, axes=(op.axis,), keep_dims=True))
         places = b.along_axis(b.cast(b.arange(0, length), np.float32), op.axis, op.x.rank)
         misses = b.cast(b.binary(ops.Less if is_max else ops.Greater, x, extreme), np.float32)

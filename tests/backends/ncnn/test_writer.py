@@ -267,6 +267,8 @@ _EDGES = np.float32([-4, -1, 0, 0.5, 1, 3, 0, 2] * 2)  # Sixteen fill a vector, 
         "Trigonometric(Div(Sub(%x, 2.5), %x), function=atan)",
         "Pow(Abs(%x), Sub(%x, 1.5))",
         "Softmax(Log(Relu(%x)))",
+        "Equal(Log(Relu(%x)), Log(Relu(Min(%x, 1))))",
+        "Trigonometric(Clip(%x, min=-1, max=1), function=atanh)",
         "ArgMin(Log(Relu(%x)), axis=0)",
     ],
 )
