@@ -94,6 +94,17 @@ def test_ops_that_stand_in_for_an_integer_kernel_are_no_fault(tmp_path):
     assert "; verified" in succeed("convert", source, "-o", tmp_path / "out.tflite")
 
 
+def test_a_layer_that_is_cropped_after_its_activation_is_no_fault(tmp_path):
+    """TFLite's TRANSPOSE_CONV lacks this padding, which is the usual one in PyTorch's decoders."""
+    g, weight = mir.Graph(), np.random.default_rng(0).standard_normal((2, 3, 3, 3), np.float32)
+    window = dict.fromkeys(("padding_before", "padding_after", "output_padding"), (1, 1))
+    x = g.add(
+        ops.DeConv2D(g.input("x", "float32", (1, 2, 4, 4)), g.constant(weight), strides=(2, 2), **window)
+    )
+    g.output(g.add(ops.Relu(x)), "y")
+    assert "4 ops; verified" in succeed("convert", saved(g, tmp_path), "-o", tmp_path / "out.tflite")
+
+
 def test_a_wrong_integer_op_in_a_tflite_file_is_found(tmp_path, break_writers):
     samples = [{"image": np.random.default_rng(seed).random((1, 1, 8, 8), np.float32)} for seed in range(4)]
     source = saved(mir.quantize(mir.load(MODEL, shapes={"image": (1, 1, 8, 8)}), samples), tmp_path)

@@ -8,11 +8,12 @@ from ..schema import ACTIVATIONS
 from .model import Operator, Subgraph, Tensor
 
 _FUSED = {name: code for code, name in ACTIVATIONS.items() if name.startswith("RELU")}
-_TAKE_AN_ACTIVATION = (
+_FUSING = (
     *("ADD", "SUB", "MUL", "DIV", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
     *("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"),
 )
-_COMMUTE_WITH_ONE = ("RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE")
+_MOVING = ("RESHAPE", "SLICE", "STRIDED_SLICE", "TRANSPOSE")
+"""An activation gives the same before these as after them."""
 
 
 def remove_unused(subgraph: Subgraph) -> None:
@@ -37,13 +38,15 @@ def fuse_activations(subgraph: Subgraph) -> None:
 
 
 def _fuse(activation: Operator, uses: Counter[Tensor | None]) -> bool:
-    """Says whether it did."""
+    """Moves the activation into the options of the operator before it. False if that takes none."""
     x, result = activation.source, activation.outputs[0]
     while uses[x] == 1 and (layer := x.producer) is not None and x.quantization == result.quantization:
-        if layer.name in _COMMUTE_WITH_ONE:
+        if layer.name in _MOVING:
             x = layer.source
             continue
-        if layer.name not in _TAKE_AN_ACTIVATION or layer.options.get("fused_activation_function"):
+        if layer.name not in _FUSING or layer.options.get("fused_activation_function"):
+            return False
+        if layer.name == "TRANSPOSE_CONV" and layer.kept_version:  # Its version may lack the option.
             return False
         layer.options["fused_activation_function"] = _FUSED[activation.name]
         last = activation.source.producer

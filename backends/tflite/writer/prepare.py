@@ -67,15 +67,15 @@ def _check_refusals(main: Subgraph, format_name: str) -> None:
     refusals = [op.refusal for subgraph in main.walk() for op in subgraph.operators if op.refusal is not None]
     if not refusals:
         return
-    by_reason: dict[tuple[str, str], list[str]] = {}
-    causes = [each for each in refusals if each[1]] or [
-        (label, "a rank is not known") for label, _ in refusals
-    ]
-    for label, reason in causes:
-        by_reason.setdefault((label.partition(" ")[0], reason), []).append(label)
+    # Those without a reason only follow from others.
+    causes = [(label, reason) for label, reason in refusals if reason] or refusals
+    groups: dict[tuple[str, str], list[str]] = {}
+    for label, reason in dict.fromkeys(causes):
+        op_type = label.partition(" ")[0]
+        groups.setdefault((op_type, reason or "a rank is not known"), []).append(label)
     lines = [
         f"  {', '.join(labels[:3])}{f' and {len(labels) - 3} more' if labels[3:] else ''}: {reason}"
-        for (_, reason), labels in ((key, list(dict.fromkeys(each))) for key, each in by_reason.items())
+        for (_, reason), labels in groups.items()
     ]
     raise MirError(
         f"{format_name} cannot express these:\n" + "\n".join(lines) + "\n"

@@ -172,6 +172,8 @@ def _other_sign(stored: Array) -> Array:
 
 def _rounds_floats(op: Operation | None) -> bool:
     """Whether it computes in floats and rounds the result, as a Dequantize, an op and a Quantize do."""
+    if isinstance(op, ops.Resize) and op.mode != "nearest" and op.x.quantization is None:
+        return op.x.dtype is not None and is_integer(op.x.dtype)
     return op is not None and op.computes_in_floats and op.output.quantization is not None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -85,7 +86,8 @@ def _plays_same_part(pair: Pair, *, is_first: bool, spreads: bool) -> bool:
     if pair.evidence == Evidence.NAME:
         return True
     ours, theirs, cosine = pair.subject.producer, pair.reference.producer, pair.distance.cosine
-    if pair.tolerance.is_requantized or ours is None or theirs is None:
+    may_be_cropped = math.prod(pair.shapes[1]) > math.prod(pair.shapes[0])
+    if pair.tolerance.is_requantized or may_be_cropped or ours is None or theirs is None:
         return False
     if spreads and Evidence.READERS in pair.evidence and _NEAR_MISS_COSINE < cosine < _SCALED_COSINE:
         return True

@@ -73,7 +73,7 @@ class Emitter(Visitor[Tensors]):
         return self.b.converted(x, dtype)
 
     def exact(self, value: Value) -> Tensor:
-        """In the very dtype that the graph gives it."""
+        """The value's tensor in the dtype that the graph declares, neither narrowed nor widened."""
         return self.read(value, value.known_dtype)
 
     def int32(self, value: Value) -> Tensor:
@@ -87,7 +87,7 @@ class Emitter(Visitor[Tensors]):
         return Tensor(dtype, value.dims, scheme if scheme and scheme.dtype == dtype else None)
 
     def working_dtype(self, name: str, values: Sequence[Value]) -> DType:
-        """In which an operator takes these values, which have one dtype in the graph."""
+        """The dtype in which the operator takes these values, which share one in the graph."""
         held = max(map(self.held_dtype, values), key=lambda dtype: dtype.itemsize)
         if values[0].quantization is not None and has_quantized_kernel(name, held):
             return held

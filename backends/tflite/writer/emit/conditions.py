@@ -15,7 +15,7 @@ from mir.graph.graph import Graph
 from mir.passes.constants import computed
 
 
-class Test(NamedTuple):
+class LoopCondition(NamedTuple):
     """The part of a body that makes its condition from what it passes on."""
 
     operations: list[Operation]
@@ -23,7 +23,7 @@ class Test(NamedTuple):
     """The body's values that those read, each with the position of the loop's operand that it follows."""
 
 
-def separable_test(op: ops.Loop) -> Test | None:
+def separable_condition(op: ops.Loop) -> LoopCondition | None:
     """None unless the same test of the loop's operands gives its first condition."""
     body, count = op.body, op.carried_count
     passed_on = [*body.outputs[1 : 1 + count], *body.inputs[2 + count :]]
@@ -37,7 +37,7 @@ def separable_test(op: ops.Loop) -> Test | None:
         elif value.producer not in found:
             found.add(value.producer)
             pending += value.producer.inputs
-    test = Test([each for each in body.operations if each in found], leaves)
+    test = LoopCondition([each for each in body.operations if each in found], leaves)
     is_first = _is_alike(body.outputs[0], op.condition, op, leaves) or _folds_to_first(op, test)
     return test if is_first else None
 
@@ -60,7 +60,7 @@ def _is_alike(inner: Value, outer: Value, loop: ops.Loop, leaves: dict[Value, in
     )
 
 
-def _folds_to_first(op: ops.Loop, test: Test) -> bool:
+def _folds_to_first(op: ops.Loop, test: LoopCondition) -> bool:
     """The optimiser may have computed the first condition from constants."""
     arrays = {value: op.inputs[place].constant for value, place in test.leaves.items()}
     if op.condition.constant is None or any(array is None for array in arrays.values()):

@@ -18,19 +18,19 @@ from ..kernels import FLOAT32, INT32, INT64, carrier
 from ..model import Operator, Subgraph, Tensor
 from ..ranges import LARGEST_SIZE, Range
 from .base import Emitter
-from .conditions import separable_test
+from .conditions import separable_condition
 from .tensors import SubgraphBuilder, constant
 
 _ROWS = symbol("rows")
 
 
 class ControlEmitter(Emitter):
-    def _crossing(self, value: Value) -> Tensor:
+    def _boundary_tensor(self, value: Value) -> Tensor:
         """A new tensor in the dtype in which a value passes between subgraphs, whatever its range."""
         return self.result(value, INT64 if value.dtype == INT64 else None)
 
     def _passed(self, value: Value) -> Tensor:
-        return self.read(value, self._crossing(value).dtype)
+        return self.read(value, self._boundary_tensor(value).dtype)
 
     def _inner(self, name: str, inputs: Sequence[Tensor]) -> ControlEmitter:
         inner = type(self)(name, self.target)
@@ -50,7 +50,7 @@ class ControlEmitter(Emitter):
             )
             return inner.finish([inner._passed(output) for output in branch.outputs])
 
-        results = [self._crossing(result) for result in op.outputs]
+        results = [self._boundary_tensor(result) for result in op.outputs]
         self.b.add_all(
             "IF",
             [self._flag(op.condition), *arguments],
@@ -72,7 +72,7 @@ class ControlEmitter(Emitter):
         is_counted = _is_true(op.condition) and (
             _is_true(body.outputs[0]) or body.outputs[0] is body.inputs[1]
         )
-        own_test = None if is_counted or body.inputs[1].use_count else separable_test(op)
+        own_condition = None if is_counted or body.inputs[1].use_count else separable_condition(op)
         limit = self._trip_count(op.trip_count)
         is_limited = is_counted or limit.data is None or np.asarray(limit.data) < LARGEST_SIZE
         given = {
@@ -82,20 +82,22 @@ class ControlEmitter(Emitter):
         }
         if is_limited or body.inputs[0].use_count:
             given[0] = constant(0)
-        if not (is_counted or own_test):
+        if not (is_counted or own_condition):
             given[1] = b.reshaped(self.read(op.condition), (), None)
         # LiteRT checks that a row fits into its stack even if the body never runs.
         may_be_empty = self.target.ranges.of(op.trip_count).low < 1
         room = self._at_least_one(limit) if may_be_empty else limit
         stacks = [self._empty_stack(result, room if is_counted else None) for result in op.outputs[count:]]
         rest = [*stacks, *[limit] * bool(is_limited)]
-        types = [self._crossing(body.inputs[n]) if n >= 2 else x for n, x in given.items()] + rest
+        types = [self._boundary_tensor(body.inputs[n]) if n >= 2 else x for n, x in given.items()] + rest
 
         test = self._inner(f"{body.name or 'loop'}/condition", types)
         carried = dict(zip(given, test.b.subgraph.inputs, strict=False))
         flags = [carried[1]] if 1 in carried else []
-        if own_test is not None:
-            test.emit_ops(own_test.operations, {value: carried[n] for value, n in own_test.leaves.items()})
+        if own_condition is not None:
+            test.emit_ops(
+                own_condition.operations, {value: carried[n] for value, n in own_condition.leaves.items()}
+            )
             flags.append(test._flag(body.outputs[0]))
         if is_limited:
             flags.append(test.b.add("LESS", [carried[0], test.b.subgraph.inputs[-1]], Tensor(BOOL, ())))
@@ -117,7 +119,7 @@ class ControlEmitter(Emitter):
             others[place] = inner._stacked(others[place], row, carried[0] if is_counted else None)
 
         results = [Tensor(x.dtype, x.shape, x.quantization) for x in types]
-        results[:count] = map(self._crossing, op.outputs[:count])
+        results[:count] = map(self._boundary_tensor, op.outputs[:count])
         graphs = {
             "cond_subgraph_index": test.finish([verdict]),
             "body_subgraph_index": inner.finish([*following.values(), *others]),
@@ -167,7 +169,10 @@ class ControlEmitter(Emitter):
 
     def _empty_stack(self, result: Value, length: Tensor | None) -> Tensor:
         """Room for `length` rows. If the loop may end early, one spare row: WHILE takes no empty tensor."""
-        dtype, row = carrier("DYNAMIC_UPDATE_SLICE", self._crossing(result).known_dtype), result.dims[1:]
+        dtype, row = (
+            carrier("DYNAMIC_UPDATE_SLICE", self._boundary_tensor(result).known_dtype),
+            result.dims[1:],
+        )
         rows = _ROWS if length is None or length.data is None else int(np.asarray(length.data))
         shape = self._joined(length or constant(1), self.b.sizes(row))
         return self.b.add("FILL", [shape, constant(0, dtype)], Tensor(dtype, (rows, *row)))

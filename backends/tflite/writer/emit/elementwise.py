@@ -119,10 +119,8 @@ class ElementwiseEmitter(Emitter):
 
     def visit_Cast(self, op: ops.Cast) -> Tensor:
         x = self.tensors[op.x]
-        if (
-            is_float(op.dtype) and op.dtype.itemsize < 4
-        ):  # It must round, though float32 is to hold the result.
-            return self.b.converted(x, op.dtype)
+        if is_float(op.dtype) and op.dtype.itemsize < 4:
+            return self.b.converted(x, op.dtype)  # It must round, though float32 is to hold the result.
         if op.x.dtype == INT32 and op.dtype == INT64:
             return x  # Whatever needs it wide converts it.
         return self.b.converted(x, self.held_dtype(op.output))

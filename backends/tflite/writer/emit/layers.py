@@ -15,7 +15,7 @@ from mir.symbolic.dim import Size
 
 from ..kernels import FLOAT32, INT32, INT64
 from ..model import Tensor
-from ..padding import padding_of
+from ..padding import padding_of, window_axes
 from .base import Emitter
 from .tensors import constant
 
@@ -95,9 +95,9 @@ class LayerEmitter(Emitter):
         if all(map(self.b.knows, dims)):
             return self.b.sizes(dims)
         gains = (1, *op.strides, 0)
-        offsets = [new - old * gain for new, old, gain in zip(dims, op.x.dims, gains, strict=True)]
+        offsets = (0, *(axis.output - axis.input * axis.stride for axis in window_axes(op)), dims[-1])
         scaled = self.b.add_like("MUL", [self.b.shape_of(x), constant(gains)])
-        return self.b.add_like("ADD", [scaled, self.b.sizes(tuple(offsets))])
+        return self.b.add_like("ADD", [scaled, self.b.sizes(offsets)])
 
     def visit_WindowPool(self, op: ops.WindowPool) -> Tensor:
         name = "MAX_POOL_2D" if isinstance(op, ops.MaxPool) else "AVERAGE_POOL_2D"

@@ -39,9 +39,8 @@ class LayoutEmitter(Emitter):
         target = self.int32(op.shape) if isinstance(op, ops.Reshape) else None
         is_kept = target and target.producer and target.producer.kept_version
         if is_kept and target and sum(not isinstance(dim, int) for dim in op.output.dims) > 1:
-            return self.b.add_like(
-                "RESHAPE", [x, target], op.output.dims
-            )  # The source computes its sizes anyway.
+            # The source file computes these sizes anyway.
+            return self.b.add_like("RESHAPE", [x, target], op.output.dims)
         return self.b.reshaped(x, op.output.dims, self.result(op.output).quantization, target)
 
     def visit_Transpose(self, op: ops.Transpose) -> Tensor:

@@ -33,8 +33,8 @@ class Legalizer(Visitor[Replacement]):
     def visit_Operation(self, op: Operation) -> Replacement:
         return None
 
-    def again(self, op: Operation, *operands: Value, **changes: Any) -> Value:
-        """The op with other first operands or attributes."""
+    def variant(self, op: Operation, *operands: Value, **changes: Any) -> Value:
+        """Adds a copy of the op with other first operands or attributes, and gives its result."""
         return self.b.add(op.copy_with_inputs([*operands, *op.inputs[len(operands) :]], **changes))
 
     def decomposed(self, op: Operation) -> Replacement:
@@ -59,7 +59,7 @@ class Legalizer(Visitor[Replacement]):
     def operator(
         self, name: str, operands: Sequence[Value], *results: TensorType, **options: Any
     ) -> tuple[Value, ...]:
-        """One that no op of mir's stands for. It takes its operands in their very dtypes."""
+        """Adds a TFLite operator that no op of mir's stands for. Its operands are not narrowed."""
         return self.b.add_all(Verbatim(name, options).as_op(operands, results))
 
     def holds(self, condition: Condition) -> bool:
@@ -80,7 +80,7 @@ class Legalizer(Visitor[Replacement]):
         return b.select(b.binary(ops.Less, indices, 0), b.plus(indices, size), indices)
 
     def channels_last(self, op: ops.Spatial) -> Value:
-        return self.b.move_axis(self.again(op, self.b.move_axis(op.x, 1, -1), data_format="NHWC"), -1, 1)
+        return self.b.move_axis(self.variant(op, self.b.move_axis(op.x, 1, -1), data_format="NHWC"), -1, 1)
 
     def on_last_axis(self, op: Operation, axis: int) -> list[Value]:
         b, last = self.b, op.inputs[0].rank - 1

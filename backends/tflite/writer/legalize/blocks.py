@@ -72,7 +72,7 @@ class BlockRules(WeightRules):
         x, *bias = (b.cast(each, FLOAT32) for each in (op.x, *op.inputs[2:]))
         weight = b.constant(blocks.stored, quantization=blocks.scheme)
         if op.computes_in_floats:
-            both = b.add(ops.HybridFullyConnected(self._beside_its_outliers(x), weight, asymmetric=True))
+            both = b.add(ops.HybridFullyConnected(self._with_outliers_split_off(x), weight, asymmetric=True))
             y = b.add(ops.ReduceSum(b.reshape(both, [*b.sizes(x)[:-1], 2, len(blocks.stored)]), axes=(-2,)))
             y = b.plus(y, bias[0]) if bias else y
         else:
@@ -86,7 +86,7 @@ class BlockRules(WeightRules):
             )
         return b.cast(y, op.output.known_dtype)
 
-    def _beside_its_outliers(self, x: Value) -> Value:
+    def _with_outliers_split_off(self, x: Value) -> Value:
         """Two rows for each of x, which add up to it: one clipped, and what that cut off.
 
         ONNX Runtime rounds each block of x on its own, but LiteRT a whole row, in which one outlier of a
@@ -103,7 +103,7 @@ class BlockRules(WeightRules):
         b, scheme = self.b, op.x.quantization
         assert scheme is not None
         if scheme.is_per_tensor and scheme.dtype in ACTIVATION_DTYPES:
-            return b.cast(dequantized(b, self.again(op, arithmetic="litert")), op.output.known_dtype)
+            return b.cast(dequantized(b, self.variant(op, arithmetic="litert")), op.output.known_dtype)
         is_table = op.axis == 0 and not op.batch_dims and op.x.rank == 2 and op.x.dims[1] % 2 == 0
         if scheme.block_size:
             is_table &= _fitting_blocks(op.x) is not None and np.array_equal(

@@ -33,8 +33,8 @@ def equivalent(scheme: Quantization, dtype: DType) -> Quantization:
     return Quantization(dtype, scheme.scales / 128, 0)  # A byte is at most 255 steps from its zero point.
 
 
-def _as_the_kernel_gave_it(x: Value) -> Value:
-    """ONNX's quantizers give a Sigmoid steps of 1 / 255, and LiteRT 1 / 256. Readers take either."""
+def _without_sigmoid_rescaling(x: Value) -> Value:
+    """Skips the Requantize from LiteRT's steps of 1 / 256 after a Sigmoid to ONNX's of 1 / 255."""
     step = x.producer
     if (
         not isinstance(step, ops.Requantize)
@@ -88,8 +88,11 @@ class ConversionRules(Legalizer):
     ) -> Replacement:
         """The op with all its tensors in one dtype. `fixed` gives the only result that the kernel has."""
         result = op.output.quantization
-        if op.computes_in_floats and (operands := tuple(map(_as_the_kernel_gave_it, op.inputs))) != op.inputs:
-            return self.again(op, *operands)
+        if (
+            op.computes_in_floats
+            and (operands := tuple(map(_without_sigmoid_rescaling, op.inputs))) != op.inputs
+        ):
+            return self.variant(op, *operands)
         schemes = [x.quantization for x in op.inputs] + ([] if isinstance(op, ops.Comparison) else [result])
         if (dtype := self.kernel_dtype(name, schemes, at_least)) is None:
             return self.in_floats(op)
@@ -98,7 +101,7 @@ class ConversionRules(Legalizer):
             return self.in_floats(op)
         if own == result and all(x.dtype == dtype for x in op.inputs) and not op.computes_in_floats:
             return None
-        y = self.again(
+        y = self.variant(
             op, *(self.in_dtype(x, dtype) for x in op.inputs), quantization=own, arithmetic="litert"
         )
         return y if result is None else self.requantized(y, result)

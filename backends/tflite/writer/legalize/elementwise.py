@@ -41,9 +41,8 @@ class ElementwiseRules(Legalizer):
         low, high = bounds_of(op)
         if op.x.quantization or (operator_for(op) and is_float(op.x.known_dtype)):
             return None
-        if (
-            low == 0 and high is not None and is_float(op.x.known_dtype)
-        ):  # The Relu joins the layer before it.
+        if low == 0 and high is not None and is_float(op.x.known_dtype):
+            # The Relu joins the layer before it.
             return self.b.binary(ops.Min, self.b.add(ops.Relu(op.x)), high)
         return self.decomposed(op)
 
@@ -56,7 +55,7 @@ class ElementwiseRules(Legalizer):
         if op.a.dims != op.output.dims or not (op.a.quantization or is_float(op.a.known_dtype)):
             return self.decomposed(op)
         if op.b.rank > 1 and op.b.dims[0] == 1 and op.b.rank == op.a.rank:  # Delegates want no batch axis.
-            return self.again(op, op.a, self.b.squeeze(op.b, [0]))
+            return self.variant(op, op.a, self.b.squeeze(op.b, [0]))
         return None
 
     def visit_Floor(self, op: ops.Floor | ops.Ceil | ops.Round) -> Replacement:
@@ -139,9 +138,8 @@ class ElementwiseRules(Legalizer):
         if is_float(dtype):
             root = made_by(op.b, ops.Sqrt)
             if isinstance(op, ops.Div) and root is not None and product(op.b.dims) != product(op.output.dims):
-                return b.times(
-                    op.a, b.add(ops.Rsqrt(root.x))
-                )  # as in a normalisation, where it is far quicker
+                # A normalisation has few roots, and products are far quicker than quotients.
+                return b.times(op.a, b.add(ops.Rsqrt(root.x)))
             return None
         if all(self.target.ranges.of(x).fits_int32 for x in op.inputs) and dtype != np.uint32:
             return None
@@ -175,9 +173,9 @@ class ElementwiseRules(Legalizer):
         if op.sign == "divisor":
             return None
         if all(self.target.ranges.of(x).low >= 0 for x in op.inputs):
-            return self.again(op, sign="divisor")
+            return self.variant(op, sign="divisor")
         if not is_float(op.a.known_dtype):
-            rest = self.again(op, sign="divisor")
+            rest = self.variant(op, sign="divisor")
             have_one_sign = b.binary(ops.Equal, b.binary(ops.Less, op.a, 0), b.binary(ops.Less, op.b, 0))
             return b.select(
                 b.binary(ops.Or, have_one_sign, b.binary(ops.Equal, rest, 0)), rest, b.minus(rest, op.b)
@@ -208,7 +206,7 @@ class ElementwiseRules(Legalizer):
             return None
         a = self.b.broadcast(op.a, self.b.shape(op.b))
         b = self.b.broadcast(op.b, self.b.shape(a))
-        return self.again(op, a, b) if a.dims == b.dims else self.operator("ATAN2", [a, b], op.output.type)
+        return self.variant(op, a, b) if a.dims == b.dims else self.operator("ATAN2", [a, b], op.output.type)
 
     def visit_Expm1(self, op: ops.Expm1) -> Replacement:
         """The decomposition ends in a product, which LiteRT would clamp."""
@@ -248,7 +246,7 @@ class ElementwiseRules(Legalizer):
         if op.function in ("sin", "cos"):
             return None
         if op.x.known_dtype.itemsize < 4:
-            return self.b.cast(self.again(op, self.b.cast(op.x, np.float32)), op.x.known_dtype)
+            return self.b.cast(self.variant(op, self.b.cast(op.x, np.float32)), op.x.known_dtype)
         b, x = self.b, op.x
 
         def of(op_class: type[ops.Unary], operand: Value) -> Value:
@@ -257,7 +255,7 @@ class ElementwiseRules(Legalizer):
         size = of(ops.Abs, x)
         match op.function:
             case "tan":
-                return b.divide(self.again(op, function="sin"), self.again(op, function="cos"))
+                return b.divide(self.variant(op, function="sin"), self.variant(op, function="cos"))
             case "atan":
                 return b.binary(ops.Atan2, x, 1)
             case "asin" | "acos":
@@ -266,10 +264,9 @@ class ElementwiseRules(Legalizer):
             case "cosh":
                 return b.plus(*(of(ops.Exp, b.minus(each, math.log(2))) for each in (x, of(ops.Neg, x))))
             case "sinh":
-                return b.times(of(ops.Tanh, x), self.again(op, function="cosh"))
-            case (
-                "asinh"
-            ):  # log1p(|x| + |x| * r), with r = |x| / (1 + sqrt(1 + x * x)) in a form that cannot overflow
+                return b.times(of(ops.Tanh, x), self.variant(op, function="cosh"))
+            case "asinh":
+                # log1p(|x| + |x| * r), with r = |x| / (1 + sqrt(1 + x * x)) in a form that cannot overflow
                 inverse = b.divide(1, b.add(ops.Clip(size, min=1e-18)))
                 ratio = b.divide(1, b.plus(inverse, of(ops.Sqrt, b.plus(b.times(inverse, inverse), 1))))
                 return b.times(of(ops.Sign, x), of(ops.Log1p, b.times(size, b.plus(ratio, 1))))

@@ -87,7 +87,7 @@ class ImageRules(Legalizer):
         if dtype.itemsize > 2 or dtype == np.bool_:
             raise UnsupportedError(f"TFLite cannot interpolate {dtype.name}")
         low, high = finite_range(dtype)
-        rounded = b.add(ops.Round(self.again(op, b.cast(op.x, FLOAT32))))
+        rounded = b.add(ops.Round(self.variant(op, b.cast(op.x, FLOAT32))))
         return b.cast(b.add(ops.Clip(rounded, min=low, max=high)), dtype)
 
     def _changed_axes(self, op: ops.Resize) -> list[_Axis]:

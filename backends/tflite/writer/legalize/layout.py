@@ -35,7 +35,7 @@ class LayoutRules(Legalizer):
             ):
                 size = b.select(b.binary(ops.Equal, size, 0), b.size(op.x, axis), size)
             sizes.append(size)
-        return self.again(op, op.x, b.ints(sizes), zero_copies=False)
+        return self.variant(op, op.x, b.ints(sizes), zero_copies=False)
 
     def visit_Broadcast(self, op: ops.Broadcast) -> Replacement:
         return op.x if op.x.dims == op.output.dims else None
@@ -63,11 +63,16 @@ class LayoutRules(Legalizer):
             return None
         counts = [b.known_ints(side) for side in (op.before, op.after)]
         if counts[0] is not None and counts[1] is not None:
-            for axis, (first, last) in enumerate(zip(counts[0], counts[1], strict=True)):
-                x = b.slice(x, axis, max(-first, 0), min(last, 0) or END) if min(first, last) < 0 else x
+            pairs = enumerate(zip(counts[0], counts[1], strict=True))
+            crops = {
+                n: (max(-first, 0), min(last, 0) or END, 1)
+                for n, (first, last) in pairs
+                if min(first, last) < 0
+            }
+            x = b.add(ops.Slice(x, *map(b.ints, zip(*crops.values(), strict=True)), axes=tuple(crops)))
             sides = [b.ints([max(count, 0) for count in side or ()]) for side in counts]
-            return self.again(op, x, *sides) if max(counts[0] + counts[1]) > 0 else x
-        grown = self.again(op, x, *(b.binary(ops.Max, side, 0) for side in (op.before, op.after)))
+            return self.variant(op, x, *sides) if max(counts[0] + counts[1]) > 0 else x
+        grown = self.variant(op, x, *(b.binary(ops.Max, side, 0) for side in (op.before, op.after)))
         starts = b.binary(ops.Max, b.add(ops.Neg(op.before)), 0)
         stops = b.plus(b.shape(grown), b.binary(ops.Min, op.after, 0))
         return b.add(ops.Slice(grown, starts, stops, b.ints([1] * x.rank), axes=tuple(range(x.rank))))
@@ -93,7 +98,7 @@ class LayoutRules(Legalizer):
             return None
         b, area = self.b, op.factor**2
         if isinstance(op, ops.PixelUnshuffle):
-            return self._regrouped(self.again(op, order="block_major"), [area, b.size(op.x, 3)])
+            return self._regrouped(self.variant(op, order="block_major"), [area, b.size(op.x, 3)])
         conv, channels = (
             made_only_for_this_use(op.x, ops.Conv2D),
             b.calculate(ops.FloorDiv, b.size(op.x, 3), area),
@@ -105,10 +110,10 @@ class LayoutRules(Legalizer):
             or any(x.constant is None for x in weights)
             or not isinstance(channels, int)
         ):
-            return self.again(op, self._regrouped(op.x, [channels, area]), order="block_major")
+            return self.variant(op, self._regrouped(op.x, [channels, area]), order="block_major")
         order = b.constant(np.arange(channels * area).reshape(channels, area).T.reshape(-1))
-        return self.again(
-            op, self.again(conv, conv.x, *(b.gather(x, order, 0) for x in weights)), order="block_major"
+        return self.variant(
+            op, self.variant(conv, conv.x, *(b.gather(x, order, 0) for x in weights)), order="block_major"
         )
 
     def _regrouped(self, x: Value, groups: list[int | Value]) -> Value:

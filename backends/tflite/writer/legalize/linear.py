@@ -22,7 +22,7 @@ _LARGEST_TRANSFORM = 4096
 """Its matrix then takes up to 256 MB."""
 
 
-def is_weight(x: Value) -> bool:
+def _is_weight(x: Value) -> bool:
     return isinstance(x.producer, ops.Constant) or widening_of(x) is not None
 
 
@@ -30,24 +30,22 @@ class LinearRules(Legalizer):
     def visit_FullyConnected(self, op: ops.FullyConnected) -> Replacement:
         if not op.weight.quantization and (not is_float(op.x.known_dtype) or op.x.dims[-1] == 0):
             return self.decomposed(op)
-        if op.weight.quantization is None and not is_weight(
-            op.weight
-        ):  # XNNPACK packs only constant weights.
-            return self.decomposed(op)
+        if op.weight.quantization is None and not _is_weight(op.weight):
+            return self.decomposed(op)  # XNNPACK packs only constant weights.
         return None
 
     def visit_MatMul(self, op: ops.MatMul) -> Replacement:
         b, left, right = self.b, op.a, op.b
         if right.rank == 1:
-            return b.squeeze(self.again(op, left, b.unsqueeze(right, [1])), [-1])
+            return b.squeeze(self.variant(op, left, b.unsqueeze(right, [1])), [-1])
         if left.rank == 1:
-            return b.squeeze(self.again(op, b.unsqueeze(left, [0])), [-2])
+            return b.squeeze(self.variant(op, b.unsqueeze(left, [0])), [-2])
         if right.quantization:
             return None
         if not is_float(left.known_dtype) or left.dims[-1] == 0:
             products = b.times(b.unsqueeze(left, [-1]), b.unsqueeze(right, [-3]))
             return b.add(ops.ReduceSum(products, axes=(-2,)))
-        if right.rank == 2 and is_weight(right):
+        if right.rank == 2 and _is_weight(right):
             return b.add(ops.FullyConnected(left, b.transpose(right, (1, 0))))
         return None
 

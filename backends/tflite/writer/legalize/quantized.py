@@ -49,10 +49,10 @@ class QuantizedRules(BlockRules):
     def visit_Concat(self, op: ops.Concat) -> Replacement:
         """Only the uint8 kernel rescales."""
         schemes = [x.quantization for x in (*op.values, op.output)]
-        is_legacy = all(
+        stays_uint8 = all(
             each and each.is_per_tensor and self.target.held(each).dtype == np.uint8 for each in schemes
         )
-        return None if is_legacy and not op.computes_in_floats else self._on_one_scale(op)
+        return None if stays_uint8 and not op.computes_in_floats else self._on_one_scale(op)
 
     def visit_Gather(self, op: ops.Gather) -> Replacement:
         gives_floats = op.x.quantization is not None and op.output.quantization is None
@@ -69,7 +69,7 @@ class QuantizedRules(BlockRules):
         if isinstance(op, ops.Pad) and op.fill is not None and op.fill.quantization is None:
             if op.fill.dtype != op.x.dtype:
                 return self.in_floats(op)
-            return self.again(op, *op.inputs[:3], relabeled(self.b, op.fill, op.x.quantization))
+            return self.variant(op, *op.inputs[:3], relabeled(self.b, op.fill, op.x.quantization))
         if result is None and not op.computes_in_floats:  # It gives the stored integers themselves.
             return self.b.add_all(op.copy_with_inputs(relabeled(self.b, x, None) for x in op.inputs))
         if result is None or not all(schemes):
@@ -94,7 +94,7 @@ class QuantizedRules(BlockRules):
         # The kernels round to the operand's scale, and a cubic can overshoot its range.
         if result.scale[0] < source.scale[0] / 2 or op.attributes.get("mode") == "cubic":
             return self.in_floats(op)
-        return self.requantized(self.again(op, quantization=source, arithmetic="litert"), result)
+        return self.requantized(self.variant(op, quantization=source, arithmetic="litert"), result)
 
     def visit_AvgPool(self, op: ops.AvgPool) -> Replacement:
         """The operator has one scale. MEAN and a depthwise convolution rescale the sum, and so round once."""
@@ -160,7 +160,7 @@ class QuantizedRules(BlockRules):
             and source.dtype.itemsize == 1
             and result == Quantization(INT16, 2**-16, -(2**15))
         ):
-            return self.again(op, arithmetic="litert") if op.computes_in_floats else None
+            return self.variant(op, arithmetic="litert") if op.computes_in_floats else None
         is_finer = result.scale[0] < fixed(INT8).scale[0] / 2
         return self.with_kernel(op, name, fixed, at_least=INT16 if is_finer else INT8)
 

@@ -73,14 +73,14 @@ class RankRules(Legalizer):
         rows = b.reshape(
             op.x, [self.product(sizes[: op.axis]), sizes[op.axis], self.product(sizes[op.axis + 1 :])]
         )
-        y = self.again(op, rows, b.reshape(op.indices, [-1]), axis=1)
+        y = self.variant(op, rows, b.reshape(op.indices, [-1]), axis=1)
         return b.reshape(y, [*sizes[: op.axis], *b.sizes(op.indices), *sizes[op.axis + 1 :]])
 
     def visit_GatherND(self, op: ops.GatherND) -> Replacement:
         b, (*rows, depth) = self.b, self.b.sizes(op.indices)
         if op.batch_dims or op.indices.rank <= 2:
             return None
-        y = self.again(op, op.x, b.reshape(op.indices, [self.product(rows), depth]))
+        y = self.variant(op, op.x, b.reshape(op.indices, [self.product(rows), depth]))
         return b.reshape(y, [*rows, *b.sizes(y)[1:]])
 
     def visit_Slice(self, op: ops.Slice) -> Replacement:
@@ -89,7 +89,7 @@ class RankRules(Legalizer):
             return self._along(op, op.axes[0], axes=(int(op.axes[0] > 0),))
         x = op.x
         for place, axis in enumerate(op.axes):
-            x = self.again(op, x, *(b.slice(each, 0, place, place + 1) for each in bounds), axes=(axis,))
+            x = self.variant(op, x, *(b.slice(each, 0, place, place + 1) for each in bounds), axes=(axis,))
         return x
 
     def visit_Pad(self, op: ops.Pad) -> Replacement:
@@ -100,7 +100,7 @@ class RankRules(Legalizer):
             sizes = b.sizes(x)
             sides = (b.ints([0, b.gather(side, axis, 0), 0]) for side in (op.before, op.after))
             rows = b.reshape(x, [self.product(sizes[:axis]), sizes[axis], self.product(sizes[axis + 1 :])])
-            rows = self.again(op, rows, *sides)
+            rows = self.variant(op, rows, *sides)
             x = b.reshape(rows, [*sizes[:axis], b.size(rows, 1), *sizes[axis + 1 :]])
         return x
 
@@ -111,11 +111,11 @@ class RankRules(Legalizer):
             if op.x.quantization:
                 return None
             last = next(group for group in reversed(groups) if group[0] in axes)
-            y = self.again(op, axes=last, keep_dims=True, reduce_all=False)
-            y = self.again(op, y, axes=sorted(set(axes) - set(last)), keep_dims=True, reduce_all=False)
+            y = self.variant(op, axes=last, keep_dims=True, reduce_all=False)
+            y = self.variant(op, y, axes=sorted(set(axes) - set(last)), keep_dims=True, reduce_all=False)
             return y if op.keep_dims else b.squeeze(y, axes)
         reduced = [place for place, group in enumerate(groups) if group[0] in axes]
-        y = self.again(op, self._merged(op.x, groups), axes=reduced, keep_dims=True, reduce_all=False)
+        y = self.variant(op, self._merged(op.x, groups), axes=reduced, keep_dims=True, reduce_all=False)
         return b.reshape(
             y, [1 if n in axes else size for n, size in enumerate(sizes) if op.keep_dims or n not in axes]
         )
@@ -139,7 +139,7 @@ class RankRules(Legalizer):
         groups, operands = _runs(rank, joined.__getitem__), list(op.inputs)
         if len(groups) > MAX_RANK:
             groups, operands = [[*range(rank)]], [b.broadcast(x, sizes) for x in operands]
-        return b.reshape(self.again(op, *(self._merged(x, groups) for x in operands)), sizes)
+        return b.reshape(self.variant(op, *(self._merged(x, groups) for x in operands)), sizes)
 
     visit_Quantize = visit_Dequantize = visit_Requantize = visit_Elementwise
 
@@ -165,7 +165,7 @@ class RankRules(Legalizer):
 
         def swapped(x: Value, groups: Groups, permutation: Sequence[int]) -> Value:
             merged = b.reshape(x, [self.product(sizes[axis] for axis in group) for group in groups])
-            return self.again(op, merged, permutation=permutation)
+            return self.variant(op, merged, permutation=permutation)
 
         while True:
             runs = _runs(len(order), lambda place: wanted.index(order[place]) - place)  # noqa: B023
@@ -186,7 +186,7 @@ class RankRules(Legalizer):
 
     def visit_FullyConnected(self, op: ops.FullyConnected) -> Replacement:
         *rows, depth = self.b.sizes(op.x)
-        y = self.again(op, self.b.reshape(op.x, [self.product(rows), depth]))
+        y = self.variant(op, self.b.reshape(op.x, [self.product(rows), depth]))
         return self.b.reshape(y, [*rows, self.b.size(y, 1)])
 
     def visit_MatMul(self, op: ops.MatMul) -> Replacement:
@@ -198,5 +198,5 @@ class RankRules(Legalizer):
         is_plain = all(1 in pair or pair[0] == pair[1] for pair in zip(*shapes, strict=True))
         if len(groups) > MAX_RANK - 2 or not is_plain:
             groups, operands = [[*range(rank - 2)]], tuple(b.broadcast(x, [*batch, 1, 1]) for x in operands)
-        y = self.again(op, *(self._merged(x, [*groups, [rank - 2], [rank - 1]]) for x in operands))
+        y = self.variant(op, *(self._merged(x, [*groups, [rank - 2], [rank - 1]]) for x in operands))
         return b.reshape(y, [*batch, *b.sizes(y)[-2:]])

@@ -25,7 +25,7 @@ class ReductionRules(Legalizer):
         if any(op.x.dims[axis] == 0 for axis in axes):  # LiteRT leaves other numbers there.
             nothing = b.constant(np.zeros(0, dtype))
             sizes = [1 if axis in axes else size for axis, size in enumerate(b.sizes(op.x))]
-            filled = b.broadcast(self.again(op, nothing, axes=(0,), keep_dims=False), sizes)
+            filled = b.broadcast(self.variant(op, nothing, axes=(0,), keep_dims=False), sizes)
             return filled if op.keep_dims else b.squeeze(filled, axes)
         if isinstance(op, ops.ReduceMean) and not is_float(dtype):
             total = b.add(ops.ReduceSum(b.cast(op.x, np.int64), **op.attributes))
@@ -35,10 +35,10 @@ class ReductionRules(Legalizer):
     def visit_ArgReduce(self, op: ops.ArgReduce) -> Replacement:
         b, x = self.b, op.x
         if op.keep_dims:
-            return b.unsqueeze(self.again(op, keep_dims=False), [op.axis])
+            return b.unsqueeze(self.variant(op, keep_dims=False), [op.axis])
         if op.last:
             last = b.calculate(ops.Sub, b.size(x, op.axis), 1)
-            return b.minus(last, self.again(op, b.reverse(x, op.axis), last=False))
+            return b.minus(last, self.variant(op, b.reverse(x, op.axis), last=False))
         if x.dtype == np.int64 and not self.target.ranges.of(x).fits_int32:
             extreme = ops.ReduceMax if isinstance(op, ops.ArgMax) else ops.ReduceMin
             is_extreme = b.binary(ops.Equal, x, b.add(extreme(x, axes=(op.axis,), keep_dims=True)))

@@ -74,9 +74,9 @@ class WeightRules(ConversionRules):
         if dtype is None or result is None or scheme is None:
             return self.in_floats(op)
         is_dense = isinstance(op, ops.FullyConnected)
-        is_legacy = dtype == scheme.dtype == UINT8 and scheme.is_per_tensor and not self.target.prefers_int8
+        stays_uint8 = dtype == scheme.dtype == UINT8 and scheme.is_per_tensor and not self.target.prefers_int8
         weight: Value | None = layer.weight
-        if not is_legacy and not (
+        if not stays_uint8 and not (
             is_dense and dtype == scheme.dtype == INT16 and scheme.common_zero_point == 0
         ):
             weight, dtype = self.symmetric(layer.weight, packed=is_dense), INT8 if dtype == UINT8 else dtype
@@ -94,7 +94,7 @@ class WeightRules(ConversionRules):
             operands.append(bias)
         if tuple(operands) == op.inputs and dtype == result.dtype and not op.computes_in_floats:
             return None
-        y = self.again(op, *operands, quantization=equivalent(result, dtype), arithmetic="litert")
+        y = self.variant(op, *operands, quantization=equivalent(result, dtype), arithmetic="litert")
         return self.requantized(y, result)
 
     def _integer_bias(self, op: Operation, layer: Layer, x: Value, weight: Value) -> Value | None:
@@ -131,4 +131,4 @@ class WeightRules(ConversionRules):
             return self.in_floats(op)
         if op.computes_in_floats:
             return self.b.add(ops.HybridFullyConnected(layer.x, weight, *op.inputs[2:], asymmetric=True))
-        return None if weight is layer.weight else self.again(op, layer.x, weight)
+        return None if weight is layer.weight else self.variant(op, layer.x, weight)

@@ -108,7 +108,7 @@ class WindowRules(Legalizer):
                     [*op.inputs, self.b.full([self.b.size(op.weight, 0)], 0, op.x.known_dtype)]
                 )
             )
-        return None if padding_of(op) else self.again(op, self._padded(op), **_UNPADDED)
+        return None if padding_of(op) else self.variant(op, self._padded(op), **_UNPADDED)
 
     def _group_by_group(self, op: ops.Conv) -> Value:
         def parts(x: Value, axis: int) -> Sequence[Value]:
@@ -116,7 +116,7 @@ class WindowRules(Legalizer):
             return self.b.add_all(ops.Split(x, self.b.ints([size] * op.groups), axis=axis))
 
         groups = zip(parts(op.x, -1), *(parts(x, 0) for x in op.inputs[1:]), strict=True)
-        return self.b.concat([self.again(op, *operands, groups=1) for operands in groups], -1)
+        return self.b.concat([self.variant(op, *operands, groups=1) for operands in groups], -1)
 
     def visit_DeConv(self, op: ops.DeConv) -> Replacement:
         if (made := self._in_two_dims(op) or self._for_integers(op)) is not None:
@@ -134,7 +134,7 @@ class WindowRules(Legalizer):
             return self._as_convolution(op, starts, spans, surplus)
         if padding_of(op):
             return None
-        y = self.again(op, **_UNPADDED, output_padding=[max(-cells, 0) for cells in surplus])
+        y = self.variant(op, **_UNPADDED, output_padding=[max(-cells, 0) for cells in surplus])
         return b.pad(y, [0, *(-cells for cells in starts), 0], [0, *(-max(cells, 0) for cells in surplus), 0])
 
     def _as_convolution(
@@ -176,7 +176,7 @@ class WindowRules(Legalizer):
             return None
         x = self._padded(op, b.constant(finite_range(dtype)[0], dtype, quantization=op.x.quantization))
         if is_native:
-            return self.again(op, x, rounding="floor", **_UNPADDED)
+            return self.variant(op, x, rounding="floor", **_UNPADDED)
         return self._tap_by_tap(op, x, ops.Max)
 
     def _tap_by_tap(self, op: ops.WindowPool, x: Value, combine: type[ops.Binary]) -> Value:
@@ -210,7 +210,7 @@ class WindowRules(Legalizer):
         if op.x.quantization and not (is_native and is_whole and op.divisor is None):
             return self.in_floats(op)
         if is_native:
-            y = self.again(
+            y = self.variant(
                 op, self._padded(op), rounding="floor", include_pad=False, divisor=None, **_UNPADDED
             )
         else:

@@ -348,6 +348,8 @@ class _Draw:
             "coordinates": self.pick("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"),
             "nearest": self.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
         }
+        if not self.is_quantized and x.dtype.kind != "f":  # Engines break ties between integers differently.
+            modes["mode"] = "nearest"
         return self.add(ops.Resize, x, target, axes=axes, **modes)
 
     # Moves
@@ -446,7 +448,38 @@ class _Draw:
         step = self.b.constant(self.pick(1, 2, 3), self.dtype)
         return [self.b.add(ops.Range(start, self.plain(self.dtype, [], (0, 9)), step))]
 
+    def make_views_and_sums(self):
+        """A web of the operators that LiteRT runs in place."""
+        values = [self.tensor([self.dim(), 2, 3])]
+        for _ in range(8):
+            x, other = self.rng.choice(values[-3:]), self.rng.choice(values)
+            if self.flag():
+                values.append(self.b.reshape(x, [-1, *self.pick([6], [2, 3], [3, 2], [1, 6])]))
+            else:
+                other = other if other.dims == x.dims else self.tensor(x.dims[-1:])
+                values += self.add(self.op_class("Add Sub"), x, other)
+        return [x for x in values if x.producer and not x.use_count]
+
+    def make_suppression(self):
+        count, classes = self.dim(most=9), self.pick(1, 2)
+        boxes = self.plain("float32", [1, count, 4], may_be_constant=False)
+        operands = self.plain("float32", [1, classes, count]), self.plain("int64", [], (0, 5))
+        thresholds = [self.b.constant(self.pick(0.1, 0.5), "float32") for _ in range(self.pick(1, 2))]
+        kept = self.b.add(ops.NonMaxSuppression(boxes, *operands, *thresholds, centered=self.flag()))
+        chosen = self.b.gather(boxes, self.b.gather(kept, 2, 1), 1)
+        return [kept, self.b.reshape(chosen, [self.b.size(kept, 0), 2, 2]), self.b.shape(kept)]
+
     # Control flow
+
+    def make_recurrent(self):
+        op_class, direction = self.op_class("RNN GRU LSTM"), self.pick("forward", "reverse", "bidirectional")
+        gates, sides = {ops.RNN: 1, ops.GRU: 3, ops.LSTM: 4}[op_class], 1 + (direction == "bidirectional")
+        x = self.plain("float32", [self.dim(), batch := self.dim(), 3], may_be_constant=False)
+        shapes = [[sides, 2 * gates, 3], [sides, 2 * gates, 2], [sides, 4 * gates]]
+        operands = [self.b.constant(self.array("float32", shape) / 4) for shape in shapes]
+        operands += [self.plain("float32", [sides, batch, 2]) for _ in range(1 + (op_class is ops.LSTM))]
+        operands += [self.plain("int32", [batch], (0, 2))] * self.flag()
+        return self.b.add_all(op_class(x, *operands, direction=direction))
 
     def make_if(self):
         x, branches = self.tensor(self.shape()), {}
