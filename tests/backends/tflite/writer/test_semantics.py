@@ -94,6 +94,18 @@ def test_resizing(scale, ours, theirs, tmp_path):
     assert_like_torch(build, "interpolate", tmp_path, scale_factor=scale, **theirs)
 
 
+def test_a_transposed_convolution_of_sizes_that_a_constraint_simplifies(tmp_path):
+    weight, x = normal(4, 2, 2, 2), normal(1, 1, 4, 6)
+
+    def build(b, x):
+        halved = b.add(ops.PixelUnshuffle(x, factor=2))
+        return b.add(ops.DeConv2D(halved, b.constant(weight), strides=(2, 2)))
+
+    halved = torch_functional("pixel_unshuffle", x, downscale_factor=2)
+    expected = torch_functional("conv_transpose2d", halved, weight, stride=2)
+    Written(graph_of(build, x=(1, 1, "H", "W")), tmp_path).assert_gives({"x": x}, [expected])
+
+
 def test_pixel_shuffle(tmp_path):
     assert_like_torch(
         lambda b, x: b.add(ops.PixelShuffle(x, factor=2)),
