@@ -214,7 +214,8 @@ class LinearLowering(Builder):
 
     def packed(self, b: TensorView, width: int) -> TensorView:
         if b.array() is not None:
-            return self.packed_once(tiling.pack_panels, b, width)
+            may_flush = b.dtype == FLOAT and not self.is_exact
+            return self.packed_once(tiling.pack_flushed if may_flush else tiling.pack_panels, b, width)
         b = self.reshape(b, (b.shape[0], product(b.shape[1:-1]), b.shape[-1]))
         groups, depth, columns = b.shape
         count = groups * ceil_div(columns, width)

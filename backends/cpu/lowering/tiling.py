@@ -22,6 +22,9 @@ LEAST_TASKS = 8
 """Of a product, so that threads can share it evenly."""
 _TASK_PRODUCTS = 1 << 17
 """Multiplications that make a task worth handing out."""
+_LEAST_NORMAL = np.finfo(FLOAT).tiny
+_ORDINARY_WEIGHT = 2.0**-40
+"""Beside a weight of this size, a subnormal is under 2**-86 of it, where float32 keeps 2**-24."""
 
 
 class Tile(NamedTuple):
@@ -178,6 +181,20 @@ def pack_panels(weights: Array, width: int) -> Array:
         packed[:, panel, ..., : part.shape[-1]] = part
         packed[:, panel, ..., part.shape[-1] :] = 0
     return packed if packed.dtype == FLOAT else packed.view(np.int8)  # words of four bytes
+
+
+def pack_flushed(weights: Array, width: int) -> Array:
+    """As `pack_panels`, with zeros for subnormals in a panel that also has ordinary weights.
+
+    Weight decay leaves them in trained models, and Intel's cores multiply by one a hundred times slower.
+    """
+    packed = pack_panels(weights, width)
+    for group in packed:
+        for panel in group:
+            sizes = np.abs(panel)
+            if sizes.min(initial=1) < _LEAST_NORMAL and sizes.max() > _ORDINARY_WEIGHT:
+                panel[sizes < _LEAST_NORMAL] = 0
+    return packed
 
 
 def pack_pairs(words: Array, width: int) -> Array:

@@ -10,6 +10,7 @@ import mir
 from mir.backends.cpu.ir.target import Target
 from mir.backends.cpu.ir.views import estimate, typical_values
 from mir.backends.cpu.lowering.planner import make_plan
+from mir.backends.cpu.lowering.tiling import pack_flushed
 from mir.symbolic.dim import symbol
 from tests.support.checks import assert_close
 
@@ -255,3 +256,13 @@ def test_3x3_convolutions_of_many_bytes_are_exact():
     compiled = mir.compile(c.graph, threads=2)
     for feeds in (c.feeds(N=2, W=9), c.feeds(N=1, W=4) | {"x0": np.full((1, 64, 13, 4), 255, np.uint8)}):
         assert_close(compiled(feeds), mir.run(c.graph, feeds))
+
+
+def test_subnormal_weights_are_dropped_only_beside_ordinary_ones():
+    c, tiny = Cases(), np.full((20, 40), 1e-39, np.float32)
+    mixed = np.where(np.arange(20)[:, None] % 2, tiny, 1).astype(np.float32)
+    x = c.data(np.ones((3, 20)))
+    c.check(c.MatMul(x, tiny), c.MatMul(x, mixed))
+    for result, weights in zip(mir.compile(c.graph)(c.feeds()).values(), (tiny, mixed), strict=True):
+        np.testing.assert_allclose(result, np.ones((3, 20)) @ weights, rtol=1e-5)
+    assert set(np.unique(pack_flushed(mixed[None], 8))) == {0, 1}
