@@ -38,6 +38,7 @@ def onnxruntime(path: Path, feeds: Feeds, threads: int) -> Call:
     options = SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")  # some weights are subnormal
     session = InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, feeds)
 
