@@ -146,7 +146,7 @@ class CommonScale(NamedTuple):
     def of(cls, a: Scaling, b: Scaling, left_shift: int | None = None) -> CommonScale:
         """The default shift is that of Add and Sub."""
         if left_shift is None:
-            left_shift = 15 if a.dtype == np.int16 else 20
+            left_shift = 15 if np.int16 in (a.dtype, b.dtype) else 20
         coarse = 2 * float(max(a.scale, b.scale))
         first, second = (Multiplier.of(float(operand.scale) / coarse) for operand in (a, b))
         return cls(left_shift, first, second, coarse / 2**left_shift)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import mir
 from mir.integer.fixed_point import Multiplier, Scaling, round_half_away, shift_right
 from mir.integer.functions import exp_of_negative, inverse_sqrt, log_of_sum, logistic, reciprocal, tanh
 
@@ -43,3 +44,15 @@ def test_functions_are_near_the_real_ones():
     np.testing.assert_allclose(inverse / 2.0 ** (31 + places), 1 / whole, rtol=1e-6)
     mantissa, shift = inverse_sqrt(whole)
     np.testing.assert_allclose(mantissa * 2.0 ** (shift - 31), whole**-0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtypes", [("int8", "int16"), ("int16", "int8")])
+def test_a_sum_of_8_and_16_bits_is_near_the_real_one(dtypes):
+    graph, feeds, real = mir.Graph(), {}, 0
+    for name, dtype in zip("ab", dtypes, strict=True):
+        most = np.iinfo(dtype).max
+        graph.input(name, dtype, (9,), quantization=mir.Quantization(dtype, 1 / most, 0))
+        feeds[name] = np.linspace(-most, most, 9).astype(dtype)
+        real += feeds[name] / most
+    graph.output(graph.add(mir.ops.Add(*graph.inputs, quantization=mir.Quantization("int16", 1e-4, 0))), "y")
+    np.testing.assert_allclose(mir.run(graph, feeds)["y"] * 1e-4, real, atol=1e-4)

@@ -51,7 +51,7 @@ class ElementwiseKernels(Visitor[Any]):
     visit_Sub = visit_Add
 
     def visit_IntegerSquaredDifference(self, op: ops.IntegerSquaredDifference, a: Array, b: Array) -> Array:
-        common, a, b = _on_common_scale(op, a, b, left_shift=7 if a.itemsize == 1 else 0)
+        common, a, b = _on_common_scale(op, a, b, left_shift=7 if a.itemsize == b.itemsize == 1 else 0)
         result = scaling_of(op.output)
         return result.store(Multiplier.of(common.scale**2 / float(result.scale)).apply((a - b) ** 2))
 
