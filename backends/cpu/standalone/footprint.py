@@ -12,8 +12,8 @@ _FUNCTION = re.compile(r"^(KERNEL|STEP|RARE|int|void) [^(]*?(\w+)\(((?:.*\}$)|(?
 _BYTES_PER_TOKEN = 1.0
 _BYTES_PER_TOKEN_OF_A_TASK = 0.27
 """The sizes of a float kernel are constants, so most of its text folds away."""
-_INTEGER_STACK, _LIBM_STACK, _HELIUM_STACK, _TASK_STACK = 512, 1024, 1280, 4096
-"""The most measured, with GCC or Clang: 320 bytes on integers, 1,020 with Helium, 2,200 on floats."""
+_INTEGER_STACK, _LIBM_STACK, _HELIUM_STACK, _TASK_STACK = 768, 1024, 1280, 4096
+"""The most measured, with GCC or Clang: 564 bytes on integers, 1,020 with Helium, 2,200 on floats."""
 
 
 class Footprint(NamedTuple):

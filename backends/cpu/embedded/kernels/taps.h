@@ -30,6 +30,11 @@ KERNEL void taps_${operands}_x$lanes($sum *sums, const struct windows *window, c
     const int32_t zero_point = window->zero_point, skipped = (window->x.taps - columns) * $lanes;
 #if $bytes && $lanes == 8 && defined(MIR_HELIUM)
     int32x4x2_t both = {{vdupq_n_s32(0), vdupq_n_s32(0)}}; /* the even channels, and the odd ones */
+    /* Left to choose these registers, GCC 12 sometimes finds the constraints impossible. */
+    register const int8_t *input __asm__("r0") = corner, *weights __asm__("r1") = w;
+    register int32_t rows_left __asm__("r2") = rows, width __asm__("r3") = columns, step __asm__("r4") = across;
+    register int32_t offset __asm__("r5") = -zero_point, skip __asm__("r6") = skipped;
+    register int32_t to_next_row __asm__("r12") = down - columns * across;
     if (rows > 0 && columns > 0)
         __asm__("1: dls lr, %[columns]\n"
                 "2: vldrb.s16 q0, [%[x]]\n"
@@ -45,9 +50,9 @@ KERNEL void taps_${operands}_x$lanes($sum *sums, const struct windows *window, c
                 "add %[w], %[skipped]\n"
                 "subs %[rows], #1\n"
                 "bne 1b"
-                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&l"(corner), [w] "+&l"(w), [rows] "+&r"(rows)
-                : [columns] "r"(columns), [across] "r"(across), [offset] "r"(-zero_point), [skipped] "r"(skipped),
-                  [to_next_row] "r"(down - columns * across)
+                : [even] "+w"(both.val[0]), [odd] "+w"(both.val[1]), [x] "+&l"(input), [w] "+&l"(weights), [rows] "+&r"(rows_left)
+                : [columns] "r"(width), [across] "r"(step), [offset] "r"(offset), [skipped] "r"(skip),
+                  [to_next_row] "r"(to_next_row)
                 : "lr", "q0", "q1", "q2", "cc", "memory");
     vst2q_s32(sums, both);
 #else

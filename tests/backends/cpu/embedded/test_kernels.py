@@ -14,10 +14,12 @@ from mir.backends.cpu.standalone.library import Library
 from mir.integer import functions
 from tests.backends.tflite import recorded
 from tests.backends.tflite.cases import CASES, build_case
+from tests.backends.tflite.oracle import random_feeds
 from tests.support.checks import assert_close
 
 from ..test_export import run_exported_steps
 from . import cases
+from .random_nets import random_net
 
 SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 needs_qemu = pytest.mark.skipif(
@@ -140,3 +142,16 @@ def test_uint8_resizing_rounds_each_product_also_where_they_could_fuse(tmp_path)
     mir.save(graph, tmp_path / "net.c", target="generic")
     (outputs,) = run_exported_steps(tmp_path, graph, [feeds], ["-O2", "-march=native", "-ffp-contract=fast"])
     assert list(map(recorded.summary, outputs.values())) == json.loads(recorded.PATH.read_text())[name]
+
+
+@pytest.mark.frameworks
+@needs_qemu
+@pytest.mark.parametrize("level", ["-O0", "-O1"])
+def test_helium_builds_with_a_register_taken_for_the_frame(tmp_path, level):
+    graph = random_net(24, steps=10)
+    steps = [random_feeds(graph, 0)]
+    mir.save(graph, tmp_path / "net.c", target="cortex-m55")
+    run = board.run(
+        tmp_path, "cortex-m55", graph, steps, [*board.gcc("cortex-m55"), level, "-fno-omit-frame-pointer"]
+    )
+    assert_equal(run.outputs, interpreted(graph, steps))
