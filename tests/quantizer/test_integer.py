@@ -86,6 +86,12 @@ def test_only_what_int8_ruins_is_widened():
     )
 
 
+def test_no_layer_is_widened_where_int8_does_little_harm():
+    graph = network(ops.Gelu, spread=20, depth=4)
+    small = mir.quantize(graph, samples_for(graph, 8))
+    assert set(layer_dtypes(small)) == {"int8"} and error_of(small, graph) < 0.05
+
+
 @pytest.mark.parametrize("activation", [ops.Relu, ops.HardSwish, ops.HardSigmoid, ops.Silu, ops.Tanh])
 def test_int16_is_limited_by_its_weights_alone(activation):
     graph = network(activation)

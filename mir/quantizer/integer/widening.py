@@ -19,6 +19,9 @@ _PRICE_OF_DECODING = 1e-4
 _MOST_WIDE_LAYERS = 0.25
 _RUINOUS = 0.06**2
 """A saving for which a layer is widened even past that share."""
+_HARMLESS = 0.1**2
+"""Below this squared error in all, that share is 0. ResNet-18 gains nothing from four int16 layers, which
+make it 27 times slower in LiteRT."""
 
 
 def choose_wide_ops(plan: Plan, calibration: Calibration) -> set[Operation]:
@@ -30,7 +33,8 @@ def choose_wide_ops(plan: Plan, calibration: Calibration) -> set[Operation]:
         needs[frozenset((*plan.writers(value), *plan.readers(value)))] += effect
     needs = {group: effect for group, effect in needs.items() if all(map(can_widen, group))}
     prices = _prices(plan)
-    budget = int(sum(op.sums_products for op in plan.roles) * _MOST_WIDE_LAYERS)
+    share = _MOST_WIDE_LAYERS if sum(calibration.effects.values()) > _HARMLESS else 0
+    budget = int(sum(op.sums_products for op in plan.roles) * share)
     neighbours = {op: [group for group in needs if op in group] for op in plan.roles}
     wide: set[Operation] = set()
 
