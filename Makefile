@@ -1,8 +1,8 @@
 # Every target sets up the virtual environment that it needs, under .venvs/, and again when setup.cfg changes.
 #
 #   make demo       inspect, run and draw a small model
-#   make test       the tests that need no framework and no download
-#   make test-all   those, then the tests against the frameworks and real models (make test-frameworks)
+#   make test       the quick tests, which need no framework and no download
+#   make test-all   those, then the slow tests and those against frameworks (make test-frameworks)
 #   make lint       ruff, import-linter and mypy
 #   make bench      every benchmark, or some: make bench BENCHMARKS=interpreter
 

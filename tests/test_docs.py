@@ -42,6 +42,7 @@ def test_blocks_keep_their_line_numbers():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(read(page))])
+@pytest.mark.frameworks
 def test_examples_run(page, tmp_path):
     """Each page has a process of its own, as its examples may register ops and rules."""
     script = tmp_path / "example.py"

@@ -60,6 +60,7 @@ def load(name):
     "disguise", [mir.Graph.copy, scrambled, lambda g: anonymous(mir.optimize(g, ["to_nhwc"]))]
 )
 @pytest.mark.parametrize(("name", "plant"), FAULTS)
+@pytest.mark.frameworks
 def test_the_planted_fault_is_named(name, plant, disguise):
     graph = load(name)
     faulty, op = plant(graph)
@@ -78,6 +79,7 @@ def test_a_fault_is_found_across_fusion(name):
 @pytest.mark.parametrize(
     "name", [ULTRAFACE, CLASSIFIER, "onnx/silero_vad.onnx", "onnx/PP-OCRv6_det_small.onnx"]
 )
+@pytest.mark.frameworks
 def test_equal_models_raise_no_alarm(name):
     graph = load(name)
     other = anonymous(mir.optimize(mir.optimize(graph), ["to_nhwc"]))

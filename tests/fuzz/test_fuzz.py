@@ -6,6 +6,7 @@ from .trials import QUICK_TRIALS, trial
 
 
 @pytest.mark.parametrize("target", QUICK_TRIALS)
+@pytest.mark.frameworks
 def test_any_input_works_or_gets_a_message(target, tmp_path):
     outcomes = set()
     for seed in range(QUICK_TRIALS[target]):

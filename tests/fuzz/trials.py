@@ -2,7 +2,7 @@
 
 Such a module has `TARGETS`, a dict of name to `trial(folder, rng)`. A trial makes one input in the folder,
 returns whether mir accepted it, and raises if it found a fault. The module's `QUICK_TRIALS`, if it has any,
-says how many seeds of a target the quick tests try; those must include an accepted and a refused input.
+says how many seeds of a target the test suite tries; those must include an accepted and a refused input.
 """
 
 import importlib

@@ -2,12 +2,14 @@ import pickle
 import sys
 
 import numpy as np
+import pytest
 
 import mir
 from mir.analysis.cost import cost_of
 from tests.support.large_graphs import deep
 
 
+@pytest.mark.frameworks
 def test_nothing_recurses_over_the_depth_of_a_graph(tmp_path):
     steps = sys.getrecursionlimit() // 2 + 100  # Each leaves two ops in the chain.
     graph = mir.optimize(deep(4 * steps))

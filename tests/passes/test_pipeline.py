@@ -10,6 +10,7 @@ from tests.support.random_graphs import random_feeds, random_graph
 
 
 @pytest.mark.parametrize("passes", [None, ["to_nhwc"], ["to_nchw"]], ids=str)
+@pytest.mark.frameworks
 def test_random_graphs_keep_their_results(passes):
     for seed in range(60):
         graph = random_graph(seed)

@@ -64,6 +64,7 @@ def run_exported_steps(folder, graph, steps, flags, compiler="cc", runner=()):
 
 
 @pytest.mark.parametrize("flags", [["-O2"], ["-O0"]])
+@pytest.mark.frameworks
 def test_a_float_cnn(tmp_path, flags):
     (declared,) = mir.load(MODEL).inputs
     shape = [size if isinstance(size, int) else 2 if at == 0 else 8 for at, size in enumerate(declared.shape)]

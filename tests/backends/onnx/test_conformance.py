@@ -71,6 +71,7 @@ def is_numeric_and_standard(case):
     return is_numeric and not any(node.domain for node in graph.node)
 
 
+@pytest.mark.frameworks
 def test_the_node_suite():
     from onnx.backend.test.case.node import collect_testcases
 
