@@ -14,9 +14,19 @@ def random_int8_graph(seed, steps=10, *, symbolic=True, empty=False, **keywords)
     return _Int8Generator(seed, symbolic, "int8" if seed % 3 else "uint8", empty, keywords).build(steps)
 
 
-class _Int8Generator(Generator):
+class QuantizedGenerator(Generator):
     """It inherits the ops that move or select elements, and keeps the steps that the interpreter can run."""
 
+    def check(self, result):
+        super().check(result)
+        if result.quantization is None:
+            raise mir.MirError("not quantized")
+        probe = self.graph.copy()
+        probe.output(probe.operations[-1].outputs[0], "probe")
+        mir.run(probe, random_feeds(probe, 0, self.witness))
+
+
+class _Int8Generator(QuantizedGenerator):
     def __init__(self, seed, symbolic, dtype, empty, keywords):
         self.keywords = keywords
         super().__init__(seed, symbolic, dtype, empty)
@@ -28,14 +38,6 @@ class _Int8Generator(Generator):
         lowest = np.iinfo(self.dtype).min
         zero_point = lowest + self.rng.choice([0, 128, self.rng.randrange(64, 192)])
         return mir.Quantization(self.dtype, np.float32(self.rng.uniform(0.02, 0.08)), int(zero_point))
-
-    def check(self, result):
-        super().check(result)
-        if result.quantization is None:
-            raise mir.MirError("not quantized")
-        probe = self.graph.copy()
-        probe.output(probe.operations[-1].outputs[0], "probe")
-        mir.run(probe, random_feeds(probe, 0, self.witness))
 
     def computed(self, op_class, *operands, **attributes):
         return self.add(op_class(*operands, **{"quantization": self.scheme(), **self.keywords, **attributes}))

@@ -6,7 +6,7 @@ import numpy as np
 
 import mir
 from mir import ops
-from tests.support.random_graphs import Generator, random_feeds
+from tests.support.random_int8_graphs import QuantizedGenerator
 
 Q = mir.Quantization
 _CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 20, 33]
@@ -17,7 +17,7 @@ def random_net(seed, steps=12, dtype="int8", arithmetic="litert"):
     return _NetGenerator(seed, dtype, arithmetic).build(steps)
 
 
-class _NetGenerator(Generator):
+class _NetGenerator(QuantizedGenerator):
     def __init__(self, seed, dtype, arithmetic):
         self.arithmetic = arithmetic
         super().__init__(seed, False, dtype)
@@ -27,14 +27,6 @@ class _NetGenerator(Generator):
         sizes = [rng.choice([1, 2, 3, 5, 8, 11]) for _ in range(rng.choice([1, 2, 2, 2]))]
         shape = (rng.choice([1, 1, 2]), *sizes, rng.choice(_CHANNELS))
         return self.graph.input(name, self.dtype, shape, quantization=self.scheme(0.05))
-
-    def check(self, result):
-        super().check(result)
-        if result.quantization is None:
-            raise mir.MirError("not quantized")
-        probe = self.graph.copy()
-        probe.output(probe.operations[-1].outputs[0], "probe")
-        mir.run(probe, random_feeds(probe, 0, {}))
 
     def nonempty(self, x, axis):
         return x
