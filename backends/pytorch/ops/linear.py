@@ -21,7 +21,7 @@ from .promotion import BOOL, INT64, is_narrow_float
 from .table import ATEN, Lowering, aten
 
 _MOST_EXPERTS = 1024
-"""Each becomes ops of its own. The largest published models have 512."""
+"""Each becomes ops of its own, so a small file could otherwise ask for any number."""
 
 
 @aten("matmul", "linalg_matmul")
@@ -91,7 +91,8 @@ def grouped_mm(b: TorchBuilder, input: Value, mat2: Value, offs: Value | None = 
         raise UnsupportedError("mir groups only the rows of a matrix, among a fixed number of experts")
     if experts > _MOST_EXPERTS:
         raise UnsupportedError(f"it has over {_MOST_EXPERTS} experts")
-    stops = [b.gather(b.cast(offs, INT64), expert, 0) for expert in range(experts)]
+    offsets = b.cast(offs, INT64)
+    stops = [b.gather(offsets, expert, 0) for expert in range(experts)]
     groups = [
         matmul(b, b.slice(input, 0, start, stop), b.gather(mat2, expert, 0))
         for expert, (start, stop) in enumerate(itertools.pairwise([b.scalar(0), *stops]))
