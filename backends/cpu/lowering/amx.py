@@ -14,7 +14,7 @@ from . import tiling
 EDGE, _CHUNK_WORDS = 32, 16
 """AMX_EDGE and AMX_CHUNK in kernels/amx.h."""
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_WORDS = 8, 16, 12
-"""With fewer, most of a tile is idle, and VNNI measured faster."""
+"""With fewer, most of a tile would be idle. They follow from its shape, and are not tuned."""
 _CACHED_WORDS = 64 * 1024
 """Weights, or gathered rows, that stay in the second-level cache: an eighth of a Sapphire Rapids core's."""
 _TASK_SUMS = 16 * 1024
